@@ -1,0 +1,1 @@
+"""Compiles ONNX models to fast, self-contained shared libraries."""

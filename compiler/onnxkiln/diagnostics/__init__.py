@@ -1,0 +1,5 @@
+"""What the compiler tells its users, and where in their model it applies."""
+
+from onnxkiln.diagnostics.model import CompileError, Diagnostic, Location, ModelError, Note
+
+__all__ = ["CompileError", "Diagnostic", "Location", "ModelError", "Note"]

@@ -1,0 +1,20 @@
+"""The IR: types, ops, and their text form."""
+
+from onnxkiln.ir.core import Attrs, Builder, Function, Module, Op, Region, Value
+from onnxkiln.ir.types import Array, DType, Shape, TensorType, Type, element_count
+
+__all__ = [
+    "Array",
+    "Attrs",
+    "Builder",
+    "DType",
+    "Function",
+    "Module",
+    "Op",
+    "Region",
+    "Shape",
+    "TensorType",
+    "Type",
+    "Value",
+    "element_count",
+]

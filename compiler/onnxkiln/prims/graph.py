@@ -1,0 +1,190 @@
+"""Builds primitives, folding, simplifying and sharing them as they are made."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from onnxkiln.diagnostics import Location, ModelError
+from onnxkiln.ir import Array, Attrs, Builder, DType, Region, Shape, TensorType, Value
+from onnxkiln.prims.folding import constant_of, fold_sizes, has_symbols, sizes_of, static_count
+from onnxkiln.prims.numpy_rules import evaluate_primitive
+from onnxkiln.prims.rules import TYPE_RULES
+from onnxkiln.prims.shortcuts import find_shortcut
+from onnxkiln.prims.tensor import Tensor
+from onnxkiln.symbolic import MAX_SIZE, Dim, Size, bounds, less_equal, symbol
+
+# Folding may always make a small constant. A larger one may be at most twice its operands, and
+# all of those together add at most FOLD_BUDGET elements. The rest is computed at run time.
+SMALL_CONSTANT = 1 << 16
+FOLD_BUDGET = 1 << 29
+_SHARED_CONSTANT = 64
+
+
+class Graph(Builder):
+    """`taken` holds the names of symbols that exist already."""
+
+    def __init__(self, region: Region, loc: Location, taken: Iterable[str] = ()) -> None:
+        super().__init__(region, loc)
+        self._taken = set(taken)
+        self._symbol_count = 0
+        self._known: ChainMap[Hashable, Any] = ChainMap()
+        self._fold_budget = FOLD_BUDGET
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        outer, self._known = self._known, self._known.new_child()
+        try:
+            with super().inside(region):
+                yield region
+        finally:
+            self._known = outer
+
+    def tensor(self, value: Value) -> Tensor:
+        return Tensor(self, value)
+
+    def argument(self, dtype: DType, shape: Iterable[Size]) -> Tensor:
+        """Adds an argument to the current region."""
+        value = Value(TensorType(dtype, tuple(shape)))
+        self.region.args.append(value)
+        return self.tensor(value)
+
+    def emit(self, name: str, operands: Sequence[Tensor] = (), **attrs: Any) -> Tensor:
+        """The result of the primitive `name`, which need not be a new op."""
+        type = TYPE_RULES[name](*(operand.type for operand in operands), **attrs)
+        if name == "kiln.constant":
+            return self.constant(attrs["value"])
+        values = tuple(operand.value for operand in operands)
+        if name == "kiln.nonce":
+            return self.tensor(self.create(name, values, [type], attrs).result)
+        key = (name, values, *sorted(attrs.items()))
+        if key not in self._known:
+            result = find_shortcut(name, operands, attrs, type)
+            if result is None:
+                result = self._fold(name, values, attrs, type)
+            if result is None:
+                result = self.tensor(self.create(name, values, [type], attrs).result)
+            self._known[key] = result
+        found: Tensor = self._known[key]
+        return found
+
+    def _fold(
+        self, name: str, operands: Sequence[Value], attrs: Attrs, type: TensorType
+    ) -> Tensor | None:
+        count = static_count(type)
+        if count is None:
+            return None
+        if count == 0:
+            return self.constant(np.empty(0, type.dtype.numpy).reshape(type.shape))
+        arrays = [array for array in map(constant_of, operands) if array is not None]
+        if len(arrays) < len(operands) or has_symbols(attrs):
+            sizes = fold_sizes(name, operands, attrs, type)
+            return None if sizes is None else self.from_dims(sizes, type.dtype, type.shape)
+        given = sum(array.size for array in arrays)
+        if count > max(SMALL_CONSTANT, given):
+            if count > 2 * given or count - given > self._fold_budget:
+                return None
+            self._fold_budget -= count - given
+        return self.constant(evaluate_primitive(name, arrays, attrs))
+
+    def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
+        """An array is not copied, and must not change afterwards."""
+        with np.errstate(over="ignore"):
+            array: Array = np.asarray(value, dtype.numpy if dtype else None)
+        if array.dtype.kind == "U":
+            array = array.astype(object)
+        shared = array.size <= _SHARED_CONSTANT and array.dtype != object
+        key = (array.dtype, array.shape, array.tobytes() if shared else id(array))
+        if key not in self._known:
+            type = TensorType(DType.of(array), array.shape)
+            op = self.create("kiln.constant", (), [type], {"value": array})
+            self._known[key] = self.tensor(op.result)
+        found: Tensor = self._known[key]
+        return found
+
+    def full(self, shape: Iterable[Size], value: Any, dtype: DType) -> Tensor:
+        return self.constant(value, dtype).broadcast_to(shape)
+
+    def iota(self, count: Size, axis: int = 0, rank: int = 1) -> Tensor:
+        """0, 1, ... as i64, along `axis` of a tensor whose other sizes are 1."""
+        shape = [count if i == axis % rank else 1 for i in range(rank)]
+        return self.emit("kiln.iota", count=count).reshape(shape)
+
+    def from_dims(
+        self, values: Iterable[Size], dtype: DType = DType.i64, shape: Shape | None = None
+    ) -> Tensor:
+        values = tuple(values)
+        shape = (len(values),) if shape is None else shape
+        return self.emit("kiln.from_dims", values=values, shape=shape, dtype=dtype)
+
+    def from_dim(self, size: Size, dtype: DType = DType.i64) -> Tensor:
+        return self.from_dims([size], shape=()).cast(dtype)
+
+    def new_symbol(self, *, signed: bool = False) -> Dim:
+        while (name := f"n{self._symbol_count}") in self._taken:
+            self._symbol_count += 1
+        self._taken.add(name)
+        return symbol(name, signed=signed)
+
+    def to_dim(self, scalar: Tensor) -> Size:
+        """The value of a one-element integer tensor, as a new signed symbol if it is unknown."""
+        scalar = scalar.reshape(()).cast(DType.i64)
+        if (known := sizes_of(scalar.value)) is not None:
+            size: Size = known.item()
+            return size
+        return self._bind(scalar, signed=True)
+
+    def as_size(self, size: Size, what: str) -> Size:
+        """`size` in a form fit for a shape: checked, and a new symbol if it was unbounded."""
+        low, high = bounds(size)
+        self.require(less_equal(0, size), f"{what} cannot be negative, but is {{}}", size)
+        if isinstance(size, int) or high == float("inf"):
+            self.require(less_equal(size, MAX_SIZE), f"{what} is too large: {{}}", size)
+        if isinstance(size, int) or (low > -float("inf") and high < float("inf")):
+            return size
+        return self._bind(self.from_dim(size), signed=False)
+
+    def _bind(self, scalar: Tensor, *, signed: bool) -> Dim:
+        key = ("kiln.to_dim", scalar.value, signed)
+        if key not in self._known:
+            self._known[key] = self.new_symbol(signed=signed)
+            self.create("kiln.to_dim", [scalar.value], (), {"binds": (self._known[key],)})
+        found: Dim = self._known[key]
+        return found
+
+    def require(
+        self,
+        condition: Size | Tensor,
+        message: str,
+        *values: Size,
+        code: str = "shape-mismatch",
+        culprits: Sequence[tuple[Tensor, int]] = (),
+        help: str | None = None,
+    ) -> None:
+        """An error now if `condition` is known to fail, a check at run time if it is not known.
+
+        A tensor must hold everywhere. Each `{}` in `message` stands for one of `values`.
+        """
+        operands: tuple[Value, ...] = ()
+        if isinstance(condition, Tensor):
+            holds = condition.min().value
+            known = sizes_of(holds)
+            operands, condition = ((holds,), 1) if known is None else ((), known.item())
+        if condition == 0:
+            places = [(tensor.value, axis) for tensor, axis in culprits]
+            raise ModelError(code, fill_message(message, values), help=help, culprits=places)
+        key = ("kiln.check", operands, condition)
+        if (operands or condition != 1) and key not in self._known:
+            self._known[key] = None
+            attrs = {"condition": condition, "message": message, "values": values}
+            self.create("kiln.check", operands, (), attrs)
+
+
+def fill_message(message: str, values: Iterable[Size]) -> str:
+    first, *pieces = message.split("{}")
+    remaining = iter(values)
+    return first + "".join(f"{next(remaining, '{}')}{piece}" for piece in pieces)

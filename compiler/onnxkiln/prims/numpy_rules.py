@@ -1,0 +1,163 @@
+"""What each primitive computes, in NumPy. Constant folding and the tests' oracle both use it."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxkiln.ir import Array, DType
+from onnxkiln.prims.rules import window_count
+from onnxkiln.prims.scalar import SCALAR_FUNCTIONS, cast_array, reduction_identity
+
+Ints = tuple[int, ...]
+NUMPY_RULES: dict[str, Callable[..., Any]] = {}
+_UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+
+def evaluate_primitive(name: str, operands: Sequence[Array], attrs: dict[str, Any]) -> Array:
+    """The sizes in `attrs` must be static."""
+    with np.errstate(all="ignore"):
+        result = NUMPY_RULES[name](*operands, **attrs)
+    return np.asarray(result, object if isinstance(result, str) else None)
+
+
+def _rule(function: Callable[..., Any]) -> Callable[..., Any]:
+    NUMPY_RULES["kiln." + function.__name__.strip("_")] = function
+    return function
+
+
+@_rule
+def _constant(*, value: Array) -> Array:
+    return value
+
+
+@_rule
+def _iota(*, count: int) -> Array:
+    return np.arange(count, dtype=np.int64)
+
+
+@_rule
+def _from_dims(*, values: Ints, shape: Ints, dtype: DType) -> Array:
+    wrapped = np.array([value % 2**64 for value in values], np.uint64)
+    return wrapped.astype(dtype.numpy).reshape(shape)
+
+
+@_rule
+def _nonce(*, reproducible: bool) -> Array:
+    return np.array(secrets.randbits(64), np.uint64)
+
+
+@_rule
+def _map(*xs: Array, fn: str, to: DType | None = None) -> Array:
+    if to is not None:
+        return cast_array(xs[0], to) if fn == "cast" else xs[0].view(to.numpy)
+    return SCALAR_FUNCTIONS[fn].evaluate(*xs)
+
+
+@_rule
+def _reshape(x: Array, *, shape: Ints) -> Array:
+    return x.reshape(shape)
+
+
+@_rule
+def _transpose(x: Array, *, perm: Ints) -> Array:
+    return x.transpose(perm)
+
+
+@_rule
+def _broadcast(x: Array, *, shape: Ints) -> Array:
+    return np.broadcast_to(x, shape)
+
+
+@_rule
+def _slice(x: Array, *, starts: Ints, steps: Ints, shape: Ints) -> Array:
+    for axis, (start, step, count) in enumerate(zip(starts, steps, shape, strict=True)):
+        onward = slice(start, None, step) if count > 1 else slice(start, None)
+        x = x[(slice(None),) * axis + (onward,)][(slice(None),) * axis + (slice(count),)]
+    return x
+
+
+@_rule
+def _pad(x: Array, fill: Array, *, before: Ints, after: Ints) -> Array:
+    shape = [a + n + b for a, n, b in zip(before, x.shape, after, strict=True)]
+    result = np.full(shape, fill, x.dtype)
+    result[tuple(slice(a, a + n) for a, n in zip(before, x.shape, strict=True))] = x
+    return result
+
+
+@_rule
+def _concat(*xs: Array, axis: int) -> Array:
+    return np.concatenate(xs, axis)
+
+
+@_rule
+def _window(x: Array, *, axis: int, size: int, stride: int, dilation: int) -> Array:
+    count = window_count(x.shape[axis], size, stride, dilation)
+    assert isinstance(count, int)
+    positions = np.arange(count)[:, None] * stride + np.arange(size) * dilation
+    return np.moveaxis(x.take(positions, axis), axis + 1, -1)
+
+
+@_rule
+def _gather(x: Array, *indices: Array, axis: int) -> Any:
+    clamped = (np.clip(index, 0, n - 1) for index, n in zip(indices, x.shape[axis:], strict=False))
+    return x[(slice(None),) * axis + tuple(map(np.asarray, clamped))]
+
+
+@_rule
+def _scatter(x: Array, updates: Array, *indices: Array, fn: str) -> Array:
+    positions = np.broadcast_arrays(*indices)
+    inside = np.ones(positions[0].shape, bool)
+    for index, size in zip(positions, x.shape, strict=False):
+        inside &= (index >= 0) & (index < size)
+    result, where = x.copy(), tuple(index[inside] for index in positions)
+    if fn == "set":
+        result[where] = updates[inside]
+    else:
+        _UFUNCS[fn].at(result, where, updates[inside])
+    return result
+
+
+@_rule
+def _reduce(x: Array, *, fn: str, axes: Ints) -> Any:
+    initial = reduction_identity(fn, DType.of(x))
+    return _UFUNCS[fn].reduce(x, axes, x.dtype, keepdims=True, initial=initial)
+
+
+@_rule
+def _scan(x: Array, *, fn: str, axis: int) -> Array:
+    return _UFUNCS[fn].accumulate(x, axis, x.dtype)
+
+
+@_rule
+def _sort(keys: Array, *, count: int) -> Array:
+    return np.argsort(keys, -1, kind="stable")[..., :count].astype(np.int64)
+
+
+def _factors(a: Array, b: Array) -> tuple[Array, Array]:
+    return (a, b) if a.dtype == b.dtype else (a.astype(np.int32), b.astype(np.int32))
+
+
+@_rule
+def _matmul(a: Array, b: Array) -> Any:
+    return np.matmul(*_factors(a, b))
+
+
+@_rule
+def _conv(x: Array, w: Array, *, strides: Ints, dilations: Ints) -> Any:
+    x, w = _factors(x, w)
+    for i, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
+        x = _window(x, axis=3 + i, size=w.shape[3 + i], stride=stride, dilation=dilation)
+    batch, group, channel, filter_ = range(4)
+    space = [4 + i for i in range(len(strides))]
+    taps = [axis + len(space) for axis in space]
+    image, kernel = [batch, group, channel, *space, *taps], [group, filter_, channel, *taps]
+    return np.einsum(x, image, w, kernel, [batch, group, filter_, *space], optimize=True)

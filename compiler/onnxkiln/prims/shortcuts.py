@@ -1,0 +1,59 @@
+"""Exact local identities, applied whenever a primitive is built."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxkiln.ir import Attrs, TensorType
+from onnxkiln.prims.tensor import Tensor
+
+_NEUTRAL = {"mul": 1, "div": 1, "sub": 0, "add": 0, "pow": 1}
+
+
+def find_shortcut(
+    name: str, operands: Sequence[Tensor], attrs: Attrs, type: TensorType
+) -> Tensor | None:
+    """A simpler way to the same result, if there is one."""
+    if not operands:
+        return None
+    x = operands[0]
+    unchanged = x.type == type
+    match name:
+        case "kiln.reshape" | "kiln.broadcast" | "kiln.pad" | "kiln.reduce" if unchanged:
+            return x
+        case "kiln.reshape" if x.made_by("kiln.reshape"):
+            return x.operand(0).reshape_unchecked(type.shape)
+        case "kiln.transpose":
+            return _transpose(x, attrs["perm"], type)
+        case "kiln.slice" if unchanged and set(attrs["starts"]) <= {0}:
+            return x if set(attrs["steps"]) <= {1} else None
+        case "kiln.concat":
+            kept = [each for each in operands if each.shape[attrs["axis"]] != 0] or [x]
+            if len(kept) == 1:
+                return kept[0]
+            return x.graph.emit(name, kept, **attrs) if len(kept) < len(operands) else None
+        case "kiln.map":
+            return _map(attrs["fn"], operands, type)
+    return None
+
+
+def _transpose(x: Tensor, perm: tuple[int, ...], type: TensorType) -> Tensor | None:
+    if perm == tuple(range(x.rank)):
+        return x
+    if inner := x.made_by("kiln.transpose"):
+        return x.operand(0).transpose([inner.attrs["perm"][axis] for axis in perm])
+    return None
+
+
+def _map(fn: str, operands: Sequence[Tensor], type: TensorType) -> Tensor | None:
+    result = None
+    if fn in ("cast", "bitcast"):
+        result = operands[0]
+    elif fn == "select" and (condition := operands[0].uniform) is not None:
+        result = operands[1 if condition else 2]
+    elif fn in _NEUTRAL and not (fn == "add" and type.dtype.is_float):  # -0.0 + 0.0 is 0.0
+        if operands[1].uniform == _NEUTRAL[fn]:
+            result = operands[0]
+        elif fn in ("add", "mul") and operands[0].uniform == _NEUTRAL[fn]:
+            result = operands[1]
+    return result if result is not None and result.type == type else None

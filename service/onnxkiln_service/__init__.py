@@ -1,0 +1,1 @@
+"""The onnxkiln service: storage, jobs, HTTP interface, web page and command line."""
