@@ -1,0 +1,1 @@
+"""Passes on primitives. They know no ONNX operator."""

@@ -1,0 +1,89 @@
+"""The frame of every pass on primitives: build a new function through a map of values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from onnxkiln.ir import Function, Module, Op, Region, TensorType, Value
+from onnxkiln.prims import Graph, Tensor
+from onnxkiln.prims.rules import TYPE_RULES
+from onnxkiln.symbolic import Dim, Symbol
+
+
+class Rewriter:
+    """Copies a module. A pass overrides `rewrite` and leaves what it cannot handle to `copy`."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.graph = Graph(Region(), module.main.loc)
+        self.new: dict[Value, Tensor] = {}
+        self.uses = Counter(value for op in module.main.body.walk() for value in op.operands)
+
+    def run(self) -> Module:
+        main = self.module.main
+        body = self.rewrite_region(main.body)
+        remove_dead_ops(body)
+        return Module([Function(main.name, body, main.attrs, main.loc)], dict(self.module.attrs))
+
+    def rewrite(self, op: Op) -> Sequence[Tensor]:
+        """The new values of `op`'s results."""
+        return self.copy(op, [self.new[value] for value in op.operands])
+
+    def convert_type(self, type: TensorType) -> TensorType:
+        """The new type of a region's argument, or of a result of a control op."""
+        return type
+
+    def copy(self, op: Op, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        if op.name in TYPE_RULES:
+            return [self.graph.emit(op.name, operands, **op.attrs)]
+        regions = [self.rewrite_region(region) for region in op.regions]
+        self.graph.loc = op.loc
+        types = [self.convert_type(tensor_type(result)) for result in op.results]
+        copied = self.graph.create(op.name, [t.value for t in operands], types, op.attrs, regions)
+        return [self.graph.tensor(result) for result in copied.results]
+
+    def rewrite_region(self, region: Region) -> Region:
+        with self.graph.inside(Region()) as new_region:
+            for argument in region.args:
+                type = self.convert_type(tensor_type(argument))
+                self.new[argument] = self.graph.argument(type.dtype, type.shape)
+            for op in region.ops:
+                self.graph.loc = op.loc
+                self.new.update(zip(op.results, self.rewrite(op), strict=True))
+        return new_region
+
+
+def tensor_type(value: Value) -> TensorType:
+    assert isinstance(value.type, TensorType)
+    return value.type
+
+
+def symbols_in(op: Op) -> set[Symbol]:
+    """The symbols that `op` itself mentions, in its attributes and result types."""
+    shapes = tuple(tensor_type(result).shape for result in op.results)
+    return {each for size in _sizes((*op.attrs.values(), shapes)) for each in size.symbols}
+
+
+def _sizes(attr: Any) -> Iterator[Dim]:
+    if isinstance(attr, Dim):
+        yield attr
+    elif isinstance(attr, tuple):
+        for item in attr:
+            yield from _sizes(item)
+
+
+def remove_dead_ops(region: Region, live: set[Value | Symbol] | None = None) -> None:
+    """Drops, in place, the ops whose results and symbols are unused. Checks always stay."""
+    live = set() if live is None else live
+    kept: list[Op] = []
+    for op in reversed(region.ops):
+        defined = (*op.results, *(size.atom for size in op.attrs.get("binds", ())))
+        if kept and op.name != "kiln.check" and live.isdisjoint(defined):
+            continue
+        kept.append(op)
+        live.update(op.operands, symbols_in(op))
+        for inner in op.regions:
+            remove_dead_ops(inner, live)
+    region.ops[:] = reversed(kept)
