@@ -1,0 +1,107 @@
+"""The `onnxkiln` command.
+
+Each subcommand is the module of its name, with `add_arguments(parser)` and `run(args) -> Exit`.
+Only the chosen one is imported: that keeps start-up quick, also for the compile processes of a
+server, which import the main script again.
+"""
+
+from __future__ import annotations
+
+import argparse
+import errno
+import importlib
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+
+from onnxkiln_service.cli.exits import CommandError, Exit
+
+COMMANDS = {
+    "serve": "run the API, the web UI and workers",
+    "worker": "run workers alone, for more machines",
+    "compile": "compile a model, here or on a server",
+    "check": "report the diagnostics of models",
+    "opt": "run named passes on IR text and print it",
+    "run": "run or time a compiled library",
+}
+_EPILOG = (
+    "exit status: 0 fine, 1 the model has errors, 2 wrong usage, "
+    "3 a fault of ours or of the connection"
+)
+# A path that the user chose cannot be used. Other system errors are not the user's mistake.
+_BAD_PATH = {
+    errno.ENOENT,
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+    errno.EEXIST,
+    errno.ENAMETOOLONG,
+    errno.ELOOP,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
+        status = int(args.run(args))
+        sys.stdout.flush()
+        return status
+    except CommandError as error:
+        return _fail(str(error), error.status)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would flush again at exit and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        return _fail(message, Exit.USAGE if error.errno in _BAD_PATH else Exit.FAULT)
+    except MemoryError:
+        return _fail("out of memory", Exit.FAULT)
+    except Exception:
+        traceback.print_exc()
+        return _fail(
+            "this is a fault in onnxkiln; please report it with the lines above", Exit.FAULT
+        )
+
+
+def build_parser(chosen: str | None) -> argparse.ArgumentParser:
+    """A parser that lists every command, and knows the arguments of the chosen one."""
+    parser = argparse.ArgumentParser(
+        prog="onnxkiln",
+        description="Compiles ONNX models to fast, self-contained shared libraries.",
+        epilog=_EPILOG,
+    )
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        # With abbreviations, a new flag could break a script that works today.
+        command = commands.add_parser(
+            name, help=summary, description=summary, epilog=_EPILOG, allow_abbrev=False
+        )
+        if name == chosen:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+class _PrintVersion(argparse.Action):
+    """argparse's own action wants the version beforehand, which would slow every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"onnxkiln {version('onnxkiln')}")
+        parser.exit()
+
+
+def _fail(message: str, status: Exit) -> int:
+    print(f"onnxkiln: error: {message}", file=sys.stderr)
+    return int(status)
