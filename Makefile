@@ -1,0 +1,73 @@
+# Every target sets up what it needs in .venv. Pass flags on with ARGS: make serve ARGS="--port 9000"
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+EXPORT := benchmarks/.venv
+
+export ORT_DISABLE_TELEMETRY := 1
+export DENO_NO_UPDATE_CHECK := 1
+
+.PHONY: help install serve test lint bench constraints
+
+help:
+	@echo "make serve        start the service on http://localhost:8000"
+	@echo "make install      set up $(BIN)/onnxkiln"
+	@echo "make test         run the tests on all cores"
+	@echo "make lint         check style, types and layers"
+	@echo "make bench        time real models beside ONNX Runtime and OpenVINO"
+	@echo "make constraints  pin the newest versions that pyproject.toml allows"
+
+install: .venv/.installed
+
+serve: .venv/.installed
+	$(BIN)/onnxkiln serve $(ARGS)
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest --numprocesses logical --dist worksteal $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+	$(BIN)/deno lint
+	$(BIN)/deno fmt --check
+
+bench: .venv/.installed-bench $(EXPORT)/.installed
+	$(EXPORT)/bin/python benchmarks/export_models.py benchmarks/models
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+constraints:
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/python -m pip install --quiet -e ".[dev,bench]"
+	{ echo "# The versions that are tested. Written by 'make constraints'."; \
+	  build/pins/bin/python -m pip list --format freeze --exclude-editable \
+	    --exclude pip --exclude setuptools; } > constraints.txt
+	rm -r build/pins
+
+# The target is pip, because a failed `venv` can leave bin/python behind.
+%/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+	  "onnxkiln needs Python 3.11 or later; name one with PYTHON=python3.11")'
+	$(PYTHON) -m venv $*
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e ".[dev]"
+	touch $@ .venv/.installed
+
+# OpenVINO works without its telemetry package, and then reports to nobody.
+.venv/.installed-bench: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e ".[bench]"
+	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
+	touch $@ .venv/.installed
+
+# The exporters are large and have needs of their own, so they get their own environment.
+$(EXPORT)/.installed: benchmarks/requirements-export.txt | $(EXPORT)/bin/pip
+	$(EXPORT)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+.PRECIOUS: %/bin/pip
