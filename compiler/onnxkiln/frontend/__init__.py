@@ -1,0 +1,5 @@
+"""Reads models, infers their types and decomposes their operators into primitives."""
+
+from onnxkiln.frontend.limits import Limits
+
+__all__ = ["Limits"]
