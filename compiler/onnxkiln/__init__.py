@@ -1,1 +1,49 @@
-"""Compiles ONNX models to fast, self-contained shared libraries."""
+"""Compiles ONNX models to fast, self-contained shared libraries.
+
+The names here and `onnxkiln.backend` are public. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from onnxkiln.api import Artifact, check, compile
+    from onnxkiln.diagnostics import CompileError, Diagnostic
+    from onnxkiln.options import Options
+    from onnxkiln.runtime.loader import Model, RunError, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "Artifact",
+    "CompileError",
+    "Diagnostic",
+    "Model",
+    "Options",
+    "RunError",
+    "check",
+    "compile",
+    "load",
+]
+
+# Imported on first use, so that a program that only loads libraries never pays for the compiler.
+_HOMES = {
+    "Artifact": "api",
+    "CompileError": "diagnostics",
+    "Diagnostic": "diagnostics",
+    "Model": "runtime.loader",
+    "Options": "options",
+    "RunError": "runtime.loader",
+    "check": "api",
+    "compile": "api",
+    "load": "runtime.loader",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

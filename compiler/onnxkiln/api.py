@@ -1,0 +1,96 @@
+"""`compile` and `check`, as Python programs call them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from onnxkiln.diagnostics import CompileError, Diagnostic
+from onnxkiln.driver import build
+from onnxkiln.files import replacing
+from onnxkiln.options import EXTENSIONS, Options
+from onnxkiln.request import Request
+
+PathLike = str | os.PathLike[str]
+
+
+class Artifact:
+    """What `compile` made. It lives in a temporary file, as it may be larger than memory."""
+
+    def __init__(self, extension: str) -> None:
+        folder = tempfile.mkdtemp(prefix="onnxkiln-")
+        weakref.finalize(self, _remove_if_ours, folder, os.getpid())
+        self._path = Path(folder, f"model{extension}")
+        self.diagnostics: list[Diagnostic] = []
+        self.reports: dict[str, Any] = {}
+
+    def save(self, path: PathLike) -> None:
+        """Writes it to `path`. A library that is loaded from there keeps working."""
+        with replacing(Path(path)) as scratch:
+            shutil.copyfile(self._path, scratch)
+
+
+def compile(
+    model: Any,
+    *,
+    data: Mapping[str, PathLike] | None = None,
+    functions: Any = None,
+    inputs: PathLike | Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Artifact:
+    """Compiles a model given as a path, bytes or an `onnx.ModelProto`.
+
+    `data` maps external-data locations to files, where they do not lie beside the model.
+    `functions` is a library of ONNX functions, or a list of them. `inputs`, arrays by name or an
+    .npz file, serves `verify` and `profile`. For `options` see `Options`.
+
+    Raises CompileError for a model that cannot be compiled, and ValueError for a wrong option.
+    """
+    request = _request(model, data, functions, inputs, options)
+    artifact = Artifact(EXTENSIONS[request.options.emit])
+    outcome = build(request, artifact._path)
+    if outcome.failed:
+        raise CompileError(outcome.diagnostics)
+    artifact.diagnostics, artifact.reports = outcome.diagnostics, outcome.reports
+    return artifact
+
+
+def check(
+    model: Any,
+    *,
+    data: Mapping[str, PathLike] | None = None,
+    functions: Any = None,
+    **options: Any,
+) -> list[Diagnostic]:
+    """The model's diagnostics, errors included, without generating code."""
+    return build(_request(model, data, functions, None, options), None).diagnostics
+
+
+def _request(
+    model: Any,
+    data: Mapping[str, PathLike] | None,
+    functions: Any,
+    inputs: PathLike | Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+) -> Request:
+    if not isinstance(functions, list | tuple):
+        functions = [] if functions is None else [functions]
+    libraries: Sequence[Any] = [_source(library) for library in functions]
+    files = None if data is None else {location: Path(file) for location, file in data.items()}
+    return Request(_source(model), Options(**options), files, libraries, _source(inputs))
+
+
+def _source(source: Any) -> Any:
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
+    return bytes(source) if isinstance(source, bytearray | memoryview) else source
+
+
+def _remove_if_ours(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must leave its parent's file alone
+        shutil.rmtree(folder, ignore_errors=True)

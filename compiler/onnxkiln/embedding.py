@@ -1,0 +1,56 @@
+"""What the service needs beyond the public names. Private to this distribution.
+
+Importing this module is quick: each name is imported on first use, so that a process that only
+serves requests never loads the compiler. To add a name, add one line to each list.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from onnxkiln.diagnostics import Location as Location
+    from onnxkiln.diagnostics import Note as Note
+    from onnxkiln.diagnostics import from_json as from_json
+    from onnxkiln.diagnostics import to_json as to_json
+    from onnxkiln.driver import build as build
+    from onnxkiln.frontend import Limits as Limits
+    from onnxkiln.ir import Module as Module
+    from onnxkiln.options import EMITS as EMITS
+    from onnxkiln.options import EXTENSIONS as EXTENSIONS
+    from onnxkiln.options import IR_STAGES as IR_STAGES
+    from onnxkiln.options import Emit as Emit
+    from onnxkiln.pipeline import write_dump as write_dump
+    from onnxkiln.request import InternalError as InternalError
+    from onnxkiln.request import Outcome as Outcome
+    from onnxkiln.request import Request as Request
+    from onnxkiln.target import LEVELS as LEVELS
+    from onnxkiln.target import TARGET_NAMES as TARGET_NAMES
+    from onnxkiln.target import resolve_target as resolve_target
+
+_HOMES = {
+    "EMITS": "options",
+    "EXTENSIONS": "options",
+    "Emit": "options",
+    "IR_STAGES": "options",
+    "InternalError": "request",
+    "LEVELS": "target",
+    "Limits": "frontend",
+    "Location": "diagnostics",
+    "Module": "ir",
+    "Note": "diagnostics",
+    "Outcome": "request",
+    "Request": "request",
+    "TARGET_NAMES": "target",
+    "build": "driver",
+    "from_json": "diagnostics",
+    "resolve_target": "target",
+    "to_json": "diagnostics",
+    "write_dump": "pipeline",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"onnxkiln.{_HOMES[name]}"), name)

@@ -1,0 +1,29 @@
+"""Writing a file so that nobody sees it half done."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a path to write, which then takes the place of `path`.
+
+    Writing over a library in place would crash every process that has it loaded.
+    """
+    if path.exists() and not path.is_file():  # such as /dev/stdout
+        yield path
+        return
+    path = path.resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"the folder {path.parent} does not exist")
+    scratch = path.with_name(f".onnxkiln-{secrets.token_hex(8)}")
+    try:
+        yield scratch
+        os.replace(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Reports that come from running a library: `verify` and `profile`."""
