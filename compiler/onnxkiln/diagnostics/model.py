@@ -34,6 +34,7 @@ class Location:
 class Note:
     message: str
     location: Location | None = None
+    trail: tuple[Location, ...] = ()  # the nodes that a traced size passed through, last first
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,7 @@ class Diagnostic:
     location: Location = Location()
     notes: tuple[Note, ...] = ()
     help: str | None = None
+    options: tuple[tuple[str, str], ...] = ()  # the cure that `help` names, as (option, value)
 
 
 class CompileError(Exception):

@@ -1,6 +1,8 @@
 """The IR: types, ops, and their text form."""
 
 from onnxkiln.ir.core import Attrs, Builder, Function, Module, Op, Region, Value
+from onnxkiln.ir.elided import require_constants
+from onnxkiln.ir.printer import line_numbers, print_module, stream_module
 from onnxkiln.ir.types import Array, DType, Shape, TensorType, Type, element_count
 
 __all__ = [
@@ -17,4 +19,8 @@ __all__ = [
     "Type",
     "Value",
     "element_count",
+    "line_numbers",
+    "print_module",
+    "require_constants",
+    "stream_module",
 ]

@@ -1,0 +1,28 @@
+"""The stable code of each kind of diagnostic. docs/diagnostics.md says more about each."""
+
+CODES: dict[str, str] = {
+    "cycle": "Nodes depend on each other's outputs.",
+    "dump-mismatch": "A dump is from another version, for another target, or too late a stage.",
+    "elided-constant": "The dump was written without its large constants.",
+    "external-data": "A tensor's external data is missing, or lies outside its file.",
+    "illegal-op": "An op does not belong to the stage that the text claims to be.",
+    "invalid-attribute": "An attribute is missing, unknown, of the wrong kind or out of range.",
+    "invalid-axis": "An axis is out of range for the rank, or is given twice.",
+    "invalid-graph": "The graph is malformed: a name defined twice, or an input without a type.",
+    "invalid-ir": "IR text breaks a structural rule, such as where a terminator stands.",
+    "invalid-operands": "An op has too many or too few inputs or outputs.",
+    "invalid-opset": "The model imports no opset, or none that has the operator.",
+    "invalid-option": "An option names something that the model lacks, or contradicts it.",
+    "invalid-value": "An input whose value is known has one that the operator does not allow.",
+    "limit-exceeded": "The model is larger or more deeply nested than the compiler accepts.",
+    "parse-error": "The text cannot be parsed.",
+    "recursive-function": "A function calls itself, directly or through others.",
+    "shape-mismatch": "Sizes or ranks that must agree do not.",
+    "stale-type": "A type stored in the model differs from the inferred one, and is ignored.",
+    "type-mismatch": "An element type is not allowed here, or differs from one it must equal.",
+    "undefined-value": "A name is used but nothing defines it.",
+    "unknown-operator": "Neither ONNX nor a function library defines the operator.",
+    "unknown-rank": "The rank of a value cannot be inferred, and code generation needs it.",
+    "unreadable-model": "The file is not a model in any form that the compiler reads.",
+    "unsupported": "The model is valid, but uses something that the compiler does not implement.",
+}
