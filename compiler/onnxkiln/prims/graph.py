@@ -139,12 +139,14 @@ class Graph(Builder):
         return self._bind(scalar, signed=True)
 
     def as_size(self, size: Size, what: str) -> Size:
-        """`size` in a form fit for a shape: checked, and a new symbol if it was unbounded."""
+        """`size` in a form fit for a shape: checked, and a new symbol if it was read from data."""
         low, high = bounds(size)
         self.require(less_equal(0, size), f"{what} cannot be negative, but is {{}}", size)
-        if isinstance(size, int) or high == float("inf"):
-            self.require(less_equal(size, MAX_SIZE), f"{what} is too large: {{}}", size)
-        if isinstance(size, int) or (low > -float("inf") and high < float("inf")):
+        bounded = low > -float("inf") and high < float("inf")
+        if isinstance(size, Dim) and bounded and not any(each.signed for each in size.symbols):
+            return size
+        self.require(less_equal(size, MAX_SIZE), f"{what} is too large: {{}}", size)
+        if isinstance(size, int):
             return size
         return self._bind(self.from_dim(size), signed=False)
 

@@ -1,0 +1,175 @@
+"""Conv, ConvTranspose and Col2Im."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import element_count
+from onnxkiln.ops.arguments import (
+    checked_shape,
+    require_length,
+    require_positive,
+    require_rank,
+    with_shape,
+)
+from onnxkiln.ops.registry import op
+from onnxkiln.ops.slicing import pad_or_crop
+from onnxkiln.ops.windows import Window, pad_for, plan_windows, share_padding, slide
+from onnxkiln.prims import Operand, Tensor, conv, same_size, scatter
+from onnxkiln.symbolic import Size, ceil_div, equal, less_equal, size_max
+
+Ints = Sequence[int] | None
+
+
+def check_weights(x: Tensor, w: Tensor, group: int, kernel_shape: Ints) -> None:
+    require_rank("the input", x, 3, or_more=True)
+    require_rank("the weights", w, x.rank)
+    require_positive("group", group)
+    if kernel_shape:
+        require_length("kernel_shape", kernel_shape, x.rank - 2)
+        with_shape("the weights", w, [*w.shape[:2], *kernel_shape])
+
+
+def by_channel(name: str, values: Tensor, x: Tensor) -> Tensor:
+    """A vector with an element for each channel of `x`, shaped to broadcast against it."""
+    return with_shape(name, values, [x.shape[1]]).reshape([x.shape[1], *[1] * (x.rank - 2)])
+
+
+def convolve(
+    x: Tensor, w: Tensor, windows: Sequence[Window], group: int, fill: Operand = 0
+) -> Tensor:
+    for axis, window in enumerate(windows, 2):
+        message = f"the kernel spans {{}}, but dimension {axis} of the padded input is only {{}}"
+        sizes = window.span, window.padded_length
+        x.graph.require(less_equal(*sizes), message, *sizes, culprits=[(x, axis), (w, axis)])
+    channels = w.shape[1] * group
+    message = "the input has {} channels, but the weights expect {}"
+    fits = equal(x.shape[1], channels)
+    x.graph.require(fits, message, x.shape[1], channels, culprits=[(x, 1), (w, 1)])
+    strides, dilations = [each.stride for each in windows], [each.dilation for each in windows]
+    return conv(pad_for(x, windows, fill), w, strides, dilations, group)
+
+
+@op("Conv")
+def convolution(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    check_weights(x, w, group, kernel_shape)
+    windows = plan_windows(
+        x.shape[2:], w.shape[2:], auto_pad=auto_pad, pads=pads, strides=strides, dilations=dilations
+    )
+    y = convolve(x, w, windows, group)
+    return y if bias is None else y + by_channel("the bias", bias, y)
+
+
+@op("ConvTranspose")
+def transposed_convolution(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    check_weights(x, w, group, kernel_shape)
+    channels = same_size(x, 1, w, 0, "the input has {} channels, but the weights expect {}")
+    message = "{} channels cannot be divided into {} groups"
+    x.graph.require(equal(channels % group, 0), message, channels, group, culprits=[(w, 0)])
+    rank = x.rank - 2
+    extra = output_padding or [0] * rank
+    require_length("output_padding", extra, rank)
+    if output_shape and len(output_shape) != x.rank:  # some exporters include batch and channels
+        require_length("output_shape", output_shape, rank)
+    if any(amount < 0 for amount in extra):
+        raise ModelError("invalid-attribute", "output_padding cannot be negative")
+    given = plan_windows(
+        x.shape[2:], w.shape[2:], auto_pad=auto_pad, pads=pads, strides=strides, dilations=dilations
+    )
+    windows = []
+    for i, window in enumerate(given):
+        full = (window.length - 1) * window.stride + window.span + extra[i]
+        before, length = window.before, full - window.before - window.after
+        if output_shape or auto_pad.startswith("SAME"):
+            length = output_shape[i - rank] if output_shape else window.length * window.stride
+            before, _ = share_padding(size_max(full - length, 0), auto_pad)
+        length = x.graph.as_size(length, "a size of the output")
+        windows.append(replace(window, length=length, before=before))
+    y = _convolve_by_phases(x, w, windows, group)
+    return y if bias is None else y + by_channel("the bias", bias, y)
+
+
+def _convolve_by_phases(x: Tensor, w: Tensor, windows: Sequence[Window], group: int) -> Tensor:
+    """`windows` slide over the result. Of every `stride` neighbouring results, each meets its own
+    share of the taps: so those shares are filters of a plain convolution, interleaved afterwards.
+    """
+    rank, filters = len(windows), w.shape[1]
+    dilations = [window.dilation if window.stride == 1 else 1 for window in windows]
+    before: list[Size] = [0, 0]
+    after: list[Size] = [0, 0]
+    for i, window in enumerate(windows):
+        w = _split_phases(w, 2 + 2 * i, window)
+        reach = (w.shape[2 + 2 * i] - 1) * dilations[i]
+        before.append(reach - window.before // window.stride)
+        after.append(ceil_div(window.before + window.length, window.stride) - x.shape[2 + i])
+    w = w.split_axis(0, group, w.shape[0] // group)  # [G, C, M, taps, phases, taps, phases, ...]
+    w = w.transpose([0, *range(4, w.rank, 2), 2, 1, *range(3, w.rank, 2)]).merge_axes(0, rank + 2)
+    y = conv(pad_or_crop(x, before, after), w, [1] * rank, dilations, group)
+    y = y.split_axis(1, group, *(window.stride for window in windows), filters)
+    pairs = [axis for i in range(rank) for axis in (3 + rank + i, 2 + i)]
+    y = y.transpose([0, 1, 2 + rank, *pairs]).merge_axes(1)
+    for axis, window in enumerate(windows, 2):
+        y = y.merge_axes(axis).slice(axis, window.before % window.stride, window.length)
+    return y
+
+
+def _split_phases(w: Tensor, axis: int, window: Window) -> Tensor:
+    """Turns `axis` into [taps, last first] and [phases]."""
+    if window.stride > 1 and window.dilation > 1:
+        w = w.unsqueeze(axis + 1).pad_axis(axis + 1, 0, window.dilation - 1).merge_axes(axis)
+        w = w.slice(axis, 0, window.span)
+    taps = ceil_div(w.shape[axis], window.stride)
+    w = w.pad_axis(axis, 0, taps * window.stride - w.shape[axis])
+    return w.split_axis(axis, taps, window.stride).flip(axis)
+
+
+@op("Col2Im")
+def columns_to_image(
+    x: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    graph = x.graph
+    require_rank("the input", x, 3)
+    space = checked_shape(graph, image_shape.dims(), "a size of the image")
+    block = checked_shape(graph, block_shape.dims(), "a size of the block")
+    windows = plan_windows(space, block, pads=pads, strides=strides, dilations=dilations)
+    taps, places = element_count(block), element_count(window.count for window in windows)
+    graph.require(less_equal(1, taps), "the block cannot be empty", code="invalid-value")
+    columns = with_shape("the input", x, [*x.shape[:2], places])
+    columns = columns.split_axis(1, x.shape[1] // taps, taps).transpose([3, 2, 0, 1])
+    pixels = element_count(space)
+    targets = slide(graph.iota(pixels).reshape(space), windows, -1)
+    image = graph.full([pixels, *columns.shape[2:]], 0, x.dtype)
+    image = scatter(image, [targets.reshape_unchecked([places, taps])], columns, "add")
+    return image.moveaxis(0, 2).split_axis(2, *space)

@@ -1,0 +1,189 @@
+"""Operators that read a shape, change it without moving elements, or fill a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxkiln.ir import Array, DType
+from onnxkiln.ops.arguments import (
+    Integers,
+    axis_flags,
+    checked_shape,
+    distinct_axes,
+    element_type,
+    integers,
+    require_rank,
+    scalar,
+    without_axes,
+)
+from onnxkiln.ops.registry import op
+from onnxkiln.prims import Tensor, ceil, clip
+from onnxkiln.symbolic import (
+    MAX_SIZE,
+    Dim,
+    Size,
+    bounds,
+    broadcast_size,
+    equal,
+    exact_quotient,
+    less,
+    size_max,
+    size_select,
+)
+
+
+@op("Shape")
+def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return x.graph.from_dims(x.shape[start:end])
+
+
+@op("Size")
+def size_of(x: Tensor) -> Tensor:
+    return x.graph.from_dim(x.size)
+
+
+@op("Reshape", since=5)
+def reshape(x: Tensor, shape: Integers, *, allowzero: int = 0) -> Tensor:
+    graph, target = x.graph, integers(shape)
+    # A size computed from other sizes is taken as it stands. One read from data may be 0 or -1.
+    literal = [isinstance(n, Dim) and bounds(n)[0] > -float("inf") for n in target]
+    free = [0 if flag else equal(n, -1) for n, flag in zip(target, literal, strict=True)]
+    graph.require(less(sum(free), 2), "the shape holds -1 more than once", code="invalid-value")
+    known: list[Size] = []
+    for axis, size in enumerate(target):
+        if not allowzero:
+            size = _copy_if_zero(x, axis, size, literal[axis])
+        known.append(size_select(free[axis], 1, size))
+    known = checked_shape(graph, known, "a size in the shape")
+    if sum(free) == 0:
+        return x.reshape(known)
+    missing = _quotient(x.size, known)
+    sizes = (size_select(flag, missing, size) for flag, size in zip(free, known, strict=True))
+    return x.reshape([graph.as_size(size, "a size in the shape") for size in sizes])
+
+
+def _copy_if_zero(x: Tensor, axis: int, size: Size, literal: bool) -> Size:
+    if axis >= x.rank:
+        message = f"entry {axis} of the shape is 0, which copies a dimension that {x} lacks"
+        x.graph.require(1 - equal(size, 0), message, code="invalid-value")
+        return size
+    copied = x.shape[axis]
+    if not literal:
+        return size_select(equal(size, 0), copied, size)
+    if size != copied:
+        harmless = size_max(1 - equal(size, 0), equal(copied, 0))
+        message = f"entry {axis} of the shape is a computed size of 0, where the input has {{}}"
+        x.graph.require(harmless, message, copied, code="invalid-value")
+    return size
+
+
+def _quotient(total: Size, factors: Sequence[Size]) -> Size:
+    """Cancels what it can, so that the result stays a polynomial."""
+    divisor: Size = 1
+    for factor in factors:
+        quotient = exact_quotient(total, factor)
+        total, divisor = (total, divisor * factor) if quotient is None else (quotient, divisor)
+    return total // divisor
+
+
+@op("Reshape")
+def reshape_to_attribute(x: Tensor, *, shape: Sequence[int] = ()) -> Tensor:
+    return reshape(x, shape)
+
+
+@op("Flatten")
+def flatten(x: Tensor, *, axis: int) -> Tensor:
+    return x.flatten(axis)
+
+
+@op("Squeeze", since=13)
+def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
+    if not (given := integers(axes)):
+        return _squeeze_all(x)
+    flags = axis_flags(x.graph, given, x.rank)
+    for axis, (flag, size) in enumerate(zip(flags, x.shape, strict=True)):
+        message = f"cannot squeeze dimension {axis}, whose size is {{}}"
+        x.graph.require(size_max(1 - flag, equal(size, 1)), message, size, culprits=[(x, axis)])
+    return without_axes(x, flags, len(given))
+
+
+def _squeeze_all(x: Tensor) -> Tensor:
+    """A rank is fixed at compile time, so a size that is not is assumed to stay."""
+    for axis, size in enumerate(x.shape):
+        if isinstance(size, Dim):
+            message = (
+                f"dimension {axis} turned out to be 1, which changes the rank of a Squeeze "
+                "without axes: give it axes, or compile with that size fixed"
+            )
+            x.graph.require(1 - equal(size, 1), message)
+    return x.reshape(size for size in x.shape if size != 1)
+
+
+@op("Squeeze")
+def squeeze_by_attribute(x: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
+    return squeeze(x, axes)
+
+
+@op("Unsqueeze", since=13)
+def unsqueeze(x: Tensor, axes: Integers) -> Tensor:
+    graph, given = x.graph, integers(axes)
+    rank = x.rank + len(given)
+    shape: list[Size] = []
+    source: Size = 0
+    for is_new in axis_flags(graph, distinct_axes(graph, given, rank), rank):
+        size = sum(equal(source, axis) * size for axis, size in enumerate(x.shape))
+        shape.append(graph.as_size(size_select(is_new, 1, size), "a size"))
+        source += 1 - is_new
+    return x.reshape_unchecked(shape)
+
+
+@op("Unsqueeze")
+def unsqueeze_by_attribute(x: Tensor, *, axes: Sequence[int]) -> Tensor:
+    return unsqueeze(x, axes)
+
+
+@op("Expand")
+def expand(x: Tensor, shape: Tensor) -> Tensor:
+    target = checked_shape(x.graph, shape.dims(), "a size in the shape")
+    rank = max(x.rank, len(target))
+    target, padded = [1] * (rank - len(target)) + target, x.with_rank(rank)
+    for axis, (have, want) in enumerate(zip(padded.shape, target, strict=True)):
+        fits = size_max(equal(have, want), size_max(equal(have, 1), equal(want, 1)))
+        message = f"size {{}} cannot be expanded to {{}} on dimension {axis}"
+        x.graph.require(fits, message, have, want, culprits=[(padded, axis)])
+    return x.graph.emit(
+        "kiln.broadcast", [padded], shape=tuple(map(broadcast_size, padded.shape, target))
+    )
+
+
+@op("ConstantOfShape")
+def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
+    graph = shape.graph
+    fill = graph.constant(0, DType.f32) if value is None else graph.constant(value)
+    sizes = checked_shape(graph, shape.dims(), "a size in the shape")
+    return scalar(fill, "value").broadcast_to(sizes)
+
+
+@op("Range")
+def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    graph = start.graph
+    start, limit = scalar(start, "start").widened(), scalar(limit, "limit").widened()
+    delta = scalar(delta, "delta").widened()
+    graph.require(delta.ne(0), "delta cannot be 0", code="invalid-value")
+    count: Size
+    if start.dtype.is_float:
+        steps = ceil((limit - start).cast(DType.f64) / delta.cast(DType.f64))
+        graph.require(steps.eq(steps), "the length of the range is NaN", code="invalid-value")
+        count = graph.to_dim(clip(steps, 0, 2 * MAX_SIZE))
+    else:
+        first, last, step = map(graph.to_dim, (start, limit, delta))
+        count = size_max(-((first - last) // step), 0)
+    positions = graph.iota(graph.as_size(count, "the length of the range"))
+    return positions.cast(start.dtype) * delta + start
+
+
+@op("EyeLike")
+def eye_like(x: Tensor, *, k: int, dtype: int | None = None) -> Tensor:
+    require_rank("the input", x, 2)
+    diagonal = (x.graph.iota(x.shape[1], 1, 2) - x.graph.iota(x.shape[0], 0, 2)).eq(k)
+    return diagonal.cast(x.dtype if dtype is None else element_type(dtype))

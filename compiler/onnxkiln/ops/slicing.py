@@ -1,0 +1,210 @@
+"""Operators that shorten or lengthen axes: Slice, Split, Pad and CenterCropPad."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import DType
+from onnxkiln.ops.arguments import (
+    Integers,
+    checked_shape,
+    distinct_axes,
+    integers,
+    require_choice,
+    require_length,
+    scalar,
+    spread,
+    tamed,
+)
+from onnxkiln.ops.registry import Node, op
+from onnxkiln.prims import Operand, Tensor, apply, clip, concat, gather, minimum
+from onnxkiln.symbolic import (
+    MAX_SIZE,
+    Size,
+    ceil_div,
+    equal,
+    less,
+    size_max,
+    size_min,
+    size_select,
+)
+
+
+@op("Slice", since=10)
+def slice_axes(
+    x: Tensor,
+    starts: Integers,
+    ends: Integers,
+    axes: Integers | None = None,
+    steps: Integers | None = None,
+) -> Tensor:
+    graph, first, last = x.graph, integers(starts), integers(ends)
+    chosen = distinct_axes(graph, integers(axes) or range(len(first)), x.rank)
+    strides = integers(steps) or [1] * len(first)
+    for name, values in (("ends", last), ("axes", chosen), ("steps", strides)):
+        require_length(name, values, len(first))
+    for step in strides:
+        graph.require(1 - equal(step, 0), "a step cannot be 0", code="invalid-value")
+    ranges = zip(
+        spread(chosen, first, [0] * x.rank),
+        spread(chosen, last, [MAX_SIZE] * x.rank),
+        spread(chosen, strides, [1] * x.rank),
+        strict=True,
+    )
+    for axis, (start, end, step) in enumerate(ranges):
+        if (start, end, step) != (0, MAX_SIZE, 1):
+            x = _slice_axis(x, axis, start, end, tamed(step))
+    return x
+
+
+def _slice_axis(x: Tensor, axis: int, start: Size, end: Size, step: Size) -> Tensor:
+    size, backward = x.shape[axis], less(step, 0)
+    first = _position(start, size, lowest=0)
+    last = size_min(_position(end, size, lowest=-backward), size)
+    first = size_select(backward, size_min(first, size - 1), first)
+    direction = 1 - 2 * backward
+    count = size_max(ceil_div((last - first) * direction, step * direction), 0)
+    return x.slice(axis, first, x.graph.as_size(count, "the length of a slice"), step)
+
+
+def _position(index: Size, size: Size, *, lowest: Size) -> Size:
+    """`index` counted from the front, and at least `lowest`. It may lie past the end."""
+    if isinstance(index, int) and abs(index) >= MAX_SIZE:
+        return size if index > 0 else lowest
+    index = tamed(index)
+    return size_select(less(index, 0), size - size_min(-index, size - lowest), index)
+
+
+@op("Slice")
+def slice_by_attributes(
+    x: Tensor, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
+) -> Tensor:
+    return slice_axes(x, starts, ends, axes)
+
+
+@op("Split", since=13)
+def split_parts(
+    x: Tensor,
+    lengths: Integers | None = None,
+    *,
+    axis: int = 0,
+    num_outputs: int | None = None,
+    node: Node,
+) -> list[Tensor]:
+    graph, axis, count = x.graph, x.axis(axis), len(node.outputs)
+    size = x.shape[axis]
+    if num_outputs not in (None, count):
+        message = f"num_outputs is {num_outputs}, but the node has {count} outputs"
+        raise ModelError("invalid-attribute", message)
+    if sizes := integers(lengths):
+        require_length("split", sizes, count)
+    elif num_outputs is None:
+        message = f"an axis of size {{}} cannot be split into {count} equal parts"
+        graph.require(equal(size % count, 0), message, size, culprits=[(x, axis)])
+        sizes = [size // count] * count
+    else:
+        part = ceil_div(size, count)
+        sizes = [*[part] * (count - 1), size - part * (count - 1)]
+    sizes = [graph.as_size(each, "the length of a part") for each in sizes]
+    if sum(sizes) != size:
+        message = "the parts add up to {}, but the axis has size {}"
+        graph.require(equal(sum(sizes), size), message, sum(sizes), size, culprits=[(x, axis)])
+    return [x.slice(axis, sum(sizes[:i]), length) for i, length in enumerate(sizes)]
+
+
+@op("Split")
+def split_by_attribute(
+    x: Tensor,
+    lengths: Tensor | None = None,
+    *,
+    axis: int = 0,
+    split: Sequence[int] | None = None,
+    node: Node,
+) -> list[Tensor]:
+    return split_parts(x, split if lengths is None else lengths, axis=axis, node=node)
+
+
+def pad_or_crop(
+    x: Tensor, before: Sequence[Size], after: Sequence[Size], fill: Operand = 0
+) -> Tensor:
+    """A negative amount crops. The amounts are small enough to be added up."""
+    graph = x.graph
+    sizes = [a + n + b for a, n, b in zip(before, x.shape, after, strict=True)]
+    shape = checked_shape(graph, sizes, "a padded size")
+    front, back = (
+        [graph.as_size(size_max(amount, 0), "an amount of padding") for amount in amounts]
+        for amounts in (before, after)
+    )
+    x = x.pad(front, back, fill)
+    for axis, (amount, size) in enumerate(zip(before, shape, strict=True)):
+        x = x.slice(axis, size_max(-amount, 0), size)
+    return x
+
+
+@op("Pad", since=11)
+def pad(
+    x: Tensor,
+    pads: Integers,
+    value: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str,
+) -> Tensor:
+    require_choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
+    chosen = distinct_axes(x.graph, range(x.rank) if axes is None else axes.dims(), x.rank)
+    amounts = [tamed(amount) for amount in integers(pads)]
+    require_length("pads", amounts, 2 * len(chosen))
+    before = spread(chosen, amounts[: len(chosen)], [0] * x.rank)
+    after = spread(chosen, amounts[len(chosen) :], [0] * x.rank)
+    if mode == "constant":
+        if value is None or value.size == 0:
+            return pad_or_crop(x, before, after, "" if x.dtype is DType.string else 0)
+        return pad_or_crop(x, before, after, scalar(value, "constant_value"))
+    for axis, (front, back) in enumerate(zip(before, after, strict=True)):
+        start = size_max(-front, 0)
+        kept = x.graph.as_size(x.shape[axis] - start + size_min(back, 0), "a cropped size")
+        x = _extend(x.slice(axis, start, kept), axis, size_max(front, 0), size_max(back, 0), mode)
+    return x
+
+
+def _extend(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tensor:
+    """Only the margins are gathered, so that the bulk is a plain copy."""
+    graph, size = x.graph, x.shape[axis]
+
+    def margin(start: Size, amount: Size) -> Tensor:
+        count = graph.as_size(amount, "an amount of padding")
+        if count == 0:
+            return x.slice(axis, 0, 0)
+        places = graph.iota(count) + start
+        if mode == "edge":
+            places = clip(places, 0, size - 1)
+        elif mode == "wrap":
+            places = apply("rem", apply("rem", places, size) + size, size)
+        else:
+            places = apply("rem", abs(places), 2 * size - 2)
+            places = minimum(places, 2 * size - 2 - places)
+        return gather(x, [places], axis)
+
+    return concat([margin(-before, before), x, margin(size, after)], axis)
+
+
+@op("Pad")
+def pad_by_attributes(
+    x: Tensor, *, mode: str, value: float, pads: Sequence[int] = (), paddings: Sequence[int] = ()
+) -> Tensor:
+    return pad(x, pads or paddings, x.graph.constant(value, x.dtype), mode=mode)
+
+
+@op("CenterCropPad")
+def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
+    chosen = distinct_axes(x.graph, axes or range(x.rank), x.rank)
+    sizes = checked_shape(x.graph, shape.dims(), "a size in the shape")
+    require_length("shape", sizes, len(chosen))
+    growth = [
+        want - have for want, have in zip(spread(chosen, sizes, x.shape), x.shape, strict=True)
+    ]
+    before = [size_max(each, 0) // 2 - size_max(-each, 0) // 2 for each in growth]
+    return pad_or_crop(
+        x, before, [each - front for each, front in zip(growth, before, strict=True)]
+    )
