@@ -78,6 +78,13 @@ def with_shape(name: str, x: Tensor, shape: Sequence[Size]) -> Tensor:
     return x.reshape_unchecked(shape)
 
 
+def divided(x: Tensor, axis: int, divisor: int) -> Size:
+    size = x.shape[axis]
+    message = f"dimension {axis} is {{}}, which is not a multiple of {divisor}"
+    x.graph.require(equal(size % divisor, 0), message, size, culprits=[(x, axis)])
+    return size // divisor
+
+
 def element_type(code: int) -> DType:
     if (dtype := DType.from_code(code)) is None:
         raise ModelError("unsupported", f"ONNX element type {code} is not supported")

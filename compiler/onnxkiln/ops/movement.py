@@ -9,6 +9,7 @@ from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import (
     checked_shape,
     distinct_axes,
+    divided,
     integer,
     require_choice,
     require_length,
@@ -20,7 +21,7 @@ from onnxkiln.ops.arguments import (
 )
 from onnxkiln.ops.registry import op
 from onnxkiln.prims import Tensor, concat, take_along, where
-from onnxkiln.symbolic import Size, equal
+from onnxkiln.symbolic import Size
 
 
 @op("Transpose")
@@ -61,13 +62,6 @@ def triangle(x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
     return where(kept, x, "" if x.dtype is DType.string else 0)
 
 
-def _divided(x: Tensor, axis: int, divisor: int) -> Size:
-    size = x.shape[axis]
-    message = f"dimension {axis} is {{}}, which is not a multiple of {divisor}"
-    x.graph.require(equal(size % divisor, 0), message, size, culprits=[(x, axis)])
-    return size // divisor
-
-
 def _check_blocks(x: Tensor, blocksize: int, mode: str) -> None:
     require_rank("the input", x, 4)
     require_positive("blocksize", blocksize)
@@ -77,7 +71,7 @@ def _check_blocks(x: Tensor, blocksize: int, mode: str) -> None:
 @op("DepthToSpace")
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     _check_blocks(x, blocksize, mode)
-    channels = _divided(x, 1, blocksize**2)
+    channels = divided(x, 1, blocksize**2)
     if mode == "DCR":
         blocks = x.split_axis(1, blocksize, blocksize, channels).moveaxis(3, 1)
     else:
@@ -88,7 +82,7 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 @op("SpaceToDepth")
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     _check_blocks(x, blocksize, mode)
-    height, width = _divided(x, 2, blocksize), _divided(x, 3, blocksize)
+    height, width = divided(x, 2, blocksize), divided(x, 3, blocksize)
     blocks = x.split_axis(3, width, blocksize).split_axis(2, height, blocksize)
     order = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
     return blocks.transpose(order).merge_axes(1, 3)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import (
+    divided,
     element_type,
     require_choice,
     require_positive,
@@ -17,7 +18,6 @@ from onnxkiln.ops.elementwise import power, stretchable_to
 from onnxkiln.ops.pooling import lp_norm
 from onnxkiln.ops.registry import Node, op
 from onnxkiln.prims import Tensor, sqrt, where
-from onnxkiln.symbolic import equal
 
 
 def moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor]:
@@ -98,9 +98,7 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
 def _groups(x: Tensor, count: int) -> Tensor:
     require_rank("the input", x, 2, or_more=True)
     require_positive("num_groups", count)
-    message = "{} channels cannot be divided into {} groups"
-    x.graph.require(equal(x.shape[1] % count, 0), message, x.shape[1], count, culprits=[(x, 1)])
-    return x.split_axis(1, count, x.shape[1] // count)
+    return x.split_axis(1, count, divided(x, 1, count))
 
 
 @op("GroupNormalization", since=21)

@@ -5,20 +5,36 @@ from __future__ import annotations
 from onnxkiln.ir import DType
 from onnxkiln.ops.activations import log_softmax
 from onnxkiln.ops.arguments import require_choice, require_rank, scalar, with_shape
+from onnxkiln.ops.random import uniform
 from onnxkiln.ops.registry import Node, op
-from onnxkiln.prims import Tensor, gather, take_along, where
+from onnxkiln.prims import Tensor, gather, if_else, take_along, where
 
 
 @op("Dropout")
 def dropout(
-    x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None, *, node: Node
-) -> tuple[Tensor, Tensor]:
-    if training is not None:
-        inert = ~scalar(training, "training_mode")
-        if ratio is not None:
-            inert = inert | scalar(ratio, "ratio").eq(0)
-        x.graph.require(inert, "Dropout in training mode is not supported", code="unsupported")
-    return x, x.graph.full(x.shape, 1, DType.bool if node.version >= 10 else x.dtype)
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training_mode: Tensor | None = None,
+    *,
+    seed: int | None = None,
+    node: Node,
+) -> list[Tensor]:
+    """Only the input `training_mode` drops anything: older opsets are run for inference."""
+    graph = x.graph
+
+    def keep_all() -> list[Tensor]:
+        return [x, graph.full(x.shape, 1, DType.bool if node.version >= 10 else x.dtype)]
+
+    def drop_some() -> list[Tensor]:
+        share = graph.constant(0.5) if ratio is None else scalar(ratio, "ratio")
+        graph.require((share >= 0) & (share < 1), "ratio must lie in [0, 1)", code="invalid-value")
+        mask = uniform(graph, x.shape, seed) >= share.cast(DType.f32)
+        scale = (1 / (1 - share)).cast(x.widened().dtype)
+        return [where(mask, x * scale, 0).cast(x.dtype), mask]
+
+    if training_mode is None:
+        return keep_all()
+    return if_else(scalar(training_mode, "training_mode"), drop_some, keep_all)
 
 
 @op("NegativeLogLikelihoodLoss")
