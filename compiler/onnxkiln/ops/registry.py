@@ -6,7 +6,7 @@ and code generation alike.
 - Positional parameters are the node's inputs. An omitted one is None, or the parameter's default.
 - Keyword-only parameters are attributes, under their ONNX names, with the schema's defaults: ints,
   floats, `str`s, lists of these, arrays, or callable subgraphs. One that is absent and has no
-  default there takes the parameter's default, else None. Those it does not name are not passed.
+  default there takes the parameter's default, else None. `**` gathers those it does not name.
 - The keyword-only parameter `node` receives a `Node`.
 - It returns one value or a sequence of them; surplus ones are dropped. A result whose type the
   schema ties to an input is cast to that type, so it may be left in f32 for an f16 input.

@@ -1,0 +1,280 @@
+"""Constants, and the operators with subgraphs: If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import Array, DType, Region, TensorType, Type
+from onnxkiln.ir.onnx_types import Elided
+from onnxkiln.ops.registry import Node, op, placeholder
+from onnxkiln.ops.sequence_values import Data, Layout, Listed, Maybe, joint_layout, layout_of
+from onnxkiln.prims import Tensor, gather, if_else, repeat, same_size, stack, while_loop
+from onnxkiln.symbolic import Size, equal, size_max
+
+
+class Subgraph(Protocol):
+    """Each call builds its nodes anew."""
+
+    @property
+    def parameters(self) -> Sequence[Type]:
+        """As declared."""
+
+    @property
+    def result_count(self) -> int: ...
+
+    def captures(self) -> list[Data]: ...
+
+    def __call__(self, *arguments: Data) -> list[Data]: ...
+
+
+@op("Constant")
+def constant(
+    *,
+    node: Node,
+    value: Array | Elided | None,
+    value_float: float | None,
+    value_floats: list[float] | None,
+    value_int: int | None,
+    value_ints: list[int] | None,
+    value_string: str | None,
+    value_strings: list[str] | None,
+) -> Tensor:
+    literals: list[tuple[Any, type]] = [
+        *((each, np.float32) for each in (value_float, value_floats)),
+        *((each, np.int64) for each in (value_int, value_ints)),
+        *((each, object) for each in (value_string, value_strings)),
+    ]
+    given: list[Array | Elided] = [np.array(v, kind) for v, kind in literals if v is not None]
+    given += [] if value is None else [value]
+    if len(given) != 1:
+        raise ModelError("invalid-attribute", f"Constant needs one value, but has {len(given)}")
+    if isinstance(given[0], Elided):
+        return placeholder(node.graph, given[0].type.dtype, given[0].type.shape)
+    return node.graph.constant(given[0])
+
+
+@op("Identity", accepts_unranked=True)
+def identity(x: Data) -> Data:
+    return x
+
+
+@op("If")
+def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Data]:
+    graph, condition = condition.graph, _scalar(condition, "the condition")
+    if then_branch.result_count != else_branch.result_count:
+        counts = f"{then_branch.result_count} and {else_branch.result_count}"
+        raise ModelError("invalid-operands", f"the branches have {counts} outputs")
+    if condition.const is not None:
+        return then_branch() if condition.const else else_branch()
+    # The results' layouts depend on both branches, so each is built first and finished later.
+    with graph.inside(Region()) as then_region:
+        then_values = then_branch()
+    with graph.inside(Region()) as else_region:
+        else_values = else_branch()
+    pairs = zip(then_values, else_values, strict=True)
+    layouts = [joint_layout(layout_of(a), b, a) for a, b in pairs]
+
+    def finish(region: Region, values: list[Data]) -> list[Tensor]:
+        graph.region.ops.extend(region.ops)
+        return _flatten(layouts, values)
+
+    results = if_else(
+        condition,
+        lambda: finish(then_region, then_values),
+        lambda: finish(else_region, else_values),
+    )
+    return _rebuild(layouts, results)
+
+
+@op("Loop")
+def loop(
+    limit: Tensor | None, condition: Tensor | None, *initial: Data, body: Subgraph, node: Node
+) -> list[Data]:
+    graph, carried_count = node.graph, len(initial)
+    if body.result_count <= carried_count:
+        message = f"the body has {body.result_count} outputs, too few for a condition and "
+        raise ModelError("invalid-operands", f"{message}{carried_count} carried values")
+    true = graph.constant(True)
+    start = true if condition is None else _scalar(condition, "the condition")
+    limit = None if limit is None else _scalar(limit, "the trip count")
+    never_stops = start.uniform == 1
+
+    def step(index: Tensor, carried: list[Data]) -> tuple[Tensor, list[Data], list[Tensor]]:
+        nonlocal never_stops
+        header = map(_as_declared, (index, true), body.parameters)
+        again, *results = body(*header, *carried)
+        again = _scalar(_tensor(again), "the body's condition")
+        never_stops = never_stops and again.uniform == 1
+        return again, results[:carried_count], [_tensor(row) for row in results[carried_count:]]
+
+    count = None if limit is None or limit.const is None else int(limit.const)
+    has_lists = any(isinstance(each, Listed) for each in (*initial, *body.captures()))
+    if never_stops and count is not None and has_lists and 0 < count <= _MAX_UNROLLED:
+        carried, steps = list(initial), []
+        while never_stops and len(steps) < count:
+            _, carried, rows = step(graph.constant(len(steps), DType.i64), carried)
+            steps.append(rows)
+        if len(steps) == count:
+            return [*carried, *(stack(rows) for rows in zip(*steps, strict=True))]
+    final, stacked = iterate(start, limit, initial, step)
+    if never_stops and limit is not None and stacked:
+        trips = graph.as_size(size_max(graph.to_dim(limit), 0), "the trip count")
+        stacked = [each.reshape_unchecked((trips, *each.shape[1:])) for each in stacked]
+    return [*final, *stacked]
+
+
+# A loop over a compile-time list is unrolled, so that the list stays one and its elements may
+# differ in rank.
+_MAX_UNROLLED = 128
+
+Step = Callable[[Tensor, list[Data]], tuple[Tensor, list[Data], list[Tensor]]]
+
+
+class _LayoutsGrew(Exception):
+    pass
+
+
+def iterate(
+    start: Tensor, limit: Tensor | None, initial: Sequence[Data], step: Step
+) -> tuple[list[Data], list[Tensor]]:
+    """`while_loop` with a counter, over values of any kind."""
+    layouts = [layout_of(each) for each in initial]
+    last: list[Data] = []
+
+    def within_limit(condition: Tensor, index: Tensor) -> Tensor:
+        return condition if limit is None else condition & (index < limit)
+
+    def flat_step(state: list[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        before = _rebuild(layouts, state[1:])
+        again, last[:], rows = step(state[0], before)
+        if (joint := list(map(joint_layout, layouts, last, before))) != layouts:
+            layouts[:] = joint
+            raise _LayoutsGrew
+        following = state[0] + 1
+        return within_limit(again, following), [following, *_flatten(layouts, last)], rows
+
+    zero = start.graph.constant(0, DType.i64)
+    while True:
+        try:
+            state = [zero, *_flatten(layouts, initial)]
+            (_, *final), stacked = while_loop(within_limit(start, zero), state, flat_step)
+            break
+        except _LayoutsGrew:
+            continue
+    # An optional that goes in may come out as a plain value.
+    results = [
+        result.get() if isinstance(result, Maybe) and not isinstance(yielded, Maybe) else result
+        for result, yielded in zip(_rebuild(layouts, final), last, strict=True)
+    ]
+    return results, stacked
+
+
+@op("Scan", since=9)
+def scan(
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: list[int] | None = None,
+    scan_input_directions: list[int] | None = None,
+    scan_output_axes: list[int] | None = None,
+    scan_output_directions: list[int] | None = None,
+) -> list[Tensor]:
+    state_count = _state_count(inputs, body, num_scan_inputs)
+    scanned = []
+    for x, axis, backward in zip(
+        inputs[state_count:],
+        _each(scan_input_axes, num_scan_inputs, "scan_input_axes"),
+        _each(scan_input_directions, num_scan_inputs, "scan_input_directions"),
+        strict=True,
+    ):
+        scanned.append((x.flip(axis) if backward else x).moveaxis(axis, 0))
+
+    def step(index: Tensor, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        results = [_tensor(each) for each in body(*states, *(gather(x, [index]) for x in scanned))]
+        return results[:state_count], results[state_count:]
+
+    final, stacked = repeat(inputs[0].graph, _common_length(scanned), inputs[:state_count], step)
+    axes = _each(scan_output_axes, len(stacked), "scan_output_axes")
+    directions = _each(scan_output_directions, len(stacked), "scan_output_directions")
+    outputs = zip(stacked, axes, directions, strict=True)
+    return final + [(y.flip(0) if back else y).moveaxis(0, axis) for y, axis, back in outputs]
+
+
+@op("Scan", since=8)
+def scan_batches(
+    lengths: Tensor | None,
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: list[int] | None,
+) -> list[Tensor]:
+    """Axis 0 is the batch and axis 1 is scanned. Past a row's length its outputs are zero."""
+    graph, state_count = inputs[0].graph, _state_count(inputs, body, num_scan_inputs)
+    longest = _common_length([x.moveaxis(1, 0) for x in inputs[state_count:]])
+
+    def scan_row(index: Tensor, _: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        row = [gather(x, [index]) for x in inputs]
+        length = longest
+        if lengths is not None:
+            length = graph.as_size(graph.to_dim(gather(lengths, [index])), "a sequence length")
+        results = scan(
+            *row[:state_count],
+            *(x[:length] for x in row[state_count:]),
+            body=body,
+            num_scan_inputs=num_scan_inputs,
+            scan_input_directions=directions,
+        )
+        padded = [y.pad_axis(0, 0, longest - length) for y in results[state_count:]]
+        return [], results[:state_count] + padded
+
+    batch = _common_length([*inputs] if lengths is None else [*inputs, lengths])
+    return repeat(graph, batch, [], scan_row)[1]
+
+
+def _state_count(inputs: Sequence[Tensor], body: Subgraph, scanned: int) -> int:
+    if not 0 < scanned <= len(inputs) or body.result_count < len(inputs) - scanned:
+        message = f"num_scan_inputs is {scanned}, with {len(inputs)} inputs and a body that has "
+        raise ModelError("invalid-attribute", f"{message}{body.result_count} outputs")
+    return len(inputs) - scanned
+
+
+def _common_length(tensors: Sequence[Tensor]) -> Size:
+    message = "the scanned inputs differ in length: {} and {}"
+    lengths = [same_size(tensors[0], 0, each, 0, message) for each in tensors]
+    return min(lengths, key=lambda length: not isinstance(length, int))
+
+
+def _each(values: list[int] | None, count: int, name: str) -> list[int]:
+    if values and len(values) != count:
+        raise ModelError("invalid-attribute", f"{name} has {len(values)} entries, not {count}")
+    return values or [0] * count
+
+
+def _scalar(x: Tensor, what: str) -> Tensor:
+    message = f"{what} must be one value, but has {{}}"
+    x.graph.require(equal(x.size, 1), message, x.size, culprits=[(x, i) for i in range(x.rank)])
+    return x.reshape_unchecked(())
+
+
+def _as_declared(scalar: Tensor, type: Type) -> Tensor:
+    """Some exporters declare the counter and the condition with the shape [1]."""
+    return scalar.with_rank(len(type.shape)) if isinstance(type, TensorType) else scalar
+
+
+def _tensor(value: Data) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise ModelError("type-mismatch", "the body gives a sequence or optional for a tensor")
+    return value
+
+
+def _flatten(layouts: Sequence[Layout], values: Sequence[Data]) -> list[Tensor]:
+    return [t for layout, value in zip(layouts, values, strict=True) for t in layout.flatten(value)]
+
+
+def _rebuild(layouts: Sequence[Layout], tensors: Sequence[Tensor]) -> list[Data]:
+    remaining = iter(tensors)
+    return [layout.rebuild(remaining) for layout in layouts]
