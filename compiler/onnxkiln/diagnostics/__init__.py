@@ -2,5 +2,18 @@
 
 from onnxkiln.diagnostics.json_form import from_json, to_json
 from onnxkiln.diagnostics.model import CompileError, Diagnostic, Location, ModelError, Note
+from onnxkiln.diagnostics.render import Format, render
+from onnxkiln.diagnostics.report import Report
 
-__all__ = ["CompileError", "Diagnostic", "Location", "ModelError", "Note", "from_json", "to_json"]
+__all__ = [
+    "CompileError",
+    "Diagnostic",
+    "Format",
+    "Location",
+    "ModelError",
+    "Note",
+    "Report",
+    "from_json",
+    "render",
+    "to_json",
+]

@@ -15,6 +15,7 @@ CODES: dict[str, str] = {
     "invalid-option": "An option names something that the model lacks, or contradicts it.",
     "invalid-value": "An input whose value is known has one that the operator does not allow.",
     "limit-exceeded": "The model is larger or more deeply nested than the compiler accepts.",
+    "map-as-tensor": "A result that ONNX types as a sequence of maps is given as a tensor.",
     "parse-error": "The text cannot be parsed.",
     "recursive-function": "A function calls itself, directly or through others.",
     "shape-mismatch": "Sizes or ranks that must agree do not.",

@@ -2,6 +2,7 @@
 
 from onnxkiln.ir.core import Attrs, Builder, Function, Module, Op, Region, Value
 from onnxkiln.ir.elided import require_constants
+from onnxkiln.ir.parser import parse_module
 from onnxkiln.ir.printer import line_numbers, print_module, stream_module
 from onnxkiln.ir.types import Array, DType, Shape, TensorType, Type, element_count
 
@@ -20,6 +21,7 @@ __all__ = [
     "Value",
     "element_count",
     "line_numbers",
+    "parse_module",
     "print_module",
     "require_constants",
     "stream_module",

@@ -1,0 +1,290 @@
+"""Verifies the `tensor` and `fused` stages, with the type rules that build their ops."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, get_type_hints
+
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import Builder, DType, Function, Module, Op, Region, Shape, TensorType, Type, Value
+from onnxkiln.ir.onnx_types import ANY_SIZE, Elided, UnrankedType
+from onnxkiln.ir.text.op_reader import conflict
+from onnxkiln.ir.verify import Verifier, check_attributes, check_counts, require
+from onnxkiln.prims.rules import TYPE_RULES
+from onnxkiln.prims.verify_signature import check_signature
+from onnxkiln.symbolic import Dim, Size, Symbol, equal, symbol
+
+_BINDS = {"binds": tuple[Dim, ...]}
+_CONDITION = TensorType(DType.bool, ())
+# In the `fused` stage, these primitives stand outside the kernels, and all others inside.
+_ONLY_OUTSIDE = frozenset(("kiln.sort", "kiln.nonce"))
+_ALSO_OUTSIDE = frozenset(("kiln.constant", "kiln.reshape", "kiln.from_dims"))
+_UNFUSED = frozenset(("kiln.matmul", "kiln.conv"))
+
+
+def verify_primitives(module: Module) -> None:
+    """Raises CompileError.
+
+    A declared type that fits the rule's is completed in place: what it leaves open is filled in,
+    and a size that it adds is checked at run time.
+    """
+    _PrimitiveVerifier(fused=module.attrs["kiln.stage"] == "fused").run(module)
+
+
+class _PrimitiveVerifier(Verifier):
+    terminators = frozenset(("func.return", "kiln.yield"))
+
+    def __init__(self, *, fused: bool) -> None:
+        super().__init__()
+        self._fused, self._in_kernel = fused, False
+        self._bound: set[Symbol] = set()
+        self._claims: dict[Op, list[tuple[Size, Size]]] = {}
+
+    def verify_function(self, function: Function, module: Module) -> None:
+        require(function is module.main, "this stage has only one function")
+        body = function.body
+        for i, argument in enumerate(body.args):
+            type = self._tensor(argument)
+            shape = [_named(size, f"?{i}.{axis}") for axis, size in enumerate(type.shape)]
+            argument.type = TensorType(type.dtype, tuple(shape))
+            self._bound.update(_bare(size) for size in shape if isinstance(size, Dim))
+        if self.verify_region(body, "func.return"):
+            self._check_declared_results(function)
+            check_signature(module)
+
+    def _check_declared_results(self, function: Function) -> None:
+        check_attributes(function.attrs, {"onnx.claims": tuple[Type, ...] | None}, others=True)
+        types = [value.type for value in function.body.yielded]
+        declared = function.attrs.pop("onnx.claims", types)
+        message = f"the function declares {len(declared)} results, but returns {len(types)}"
+        require(len(declared) == len(types), message)
+        for claim, type in zip(declared, types, strict=True):
+            if code := conflict(claim, type):
+                raise ModelError(code, f"the function declares {claim}, but returns {type}")
+
+    def verify_region(self, region: Region, terminator: str) -> bool:
+        outer = set(self._bound)
+        sound = super().verify_region(region, terminator)
+        self._bound = outer
+        if self._claims and not self._in_kernel:
+            region.ops = [each for op in region.ops for each in (*self._checks(op), op)]
+        return sound
+
+    def _checks(self, op: Op) -> list[Op]:
+        builder = Builder(Region(), op.loc)
+        for size, claim in self._claims.pop(op, ()):
+            message = "a size is declared as {}, but is {}"
+            attrs = {"condition": equal(size, claim), "message": message, "values": (claim, size)}
+            builder.create("kiln.check", attrs=attrs)
+        return builder.region.ops
+
+    def verify_op(self, op: Op) -> None:
+        self._check_legal(op.name)
+        if op.name in TYPE_RULES:
+            self._primitive(op)
+        elif op.name in self.terminators:
+            check_counts(op, None, 0)
+            check_attributes(op.attrs, {})
+        else:
+            getattr(self, op.name.replace("kiln.", "_verify_"))(op)
+
+    def skip_op(self, op: Op) -> None:
+        self._bound.update(_symbols(op.attrs.get("binds")))
+
+    def _check_legal(self, name: str) -> None:
+        control = ("kiln.check", "kiln.to_dim", "kiln.if", "kiln.while", *self.terminators)
+        if self._in_kernel:
+            legal = name == "kiln.yield" or (
+                name in TYPE_RULES and name not in _ONLY_OUTSIDE | _UNFUSED
+            )
+            where = "inside a kernel"
+        elif self._fused:
+            legal = name in (*control, *_ONLY_OUTSIDE, *_ALSO_OUTSIDE, "kiln.kernel")
+            where = "outside a kernel, in the `fused` stage"
+        else:
+            legal, where = name in control or name in TYPE_RULES, "in the `tensor` stage"
+        require(legal, f"{name} is not allowed {where}", "illegal-op")
+
+    def _tensor(self, value: Value) -> TensorType:
+        type = value.type
+        if not isinstance(type, TensorType):
+            code = "unknown-rank" if isinstance(type, UnrankedType) else "type-mismatch"
+            raise ModelError(code, f"this stage has only tensors of known rank, not {type}")
+        require(
+            not (self._fused and type.dtype.is_narrow),
+            f"{type.dtype} must be expanded before the `fused` stage",
+            "type-mismatch",
+        )
+        negative = any(isinstance(size, int) and size < 0 for size in type.shape)
+        require(not negative, f"{type} has a negative size", "invalid-value")
+        return type
+
+    def _require_bound(self, *attrs: Any) -> None:
+        for unbound in sorted(set(_symbols(attrs)) - self._bound):
+            message = f"no input has the size {unbound.name!r}, and no op above binds it"
+            raise ModelError("undefined-value", message)
+
+    def _new_symbols(self, op: Op) -> set[Symbol]:
+        check_attributes(op.attrs, _BINDS)
+        symbols = {_bare(size, signed=op.name == "kiln.to_dim") for size in op.attrs["binds"]}
+        fresh = len(symbols - self._bound) == len(op.attrs["binds"])
+        require(fresh, "a size is bound a second time")
+        return symbols
+
+    def _primitive(self, op: Op) -> None:
+        least, variadic, kinds = _parameters(op.name)
+        check_counts(op, max(least, len(op.operands)) if variadic else least, 1)
+        check_attributes(op.attrs, kinds)
+        self._require_bound(*op.attrs.values())
+        if isinstance(elided := op.attrs.get("value"), Elided):
+            type = elided.type
+        else:
+            type = TYPE_RULES[op.name](*map(self._tensor, op.operands), **op.attrs)
+        self._settle(op, op.result, type)
+        if op.name == "kiln.slice":
+            _check_slice(self._tensor(op.operands[0]), **op.attrs)
+
+    def _settle(self, op: Op, result: Value, type: TensorType) -> None:
+        declared, result.type = result.type, type
+        self._tensor(result)
+        if declared == type:
+            return
+        message = f"the result is declared as {declared}, but {op.name} gives {type}"
+        if code := conflict(declared, type):
+            raise ModelError(code, message)
+        claims = declared.shape if isinstance(declared, TensorType) else type.shape
+        for size, claim in zip(type.shape, claims, strict=True):
+            if claim not in (size, ANY_SIZE):
+                self._require_bound(claim)
+                require(equal(size, claim) != 0 and not self._in_kernel, message, "shape-mismatch")
+                self._claims.setdefault(op, []).append((size, claim))
+
+    def _verify_check(self, op: Op) -> None:
+        check_counts(op, min(len(op.operands), 1), 0)
+        check_attributes(op.attrs, {"condition": Size, "message": str, "values": Shape})
+        self._require_bound(*op.attrs.values())
+        for type in map(self._tensor, op.operands):
+            single = type.dtype is DType.bool and set(type.shape) <= {1}
+            require(single, f"the condition is {type}, not one bool", "type-mismatch")
+
+    def _verify_to_dim(self, op: Op) -> None:
+        check_counts(op, 1, 0)
+        symbols, type = self._new_symbols(op), op.operands[0].type
+        require(len(symbols) == 1, "kiln.to_dim binds one size", "invalid-attribute")
+        require(type == TensorType(DType.i64, ()), f"{type} is no i64 scalar", "type-mismatch")
+        self._bound |= symbols
+
+    def _verify_if(self, op: Op) -> None:
+        check_counts(op, 1, None, regions=2)
+        binds = self._new_symbols(op)
+        self._match(op.operands, [_CONDITION], set(), "the condition")
+        types = self._result_types(op, binds)
+        for region in op.regions:
+            require(not region.args, "a branch has no arguments")
+            if self.verify_region(region, "kiln.yield"):
+                self._match(region.yielded, types, binds, "what a branch yields")
+        self._bound |= binds
+
+    def _verify_while(self, op: Op) -> None:
+        check_counts(op, max(len(op.operands), 1), None, regions=1)
+        binds, (body,), count = self._new_symbols(op), op.regions, len(op.operands) - 1
+        types = self._result_types(op, binds, unused=1)
+        carried, stacked = types[:count], types[count:]
+        self._match(op.operands, [_CONDITION, *carried], binds, "what the loop starts with")
+        self._match(body.args, carried, set(), "the arguments of the loop's body")
+        changing = binds & set(_symbols(tuple(type.shape for type in carried)))
+        trips = next((size for size in op.attrs["binds"] if size.atom not in changing), None)
+        counted = trips is not None and all(type.shape[:1] == (trips,) for type in stacked)
+        require(counted, "a loop binds its count of steps, the first size of each stacked result")
+        rows = [TensorType(type.dtype, type.shape[1:]) for type in stacked]
+        outer, self._bound = self._bound, self._bound | changing
+        if self.verify_region(body, "kiln.yield"):
+            self._match(body.yielded, [_CONDITION, *carried, *rows], binds, "what the body yields")
+        self._bound = outer | binds
+
+    def _verify_kernel(self, op: Op) -> None:
+        check_counts(op, None, None, regions=1)
+        check_attributes(op.attrs, {})
+        (body,) = op.regions
+        self._match(body.args, [self._tensor(v) for v in op.operands], set(), "the arguments")
+        inside = {*body.args, *(result for inner in body.ops for result in inner.results)}
+        closed = all(value in inside for inner in body.ops for value in inner.operands)
+        require(closed, "a kernel reads only its arguments")
+        self._in_kernel = True
+        try:
+            sound = self.verify_region(body, "kiln.yield")
+        finally:
+            self._in_kernel = False
+        if sound:
+            check_counts(op, None, len(body.yielded), regions=1)
+            for result, value in zip(op.results, body.yielded, strict=True):
+                self._settle(op, result, self._tensor(value))
+
+    def _result_types(self, op: Op, binds: set[Symbol], unused: int = 0) -> list[TensorType]:
+        """Each size that `op` binds stands alone, but for `unused` ones that no result has."""
+        types = [self._tensor(result) for result in op.results]
+        sizes = [size for type in types for size in type.shape]
+        self._require_bound(*(size for size in sizes if not _is_one_of(size, binds)))
+        missing = len(binds - set(_symbols(tuple(sizes))))
+        require(missing <= unused, f"{op.name} binds a size that none of its results has")
+        return types
+
+    def _match(
+        self, values: Sequence[Value], wanted: Sequence[TensorType], free: set[Symbol], what: str
+    ) -> None:
+        """Where a wanted size is one of `free`, any size will do."""
+        types = [self._tensor(value) for value in values]
+        message = (
+            f"{what} must be ({', '.join(map(str, wanted))}), not ({', '.join(map(str, types))})"
+        )
+        require(len(types) == len(wanted), message, "invalid-operands")
+        for have, want in zip(types, wanted, strict=True):
+            require(have.dtype is want.dtype, message, "type-mismatch")
+            pairs = zip(have.shape, want.shape, strict=False)
+            same = all(a == b or _is_one_of(b, free) for a, b in pairs)
+            require(same and len(have.shape) == len(want.shape), message, "shape-mismatch")
+
+
+@cache
+def _parameters(name: str) -> tuple[int, bool, dict[str, Any]]:
+    """A primitive's least number of operands, whether it takes more, and its attributes."""
+    rule = TYPE_RULES[name]
+    parameters, hints = inspect.signature(rule).parameters.values(), get_type_hints(rule)
+    kinds = [parameter.kind for parameter in parameters]
+    attributes = {p.name: hints[p.name] for p in parameters if p.kind is p.KEYWORD_ONLY}
+    least = kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return least, inspect.Parameter.VAR_POSITIONAL in kinds, attributes
+
+
+def _check_slice(x: TensorType, starts: Shape, steps: Shape, shape: Shape) -> None:
+    """The rule trusts whoever builds a slice, but text can say anything."""
+    if all(isinstance(count, int) and count > 0 for count in shape):
+        for length, start, step, count in zip(x.shape, starts, steps, shape, strict=True):
+            for end in (start, start + (count - 1) * step):
+                outside = isinstance(end, int) and isinstance(length, int) and not 0 <= end < length
+                require(not outside, f"the slice reads element {end} of {length}", "invalid-value")
+
+
+def _named(size: Size, name: str) -> Size:
+    return symbol(name) if size == ANY_SIZE else size
+
+
+def _bare(size: Dim, *, signed: bool = False) -> Symbol:
+    atom = size.atom
+    if not isinstance(atom, Symbol) or (atom.signed and not signed) or size == ANY_SIZE:
+        raise ModelError("invalid-ir", f"a size that is bound here must be a name, not {size}")
+    return atom
+
+
+def _is_one_of(size: Size, symbols: set[Symbol]) -> bool:
+    return isinstance(size, Dim) and size.atom in symbols
+
+
+def _symbols(attr: Any) -> Iterator[Symbol]:
+    if isinstance(attr, Dim):
+        yield from attr.symbols
+    elif isinstance(attr, tuple):
+        for item in attr:
+            yield from _symbols(item)
