@@ -1,0 +1,217 @@
+"""Scaled dot-product attention and rotary embeddings. Heads are [batch, heads, positions, size]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import DType
+from onnxkiln.ops.activations import softmax
+from onnxkiln.ops.arguments import require_choice, require_positive, require_rank, with_shape
+from onnxkiln.ops.registry import op
+from onnxkiln.prims import (
+    Operand,
+    Tensor,
+    concat,
+    exp,
+    gather,
+    matmul,
+    maximum,
+    sqrt,
+    stack,
+    tanh,
+    where,
+)
+from onnxkiln.symbolic import equal, less_equal, size_max
+
+
+class Attended(NamedTuple):
+    """The result, and the score matrix after each step on the way to it."""
+
+    output: Tensor
+    scaled: Tensor
+    capped: Tensor
+    biased: Tensor
+    weights: Tensor
+
+
+def split_heads(name: str, x: Tensor, heads: int | None) -> Tensor:
+    """From [batch, positions, heads * size]; a tensor of rank 4 is split already."""
+    if x.rank == 4:
+        return x
+    require_rank(name, x, 3)
+    if not heads:
+        raise ModelError(
+            "invalid-attribute", f"{name} is {x}, so its number of heads must be given"
+        )
+    require_positive("the number of heads", heads)
+    return x.split_axis(2, heads, x.shape[2] // heads).moveaxis(2, 1)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    return x.moveaxis(1, 2).merge_axes(2)
+
+
+def extend_cache(past: Tensor | None, new: Tensor) -> Tensor:
+    return new if past is None else concat([past, new], 2)
+
+
+def mask_bias(allowed: Tensor, dtype: DType, penalty: float = -math.inf) -> Tensor:
+    return where(allowed, 0, penalty, dtype).widened()
+
+
+def visible(q: Tensor, k: Tensor, offset: Operand, left: int = -1, right: int = -1) -> Tensor:
+    """Which keys lie within reach of each query; the first query is at `offset`, and -1 is any."""
+    ahead = q.graph.iota(k.shape[2], 3, 4) - (q.graph.iota(q.shape[2], 2, 4) + offset)
+    if left < 0:
+        return ahead <= right
+    return ahead >= -left if right < 0 else (ahead >= -left) & (ahead <= right)
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    biases: Sequence[Tensor] = (),
+    *,
+    scale: float | None = None,
+    softcap: float = 0,
+    sinks: Tensor | None = None,
+    may_hide_all: bool = False,
+) -> Attended:
+    """Several query heads may share a head of `k` and `v`.
+
+    `sinks` holds a score for each head that takes part in the softmax but has no value. With
+    `may_hide_all`, a query to which the biases leave no key gives zeros, not NaN.
+    """
+    graph, (batch, heads, queries, size), (_, shared, keys, _) = q.graph, q.shape, k.shape
+    k = with_shape("the keys", k, [batch, shared, keys, size])
+    v = with_shape("the values", v, [batch, shared, keys, v.shape[3]])
+    message = "{} query heads cannot share {} heads of keys"
+    graph.require(equal(heads % shared, 0), message, heads, shared, culprits=[(q, 1), (k, 1)])
+
+    def grouped(x: Tensor) -> Tensor:
+        if heads == shared:
+            return x
+        return x.split_axis(1, shared, heads // shared) if x.shape[1] == heads else x.unsqueeze(2)
+
+    def ungrouped(x: Tensor) -> Tensor:
+        return x.reshape_unchecked([batch, heads, queries, x.shape[-1]])
+
+    def fitted(bias: Tensor) -> Tensor:
+        require_rank("a mask", bias := bias.with_rank(max(bias.rank, 4)), 4)
+        pairs = zip(bias.shape, (batch, heads, queries, keys), strict=True)
+        return grouped(bias.broadcast_to(1 if have == 1 else want for have, want in pairs))
+
+    products = matmul(grouped(q), grouped(k).moveaxis(-1, -2))
+    scaled = products * (scale or 1 / sqrt(graph.from_dim(size, products.dtype)))
+    biased = capped = tanh(scaled / softcap) * softcap if softcap > 0 else scaled
+    if biases:
+        first, *others = (fitted(each).cast(capped.dtype) for each in biases)
+        bias = sum(others, first)
+        biased = capped + bias
+    if sinks is None:
+        weights = softmax(biased)
+    else:
+        sink = fitted(sinks.reshape([sinks.size, 1, 1])).cast(biased.dtype)
+        peak = maximum(biased.max(-1, keepdims=True), sink)
+        powers = exp(biased - peak)
+        weights = powers / (powers.sum(-1, keepdims=True) + exp(sink - peak))
+    output = matmul(weights, grouped(v).cast(weights.dtype))
+    if biases and may_hide_all:
+        # After the second product, so that the backend still sees plain attention.
+        blind = bias.max(-1, keepdims=True).eq(-math.inf)
+        output, weights = where(blind, 0, output), where(blind, 0, weights)
+    return Attended(*map(ungrouped, (output, scaled, capped, biased, weights)))
+
+
+@op("Attention", since=23)
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    key_counts: Tensor | None = None,
+    *,
+    is_causal: int,
+    kv_num_heads: int | None,
+    q_num_heads: int | None,
+    qk_matmul_output_mode: int,
+    scale: float | None,
+    softcap: float,
+    softmax_precision: int | None,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    require_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
+    if (past_key is None) != (past_value is None):
+        raise ModelError("invalid-operands", "past_key and past_value must be given together")
+    q = split_heads("Q", query, q_num_heads)
+    q = q.cast(DType.f64) if softmax_precision == DType.f64.code else q.widened()
+    k = extend_cache(past_key, split_heads("K", key, kv_num_heads))
+    v = extend_cache(past_value, split_heads("V", value, kv_num_heads))
+    keys, biases = k.shape[2], []
+    offset: Operand = 0 if past_key is None else past_key.shape[2]
+    if mask is not None:
+        bias = mask_bias(mask, q.dtype) if mask.dtype is DType.bool else mask.cast(q.dtype)
+        if bias.rank:
+            bias = bias.pad_axis(-1, 0, size_max(keys - bias.shape[-1], 0), -math.inf)
+        biases.append(bias)
+    if key_counts is not None:
+        counts = with_shape("nonpad_kv_seqlen", key_counts, q.shape[:1])[:, None, None, None]
+        biases.append(mask_bias(q.graph.iota(keys) < counts, q.dtype))
+        offset = counts - q.shape[2] if past_key is None else offset
+    right = 0 if is_causal else right_window_size
+    if max(left_window_size, right) >= 0:
+        biases.append(mask_bias(visible(q, k, offset, left_window_size, right), q.dtype))
+    may_hide_all = mask is not None or key_counts is not None or left_window_size >= 0
+    y, *steps = attend(
+        q, k.cast(q.dtype), v, biases, scale=scale, softcap=softcap, may_hide_all=may_hide_all
+    )
+    return merge_heads(y) if query.rank == 3 else y, k, v, steps[qk_matmul_output_mode]
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
+    """Turns pairs at the front of each head, by angles given as [batch, positions, pairs]."""
+    require_rank("cos_cache", cos, 3)
+    x, pairs, size = x.widened(), cos.shape[2], x.shape[3]
+    message = "{} elements cannot be rotated in a head of size {}"
+    x.graph.require(less_equal(2 * pairs, size), message, 2 * pairs, size, culprits=[(x, 3)])
+    shape = [1 if cos.shape[0] == 1 else x.shape[0], 1, x.shape[2], pairs]
+    cos, sin = (each.unsqueeze(1).broadcast_to(shape) for each in (cos, sin))
+    second, step = (1, 2) if interleaved else (pairs, 1)
+    a, b = x.slice(3, 0, pairs, step), x.slice(3, second, pairs, step)
+    turned = stack([a * cos - b * sin, a * sin + b * cos], 4 if interleaved else 3).merge_axes(3)
+    return concat([turned, x[..., 2 * pairs :]], 3).reshape_unchecked(x.shape)
+
+
+def angles_at(cache: Tensor, positions: Tensor) -> Tensor:
+    require_rank("a cache of angles", cache, 2)
+    count, message = cache.shape[0], "a position is out of range for a cache of {} angles"
+    cache.graph.require(
+        (positions >= 0) & (positions < count), message, count, code="invalid-value"
+    )
+    return gather(cache, [positions])
+
+
+@op("RotaryEmbedding", since=23)
+def rotary_embedding(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor | None = None,
+    *,
+    interleaved: int,
+    num_heads: int | None,
+    rotary_embedding_dim: int,
+) -> Tensor:
+    heads = split_heads("the input", x, num_heads)
+    if positions is not None:
+        cos, sin = angles_at(cos, positions), angles_at(sin, positions)
+    pairs = (rotary_embedding_dim or heads.shape[3]) // 2
+    y = rotate(heads, cos[..., :pairs], sin[..., :pairs], interleaved)
+    return merge_heads(y) if x.rank == 3 else y

@@ -1,0 +1,237 @@
+"""Attention as ONNX Runtime's transformer optimiser writes it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import DType
+from onnxkiln.ops.arguments import require_length, require_rank, scalar
+from onnxkiln.ops.attention import (
+    Attended,
+    angles_at,
+    attend,
+    extend_cache,
+    mask_bias,
+    merge_heads,
+    rotate,
+    split_heads,
+    visible,
+)
+from onnxkiln.ops.contrib import contrib_op, refuse
+from onnxkiln.ops.contrib.quantized_products import matmul_integer_to_float
+from onnxkiln.ops.registry import Node
+from onnxkiln.prims import Tensor, matmul, stack
+from onnxkiln.symbolic import Size, equal, size_max
+
+_MASK_FILTER_VALUE = -10000.0
+
+
+def _unmasked(mask: Tensor, batch: Size, keys: Size) -> Tensor:
+    """From flags for each key, or for each query and key; or from ends, and perhaps starts."""
+    graph = mask.graph
+    if mask.rank in (2, 3):
+        return (mask[:, None, None] if mask.rank == 2 else mask[:, None]) > 0
+    if mask.rank != 1:
+        raise ModelError("unsupported", f"a mask of rank {mask.rank} is not supported")
+    given = mask.shape[0]
+    message = "a mask of lengths has {} elements, but only one or two for each of {} are supported"
+    fits = size_max(equal(given, batch), equal(given, 2 * batch))
+    graph.require(fits, message, given, batch, code="unsupported")
+    limits = mask.cast(DType.i64).pad_axis(0, 0, 2 * batch - given).reshape([2, batch, 1, 1, 1])
+    return (graph.iota(keys) < limits[0]) & (graph.iota(keys) >= limits[1])
+
+
+def _attend_masked(
+    heads: Sequence[Tensor],
+    past: Sequence[Tensor | None],
+    mask: Tensor | None,
+    bias: Tensor | None,
+    *,
+    mask_filter_value: float,
+    scale: float,
+    unidirectional: int,
+) -> tuple[Attended, Tensor, Tensor]:
+    """Also gives the keys and values, with the past ones before them."""
+    q = heads[0]
+    k, v = (
+        extend_cache(old, new.cast((old or new).dtype))
+        for old, new in zip(past, heads[1:], strict=True)
+    )
+    biases = [] if bias is None else [bias]
+    if mask is not None:
+        biases.append(
+            mask_bias(_unmasked(mask, q.shape[0], k.shape[2]), DType.f32, mask_filter_value)
+        )
+    if unidirectional:
+        offset = k.shape[2] - heads[1].shape[2]
+        biases.append(mask_bias(visible(q, k, offset, right=0), DType.f32))
+    return attend(q, k, v, biases, scale=scale), k, v
+
+
+def _split_sizes(x: Tensor, sizes: Sequence[Size]) -> list[Tensor]:
+    x = x.split_axis(-1, sum(sizes))
+    return [x.slice(-1, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
+
+
+def _self_attention(
+    projected: Tensor,
+    mask: Tensor | None,
+    past: Tensor | None,
+    bias: Tensor | None,
+    num_heads: int,
+    sizes: Sequence[int] = (),
+    **options: Any,
+) -> list[Tensor]:
+    require_rank("the input", projected, 3)
+    widths = sizes or [projected.shape[2] // 3] * 3
+    require_length("qkv_hidden_sizes", widths, 3)
+    heads = [split_heads("the input", each, num_heads) for each in _split_sizes(projected, widths)]
+    pasts = (None, None) if past is None else (past[0], past[1])
+    attended, k, v = _attend_masked(heads, pasts, mask, bias, **options)
+    # One tensor holds the present keys and values, so it exists only if they have one size.
+    return [merge_heads(attended.output), *([stack([k, v])] if widths[1] == widths[2] else [])]
+
+
+@contrib_op("Attention", like=(0, 0))
+def attention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    past: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    past_sequence_length: Tensor | None = None,
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = _MASK_FILTER_VALUE,
+    past_present_share_buffer: int = 0,
+    qkv_hidden_sizes: Sequence[int] = (),
+    rotary_embedding_dim: int = 0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    node: Node,
+) -> list[Tensor]:
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse(present=len(set(qkv_hidden_sizes[1:])) > 1 and any(node.outputs[1:]))
+    projected = matmul(x, weights) if bias is None else matmul(x, weights) + bias
+    return _self_attention(
+        projected,
+        mask,
+        past,
+        attention_bias,
+        num_heads,
+        qkv_hidden_sizes,
+        mask_filter_value=mask_filter_value,
+        scale=scale,
+        unidirectional=unidirectional,
+    )
+
+
+@contrib_op("QAttention", like=(2, 2))
+def quantized_attention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = _MASK_FILTER_VALUE,
+    past_present_share_buffer: int = 0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> list[Tensor]:
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    projected = matmul_integer_to_float(
+        x, weights, x_scale, weight_scale, x_zero, weight_zero, bias
+    )
+    return _self_attention(
+        projected,
+        mask,
+        past,
+        None,
+        num_heads,
+        mask_filter_value=mask_filter_value,
+        scale=scale,
+        unidirectional=unidirectional,
+    )
+
+
+@contrib_op("MultiHeadAttention", like=(0, 0, 0, 0))
+def multi_head_attention(
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    past_sequence_length: Tensor | None = None,
+    cache_indirection: Tensor | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = _MASK_FILTER_VALUE,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> tuple[Tensor, ...]:
+    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    parts = []
+    for each in (given for given in (query, key, value) if given is not None):
+        if each.rank == 5 and isinstance(each.shape[3], int):  # packed
+            parts += [each[:, :, :, i].merge_axes(2) for i in range(min(each.shape[3], 4))]
+        else:
+            parts.append(each)
+    require_length("the list of query, key and value", parts, 3)
+    if bias is not None:
+        require_rank("the query", parts[0], 3)
+        hidden = parts[0].shape[2]
+        biases = _split_sizes(bias, [hidden, hidden, bias.size - 2 * hidden])
+        # Keys and values that come split into heads are a cache, and have had their bias.
+        parts = [x + b if x.rank == 3 else x for x, b in zip(parts, biases, strict=True)]
+    heads = [split_heads("an input", each, num_heads) for each in parts]
+    attended, k, v = _attend_masked(
+        heads,
+        (past_key, past_value),
+        mask,
+        attention_bias,
+        mask_filter_value=mask_filter_value,
+        scale=scale,
+        unidirectional=unidirectional,
+    )
+    return merge_heads(attended.output), k, v, attended.biased
+
+
+@contrib_op("RotaryEmbedding")
+def rotary_embedding(
+    x: Tensor,
+    positions: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
+    require_rank("cos_cache", cos, 2)
+    if x.rank == 3 and not num_heads:
+        heads = x.split_axis(2, x.shape[2] // (2 * cos.shape[1]), 2 * cos.shape[1]).moveaxis(2, 1)
+    else:
+        heads = split_heads("the input", x, num_heads)
+    if positions.rank < 2:
+        positions = scalar(positions, "an offset") + x.graph.iota(heads.shape[2], 1, 2)
+    pairs = (rotary_embedding_dim or heads.shape[3]) // 2
+    cos, sin = (angles_at(cache, positions)[..., :pairs] for cache in (cos, sin))
+    y = rotate(heads, cos, sin, interleaved)
+    return merge_heads(y) if x.rank == 3 else y

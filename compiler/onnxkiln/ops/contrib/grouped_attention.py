@@ -1,0 +1,126 @@
+"""GroupQueryAttention: attention over a cache that each row fills to its own length."""
+
+from __future__ import annotations
+
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import DType
+from onnxkiln.ops.arguments import integer, require_positive, with_shape
+from onnxkiln.ops.attention import (
+    angles_at,
+    attend,
+    mask_bias,
+    merge_heads,
+    rotate,
+    split_heads,
+    visible,
+)
+from onnxkiln.ops.contrib import contrib_op, refuse
+from onnxkiln.ops.contrib.normalization import simplified_layer_normalization
+from onnxkiln.prims import Tensor, gather, where
+from onnxkiln.symbolic import Size, less, size_max
+
+
+def _appended(past: Tensor | None, new: Tensor, start: Tensor, capacity: Size) -> Tensor:
+    """A cache of `capacity` positions, with `new` from `start` on and zeros after that."""
+    graph, (batch, heads, count, size) = new.graph, new.shape
+    places = graph.iota(capacity, 2, 3) - start.squeeze(3)
+    fresh = gather(new, [graph.iota(batch, 0, 3), graph.iota(heads, 1, 3), places])
+    fresh = where(places[..., None] < count, fresh, 0)
+    if past is None:
+        return fresh
+    past = with_shape("the past", past, [batch, heads, past.shape[2], size])
+    return where(places[..., None] < 0, past.pad_axis(2, 0, capacity - past.shape[2]), fresh)
+
+
+@contrib_op("GroupQueryAttention", like=(0, 0, 0))
+def group_query_attention(
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    last_positions: Tensor,
+    total_length: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    positions: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    head_sink: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    q_norm_weight: Tensor | None = None,
+    k_norm_weight: Tensor | None = None,
+    query_seqlens: Tensor | None = None,
+    *,
+    kv_num_heads: int,
+    num_heads: int,
+    causal: int = 1,
+    do_rotary: int = 0,
+    k_norm_epsilon: float | None = None,
+    k_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    local_window_size: int = -1,
+    q_norm_epsilon: float | None = None,
+    qk_norm_epsilon: float = 1e-6,
+    qk_output: int = 0,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    sliding_window_cache: int = 0,
+    smooth_softmax: int = 0,
+    softcap: float = 0.0,
+    v_quant_type: str = "NONE",
+) -> tuple[Tensor, ...]:
+    refuse(k_scale=k_scale, v_scale=v_scale, query_seqlens=query_seqlens, qk_output=qk_output)
+    refuse(k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
+    refuse(sliding_window_cache=sliding_window_cache, causal=not causal)
+    require_positive("the number of heads", num_heads, kv_num_heads)
+    if key is None or value is None:
+        packed = split_heads("the packed query", query, num_heads + 2 * kv_num_heads)
+        q, k, v = (
+            packed[:, :num_heads],
+            packed[:, num_heads:-kv_num_heads],
+            packed[:, -kv_num_heads:],
+        )
+    else:
+        q = split_heads("the query", query, num_heads)
+        k, v = (
+            split_heads("the key", key, kv_num_heads),
+            split_heads("the value", value, kv_num_heads),
+        )
+    graph, (batch, _, count, _) = q.graph, q.shape
+    k, v = (
+        with_shape("a key or value", x, [batch, kv_num_heads, count, q.shape[3]]) for x in (k, v)
+    )
+    if q_norm_weight and k_norm_weight:
+        q, _ = simplified_layer_normalization(
+            q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon
+        )
+        k, _ = simplified_layer_normalization(
+            k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon
+        )
+
+    total = graph.as_size(integer(total_length, "total_sequence_length"), "total_sequence_length")
+    cached = 0 if past_key is None else past_key.shape[2]
+    capacity = size_max(total, cached)
+    ends = last_positions.reshape([batch, 1, 1, 1]).cast(DType.i64) + 1
+    # A first prompt starts at 0, however much of it is padding.
+    start = (ends - count) * less(count, total)
+    fits = (start >= 0) & (start <= cached) & (start + count <= total) & (ends > 0)
+    message = "seqlens_k does not fit {} cached and {} new positions, of {} in all"
+    graph.require(fits, message, cached, count, total, code="invalid-value")
+    if do_rotary:
+        if cos is None or sin is None:
+            raise ModelError("invalid-operands", "do_rotary needs cos_cache and sin_cache")
+        positions = positions or start.reshape([batch, 1]) + graph.iota(count)
+        angles = angles_at(cos, positions), angles_at(sin, positions)
+        q, k = rotate(q, *angles, rotary_interleaved), rotate(k, *angles, rotary_interleaved)
+    k = _appended(past_key, k.cast(query.dtype), start, capacity)
+    v = _appended(past_value, v, start, capacity)
+
+    keys, values = k.slice(2, 0, total), v.slice(2, 0, total)
+    reach = local_window_size - 1 if local_window_size > 0 else -1
+    biases = [mask_bias(visible(q, keys, start, reach, 0), DType.f32)]
+    biases += [] if attention_bias is None else [attention_bias[..., :total]]
+    sinks = head_sink or (graph.constant(0, DType.f32) if smooth_softmax == 1 else None)
+    attended = attend(q, keys, values, biases, scale=scale, softcap=softcap, sinks=sinks)
+    return merge_heads(attended.output), k, v
