@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from onnxkiln.ops.arguments import require_choice, scalar
+from onnxkiln.ops.arguments import require_choice, scalar, with_shape
 from onnxkiln.ops.elementwise import as_float, stretchable_to
 from onnxkiln.ops.registry import op
 from onnxkiln.prims import (
@@ -103,6 +103,16 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     if approximate == "tanh":
         return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+
+@op("SwiGLU")
+def swish_gate(gate: Tensor, value: Tensor, *, alpha: float) -> Tensor:
+    return swish(gate, alpha=alpha) * with_shape("B", value, gate.shape)
+
+
+@op("GeGLU")
+def gelu_gate(gate: Tensor, value: Tensor, *, approximate: str) -> Tensor:
+    return gelu(gate, approximate=approximate) * with_shape("B", value, gate.shape)
 
 
 @op("Shrink")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
@@ -10,7 +9,7 @@ from onnxkiln.ops.arguments import element_type, require_choice
 from onnxkiln.ops.registry import op
 from onnxkiln.prims import Tensor, clip, where
 
-_SATURATING = (DType.f8e4m3fn, DType.f8e4m3fnuz, DType.f8e5m2, DType.f8e5m2fnuz)
+_GREATEST = {DType.f8e4m3fn: 448, DType.f8e4m3fnuz: 240, DType.f8e5m2: 57344, DType.f8e5m2fnuz: 57344}
 
 # Opset 1 names its target type, where later ones give the code.
 _TYPE_NAMES = {
@@ -29,8 +28,8 @@ def convert(x: Tensor, to: DType, *, saturate: bool = True, round_mode: str = "u
         return x
     if to is DType.f8e8m0:
         return _to_power_of_two(x.cast(DType.f64), saturate, round_mode)
-    if saturate and to in _SATURATING:
-        greatest = float(ml_dtypes.finfo(to.numpy).max)
+    if saturate and to in _GREATEST:
+        greatest = _GREATEST[to]
         x = clip(x if x.dtype.is_float else x.cast(DType.f32), -greatest, greatest)
     return x.cast(to)
 

@@ -52,6 +52,13 @@ def layer_normalization(
     return y, mean.cast(stash), factor.cast(stash)
 
 
+@op("RMSNormalization")
+def rms_normalization(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5) -> Tensor:
+    mean_square = (x * x).mean(range(x.axis(axis), x.rank), keepdims=True)
+    y = x * (1 / sqrt(mean_square + epsilon))
+    return y * stretchable_to(scale, x).cast(y.dtype)
+
+
 @op("BatchNormalization")
 def batch_normalization(
     x: Tensor,

@@ -16,7 +16,6 @@ from onnxkiln.ops.arguments import (
 )
 from onnxkiln.ops.elementwise import power
 from onnxkiln.ops.registry import Node, op
-from onnxkiln.ops.slicing import pad_or_crop
 from onnxkiln.ops.windows import Window, plan_windows, slide
 from onnxkiln.prims import Tensor, scatter, where
 from onnxkiln.prims.scalar import reduction_identity
@@ -164,14 +163,11 @@ def max_unpool(
     graph = x.graph
     windows = _plan(x, kernel_shape, pads=pads, strides=strides)
     space = [(w.length - 1) * w.stride + w.span - w.before - w.after for w in windows]
-    shape = checked_shape(graph, [*x.shape[:2], *space], "a size of the output")
+    wanted = [*x.shape[:2], *space] if output_shape is None else output_shape.dims()
+    require_length("output_shape", wanted, x.rank)
+    shape = checked_shape(graph, wanted, "a size of the output")
     count = element_count(shape)
     indices = with_shape("the indices", indices, x.shape)
     message = "an index is out of range for an output of {} elements"
     graph.require((indices >= 0) & (indices < count), message, count, code="invalid-value")
-    y = scatter(graph.full([count], 0, x.dtype), [indices], x).reshape(shape)
-    if output_shape is None:
-        return y
-    wanted = checked_shape(graph, output_shape.dims(), "a size of the output")
-    require_length("output_shape", wanted, x.rank)
-    return pad_or_crop(y, [0] * x.rank, [a - b for a, b in zip(wanted, shape, strict=True)])
+    return scatter(graph.full([count], 0, x.dtype), [indices], x).reshape(shape)

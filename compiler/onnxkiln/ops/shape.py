@@ -16,7 +16,7 @@ from onnxkiln.ops.arguments import (
     scalar,
     without_axes,
 )
-from onnxkiln.ops.registry import op
+from onnxkiln.ops.registry import Unranked, op, placeholder
 from onnxkiln.prims import Tensor, ceil, clip
 from onnxkiln.symbolic import (
     MAX_SIZE,
@@ -32,19 +32,33 @@ from onnxkiln.symbolic import (
 )
 
 
-@op("Shape")
-def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+@op("Shape", accepts_unranked=True)
+def shape_of(x: Tensor | Unranked, *, start: int = 0, end: int | None = None) -> Tensor:
+    if isinstance(x, Unranked):
+        return placeholder(x.graph, DType.i64, [None])
     return x.graph.from_dims(x.shape[start:end])
 
 
-@op("Size")
-def size_of(x: Tensor) -> Tensor:
+@op("Size", accepts_unranked=True)
+def size_of(x: Tensor | Unranked) -> Tensor:
+    if isinstance(x, Unranked):
+        return placeholder(x.graph, DType.i64, [])
     return x.graph.from_dim(x.size)
 
 
-@op("Reshape", since=5)
-def reshape(x: Tensor, shape: Integers, *, allowzero: int = 0) -> Tensor:
-    graph, target = x.graph, integers(shape)
+@op("Reshape", since=5, accepts_unranked=True)
+def reshape_to_input(
+    x: Tensor | Unranked, shape: Tensor | Unranked, *, allowzero: int = 0
+) -> Tensor | Unranked:
+    if isinstance(shape, Unranked):
+        return Unranked(x.graph, x.dtype)
+    if isinstance(x, Unranked):
+        return placeholder(x.graph, x.dtype, [n if less(0, n) == 1 else None for n in shape.dims()])
+    return reshape(x, shape.dims(), allowzero)
+
+
+def reshape(x: Tensor, target: Sequence[Size], allowzero: int = 0) -> Tensor:
+    graph = x.graph
     # A size computed from other sizes is taken as it stands. One read from data may be 0 or -1.
     literal = [isinstance(n, Dim) and bounds(n)[0] > -float("inf") for n in target]
     free = [0 if flag else equal(n, -1) for n, flag in zip(target, literal, strict=True)]
