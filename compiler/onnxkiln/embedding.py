@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from onnxkiln.diagnostics import to_json as to_json
     from onnxkiln.driver import build as build
     from onnxkiln.frontend import Limits as Limits
+    from onnxkiln.frontend.graph_description import describe_graph as describe_graph
     from onnxkiln.ir import Module as Module
     from onnxkiln.options import EMITS as EMITS
     from onnxkiln.options import EXTENSIONS as EXTENSIONS
@@ -42,6 +43,7 @@ _HOMES = {
     "Request": "request",
     "TARGET_NAMES": "target",
     "build": "driver",
+    "describe_graph": "frontend.graph_description",
     "from_json": "diagnostics",
     "resolve_target": "target",
     "to_json": "diagnostics",

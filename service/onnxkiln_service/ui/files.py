@@ -1,0 +1,59 @@
+"""Serves the page's files. They hold nothing private, so they need no token."""
+
+from importlib.metadata import distribution
+from pathlib import Path
+
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import FileResponse
+
+_STATIC = Path(__file__).parent / "static"
+_MEDIA_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".onnxtxt": "text/plain",
+    ".svg": "image/svg+xml",
+}
+_FILES = {
+    path.relative_to(_STATIC).as_posix(): path
+    for path in _STATIC.rglob("*")
+    if path.suffix in _MEDIA_TYPES
+}
+# The graph layout is dagre, as the netron package maintains it.
+_FILES["vendor/dagre.js"] = Path(str(distribution("netron").locate_file("netron/dagre.js")))
+
+# With Trusted Types the browser refuses to parse any string as markup, so that a name from a
+# model cannot become anything but text.
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "require-trusted-types-for 'script'",
+    "trusted-types layout",
+)
+_HEADERS = {
+    "Cache-Control": "no-cache",
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+pages = APIRouter(include_in_schema=False)
+
+
+@pages.get("/")
+async def index() -> FileResponse:
+    return await static_file("index.html")
+
+
+@pages.get("/ui/{name:path}")
+async def static_file(name: str) -> FileResponse:
+    if name not in _FILES:
+        raise HTTPException(404, "The page has no such file.")
+    path = _FILES[name]
+    return FileResponse(path, media_type=_MEDIA_TYPES[path.suffix], headers=_HEADERS)

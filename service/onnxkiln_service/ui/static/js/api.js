@@ -1,0 +1,87 @@
+// The HTTP API. Addresses are relative, so that the page also works behind a path prefix.
+
+import { replaceToken, storedToken } from "./token.js";
+
+const UNREACHABLE = "The server cannot be reached.";
+
+class ApiError extends Error {
+  constructor(status, body) {
+    let detail;
+    try {
+      detail = JSON.parse(body).detail;
+    } catch { /* a proxy's error page */ }
+    super(detail ?? `The server answered with status ${status}.`);
+    this.status = status;
+  }
+}
+
+/** Calls `send` with the headers to use, and again for as long as a token is refused. */
+async function authorised(send) {
+  for (;;) {
+    const token = storedToken();
+    const response = await send(token ? { Authorization: `Bearer ${token}` } : {});
+    if (response.ok) return response;
+    if (response.status !== 401) throw new ApiError(response.status, await response.text());
+    await replaceToken(token);
+  }
+}
+
+export function request(path, init = {}) {
+  return authorised((headers) =>
+    fetch(path, { ...init, headers: { ...headers, ...init.headers } }).catch(() => {
+      throw new Error(UNREACHABLE);
+    })
+  );
+}
+
+export const json = async (path, init) => (await request(path, init)).json();
+export const jobPath = (id) => `v1/jobs/${encodeURIComponent(id)}`;
+
+/** Options as a query string, without those that are unset. */
+export function query(options) {
+  const pairs = Object.entries(options).flatMap(([name, values]) =>
+    [values].flat().filter(Boolean).map((value) => [name, value])
+  );
+  return new URLSearchParams(pairs).toString();
+}
+
+/** Starts a job. Only XMLHttpRequest reports how an upload is going. */
+export async function createJob(options, form, onProgress, signal) {
+  const response = await authorised((headers) =>
+    new Promise((resolve, reject) => {
+      const upload = new XMLHttpRequest();
+      upload.open("POST", `v1/jobs?${query(options)}`);
+      for (const header of Object.entries(headers)) upload.setRequestHeader(...header);
+      upload.upload.onprogress = onProgress;
+      upload.onload = () => resolve(new Response(upload.response, { status: upload.status }));
+      upload.onerror = upload.onabort = () => reject(new Error(UNREACHABLE));
+      signal.onabort = () => upload.abort();
+      upload.send(form);
+    })
+  );
+  return response.json();
+}
+
+/** Yields the job as it changes, until the server ends the stream. EventSource sends no token. */
+export async function* jobEvents(id, signal) {
+  const response = await request(`${jobPath(id)}/events`, { signal });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let pending = "";
+  for (let chunk; !(chunk = await reader.read()).done;) {
+    const lines = (pending + chunk.value).split("\n");
+    pending = lines.pop();
+    for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice(5));
+  }
+}
+
+export async function download(path, name) {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(await (await request(path)).blob());
+  link.download = name;
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+export function highlight(language, lines) {
+  return json(`ui/highlight?language=${language}`, { method: "POST", body: lines.join("\n") });
+}

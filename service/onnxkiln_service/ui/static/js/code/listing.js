@@ -1,0 +1,106 @@
+// A text, and which nodes each of its lines comes from.
+
+const STRING = /"((?:[^"\\]|\\.)*)"/g;
+const QUOTED = String.raw`"(?:[^"\\]|\\.)*"`;
+// A node, its operator, and the calls and subgraphs around it, innermost first.
+const NODE = new RegExp(
+  String.raw`(${QUOTED}|unknown)(?:\(${QUOTED}\))?((?: at ${QUOTED}\))*)`,
+  "g",
+);
+const INPUT_NAMES = new RegExp(String.raw`input_names = \[((?:${QUOTED}(?:, )?)*)\]`);
+const KERNEL_COMMENT = /^\s*(?:;|#|\/\/) nodes:(.*)/;
+const LANGUAGES = { llvm: "llvm", asm: "gas" };
+
+export class Listing {
+  /** `origins` has a list of references for each line. Lines from one place share one list. */
+  constructor(lines, language, file, origins) {
+    Object.assign(this, { lines, language, file, origins });
+  }
+
+  static ofDump(text, stage) {
+    const lines = splitLines(text);
+    const language = LANGUAGES[stage] ?? "mlir";
+    const origins = language === "mlir" ? locationOrigins(lines) : kernelOrigins(lines);
+    return new Listing(lines, language, `${stage}.mlir`, origins);
+  }
+
+  static ofSource(text, file, graph) {
+    const lines = splitLines(text);
+    const origins = graph ? [] : locationOrigins(lines);
+    for (const node of graph?.nodes ?? []) {
+      if (node.file === file) (origins[node.line - 1] ??= []).push(node);
+    }
+    return new Listing(lines, /^\s*\{/.test(text) ? "json" : "mlir", file, origins);
+  }
+
+  /** The indices of the lines that the selection covers. */
+  marked(selection) {
+    const verdicts = new Map();
+    const found = [];
+    this.origins.forEach((references, index) => {
+      if (!verdicts.has(references)) {
+        verdicts.set(references, references?.some((each) => selection.covers(each)));
+      }
+      if (verdicts.get(references)) found.push(index);
+    });
+    return found;
+  }
+}
+
+const splitLines = (text) => text.replace(/\r?\n$/, "").split(/\r?\n/);
+
+function strings(text) {
+  const bytes = (run) => Uint8Array.from(run.slice(1).split("\\"), (hex) => parseInt(hex, 16));
+  const decode = (run) => new TextDecoder().decode(bytes(run));
+  return [...text.matchAll(STRING)].map(([, body]) => body.replace(/(\\[0-9A-F]{2})+/g, decode));
+}
+
+/** What is inside the `loc(...)` that ends a line. A name in there may itself hold " loc(". */
+function locationOf(line) {
+  let start = line.length;
+  do start = line.lastIndexOf(" loc(", start - 1); while (
+    start > 0 && line.slice(start).split('"').length % 2 === 0
+  );
+  return start > 0 ? line.slice(start + " loc(".length, -1) : null;
+}
+
+function parseLocation(text) {
+  return [...text.matchAll(NODE)]
+    .filter(([, name]) => name !== "unknown")
+    .map(([, name, steps]) => ({ node: strings(name)[0], path: strings(steps).reverse() }));
+}
+
+/** Goes backwards, as aliases are defined last and an op with regions is located where it closes. */
+function locationOrigins(lines) {
+  const origins = new Array(lines.length).fill(null);
+  const known = new Map();
+  const closers = []; // by indentation
+  for (let index = lines.length - 1; index >= 0; index--) {
+    const line = lines[index];
+    const location = locationOf(line);
+    if (location && !known.has(location)) known.set(location, parseLocation(location));
+    if (line.startsWith("#loc")) {
+      known.set(line.split(" ", 1)[0], known.get(location));
+      continue;
+    }
+    const indent = line.search(/\S|$/);
+    if (line.startsWith("func.func", indent)) {
+      origins[index] = strings(line.match(INPUT_NAMES)?.[1] ?? "").map((node) => ({
+        node,
+        path: [],
+      }));
+    } else if (location) origins[index] = closers[indent] = known.get(location);
+    else if (/[{:]$/.test(line)) origins[index] = closers[indent];
+  }
+  return origins;
+}
+
+/** In LLVM IR and assembly, a comment names the nodes of all that follows it. */
+function kernelOrigins(lines) {
+  let references = null;
+  return lines.map((line) => {
+    const comment = line.match(KERNEL_COMMENT);
+    if (comment) references = strings(comment[1]).map((node) => ({ node }));
+    return references;
+  });
+}

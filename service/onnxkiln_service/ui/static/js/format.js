@@ -1,0 +1,23 @@
+// Numbers and names as people read them.
+
+function scaled(value, units, step) {
+  let unit = 0;
+  for (; value >= step && unit < units.length - 1; unit++) value /= step;
+  return `${Number(value.toPrecision(3))} ${units[unit]}`;
+}
+
+export const bytes = (count) => scaled(count, ["B", "kB", "MB", "GB"], 1000);
+export const duration = (seconds) => scaled(seconds * 1e6, ["µs", "ms", "s"], 1000);
+export const plural = (count, noun) =>
+  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+export function ago(time) {
+  const minutes = Math.floor((Date.now() - new Date(time)) / 60_000);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  return minutes < 1440 ? `${Math.floor(minutes / 60)} h ago` : new Date(time).toLocaleDateString();
+}
+
+/** Exporters put what tells their names apart at the end, so the start is what gets cut. */
+export const tail = (text, length) => text.length > length ? `…${text.slice(1 - length)}` : text;
+export const head = (text, length) => text.length > length ? `${text.slice(0, length - 1)}…` : text;

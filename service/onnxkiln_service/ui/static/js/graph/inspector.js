@@ -1,0 +1,83 @@
+// One node in full: its types, attributes and operator documentation.
+
+import { button, h } from "../dom.js";
+import { head, plural, tail } from "../format.js";
+
+const MAX_LISTED = 30;
+const STATES = {
+  failed: "This node has an error.",
+  blocked: "Blocked by an error before it, so its results are not known.",
+};
+
+export function inspect(canvas) {
+  const { model, selection, selected: [node, ...others] } = canvas;
+  const documentation = model.operators[node.op];
+  const link = (target) =>
+    button(tail(target.node, 36), () => selection.set([target]), {
+      class: "link",
+      title: target.node,
+    });
+  // The last formal parameter may repeat.
+  const port = (side, position) => {
+    const formals = documentation?.[side] ?? [];
+    const [name, about] = formals[position] ?? formals.at(-1) ?? [`#${position}`];
+    return h("dt", { title: about }, name);
+  };
+  const type = (text) => h("code", {}, text ?? "not known");
+
+  const inputs = node.inputs.slice(0, MAX_LISTED).map((input, position) => {
+    if (!input) return [port("inputs", position), h("dd", { class: "muted" }, "omitted")];
+    const source = model.nodes[input[0]];
+    const value = source.kind === "constant" && source.attributes.value;
+    const known = value && h("span", { class: "muted" }, ` = ${head(value, 60)}`);
+    return [
+      port("inputs", position),
+      h("dd", {}, type(source.outputs[input[1]]), known, h("div", {}, link(source))),
+    ];
+  });
+  const outputs = node.outputs.map((
+    text,
+    position,
+  ) => [port("outputs", position), h("dd", {}, type(text))]);
+  const attributes = Object.entries(node.attributes ?? {}).map(([name, value]) => [
+    h("dt", { title: documentation?.attributes[name] }, name),
+    h("dd", {}, h("code", {}, value ?? "many values")),
+  ]);
+  const subgraphs = (node.subgraphs ?? []).map((graph) =>
+    button(`Open ${model.graphs[graph].name}`, () => canvas.open(graph))
+  );
+  const section = (title, rows) => rows.length > 0 && [h("h3", {}, title), h("dl", {}, rows)];
+  const close = button("×", () => selection.set([]), { class: "quiet", "aria-label": "Close" });
+  return [
+    h("header", {}, h("h2", {}, node.op ?? `Graph ${node.kind}`), close),
+    h("p", { class: "name", role: "status" }, node.node),
+    node.state && h("p", { class: `verdict ${node.state}` }, STATES[node.state]),
+    subgraphs.length > 0 && h("div", { class: "cures" }, subgraphs),
+    others.length > 0 && [
+      h("h3", {}, `Selected with ${plural(others.length, "other node")}`),
+      h("ul", {}, others.slice(0, MAX_LISTED).map((other) => h("li", {}, link(other)))),
+    ],
+    section("Inputs", inputs),
+    section("Outputs", outputs),
+    section("Attributes", attributes),
+    documentation && [
+      h("h3", {}, `${node.op}, version ${documentation.version}`),
+      paragraphs(documentation.text),
+    ],
+  ];
+}
+
+/** As much of Markdown as ONNX's descriptions need in order to read well. */
+function paragraphs(text) {
+  const prose = (paragraph) => {
+    const plain = paragraph.replace(/\[([^\]]+)\]\([^)\s]+\)/g, "$1").replaceAll("**", "");
+    const flowed = plain.replace(/\n(?!\s*([-*] |\d+\. ))\s*/g, " ").trim();
+    const pieces = flowed.split("`").map((piece, index) =>
+      index % 2 ? h("code", {}, piece) : piece
+    );
+    return flowed && h("p", { class: "documentation" }, pieces);
+  };
+  return text.split(/```\w*/).map((part, index) =>
+    index % 2 ? h("pre", { tabindex: 0 }, part.trim()) : part.split(/\n\s*\n/).map(prose)
+  );
+}

@@ -1,0 +1,80 @@
+// Finds nodes by name or operator, in every subgraph.
+
+import { fill, h } from "../dom.js";
+import { tail } from "../format.js";
+
+const MAX_RESULTS = 50;
+
+export function nodeSearch(model, selection) {
+  let results = [];
+  let active = 0;
+  const list = h("ul", {
+    role: "listbox",
+    id: "node-results",
+    "aria-label": "Nodes found",
+    hidden: true,
+  });
+  const input = h("input", {
+    type: "search",
+    role: "combobox",
+    placeholder: "Find a node",
+    "aria-label": "Find a node",
+    "aria-controls": list.id,
+    "aria-expanded": "false",
+    oninput: search,
+    onfocus: search,
+    onblur: () => setOpen(false),
+    onkeydown: key,
+  });
+
+  function setOpen(isOpen) {
+    list.hidden = !isOpen;
+    input.ariaExpanded = String(isOpen);
+  }
+
+  function search() {
+    const wanted = input.value.trim().toLowerCase();
+    const rank = (node) =>
+      Number(node.node.toLowerCase() !== wanted) + Number(node.kind === "constant") / 2;
+    const matches = ({ node, op = "" }) => `${op} ${node}`.toLowerCase().includes(wanted);
+    const all = wanted ? model.nodes.filter(matches).sort((a, b) => rank(a) - rank(b)) : [];
+    results = all.slice(0, MAX_RESULTS);
+    const rest = all.length - results.length;
+    const note = rest ? `and ${rest} more` : !all.length && "No node matches";
+    fill(list, results.map(option), note && h("li", { class: "muted" }, note));
+    setOpen(wanted !== "");
+    activate(0);
+  }
+
+  function option(node, index) {
+    const onpointerdown = (event) => {
+      event.preventDefault();
+      choose(node);
+    };
+    const content = [h("b", {}, node.op ?? node.kind), " ", tail(node.node, 48)];
+    return h("li", { role: "option", id: `node-result-${index}`, onpointerdown }, content);
+  }
+
+  function activate(index) {
+    active = index;
+    results.forEach((_, each) => list.children[each].ariaSelected = String(each === index));
+    input.setAttribute("aria-activedescendant", list.children[index]?.id ?? "");
+    list.children[index]?.scrollIntoView({ block: "nearest" });
+  }
+
+  function choose(node) {
+    setOpen(false);
+    selection.set([node]);
+  }
+
+  function key(event) {
+    const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (!results.length || !step && event.key !== "Enter") return;
+    event.preventDefault();
+    if (!step) return choose(results[active]);
+    setOpen(true);
+    activate((active + step + results.length) % results.length);
+  }
+
+  return h("div", { class: "search" }, input, list);
+}

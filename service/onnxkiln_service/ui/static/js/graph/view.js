@@ -1,0 +1,65 @@
+// The Graph tab: the drawing and the selected node's details, over the text that they came from.
+
+import { CodePane } from "../code/pane.js";
+import { button, emptyState, fill, h } from "../dom.js";
+import { plural, tail } from "../format.js";
+import { GraphCanvas } from "./canvas.js";
+import { inspect } from "./inspector.js";
+import { nodeSearch } from "./search.js";
+
+export async function graphView(context) {
+  const [model, stages] = await Promise.all([context.products.graph(), context.products.stages()]);
+  const text = stages.length > 0 && new CodePane(context, stages, stages[0]).element;
+  if (model) {
+    return h("div", { class: "graph-and-text" }, graphPane(model, context.selection), text);
+  }
+  return text ||
+    emptyState("There is no graph to draw", "The job ended before the model was read.");
+}
+
+function graphPane(model, selection) {
+  const trail = h("nav", { class: "trail", "aria-label": "Subgraphs" });
+  const count = h("span", { class: "muted count push" });
+  const inspector = h("aside", { class: "inspector", "aria-label": "Node", tabindex: 0 });
+  const canvas = new GraphCanvas(model, selection, () => {
+    const members = model.members(canvas.graph);
+    const shown = members.filter((node) => canvas.shown.has(node)).length;
+    fill(count, shown < members.length && `${shown} of `, plural(members.length, "node"));
+    fill(trail, canvas.graph > 0 && breadcrumbs(canvas, canvas.graph));
+  });
+  const showDetails = () => {
+    const hadFocus = inspector.contains(document.activeElement);
+    inspector.hidden = !canvas.selected.length;
+    fill(inspector, !inspector.hidden && inspect(canvas));
+    if (hadFocus) (inspector.hidden ? canvas.element : inspector).focus();
+  };
+  selection.onChange(showDetails);
+  showDetails();
+
+  const tool = (text, label, action) =>
+    button(text, action, { class: "quiet", "aria-label": label, title: label });
+  const toolbar = h(
+    "div",
+    { class: "toolbar" },
+    nodeSearch(model, selection),
+    trail,
+    count,
+    tool("−", "Zoom out", () => canvas.viewport.zoom(0.8)),
+    tool("+", "Zoom in", () => canvas.viewport.zoom(1.25)),
+    tool("Fit", "Fit the graph", () => canvas.fit()),
+  );
+  return h(
+    "div",
+    { class: "graph" },
+    h("section", { class: "pane" }, toolbar, canvas.element),
+    inspector,
+  );
+}
+
+function breadcrumbs(canvas, graph, inner) {
+  const owner = canvas.model.owner(graph);
+  const { name } = canvas.model.graphs[graph];
+  const label = owner ? `${tail(owner.node, 20)}: ${name}` : name;
+  const crumb = inner ? button(label, () => canvas.open(graph, [inner]), { class: "link" }) : label;
+  return [owner && [breadcrumbs(canvas, owner.graph, owner), " › "], crumb];
+}

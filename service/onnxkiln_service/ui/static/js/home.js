@@ -1,0 +1,87 @@
+// The start page: ways to give a model, and the recent jobs.
+
+import { json, query, request } from "./api.js";
+import { actionButton, button, card, emptyState, fill, h, load } from "./dom.js";
+import { textArea } from "./editor.js";
+import { ago } from "./format.js";
+import { statusChip } from "./progress.js";
+import { jobAddress, newPage } from "./router.js";
+import { submit } from "./submit.js";
+
+const PAGE_SIZE = 10;
+const EXAMPLES = [
+  { title: "AlexNet", about: "From convolutions to assembly", model: "alexnet" },
+  { title: "Dynamic Reshape", about: "Sizes that stay symbolic", model: "dynamic_reshape" },
+  { title: "Concat mismatch", about: "An error, traced to its source", model: "concat_mismatch" },
+  {
+    title: "Custom operator",
+    about: "Defined by a function library",
+    model: "custom_operator",
+    functions: "custom_functions",
+  },
+];
+
+export function showHome() {
+  const { page } = newPage("home");
+  const recent = h("div");
+  fill(
+    page,
+    h("h1", {}, "See why a model fails, and what it became"),
+    h("p", { class: "lead" }, "Compile an ONNX model to one fast, self-contained library."),
+    h("div", { class: "ways" }, dropZone(), pasteForm()),
+    h("h2", {}, "Or try an example"),
+    h("div", { class: "examples" }, EXAMPLES.map(exampleButton)),
+    card("Recent jobs", recent),
+  );
+  load(recent, "the jobs", () => jobList());
+}
+
+function dropZone() {
+  return h(
+    "div",
+    { class: "drop-zone" },
+    h("strong", {}, "Drop a model here"),
+    h("p", {}, "Bring its data files, a function library or an .npz of inputs along with it."),
+    button("Choose files", () => document.getElementById("model").click(), { class: "primary" }),
+  );
+}
+
+function pasteForm() {
+  const compile = () => {
+    if (text.reportValidity()) submit([["model", new File([text.value], "pasted.txt")]]);
+  };
+  const text = textArea("Model text", "Or paste ONNX text, ONNX JSON or MLIR", compile);
+  text.required = true;
+  return h("div", { class: "paste" }, text, button("Compile text", compile));
+}
+
+function exampleButton({ title, about, ...files }) {
+  const part = async ([role, stem]) => {
+    const name = `${stem}.onnxtxt`;
+    return [role, new File([await (await request(`ui/examples/${name}`)).blob()], name)];
+  };
+  const start = async () => submit(await Promise.all(Object.entries(files).map(part)));
+  return actionButton([h("strong", {}, title), h("span", { class: "muted" }, about)], start);
+}
+
+async function jobList(after) {
+  const { jobs, next } = await json(`v1/jobs?${query({ limit: PAGE_SIZE, after })}`);
+  if (!jobs.length && !after) return emptyState("No jobs yet", "What you compile is listed here.");
+  const older = h("div");
+  const showOlder = () => load(older, "older jobs", () => jobList(next));
+  fill(older, next && button("Show older jobs", showOlder, { class: "quiet" }));
+  return [jobs.map(jobRow), older];
+}
+
+function jobRow(job) {
+  const error = job.diagnostics.find(({ severity }) => severity === "error");
+  const { target, shape, dim } = job.options;
+  return h(
+    "a",
+    { class: "job-row", href: jobAddress(job.id) },
+    statusChip(job),
+    h("strong", {}, job.name),
+    h("span", { class: "muted" }, error?.message ?? [target, ...shape, ...dim].join(" ")),
+    h("time", { class: "muted", datetime: job.created }, ago(job.created)),
+  );
+}

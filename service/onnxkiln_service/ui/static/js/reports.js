@@ -1,0 +1,107 @@
+// The Profile tab: each kernel's time, beside the comparison with ONNX Runtime.
+
+import { button, card, emptyState, fill, h, table } from "./dom.js";
+import { duration, plural, tail } from "./format.js";
+import { bar } from "./result.js";
+import { resubmit } from "./submit.js";
+
+const FIRST_KERNELS = 25;
+
+export function reportsView(context) {
+  const { job } = context;
+  const { profile, verify } = job.reports;
+  const run = (parts) => resubmit(job, { verify: true, profile: true }, parts, "profile");
+  const chooser = h("input", {
+    type: "file",
+    accept: ".npz",
+    onchange: () => run([["inputs", chooser.files[0]]]),
+  });
+  const ownInputs = button("Run on your own inputs (.npz)…", () => chooser.click());
+  const missing = (name, title, about) =>
+    job.options[name]
+      ? emptyState(`There is no ${name} report`, "A warning of this job says why.")
+      : emptyState(title, about, button("Verify and profile", () => run([]), { class: "primary" }));
+  return h(
+    "div",
+    { class: "cards reports" },
+    card(
+      "Profile",
+      profile ? kernelChart(profile, context) : missing(
+        "profile",
+        "Not profiled yet",
+        "The server can run the library and time each kernel.",
+      ),
+    ),
+    card(
+      "Verification",
+      verify ? comparison(verify, context) : missing(
+        "verify",
+        "Not verified yet",
+        "The server can compare its outputs with ONNX Runtime's.",
+      ),
+      h("div", { class: "row" }, ownInputs),
+    ),
+  );
+}
+
+function showNodes({ selection, tabs }, names) {
+  selection.set(names.map((node) => ({ node })));
+  tabs.show("graph");
+}
+
+function kernelChart({ runs, seconds, kernels }, context) {
+  const row = (kernel) => {
+    const rate = kernel.gflops >= 1
+      ? `${kernel.gflops.toFixed(0)} GFLOP/s`
+      : `${kernel.gbytes_per_second.toFixed(1)} GB/s`;
+    const cells = [
+      h("span", { title: kernel.label }, tail(kernel.label, 120)),
+      bar(kernel.seconds / kernels[0].seconds),
+      h("span", {}, duration(kernel.seconds)),
+      h("span", { class: "muted" }, `${(100 * kernel.share).toFixed(1)}%`),
+      h("span", { class: "muted rate" }, rate),
+    ];
+    return button(cells, () => showNodes(context, kernel.nodes), { class: "bar-row quiet" });
+  };
+  const chart = h("div", { class: "kernels" }, kernels.slice(0, FIRST_KERNELS).map(row));
+  if (kernels.length > FIRST_KERNELS) {
+    chart.append(
+      button(`Show all ${kernels.length}`, () => fill(chart, kernels.map(row)), { class: "link" }),
+    );
+  }
+  const summary = `${duration(seconds)} a run over ${plural(runs, "run")}, in ${
+    plural(kernels.length, "kernel")
+  }.`;
+  return [h("p", { class: "muted" }, `${summary} Choose a kernel to see its nodes.`), chart];
+}
+
+function comparison(
+  { passed, tolerance, reference, inputs, outputs, first_divergence: first },
+  context,
+) {
+  const number = (value) => value?.toExponential(1) ?? "–";
+  const row = (output) => [
+    [output.name, output.problem && h("div", { class: "refusal" }, output.problem)],
+    h("span", { class: !output.passed && "refusal" }, number(output.relative_error)),
+    number(output.max_abs_error),
+  ];
+  const verdict = h(
+    "span",
+    { class: `chip ${passed ? "succeeded" : "failed"}` },
+    passed ? "matches" : "differs",
+  );
+  const culprit = first &&
+    button(`${first.op_type} ${first.node}`, () => showNodes(context, [first.node]), {
+      class: "link",
+    });
+  return [
+    h(
+      "p",
+      {},
+      verdict,
+      ` against ${reference} on ${inputs} inputs, with a tolerance of ${tolerance}.`,
+    ),
+    table(["Output", "Relative error", "Largest error"], outputs.map(row)),
+    first && h("p", {}, "The first node to differ is ", culprit, "."),
+  ];
+}

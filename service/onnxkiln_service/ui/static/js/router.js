@@ -1,0 +1,28 @@
+// Addresses: `#/` is the start page, and `#/jobs/ID/TAB` a job.
+
+let leaving = new AbortController();
+
+export const jobAddress = (id, tab) => `#/jobs/${encodeURIComponent(id)}${tab ? `/${tab}` : ""}`;
+
+export function currentRoute() {
+  const [, id, tab] = location.hash.match(/^#\/jobs\/([\w-]+)(?:\/(\w+))?/) ?? [];
+  return { id, tab };
+}
+
+/** Ends the current page. Gives the element to fill, and a signal for when this one ends too. */
+export function newPage(className, title) {
+  leaving.abort();
+  leaving = new AbortController();
+  const page = document.createElement("main");
+  page.className = className;
+  page.tabIndex = -1;
+  const hadFocus = document.querySelector("main").contains(document.activeElement);
+  document.querySelector("main").replaceWith(page);
+  if (hadFocus) page.focus();
+  setTitle(title);
+  return { page, signal: leaving.signal };
+}
+
+export function setTitle(title) {
+  document.title = title ? `${title} · onnxkiln` : "onnxkiln";
+}
