@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError
-from onnxkiln.frontend import declared, ports
-from onnxkiln.frontend.functions import Library
+from onnxkiln.diagnostics import Diagnostic, ModelError
+from onnxkiln.frontend import ports
+from onnxkiln.frontend.cures import with_cures
+from onnxkiln.frontend.inference import Inference, Setting
 from onnxkiln.frontend.limits import Limits
-from onnxkiln.frontend.values import Known, Poison, Skipped
-from onnxkiln.frontend.walk import Frame, Walk
-from onnxkiln.ir import Function, Module, Op, Region, TensorType, Type, Value
+from onnxkiln.ir import Attrs, Function, Module, Op, Region, TensorType, Type, Value
 from onnxkiln.ir.onnx_types import ANY_SIZE, NONE, POISON, UNKNOWN, UnrankedType
-from onnxkiln.ops.registry import Unranked
-from onnxkiln.ops.sequence_values import layout_of
-from onnxkiln.prims import Graph
-from onnxkiln.symbolic import Dim, substitute, symbol
 
 
 @dataclass(frozen=True)
@@ -35,90 +30,45 @@ def elaborate(
     limits: Limits | None = None,
 ) -> Elaboration:
     """Without `decompose` there is no `tensor` stage, and values may stay unranked or elided."""
-    limits, main = limits or Limits(), module.main
+    main = module.main
     names = ports.port_names(main, "input", len(main.body.args))
     types = [argument.type for argument in main.body.args]
     try:
         shaped = ports.apply_shapes(names, types, shape or {})
         fixed = ports.fixed_sizes(types, shaped, dim or {})
     except ModelError as error:
-        return Elaboration(_inferred(module, {}, {}), None, [error.at(main.loc)])
-    run = _Run(module, names, shaped, fixed, limits, decompose)
-    run.walk.trusts_hints = not any(map(declared.contradicts, types, shaped))
-    run.start()
-    diagnostics = run.walk.findings.diagnostics() + run.refusals
-    attrs = {"kiln.signature": run.signature} if run.signature else {}
-    inferred = _inferred(module, run.walk.types, attrs)
-    if not decompose or any(each.severity == "error" for each in diagnostics):
-        return Elaboration(inferred, None, diagnostics)
-    function = Function("main_graph", run.walk.graph.region, {}, main.loc)
+        return Elaboration(_with_types(module, {}, {}), None, [error.at(main.loc)])
+    setting = Setting(module, names, shaped, fixed, limits or Limits(), decompose)
+    inference = Inference(setting)
+    found = inference.walk.types | {
+        argument: [type] for argument, type in zip(main.body.args, inference.types, strict=True)
+    }
+    attrs = {"kiln.signature": inference.signature} if inference.signature else {}
+    inferred = _with_types(module, found, attrs)
+    if inference.errors:
+        return Elaboration(inferred, None, with_cures(setting, inference))
+    function = Function("main_graph", inference.walk.graph.region, {}, main.loc)
     tensor = Module([function], {**inferred.attrs, "kiln.stage": "tensor"})
-    return Elaboration(inferred, tensor, diagnostics)
+    return Elaboration(inferred, tensor if decompose else None, inference.diagnostics)
 
 
-class _Run:
-    """One walk over the main graph, with the given types for its inputs."""
-
-    def __init__(self, module, names, types, fixed, limits, decompose) -> None:
-        self.module, self.names, self.decompose = module, names, decompose
-        self.types = ports.name_unknown_sizes(
-            [
-                ports.with_sizes(type, (substitute(size, fixed) for size in ports.sizes_in(type)))
-                if ports.sizes_in(type)
-                else type
-                for type in types
-            ]
-        )
-        self.public = ports.symbols_in(t for t in self.types if isinstance(t, TensorType))
-        graph = Graph(Region(), module.main.loc, (each.name for each in self.public))
-        library = Library(module.functions[1:], limits)
-        self.walk = Walk(graph, library, limits, needs_ranks=decompose)
-        self.walk.sizes = {each: symbol(each.name) for each in self.public} | fixed
-        self.refusals: list[Diagnostic] = []
-        self.signature = None
-
-    def start(self) -> None:
-        main, walk = self.module.main, self.walk
-        try:
-            inputs = list(map(self._input, self.names, self.types))
-            frame = Frame(self.module.attrs.get("kiln.opsets", {}))
-            outputs = walk.region(main.body, inputs, frame)
-            names = ports.port_names(main, "output", len(outputs))
-            self.signature = {
-                "inputs": tuple(
-                    ports.describe_port(*p, self.public) for p in zip(self.names, inputs)
-                ),
-                "outputs": tuple(ports.describe_port(*p, self.public) for p in zip(names, outputs)),
-            }
-            if self.decompose and not walk.findings.error_count:
-                tensors = [t.value for each in outputs for t in layout_of(each).flatten(each)]
-                walk.graph.create("func.return", tensors)
-        except CompileError as refusal:
-            self.refusals = refusal.diagnostics
-
-    def _input(self, name: str, type: Type) -> Known:
-        value = ports.add_input(self.walk.graph, type)
-        if self.decompose and isinstance(value, Unranked | Skipped):
-            error = ModelError("unknown-rank", f"input '{name}' has no declared shape")
-            return self.walk.findings.add(error.at(ports.input_location(self.module.main, name)))
-        return value
-
-
-def _inferred(module: Module, types: Mapping[Value, Sequence[Type]], attrs: dict) -> Module:
+def _with_types(module: Module, types: Mapping[Value, Sequence[Type]], attrs: Attrs) -> Module:
     """A copy of `module` whose main graph has the types that were found."""
     copies: dict[Value, Value] = {}
 
+    def type_of(value: Value) -> Type:
+        return _joint_type(types[value]) if value in types and value.type != NONE else value.type
+
     def copy(region: Region) -> Region:
-        new = Region([Value(_joint_type(types.get(each, [each.type]))) for each in region.args])
+        new = Region([Value(type_of(each)) for each in region.args])
         copies.update(zip(region.args, new.args, strict=True))
         for op in region.ops:
-            found = [
-                NONE if v.type is NONE else _joint_type(types.get(v, [v.type])) for v in op.results
-            ]
-            kept = {name: attr for name, attr in op.attrs.items() if name != "onnx.hints"}
-            operands = [copies[value] for value in op.operands]
-            new.ops.append(Op(op.name, operands, found, kept, map(copy, op.regions), op.loc))
+            operands, results = [copies[each] for each in op.operands], map(type_of, op.results)
+            new.ops.append(Op(op.name, operands, results, op.attrs, map(copy, op.regions), op.loc))
             copies.update(zip(op.results, new.ops[-1].results, strict=True))
+            # A hint that has been overruled, or confirmed, would only clutter the dump.
+            if "onnx.hints" in op.attrs and all(each in types for each in op.results):
+                new.ops[-1].attrs = {k: v for k, v in op.attrs.items() if k != "onnx.hints"}
         return new
 
     main = module.main

@@ -18,7 +18,7 @@ class Findings:
         self._diagnostics: list[Diagnostic] = []
         self._positions: dict[Hashable, int] = {}
         self._repeats: defaultdict[int, dict[Location, None]] = defaultdict(dict)
-        self._blocked: defaultdict[int, set[Location]] = defaultdict(set)
+        self._blocked: defaultdict[int, set[Hashable]] = defaultdict(set)
 
     def add(self, diagnostic: Diagnostic, cause: Hashable = None) -> Poison:
         """Diagnostics with the same `cause` are reported once, with a note on the other nodes."""
@@ -38,7 +38,7 @@ class Findings:
         """Counts a node that only suffers from other faults."""
         causes = frozenset().union(*(poison.causes for poison in poisons))
         for cause in causes:
-            self._blocked[cause].add(loc)
+            self._blocked[cause].add((loc.node, loc.path))
         return Poison(causes)
 
     def diagnostics(self) -> list[Diagnostic]:
@@ -49,7 +49,9 @@ class Findings:
         if repeats := list(self._repeats[position]):
             names = ", ".join(f"'{loc.node}'" for loc in repeats[:5]) + ", ..." * (len(repeats) > 5)
             notes.append(Note(f"likewise at {_nodes(len(repeats), 'other')}: {names}", repeats[0]))
-        if blocked := self._blocked[position] - {diagnostic.location, *repeats}:
+        if blocked := self._blocked[position] - {
+            (e.node, e.path) for e in (diagnostic.location, *repeats)
+        }:
             notes.append(Note(f"this blocks {_nodes(len(blocked), 'later')} from being checked"))
         return replace(diagnostic, notes=tuple(notes))
 

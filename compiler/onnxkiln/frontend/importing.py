@@ -9,9 +9,17 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from onnx import OperatorSetIdProto as OpsetProto
-from onnx import SparseTensorProto, TensorProto, ValueInfoProto
 
 from onnxkiln.diagnostics import Location, ModelError
 from onnxkiln.frontend.limits import Limits
@@ -73,7 +81,7 @@ class Importer:
             attrs["onnx.defaults"] = self._attributes(proto.attribute_proto)[0]
             body.args = [self._define(each, Value(UNKNOWN)) for each in attrs["input_names"]]
             self._nodes(proto.node, {}, ())
-            self._finish("func.return", attrs["output_names"], {}, loc)
+            self._finish("func.return", attrs["output_names"], loc)
         return Function(f"{domain}::{name}{':' * bool(overload)}{overload}", body, attrs, loc)
 
     def _check_size(self, nodes: Iterable[NodeProto]) -> None:
@@ -100,7 +108,7 @@ class Importer:
                 self._weight(text_of(sparse.values.name), sparse, loc.path)
             hints = _read_hints([*graph.value_info, *graph.output])
             self._nodes(graph.node, hints, loc.path)
-            self._finish(terminator, [text_of(each.name) for each in graph.output], hints, loc)
+            self._finish(terminator, [text_of(each.name) for each in graph.output], loc)
         self._scope = self._scope.parents
         return region
 
@@ -216,16 +224,13 @@ class Importer:
         message = f"attribute '{text_of(proto.name)}' has no value, or one of an unsupported kind"
         raise ModelError("invalid-attribute", message)
 
-    def _finish(
-        self, terminator: str, names: Sequence[str], hints: dict[str, Type], loc: Location
-    ) -> None:
+    def _finish(self, terminator: str, names: Sequence[str], loc: Location) -> None:
         values = []
         for name in names:
             self._builder.loc = self._places.of_name(name, loc.path)
             values.append(self._use(name))
-        self._builder.loc = loc
-        found = _hints_for(names, hints)
-        self._builder.create(terminator, values, (), {"onnx.hints": found} if found else {})
+        self._builder.loc = replace(loc, op_type=None)
+        self._builder.create(terminator, values)
 
     def _define(self, name: str, value: Value) -> Value:
         if name in self._scope.maps[0]:

@@ -127,8 +127,14 @@ def add_input(graph: Graph, type: Type) -> Known:
     return Layout(kind, (pattern,)).rebuild(iter(arguments))
 
 
-def describe_port(name: str, value: Known, public: set[Symbol]) -> Attrs:
-    """Its entry in `kiln.signature`. `public` holds the symbols of the input tensors."""
+def describe(
+    names: Sequence[str], values: Sequence[Known], public: set[Symbol]
+) -> tuple[Attrs, ...]:
+    """Their entries in `kiln.signature`. `public` holds the symbols of the input tensors."""
+    return tuple(_describe_port(*each, public) for each in zip(names, values, strict=True))
+
+
+def _describe_port(name: str, value: Known, public: set[Symbol]) -> Attrs:
     kind, element = split_kind(type_of(value))
     port: Attrs = {"name": name, "kind": kind, "dtype": 0}
     if isinstance(element, TensorType | UnrankedType):

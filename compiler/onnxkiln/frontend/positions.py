@@ -39,7 +39,7 @@ class Positions:
         self._starts: dict[str, list[int]] = {"graph": [], "functions": []}
         self._nodes: dict[int, tuple[NodeProto, int]] = {}  # a kept proto keeps its `id`
 
-    def scan(self, limits: Limits, *, is_json: bool) -> None:
+    def scan(self, limits: Limits, syntax: str) -> None:
         """Runs before the parser, which recurses as deep as the text nests."""
         stack = [_Bracket("", "")]
         deepest = limits.max_nesting * _BRACKETS_PER_LEVEL + _OTHER_BRACKETS
@@ -48,12 +48,14 @@ class Positions:
             token, inner = match[0], stack[-1]
             if token[0] == "#":
                 continue
-            if token[0] not in "-0123456789":
-                self._names.setdefault(token.strip('"'), match.start())
-            if is_json:
-                if token == "{" and inner.key == '"node"' and len(stack) > 2:
-                    section = "functions" if stack[2].key == '"functions"' else "graph"
-                    self._starts[section].append(match.start())
+            # A function's name is best shown where it is defined, outside all brackets.
+            if token[0] not in "-0123456789" and (len(stack) == 1 or token not in self._names):
+                self._names[token] = match.start()
+            if syntax != "onnx":
+                key = inner.key if syntax == "json" and inner.mark == "[" else previous
+                if token == "{" and key.strip('"') == "node":
+                    is_function = any(each.key.strip('"') == "functions" for each in stack[1:3])
+                    self._starts["functions" if is_function else "graph"].append(match.start())
             elif inner.mark == "{":
                 if inner.statement is None and token not in "(<":
                     inner.statement = match.start()
@@ -81,12 +83,16 @@ class Positions:
         loc = Location(name, text_of(node.op_type), path)
         if id(node) in self._nodes:
             return self._at(self._nodes[id(node)][1], loc)
-        return self._at(self._names.get(name, 0), loc) if self._text else loc
+        return self._at_name(name, loc)
 
     def of_name(self, name: str, path: tuple[str, ...]) -> Location:
         """Where an input, an output, a weight or a function is first mentioned."""
         loc = Location(name, None, path)
-        return self._at(self._names.get(name, 0), loc) if self._text else loc
+        return self._at_name(name, loc)
+
+    def _at_name(self, name: str, loc: Location) -> Location:
+        offset = self._names.get(name) or self._names.get(f'"{name}"', 0)
+        return self._at(offset, loc) if self._text else loc
 
     def _at(self, offset: int, loc: Location) -> Location:
         line = bisect.bisect_right(self._lines, offset)

@@ -13,6 +13,7 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.frontend.limits import Limits
 from onnxkiln.frontend.proto_types import read_dtype, text_of
+from onnxkiln.frontend.wire import OWN_BYTES
 from onnxkiln.ir import Array, DType, TensorType
 from onnxkiln.symbolic import MAX_SIZE
 
@@ -20,13 +21,17 @@ _MAX_RANK = 32
 
 
 class TensorReader:
-    """A location is a key into `files`, or else a path inside `folder`."""
+    """A location is a key into `files`, or else a path inside the folder of the file `model`."""
 
-    def __init__(self, files: Mapping[str, Path], folder: Path | None, limits: Limits) -> None:
+    def __init__(self, files: Mapping[str, Path], model: Path | None, limits: Limits) -> None:
         self._files = {_normal(location): path for location, path in files.items()}
-        self._folder, self._limits = folder, limits
+        self._model, self._limits = model, limits
         self._mapped: dict[str, Array] = {}
         self._densified_bytes = 0
+        self.paths: dict[str, Path] = {}  # the files read so far
+
+    def add_own_bytes(self, content: memoryview) -> None:
+        self._mapped[OWN_BYTES] = np.frombuffer(content, np.uint8)
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
         if isinstance(tensor, SparseTensorProto):
@@ -68,13 +73,13 @@ class TensorReader:
             try:
                 path = self._find(location)
                 content = np.memmap(path, np.uint8, "r") if path.stat().st_size else []
-            except (OSError, ValueError):
+            except (OSError, ValueError, RuntimeError):
                 message = f"external data file '{location}' is missing or cannot be read"
                 help = "keep it beside the model, or send it along as `data`"
                 if self._files:
                     help += f"; the files given are {', '.join(map(repr, self._files))}"
                 raise ModelError("external-data", message, help=help) from None
-            self._mapped[location] = np.asarray(content, np.uint8)
+            self._mapped[location], self.paths[location] = np.asarray(content, np.uint8), path
         return self._mapped[location]
 
     def _find(self, location: str) -> Path:
@@ -82,9 +87,11 @@ class TensorReader:
         for key in (location, posixpath.basename(location)):
             if key in self._files and (key == location or not self._is_taken(key)):
                 return self._files[key]
-        if self._folder is not None:
-            path = (self._folder / location).resolve()
-            if not path.is_relative_to(self._folder.resolve()):
+        if self._model is not None:
+            path = (self._model.parent / location).resolve()
+            # In a download cache, the model and its data are both links into one other folder.
+            is_sibling = path.parent == self._model.resolve().parent and "/" not in location
+            if not (path.is_relative_to(self._model.parent.resolve()) or is_sibling):
                 message = f"external data location '{location}' leads out of the model's folder"
                 help = "copy the file into the folder, or give it as `data`"
                 raise ModelError("external-data", message, help=help)

@@ -9,6 +9,8 @@ from onnxkiln.ir import Type
 from onnxkiln.ir.onnx_types import NONE, POISON, UNKNOWN, UnrankedType
 from onnxkiln.ops import sequence_values
 from onnxkiln.ops.registry import Unranked
+from onnxkiln.prims import Tensor
+from onnxkiln.prims.folding import sizes_of
 
 
 @dataclass(frozen=True)
@@ -35,3 +37,13 @@ def type_of(value: Known) -> Type:
     if isinstance(value, Unranked):
         return UnrankedType(value.dtype)
     return sequence_values.type_of(value)
+
+
+def describe(value: Known) -> str:
+    """Its type; and its elements, for a list of sizes or axes."""
+    elements = (
+        sizes_of(value.value) if isinstance(value, Tensor) and value.dtype.is_integer else None
+    )
+    if elements is None or elements.size > 8:
+        return str(type_of(value))
+    return f"{value} = {elements.tolist()}"

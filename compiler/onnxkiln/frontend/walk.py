@@ -15,7 +15,7 @@ from onnxkiln.frontend.findings import Findings
 from onnxkiln.frontend.functions import Library, call_attributes, skeleton
 from onnxkiln.frontend.limits import Limits
 from onnxkiln.frontend.tracing import Origins
-from onnxkiln.frontend.values import Known, Poison, Skipped, type_of
+from onnxkiln.frontend.values import Known, Poison, Skipped, describe, type_of
 from onnxkiln.ir import Attrs, DType, Function, Op, Region, Type, Value
 from onnxkiln.ir.onnx_types import NONE, UNKNOWN
 from onnxkiln.ops.registry import Node, Unranked
@@ -80,16 +80,26 @@ class _Subgraph:
 
 
 class Walk:
+    """`sizes` holds the symbols that a claim may use. Without `needs_ranks`, a result whose rank
+    cannot be inferred is no error."""
+
     def __init__(
-        self, graph: Graph, library: Library, limits: Limits, *, needs_ranks: bool
+        self,
+        graph: Graph,
+        library: Library,
+        limits: Limits,
+        sizes: Mapping[Symbol, Size],
+        needs_ranks: bool,
+        checks_hints: bool,
     ) -> None:
-        self.graph, self._library, self._limits = graph, library, limits
-        self._needs_ranks = needs_ranks
+        self.graph, self._library, self._limits, self._sizes = graph, library, limits, sizes
+        self._needs_ranks, self._checks_hints = needs_ranks, checks_hints
         self.findings, self.origins = Findings(), Origins()
-        self.sizes: Mapping[Symbol, Size] = {}  # the symbols that a claim may use
-        self.trusts_hints = True
         self.types: dict[Value, list[Type]] = {}  # from each visit to a value of the main graph
         self._depth = self._inlined = 0
+
+    def claim(self, value: Known, type: Type) -> Known:
+        return None if type is NONE else declared.apply_claim(self.graph, value, type, self._sizes)
 
     def region(self, region: Region, arguments: Sequence[Known], frame: Frame) -> list[Known]:
         loc = self.graph.loc
@@ -123,16 +133,12 @@ class Walk:
             return self._results(op, operands, frame)
         try:
             results = self._results(op, operands, frame)
-            for position, value in enumerate(op.results):
-                claimed = declared.apply_claim(
-                    self.graph, results[position], value.type, self.sizes
-                )
-                results[position] = None if value.type is NONE else claimed
+            results = [self.claim(x, v.type) for x, v in zip(results, op.results, strict=True)]
         except ModelError as error:
             return [self._report(error, op, operands, frame)] * len(op.results)
         except _UNFORESEEN as error:
             return [self._report(_explain(error, op), op, operands, frame)] * len(op.results)
-        if "onnx.hints" in op.attrs and self.trusts_hints and not frame.calls:
+        if "onnx.hints" in op.attrs and self._checks_hints and not frame.calls:
             self._compare_hints(op, results)
         return [self.origins.record(each, self.graph.loc, operands) for each in results]
 
@@ -264,13 +270,13 @@ class Walk:
     def _report(self, error: ModelError, op: Op, operands: list[Known], frame: Frame) -> Poison:
         notes = []
         if operands:
-            notes.append(Note(f"operand types: {', '.join(str(type_of(x)) for x in operands)}"))
+            notes.append(Note(f"operand types: {', '.join(map(describe, operands[:20]))}"))
         notes += self.origins.explain(error, self.graph.loc, operands)
         for call in reversed(frame.calls):
             notes.append(Note(f"in the function {call.op_type}, called by '{call.node}'", call))
         # These are faults of the whole model, or of a definition, wherever they show.
         is_shared = error.code in ("unknown-operator", "invalid-opset", "recursive-function")
-        cause = error.message if is_shared else (op, error.message) if frame.calls else None
+        cause = error.message if is_shared else (op, error.message if frame.calls else None)
         return self.findings.add(error.at(self.graph.loc, notes), cause)
 
 

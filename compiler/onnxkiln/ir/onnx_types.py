@@ -12,7 +12,7 @@ Attrs of ours on an operator, each optional
     `onnx.domain`, `onnx.overload`
     `onnx.opset`    overrides the function's or module's `kiln.opsets`
     `onnx.regions`  the attribute name of each region; by default `then_branch, else_branch`, `body`
-    `onnx.hints`    a type for each result (on a terminator: each operand), from `value_info`
+    `onnx.hints`    a type for each result, from `value_info`
 
 Result types are claims, which inference checks. Hints may be stale, and inference overrules them.
 

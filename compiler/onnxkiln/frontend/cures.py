@@ -1,0 +1,150 @@
+"""Finds the option that cures an error. One is suggested only after a walk with it has passed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from onnxkiln.diagnostics import Diagnostic, Location
+from onnxkiln.frontend import ports
+from onnxkiln.frontend.inference import Inference, Setting
+from onnxkiln.ir import Region, Type
+from onnxkiln.prims import Tensor
+from onnxkiln.prims.folding import sizes_of
+from onnxkiln.symbolic import Dim, Size, Symbol, free_symbols, substitute, symbol
+
+# Sizes that change together: axes of inputs as (position, axis), or a name that `dim` has fixed.
+_Knob = tuple[tuple[int, int], ...] | Symbol
+
+_SOUGHT = symbol("?sought")
+_SEARCH_RADIUS = 2048
+# Trials cost a walk each. They stop at this many nodes in all, but a model gets at least one.
+_NODE_BUDGET, _MAX_TRIALS = 15_000, 12
+
+
+def with_cures(setting: Setting, failed: Inference) -> list[Diagnostic]:
+    trials = min(max(_NODE_BUDGET // len(setting.module.main.body.ops), 1), _MAX_TRIALS)
+    diagnostics = []
+    for each in failed.diagnostics:
+        if each.code == "unknown-rank" and each.location in failed.walk.origins.operands:
+            each = replace(each, help=_rank_help(setting, failed, each.location))
+        elif each.severity == "error":
+            for knob in islice(_knobs(setting, failed, each.location), trials):
+                trials -= 1
+                if options := _find_cure(setting, failed, each.location, knob):
+                    spelt = " and ".join(f"`{name}={value}`" for name, value in options)
+                    help = f"this error goes away with {spelt}"
+                    each = replace(each, help=help, options=options)
+                    break
+        diagnostics.append(each)
+    return diagnostics
+
+
+def _knobs(setting: Setting, failed: Inference, loc: Location) -> Iterator[_Knob]:
+    """Equal sizes, such as an image's height and width, are tried together first."""
+    groups: dict[int, list[tuple[int, int]]] = {}
+    for name, axis in dict.fromkeys(failed.walk.origins.suspects.get(loc, ())):
+        position = setting.names.index(name)
+        size = ports.sizes_in(setting.types[position])[axis]
+        if isinstance(size, int):
+            groups.setdefault(size, []).append((position, axis))
+        elif isinstance(size.atom, Symbol) and size.atom in setting.fixed:
+            yield size.atom
+    yield from (tuple(group) for group in groups.values() if len(group) > 1)
+    yield from ((place,) for group in groups.values() for place in group)
+
+
+def _turned(setting: Setting, knob: _Knob, size: Size) -> Setting:
+    if isinstance(knob, Symbol):
+        return replace(setting, fixed={**setting.fixed, knob: size})
+    types = list(setting.types)
+    for position, axis in knob:
+        sizes = list(ports.sizes_in(types[position]))
+        sizes[axis] = size
+        types[position] = ports.with_sizes(types[position], sizes)
+    return replace(setting, types=types)
+
+
+def _find_cure(
+    setting: Setting, failed: Inference, loc: Location, knob: _Knob
+) -> tuple[tuple[str, str], ...]:
+    """With the size left open, the run-time checks are the equations for it."""
+    others = {error.location for error in failed.errors} - {loc}
+    opened = Inference(_turned(setting, knob, _SOUGHT))
+    if any(error.location == loc for error in opened.errors):
+        return ()
+    if isinstance(knob, Symbol):
+        current = setting.fixed[knob]
+    else:
+        current = ports.sizes_in(setting.types[knob[0][0]])[knob[0][1]]
+    assert isinstance(current, int)
+    size = _solve(opened.walk.graph.region, loc, opened.symbols, current)
+    if size is None:
+        return ()
+    cured = _turned(setting, knob, size)
+    if any(error.location not in others for error in Inference(cured).errors):
+        return ()
+    if isinstance(knob, Symbol):
+        return (("dim", f"{knob.name}={size}"),)
+    positions = dict.fromkeys(position for position, _ in knob)
+    return tuple(("shape", _spell(cured.names[i], cured.types[i])) for i in positions)
+
+
+def _solve(region: Region, loc: Location, symbols: set[Symbol], current: int) -> int | None:
+    """The size nearest to `current` that passes the checks."""
+    sought = _SOUGHT.atom
+    assert isinstance(sought, Symbol)
+    checks = [op for op in region.walk() if op.name == "kiln.check"]
+    checks.sort(key=lambda op: op.loc != loc)
+    # The model's other sizes stay open, so any value will do for them.
+    samples: dict[Symbol, Size] = dict.fromkeys(symbols - {sought}, 1)
+    conditions = [substitute(op.attrs["condition"], samples) for op in checks]
+    conditions = [each for each in conditions if free_symbols(each) == {sought}]
+    mentioned = [n for op in checks[:1] for n in op.attrs["values"] if isinstance(n, int)]
+    nearby = range(max(current - _SEARCH_RADIUS, 1), current + _SEARCH_RADIUS)
+    # 1 cures any broadcast, and is rarely what was meant.
+    candidates = sorted({*nearby, *mentioned}, key=lambda n: (n == 1, abs(n - current)))
+    for size in (each for each in candidates if each > 0 and each != current):
+        if all(substitute(condition, {sought: size}) != 0 for condition in conditions):
+            return size
+    return None
+
+
+def _rank_help(setting: Setting, failed: Inference, loc: Location) -> str:
+    involved: set[Symbol] = set()
+    for operand in failed.walk.origins.operands[loc]:
+        if isinstance(operand, Tensor):
+            elements = sizes_of(operand.value)
+            sizes = (*operand.shape, *(() if elements is None else elements.flat))
+            involved.update(*map(free_symbols, sizes))
+    # Of a Reshape or the like, the data's sizes are not the trouble.
+    lists = [x for x in failed.walk.origins.operands[loc][1:] if isinstance(x, Tensor)]
+    involved = {s for x in lists for s in free_symbols(x.size)} or involved
+    options = [
+        f"`shape={_spell(name, type, involved)}`"
+        for name, type in zip(setting.names, failed.types, strict=True)
+        if ports.symbols_in([type]) & involved
+    ]
+    if options:
+        return f"put a number for each SIZE in {' and '.join(options)}"
+    sequences = [
+        f"`shape={name}:...`"
+        for name, type in zip(setting.names, failed.types, strict=True)
+        if ports.split_kind(type)[0] != "tensor" and not ports.sizes_in(type)
+    ]
+    if sequences:
+        return f"give the sizes of the elements with {' and '.join(sequences)}"
+    return "no input's shape decides it; declare the result's rank in the model's `value_info`"
+
+
+def _spell(name: str, type: Type, blank: Sequence[Symbol] | set[Symbol] = ()) -> str:
+    def word(size: Size) -> str:
+        if not (isinstance(size, Dim) and isinstance(size.atom, Symbol)):
+            return str(size)
+        if size.atom in blank:
+            return "SIZE"
+        is_spellable = not set(size.atom.name) & set("?,:")
+        return size.atom.name if is_spellable else "?"
+
+    return f"{name}:{','.join(map(word, ports.sizes_in(type)))}"
