@@ -102,8 +102,6 @@ def conv(
     )
     message = "{} filters cannot be divided into {} groups"
     x.graph.require(equal(filters % groups, 0), message, filters, groups, culprits=[(w, 0)])
-    image = x.widened().reshape_unchecked([x.shape[0], groups, channels, *x.shape[2:]])
-    kernel = w.widened().reshape_unchecked([groups, filters // groups, *w.shape[1:]])
-    attrs = {"strides": tuple(strides), "dilations": tuple(dilations)}
-    result = x.graph.emit("kiln.conv", [image, kernel], **attrs)
-    return result.reshape_unchecked([x.shape[0], filters, *result.shape[3:]])
+    image = x.widened().reshape_unchecked([x.shape[0], groups * channels, *x.shape[2:]])
+    attrs = {"strides": tuple(strides), "dilations": tuple(dilations), "groups": groups}
+    return x.graph.emit("kiln.conv", [image, w.widened()], **attrs)

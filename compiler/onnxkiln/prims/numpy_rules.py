@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from onnxkiln.ir import Array, DType
-from onnxkiln.prims.rules import window_count
+from onnxkiln.prims.rules import Ints, window_count
 from onnxkiln.prims.scalar import SCALAR_FUNCTIONS, cast_array, reduction_identity
 
-Ints = tuple[int, ...]
 NUMPY_RULES: dict[str, Callable[..., Any]] = {}
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -152,12 +152,36 @@ def _matmul(a: Array, b: Array) -> Any:
 
 
 @_rule
-def _conv(x: Array, w: Array, *, strides: Ints, dilations: Ints) -> Any:
+def _conv(x: Array, w: Array, *, strides: Ints, dilations: Ints, groups: int) -> Any:
     x, w = _factors(x, w)
     for i, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
-        x = _window(x, axis=3 + i, size=w.shape[3 + i], stride=stride, dilation=dilation)
+        x = _window(x, axis=2 + i, size=w.shape[2 + i], stride=stride, dilation=dilation)
     batch, group, channel, filter_ = range(4)
     space = [4 + i for i in range(len(strides))]
     taps = [axis + len(space) for axis in space]
-    image, kernel = [batch, group, channel, *space, *taps], [group, filter_, channel, *taps]
-    return np.einsum(x, image, w, kernel, [batch, group, filter_, *space], optimize=True)
+    result = np.einsum(
+        x.reshape(len(x), groups, w.shape[1], *x.shape[2:]),
+        [batch, group, channel, *space, *taps],
+        w.reshape(groups, len(w) // groups, *w.shape[1:]),
+        [group, filter_, channel, *taps],
+        [batch, group, filter_, *space],
+        optimize=True,
+    )
+    return result.reshape(len(x), len(w), *result.shape[3:])
+
+
+@_rule
+def _copy(x: Array) -> Array:
+    return x
+
+
+@_rule
+def _contract(a: Array, b: Array, *, batch: int, rows: int, columns: int) -> Any:
+    outer, depth = a.shape[batch : batch + rows], math.prod(a.shape[batch + rows :])
+    width = b.shape[batch] * b.shape[-2]
+    left = a.reshape(*a.shape[:batch], math.prod(outer), depth).astype(
+        np.int32 if b.shape[-1] > 1 else a.dtype
+    )
+    right = np.moveaxis(b, (batch, -2), (-2, -1)).reshape(*b.shape[:batch], depth, width)
+    product = _matmul(left, right)[..., :columns]
+    return product.reshape(*product.shape[:batch], *outer, columns)

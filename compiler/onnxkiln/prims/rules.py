@@ -9,6 +9,7 @@ from onnxkiln.ir import Array, DType, Shape, TensorType, element_count
 from onnxkiln.prims.scalar import NUMBERS, ORDERED, SCALAR_FUNCTIONS
 from onnxkiln.symbolic import Size, equal, less, size_max
 
+Ints = tuple[int, ...]
 TYPE_RULES: dict[str, Callable[..., TensorType]] = {}
 REDUCTIONS = ("add", "mul", "min", "max")
 
@@ -116,7 +117,7 @@ def _reshape(x: TensorType, *, shape: Shape) -> TensorType:
 
 
 @_rule
-def _transpose(x: TensorType, *, perm: tuple[int, ...]) -> TensorType:
+def _transpose(x: TensorType, *, perm: Ints) -> TensorType:
     valid = sorted(perm) == list(range(len(x.shape)))
     _require(valid, f"perm {list(perm)} is not an order of the axes of {x}", "invalid-attribute")
     return TensorType(x.dtype, tuple(x.shape[axis] for axis in perm))
@@ -202,7 +203,7 @@ def _require_reduction(fn: str, dtype: DType) -> None:
 
 
 @_rule
-def _reduce(x: TensorType, *, fn: str, axes: tuple[int, ...]) -> TensorType:
+def _reduce(x: TensorType, *, fn: str, axes: Ints) -> TensorType:
     """The reduced axes stay, with size 1."""
     _require_reduction(fn, x.dtype)
     for axis in axes:
@@ -244,13 +245,41 @@ def _matmul(a: TensorType, b: TensorType) -> TensorType:
 
 @_rule
 def _conv(
-    x: TensorType, w: TensorType, *, strides: tuple[int, ...], dilations: tuple[int, ...]
+    x: TensorType, w: TensorType, *, strides: Ints, dilations: Ints, groups: int
 ) -> TensorType:
-    """[N, G, C, *space] by [G, M, C, *taps] gives [N, G, M, *space], without padding."""
-    same_rank = len(x.shape) == len(w.shape) == len(strides) + 3 == len(dilations) + 3
+    """[N, C, *space] by [M, C / groups, *taps] gives [N, M, *space], without padding."""
+    same_rank = len(x.shape) == len(w.shape) == len(strides) + 2 == len(dilations) + 2
     _require(same_rank, f"{x} and {w} do not fit {len(strides)} spatial axes")
-    _require((x.shape[1], x.shape[2]) == (w.shape[0], w.shape[2]), f"channels differ: {x}, {w}")
-    positive = all(each > 0 for each in strides + dilations)
-    _require(positive, "strides and dilations must be positive", "invalid-attribute")
-    space = map(window_count, x.shape[3:], w.shape[3:], strides, dilations)
-    return TensorType(_product_dtype(x, w), (x.shape[0], *w.shape[:2], *space))
+    positive = all(each > 0 for each in (*strides, *dilations, groups))
+    _require(positive, "strides, dilations and groups must be positive", "invalid-attribute")
+    _require(x.shape[1] == w.shape[1] * groups, f"the channels of {x} and {w} differ")
+    space = map(window_count, x.shape[2:], w.shape[2:], strides, dilations)
+    return TensorType(_product_dtype(x, w), (x.shape[0], w.shape[0], *space))
+
+
+# The rest are made by the layout pass, not by operators.
+
+
+@_rule
+def _copy(x: TensorType) -> TensorType:
+    """`x` stored densely, where a view of it would be slow to read."""
+    return x
+
+
+@_rule
+def _contract(a: TensorType, b: TensorType, *, batch: int, rows: int, columns: Size) -> TensorType:
+    """[*B, *M, *K] by panels [*B, P, *K, width, run] gives [*B, *M, columns].
+
+    B has `batch` axes and M has `rows`. Each panel holds `width` of the columns, and `run`
+    neighbours from the last axis of K lie together, so that axis is so much shorter in `b`.
+    """
+    depth = a.shape[batch + rows :]
+    fits = min(batch, rows) >= 0 and len(b.shape) == batch + len(depth) + 3 and len(depth) > 0
+    _require(fits, f"{a} and {b} do not fit {batch} batch axes and {rows} row axes")
+    panels, *packed, last, width, run = b.shape[batch:]
+    _require(isinstance(width, int) and width > 0 and run in (1, 2, 4), f"{b} holds no panels")
+    _require(depth == (*packed, last * run), f"the inner sizes of {a} and {b} differ")
+    _require(less(panels * width, columns) != 1, f"{b} has fewer than {columns} columns")
+    dtype = _product_dtype(a, b) if run == 1 else DType.i32
+    shape = joint_shape([a.shape[:batch], b.shape[:batch]])
+    return TensorType(dtype, (*shape, *a.shape[batch : batch + rows], columns))

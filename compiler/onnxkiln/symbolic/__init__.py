@@ -20,6 +20,8 @@ from onnxkiln.symbolic.dim import (
     size_max,
     size_min,
     size_select,
+    split_terms,
+    stride_of,
     substitute,
     symbol,
 )
@@ -47,6 +49,8 @@ __all__ = [
     "size_max",
     "size_min",
     "size_select",
+    "split_terms",
+    "stride_of",
     "substitute",
     "symbol",
 ]

@@ -8,7 +8,7 @@ Conditions are sizes that are 0 or 1. Division rounds down; x // 0 is 0 and x % 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -173,6 +173,23 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
         return values[atom] if atom in values else _of_atom(atom)
 
     return _sum(_product(map(replace, atoms)) * factor for atoms, factor in size.terms.items())
+
+
+def split_terms(size: Size, symbols: Set[Symbol]) -> tuple[Size, Size]:
+    """The sum of the terms that mention any of `symbols`, and the sum of the others."""
+    if symbols.isdisjoint(free_symbols(size)):
+        return 0, size
+    terms = _terms(size).items()
+    chosen = _of_terms(
+        {m: f for m, f in terms if any(not symbols.isdisjoint(a.symbols) for a in m)}
+    )
+    return chosen, size - chosen
+
+
+def stride_of(size: Size, index: Dim) -> Size | None:
+    """How much `size` grows with each step of the symbol `index`; None if that is irregular."""
+    stride = exact_quotient(split_terms(size, index.symbols)[0], index)
+    return stride if stride is not None and index.symbols.isdisjoint(free_symbols(stride)) else None
 
 
 def exact_quotient(size: Size, divisor: Size) -> Size | None:

@@ -1,0 +1,152 @@
+"""LLVM instructions for the ops that compute, load and store."""
+
+from __future__ import annotations
+
+from onnxkiln.codegen.syntax import constant_text, overload, type_name
+from onnxkiln.codegen.writer import FunctionText
+from onnxkiln.ir import Op, Type, Value
+from onnxkiln.ir.types import MemRefType, VectorType
+from onnxkiln.loops import ops
+from onnxkiln.loops.ops import F32, I8, I32, element_of, lanes_of
+
+
+def translate_arithmetic(f: FunctionText, op: Op) -> str:
+    """Gives the spelling of the result, if there is one."""
+    if op.name.split(".")[0] in ("vector", "memref") and _buffer_position(op) is not None:
+        return _memory(f, op)
+    typed, names = [f.typed(each) for each in op.operands], [f.names[each] for each in op.operands]
+    type = op.result.type
+    if op.name in ops.BINARY:
+        return f.define(f"{ops.BINARY[op.name]} {typed[0]}, {names[1]}")
+    if op.name in ops.CASTS:
+        return _cast(f, op)
+    if op.name in ops.INTRINSICS:
+        return f.call(type_name(type), f"llvm.{ops.INTRINSICS[op.name][0]}.{overload(type)}", typed)
+    if op.name in ops.LIBM:
+        return _libm(f, ops.LIBM[op.name], type, typed)
+    match op.name:
+        case "arith.constant":
+            return constant_text(op.attrs["value"], type)
+        case "arith.negf":
+            return f.define(f"fneg {typed[0]}")
+        case "arith.cmpi":
+            return f.define(
+                f"icmp {ops.INTEGER_PREDICATES[op.attrs['predicate']]} {typed[0]}, {names[1]}"
+            )
+        case "arith.cmpf":
+            return f.define(
+                f"fcmp {ops.FLOAT_PREDICATES[op.attrs['predicate']]} {typed[0]}, {names[1]}"
+            )
+        case "arith.select":
+            return f.define(f"select {', '.join(typed)}")
+        case "vector.splat":
+            return _splat(f, typed[0], type)
+        case "vector.shuffle":
+            return _shuffle(f, typed[0], op.attrs["mask"], typed[1])
+        case "vector.extract":
+            return f.define(f"extractelement {typed[0]}, i32 {op.attrs['static_position'][0]}")
+        case "vector.create_mask":
+            numbers = VectorType(I32, lanes_of(type))
+            count = _splat(f, f"i32 {f.define(f'trunc {typed[0]} to i32')}", numbers)
+            lanes = constant_text(tuple(range(numbers.lanes)), numbers)
+            return f.define(f"icmp slt {type_name(numbers)} {lanes}, {count}")
+    assert op.name == "kiln.dot", op.name
+    return _dot(f, *op.operands)
+
+
+def _cast(f: FunctionText, op: Op) -> str:
+    (source,), type, instruction = op.operands, op.result.type, ops.CASTS[op.name]
+    if type_name(source.type) == type_name(type):
+        return f.names[source]
+    if op.name == "arith.index_cast" and element_of(type).bits < 64:
+        instruction = "trunc"
+    result = f.define(f"{instruction} {f.typed(source)} to {type_name(type)}")
+    # Out of range these give poison, which would otherwise defeat a later bounds check.
+    return (
+        f.define(f"freeze {type_name(type)} {result}") if instruction.startswith("fpto") else result
+    )
+
+
+def _splat(f: FunctionText, scalar: str, type: Type) -> str:
+    first = f.define(f"insertelement {type_name(type)} poison, {scalar}, i32 0")
+    return _shuffle(f, f"{type_name(type)} {first}", (0,) * lanes_of(type))
+
+
+def _shuffle(f: FunctionText, vector: str, mask: tuple[int, ...], other: str | None = None) -> str:
+    numbers = VectorType(I32, len(mask))
+    lanes = f"{type_name(numbers)} {constant_text(mask, numbers)}"
+    return f.define(f"shufflevector {vector}, {other or vector}, {lanes}")
+
+
+def _libm(f: FunctionText, function: str, type: Type, arguments: list[str]) -> str:
+    scalar, name = type_name(element_of(type)), function + "f" * (element_of(type) == F32)
+    if lanes_of(type) == 1:
+        return f.call(scalar, name, arguments)
+    result = "poison"
+    for lane in range(lanes_of(type)):
+        parts = [f"{scalar} {f.define(f'extractelement {each}, i32 {lane}')}" for each in arguments]
+        value = f.call(scalar, name, parts)
+        result = f.define(f"insertelement {type_name(type)} {result}, {scalar} {value}, i32 {lane}")
+    return result
+
+
+def _dot(f: FunctionText, sums: Value, left: Value, right: Value) -> str:
+    target, run, lanes = f.module.target, lanes_of(left.type), lanes_of(sums.type)
+    type, wide, bits = type_name(sums.type), type_name(right.type), 32 * lanes
+    word = f.define(f"bitcast {f.typed(left)} to i32")
+    words = _splat(f, f"i32 {word}", sums.type)
+    repeated = f"{wide} {f.define(f'bitcast {type} {words} to {wide}')}"
+    is_bytes = element_of(left.type) == I8
+    if target.arch == "x86_64" and 128 <= bits <= 8 * target.vector_bytes:
+        if is_bytes and target.extensions:
+            name = f"llvm.x86.avx512.vpdpbusd.{bits}"
+            return f.call(type, name, [f.typed(sums), repeated, f.typed(right)])
+        if not is_bytes:
+            name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+            pairs = f.call(type, f"llvm.x86.{name}", [repeated, f.typed(right)])
+            return f.define(f"add {f.typed(sums)}, {pairs}")
+    products = type_name(VectorType(I32, lanes * run))
+    a = f.define(f"{'zext' if is_bytes else 'sext'} {repeated} to {products}")
+    product = f.define(f"mul {products} {a}, {f.define(f'sext {f.typed(right)} to {products}')}")
+    total = f.names[sums]
+    for first in range(run):
+        part = _shuffle(f, f"{products} {product}", tuple(range(first, lanes * run, run)))
+        total = f.define(f"add {type} {total}, {part}")
+    return total
+
+
+def _buffer_position(op: Op) -> int | None:
+    return next(
+        (i for i, each in enumerate(op.operands) if isinstance(each.type, MemRefType)), None
+    )
+
+
+def address(f: FunctionText, buffer: Value, offset: Value) -> str:
+    assert isinstance(buffer.type, MemRefType)
+    element = type_name(buffer.type.element)
+    return f.define(f"getelementptr {element}, {f.typed(buffer)}, {f.typed(offset)}")
+
+
+def _memory(f: FunctionText, op: Op) -> str:
+    position = _buffer_position(op) or 0
+    buffer, offset, *others = op.operands[position:]
+    pointer = address(f, buffer, offset)
+    if op.name == "memref.view":
+        return pointer
+    type = op.result.type if op.results else op.operands[0 if position else -1].type
+    aligned = f"align {element_of(type).bits // 8}"
+    if op.name in ("memref.load", "vector.load"):
+        return f.define(f"load {type_name(type)}, ptr {pointer}, {aligned}")
+    if op.name in ("memref.store", "vector.store"):
+        f.emit(f"store {f.typed(op.operands[0])}, ptr {pointer}, {aligned}")
+        return ""
+    place, suffix = f"ptr {aligned} {pointer}", f"{overload(type)}.p0"
+    if op.name in ("vector.gather", "vector.scatter"):
+        element, lanes = type_name(element_of(type)), lanes_of(type)
+        pointers = f.define(f"getelementptr {element}, ptr {pointer}, {f.typed(others.pop(0))}")
+        place, suffix = f"<{lanes} x ptr> {aligned} {pointers}", f"{overload(type)}.v{lanes}p0"
+    mask, value = map(f.typed, others)
+    name = f"llvm.masked.{op.name.removeprefix('vector.').removeprefix('masked')}.{suffix}"
+    if op.results:
+        return f.call(type_name(type), name, [place, mask, value])
+    return f.call("void", name, [value, place, mask])

@@ -1,0 +1,137 @@
+"""LLVM functions and control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from onnxkiln.codegen.runtime_calls import translate_kiln_op
+from onnxkiln.codegen.syntax import nodes_comment, type_name
+from onnxkiln.codegen.writer import FunctionText, ModuleText
+from onnxkiln.diagnostics import Location
+from onnxkiln.ir import Function, Op, Region, Value
+
+
+def translate_main(module: ModuleText, function: Function) -> list[str]:
+    f = FunctionText(module)
+    _region(f, function.body)
+    return [
+        f"; {nodes_comment(Location())}",
+        "define hidden i64 @kiln_main(ptr %run, ptr %weights) #0 {",
+        "entry:",
+        f"  %words = alloca i64, i64 {max(f.stack_words, 1)}",
+        *f.lines,
+        "  ret i64 0",
+        "failed:",
+        "  ret i64 1",
+        "}",
+    ]
+
+
+def translate_kernel(module: ModuleText, function: Function) -> list[str]:
+    f, name, arguments = FunctionText(module), function.name, function.body.args
+    f.names.update((value, f"%a{position}") for position, value in enumerate(arguments))
+    signature = ", ".join(map(f.typed, arguments))
+    _region(f, function.body)
+    lines = [
+        f'define internal void @"{name}"({signature}) #0 {{',
+        "entry:",
+        *f.lines,
+        "  ret void",
+        "}",
+    ]
+    lines.insert(0, f"; {nodes_comment(function.loc)}")
+    if name in module.launched:
+        lines += [f'define internal void @"{name}.task"(ptr %words, i64 %a0, ptr %a1) #0 {{']
+        for position, value in enumerate(arguments[2:]):
+            lines.append(f"  %p{position} = getelementptr i64, ptr %words, i64 {position}")
+            lines.append(f"  {f.names[value]} = load {type_name(value.type)}, ptr %p{position}")
+        lines += [f'  call void @"{name}"({signature})', "  ret void", "}"]
+    return lines
+
+
+def _region(f: FunctionText, region: Region) -> None:
+    for op in region.ops[:-1]:
+        if op.name in _CONTROL:
+            _CONTROL[op.name](f, op)
+        else:
+            result = translate_kiln_op(f, op)
+            f.names.update(dict.fromkeys(op.results, result))
+
+
+def _call(f: FunctionText, op: Op) -> None:
+    f.emit(f'call void @"{op.attrs["callee"]}"({", ".join(map(f.typed, op.operands))})')
+
+
+def _if(f: FunctionText, op: Op) -> None:
+    labels, end = (f.fresh("then"), f.fresh("else")), f.fresh("endif")
+    f.emit(f"br {f.typed(op.operands[0])}, label %{labels[0]}, label %{labels[1]}")
+    exits = []
+    for label, region in zip(labels, op.regions, strict=True):
+        f.start_block(label)
+        _region(f, region)
+        f.emit(f"br label %{end}")
+        exits.append((f.block, [f.names[value] for value in region.yielded]))
+    f.start_block(end)
+    f.lines += _phis(f, _name_all(f, op.results), exits)
+
+
+def _for(f: FunctionText, op: Op) -> None:
+    """Tests at the bottom, after one test at the top: the form that LLVM's back end expects."""
+    (start, stop, step, *initial), (region,) = op.operands, op.regions
+    body, end = f.fresh("loop"), f.fresh("endloop")
+    any_trips = f.define(f"icmp slt {f.typed(start)}, {f.names[stop]}")
+    f.emit(f"br i1 {any_trips}, label %{body}, label %{end}")
+    entry = (f.block, [f.names[value] for value in initial])
+    f.start_block(body)
+    top, (counter, *_) = len(f.lines), _name_all(f, region.args)
+    _region(f, region)
+    following = f.define(f"add nsw {f.typed(counter)}, {f.names[step]}")
+    again = f.define(f"icmp slt i64 {following}, {f.names[stop]}")
+    f.emit(f"br i1 {again}, label %{body}, label %{end}")
+    last = (f.block, [f.names[value] for value in region.yielded])
+    counted = [(entry[0], [f.names[start], *entry[1]]), (last[0], [following, *last[1]])]
+    f.lines[top:top] = _phis(f, region.args, counted)
+    f.start_block(end)
+    f.lines += _phis(f, _name_all(f, op.results), [entry, last])
+
+
+def _while(f: FunctionText, op: Op) -> None:
+    (test, step), head, body, end = op.regions, f.fresh("while"), f.fresh("do"), f.fresh("done")
+    entry = (f.block, [f.names[value] for value in op.operands])
+    f.emit(f"br label %{head}")
+    f.start_block(head)
+    top = len(f.lines)
+    _name_all(f, test.args)
+    _region(f, test)
+    condition, *passed = test.yielded
+    for values in (step.args, op.results):
+        f.names.update(zip(values, [f.names[value] for value in passed], strict=True))
+    f.emit(f"br {f.typed(condition)}, label %{body}, label %{end}")
+    f.start_block(body)
+    _region(f, step)
+    f.emit(f"br label %{head}")
+    f.lines[top:top] = _phis(f, test.args, [entry, (f.block, [f.names[v] for v in step.yielded])])
+    f.start_block(end)
+
+
+def _name_all(f: FunctionText, values: Sequence[Value]) -> Sequence[Value]:
+    f.names.update((value, f.fresh("%v")) for value in values)
+    return values
+
+
+def _phis(
+    f: FunctionText, values: Sequence[Value], edges: Sequence[tuple[str, list[str]]]
+) -> list[str]:
+    return [
+        f"  {f.names[value]} = phi {type_name(value.type)} "
+        + ", ".join(f"[{names[position]}, %{block}]" for block, names in edges)
+        for position, value in enumerate(values)
+    ]
+
+
+_CONTROL: dict[str, Callable[[FunctionText, Op], None]] = {
+    "func.call": _call,
+    "scf.if": _if,
+    "scf.for": _for,
+    "scf.while": _while,
+}

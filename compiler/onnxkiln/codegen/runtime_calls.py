@@ -1,0 +1,95 @@
+"""LLVM instructions for the `kiln` ops, most of which call the C runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxkiln.codegen.arithmetic import address, translate_arithmetic
+from onnxkiln.codegen.syntax import node_names
+from onnxkiln.codegen.writer import FunctionText
+from onnxkiln.ir import Op, Value
+
+_RUN = "ptr %run"
+_TOO_MANY_BYTES = 2**48
+
+
+def translate_kiln_op(f: FunctionText, op: Op) -> str:
+    """Gives the spelling of the result, if there is one."""
+    typed, attrs = [f.typed(value) for value in op.operands], op.attrs
+    match op.name:
+        case "kiln.prefetch":
+            place = f"ptr {address(f, *op.operands)}"
+            return f.call("void", "llvm.prefetch.p0", [place, "i32 0", "i32 2", "i32 1"])
+        case "kiln.weights":
+            offset = f.module.weights.add(attrs["value"])
+            return f.define(f"getelementptr i8, ptr %weights, i64 {offset}")
+        case "kiln.input":
+            return f.call("ptr", "kiln_input", [_RUN, f"i64 {attrs['index']}"])
+        case "kiln.input_size":
+            return f.call(
+                "i64", "kiln_input_size", [_RUN, f"i64 {attrs['index']}", f"i64 {attrs['axis']}"]
+            )
+        case "kiln.output":
+            arguments = [f"i64 {attrs['index']}", f"i64 {len(typed)}", _words(f, op.operands)]
+            return _checked(f, "ptr", "kiln_output", arguments)
+        case "kiln.reserve":
+            return _checked(f, "ptr", "kiln_reserve", [f"i64 {attrs['slot']}", *typed])
+        case "kiln.bytes":
+            return _saturating_product(f, typed)
+        case "kiln.copy_bytes":
+            target = f.define(f"getelementptr i8, {typed[0]}, {typed[1]}")
+            return f.call("void", "llvm.memmove.p0.p0.i64", [f"ptr {target}", *typed[2:], "i1 0"])
+        case "kiln.launch":
+            f.module.launched.add(attrs["callee"])
+            arguments = [f'ptr @"{attrs["callee"]}.task"', _words(f, op.operands[2:]), *typed[:2]]
+            return _checked(f, "i64", "kiln_parallel", arguments)
+        case "kiln.assert":
+            return _assert(f, op)
+        case "kiln.order":
+            return _checked(f, "i64", "kiln_sort", typed)
+        case "kiln.draw":
+            return f.call("i64", "kiln_nonce", [_RUN, f"i64 {int(attrs['reproducible'])}"])
+        case "kiln.profile":
+            points = f.module.profile_points
+            points.append("\n".join((attrs["kind"], *node_names(op.loc))))
+            return f.call("void", "kiln_profile", [_RUN, f"i64 {len(points) - 1}", *typed])
+    return translate_arithmetic(f, op)
+
+
+def _words(f: FunctionText, values: Sequence[Value]) -> str:
+    """An array of `values`, valid until the next one."""
+    f.stack_words = max(f.stack_words, len(values))
+    for position, value in enumerate(values):
+        place = f.define(f"getelementptr i64, ptr %words, i64 {position}")
+        f.emit(f"store {f.typed(value)}, ptr {place}")
+    return "ptr %words"
+
+
+def _checked(f: FunctionText, type: str, name: str, arguments: Sequence[str]) -> str:
+    """Ends the run if the call gives NULL, or a status other than 0."""
+    result, onward = f.call(type, name, [_RUN, *arguments]), f.fresh("ok")
+    test = f"ne ptr {result}, null" if type == "ptr" else f"eq i64 {result}, 0"
+    f.emit(f"br i1 {f.define(f'icmp {test}')}, label %{onward}, label %failed")
+    f.start_block(onward)
+    return result
+
+
+def _assert(f: FunctionText, op: Op) -> str:
+    (holds, *values), onward, report = op.operands, f.fresh("ok"), f.fresh("report")
+    f.emit(f"br {f.typed(holds)}, label %{onward}, label %{report}")
+    f.start_block(report)
+    message = f"ptr {f.module.message(op.attrs['message'])}"
+    f.call("void", "kiln_fail", [_RUN, message, f"i64 {len(values)}", _words(f, values)])
+    f.emit("br label %failed")
+    f.start_block(onward)
+    return ""
+
+
+def _saturating_product(f: FunctionText, factors: Sequence[str]) -> str:
+    """A negative size counts as 0: the check that refuses it may come after the allocation."""
+    product = "1"
+    for factor in factors:
+        size = f.call("i64", "llvm.smax.i64", [factor, "i64 0"])
+        exact = f.call("i64", "llvm.umul.fix.sat.i64", [f"i64 {product}", f"i64 {size}", "i32 0"])
+        product = f.call("i64", "llvm.umin.i64", [f"i64 {exact}", f"i64 {_TOO_MANY_BYTES}"])
+    return product

@@ -1,0 +1,1 @@
+"""The `loops` stage: its ops, their builder, and scalar functions on vectors."""

@@ -1,0 +1,212 @@
+"""What every schedule works with: a kernel's buffers, its share of the work, and its elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from onnxkiln.ir import DType, Op, Region, Value
+from onnxkiln.ir.types import ScalarType
+from onnxkiln.loops import elementwise
+from onnxkiln.loops.ops import I32, I64, register_type
+from onnxkiln.loops.sizes import Lanes, SizeBuilder
+from onnxkiln.lower.tiles import Tile
+from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.prims.index_maps import (
+    VIEWS,
+    Index,
+    linearize,
+    operand_index,
+    result_index,
+    shape_of,
+    stretched_index,
+)
+from onnxkiln.symbolic import Size, bounds, ceil_div, size_min
+from onnxkiln.target import CACHE_LINE, Target
+
+STORES = ("kiln.pad", "kiln.copy")
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Holds a tensor's elements from flat position `first` on."""
+
+    memory: Value
+    first: Size = 0
+
+
+@dataclass
+class Task:
+    """One of the `count` calls that a launch makes, with its thread's scratch memory."""
+
+    b: SizeBuilder
+    target: Target
+    number: Size = 0
+    count: Size = 1
+    scratch: Value | None = None
+    scratch_bytes: Size = 0
+    tiles: set[Tile] = field(default_factory=set)  # those that it calls
+
+    def share(self, extent: Size) -> tuple[Size, Size]:
+        """This task's part of the indices below `extent`."""
+        return extent * self.number // self.count, extent * (self.number + 1) // self.count
+
+    def allocate(self, element: ScalarType, length: Size) -> Value:
+        assert self.scratch is not None
+        start = self.scratch_bytes
+        self.scratch_bytes += ceil_div(length * (element.bits // 8), CACHE_LINE) * CACHE_LINE
+        return self.b.view(self.scratch, start, element, length)
+
+
+@dataclass(frozen=True)
+class Output:
+    """A result, and the movements that lead to it from `core`, which is computed in registers."""
+
+    value: Value
+    core: Value
+    path: tuple[Op, ...]
+
+    def offset(self, index: Index) -> Size:
+        for op in self.path:
+            index = result_index(op, index)
+        return linearize(index, shape_of(self.value))
+
+
+@dataclass
+class Kernel:
+    task: Task
+    region: Region
+    inputs: Mapping[Value, Buffer]
+    results: Mapping[Value, Buffer]
+
+    @property
+    def b(self) -> SizeBuilder:
+        return self.task.b
+
+    def ops_named(self, name: str) -> list[Op]:
+        return [op for op in self.region.ops if op.name == name]
+
+    def outputs(self, through: Sequence[str] = ("kiln.reshape", "kiln.transpose")) -> list[Output]:
+        """`through` names the views that are applied while storing rather than while reading."""
+        outputs = []
+        for value in self.results:
+            core = value
+            path: list[Op] = []
+            while core.op is not None and core.op.name in (through if path else STORES):
+                path.append(core.op)
+                core = core.op.operands[0]
+            outputs.append(Output(value, core, tuple(reversed(path))))
+        return outputs
+
+    def store(self, result: Value, offset: Size, lanes: Lanes, element: Value) -> None:
+        buffer = self.results[result]
+        stored = elementwise.to_storage(self.b, element, tensor_type(result).dtype)
+        self.b.store(buffer.memory, offset - buffer.first, lanes, stored)
+
+
+@dataclass
+class Reader:
+    """Computes elements of a kernel's values within one loop body.
+
+    A value in `given` is in a register already, and fusion has made sure that it is the one wanted.
+    """
+
+    kernel: Kernel
+    lanes: Lanes
+    given: Mapping[Value, Value] = field(default_factory=dict)
+    known: dict[tuple[Value, Index], Value] = field(default_factory=dict)
+
+    def write(self, output: Output, index: Index) -> None:
+        element = self.read(output.core, index)
+        self.kernel.store(output.value, output.offset(index), self.lanes, element)
+
+    def read(self, value: Value, index: Index) -> Value:
+        if value in self.given:
+            return self.given[value]
+        if (value, index) not in self.known:
+            self.known[value, index] = self._compute(value, index)
+        return self.known[value, index]
+
+    def operands(self, values: Sequence[Value], index: Index) -> list[Value]:
+        return [self.read(value, stretched_index(index, shape_of(value))) for value in values]
+
+    def _compute(self, value: Value, index: Index) -> Value:
+        b, op, dtype = self.kernel.b, value.op, tensor_type(value).dtype
+        if op is None:
+            buffer = self.kernel.inputs[value]
+            offset = linearize(index, shape_of(value)) - buffer.first
+            return elementwise.from_storage(b, b.load(buffer.memory, offset, self.lanes), dtype)
+        if op.name in VIEWS:
+            return self.read(op.operands[0], operand_index(op, index))
+        match op.name:
+            case "kiln.constant":
+                return b.constant(op.attrs["value"].item(), register_type(dtype))
+            case "kiln.iota":
+                return b.size(index[0], I64)
+            case "kiln.from_dims":
+                chosen = self._choose(op.attrs["values"], linearize(index, shape_of(value)))
+                return elementwise.cast(b, chosen, DType.i64, dtype)
+            case "kiln.gather":
+                return self._gather(op, index)
+        xs, source = self.operands(op.operands, index), tensor_type(op.operands[-1]).dtype
+        b.loc, fn = op.loc, op.attrs["fn"]
+        if fn in ("cast", "bitcast"):
+            return (elementwise.cast if fn == "cast" else elementwise.bitcast)(
+                b, xs[0], source, dtype
+            )
+        return elementwise.scalar_function(b, fn, source, *xs)
+
+    def _choose(self, sizes: Sequence[Size], position: Size) -> Value:
+        b = self.kernel.b
+        if isinstance(position, int):
+            return b.size(sizes[position], I64)
+        chosen = b.size(sizes[0], I64)
+        for number, size in enumerate(sizes[1:], 1):
+            chosen = b.select(
+                b.compare("eq", b.size(position, I64), number), b.size(size, I64), chosen
+            )
+        return chosen
+
+    def _gather(self, op: Op, index: Index) -> Value:
+        b, (table, *indices) = self.kernel.b, op.operands
+        before, middle, after = split_gather_index(op, index)
+        positions = []
+        sizes = shape_of(table)[len(before) :]
+        for value, position, size in zip(
+            indices, self.operands(indices, middle), sizes, strict=False
+        ):
+            element, last = register_type(tensor_type(value).dtype), size - 1
+            if element == I32 and bounds(size)[1] >= 2**31:
+                last = size_min(last, 2**31 - 1)
+            below_end = b.apply("arith.minsi", position, b.resize(b.size(last), element))
+            positions.append(b.name(b.apply("arith.maxsi", below_end, 0), size))
+        return self.read(table, (*before, *positions, *after))
+
+
+def split_gather_index(op: Op, index: Index) -> tuple[Index, Index, Index]:
+    """The parts of a result's index that come before, from, and after the index tensors."""
+    start = op.attrs["axis"]
+    stop = start + max(len(shape_of(value)) for value in op.operands[1:])
+    return index[:start], index[start:stop], index[stop:]
+
+
+def reads_of(value: Value, index: Index) -> Iterator[Size]:
+    """The offsets that computing one element reads; only a guide for choosing loops."""
+    pending, seen = [(value, index)], set()
+    while pending:
+        value, index = place = pending.pop()
+        op = value.op
+        if place in seen:
+            continue
+        seen.add(place)
+        if op is None:
+            yield linearize(index, shape_of(value))
+        elif op.name in VIEWS:
+            pending.append((op.operands[0], operand_index(op, index)))
+        elif op.name == "kiln.map":
+            pending += [(each, stretched_index(index, shape_of(each))) for each in op.operands]
+        elif op.name == "kiln.gather":
+            before, middle, after = split_gather_index(op, index)
+            places = [(each, stretched_index(middle, shape_of(each))) for each in op.operands[1:]]
+            jumps = [2 * linearize(at, shape_of(each)) for each, at in places]  # any stride but 1
+            pending += [*places, (op.operands[0], (*before, *jumps, *after))]

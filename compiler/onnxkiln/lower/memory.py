@@ -1,0 +1,73 @@
+"""Plans memory by liveness: tensors that are never alive together share a slot.
+
+A slot whose size follows from the inputs' sizes is part of the arena, which a run allocates once.
+Any other is reserved when its tensor is computed.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from onnxkiln.ir import Region, Value
+from onnxkiln.passes.fusion import beneath_reshapes
+from onnxkiln.passes.grouping import inputs_of
+from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.prims.index_maps import count_of, shape_of
+from onnxkiln.symbolic import free_symbols, substitute
+
+_TYPICAL_SIZE = 64  # stands in for every symbol when sizes are compared
+
+
+@dataclass(eq=False)
+class Slot:
+    in_arena: bool
+    tenants: list[Value] = field(default_factory=list)
+    typical_bytes: int = 0
+
+
+def plan_memory(body: Region, elsewhere: Collection[Value]) -> list[Slot]:
+    """Slots for all the tensors that `body` computes, but those that live `elsewhere`."""
+    known = {s for value in body.args for size in shape_of(value) for s in free_symbols(size)}
+    slots: list[Slot] = []
+    free: list[Slot] = []
+
+    def take(value: Value) -> Slot:
+        in_arena = all(free_symbols(size) <= known for size in shape_of(value))
+        need = _typical_bytes(value)
+        # The tightest fit, else the largest; of equals the last freed, which is likely in cache.
+        candidates = [slot for slot in reversed(free) if slot.in_arena == in_arena]
+        if candidates:
+            slot = min(
+                candidates, key=lambda s: (s.typical_bytes < need, abs(s.typical_bytes - need))
+            )
+            free.remove(slot)
+        else:
+            slots.append(slot := Slot(in_arena))
+        slot.tenants.append(value)
+        slot.typical_bytes = max(slot.typical_bytes, need)
+        return slot
+
+    def visit(region: Region) -> None:
+        last_use = {beneath_reshapes(value): op for op in region.ops for value in inputs_of(op)}
+        expiring = defaultdict(list)
+        for op in region.ops:
+            if op.name not in ("kiln.constant", "kiln.reshape", "kiln.from_dims"):
+                for value in op.results:
+                    if value not in elsewhere:
+                        expiring[last_use.get(value, op)].append(take(value))
+            if op.name in ("kiln.if", "kiln.while"):
+                for inner in op.regions:
+                    visit(inner)
+            free.extend(expiring.pop(op, ()))
+
+    visit(body)
+    return slots
+
+
+def _typical_bytes(value: Value) -> int:
+    count = count_of(value)
+    typical = substitute(count, dict.fromkeys(free_symbols(count), _TYPICAL_SIZE))
+    assert isinstance(typical, int)
+    return typical * tensor_type(value).dtype.itemsize

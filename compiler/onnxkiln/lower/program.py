@@ -1,0 +1,287 @@
+"""Builds the entry function: it finds memory, checks sizes, and calls the kernels in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from onnxkiln.diagnostics import CompileError, Location, ModelError
+from onnxkiln.ir import Function, Module, Op, Region, Shape, Value, element_count
+from onnxkiln.ir.types import MemRefType
+from onnxkiln.loops.ops import I8, I64, INDEX
+from onnxkiln.loops.sizes import SCALAR, SizeBuilder
+from onnxkiln.lower.functions import KernelFunctions, buffer_type, kind_of, products_in
+from onnxkiln.lower.memory import plan_memory
+from onnxkiln.passes.fusion import beneath_reshapes
+from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.prims.index_maps import count_of, shape_of
+from onnxkiln.symbolic import Dim, Size, ceil_div
+from onnxkiln.target import CACHE_LINE, Target
+
+
+def lower(module: Module, target: Target, profile: bool = False) -> Module:
+    """From the `fused` stage to `loops`."""
+    program = _Program(module.main, target, profile)
+    try:
+        program.build()
+    except ModelError as error:
+        raise CompileError([error.at(program.b.loc.leaves()[0])]) from None
+    main = Function(module.main.name, program.b.region, loc=module.main.loc)
+    return Module([main, *program.kernels.all()], dict(module.attrs))
+
+
+class _Program:
+    def __init__(self, main: Function, target: Target, profile: bool) -> None:
+        self.body, self.profile = main.body, profile
+        self.b = SizeBuilder(main.loc, has_fma=target.has_fma)
+        self.kernels = KernelFunctions(target)
+        self.buffers: dict[Value, Value] = {}
+        self.arena_offsets: dict[Value, Size | Value] = {}
+        self.late_slots: dict[Value, int] = {}
+        # A kernel writes straight into the first output that it computes.
+        self.direct: dict[Value, int] = {}
+        for position, value in enumerate(self.body.yielded):
+            source = beneath_reshapes(value)
+            if (
+                source.op is not None
+                and source.op.name == "kiln.kernel"
+                and self.may_be_direct(value)
+            ):
+                self.direct.setdefault(source, position)
+
+    def may_be_direct(self, output: Value) -> bool:
+        """Its shape must be known by the time that the kernel runs."""
+        known = {
+            s for value in (beneath_reshapes(output), *self.body.args) for s in _symbols(value)
+        }
+        return _symbols(output) <= known
+
+    def build(self) -> None:
+        b = self.b
+        bound = set()
+        for position, value in enumerate(self.body.args):
+            (self.buffers[value],) = b.effect(
+                "kiln.input", (), [buffer_type(value)], index=position
+            )
+            for axis, size in enumerate(shape_of(value)):
+                if isinstance(size, Dim) and size not in bound:
+                    bound.add(size)
+                    b.bind(
+                        size, *b.effect("kiln.input_size", (), [INDEX], index=position, axis=axis)
+                    )
+        self.reserve_arena()
+        self.run(self.body)
+        for position, value in enumerate(self.body.yielded):
+            if self.direct.get(beneath_reshapes(value)) != position:
+                self.copy(self.output(position), value)
+        b.effect("func.return")
+
+    # Memory
+
+    def reserve_arena(self) -> None:
+        b, slots = self.b, plan_memory(self.body, self.direct)
+        late = [slot for slot in slots if not slot.in_arena]
+        self.late_slots = {value: n for n, slot in enumerate(late, 1) for value in slot.tenants}
+        end: Size = 0
+        for slot in (slot for slot in slots if slot.in_arena):
+            self.arena_offsets.update(dict.fromkeys(slot.tenants, end))
+            sizes = list(dict.fromkeys(self.bytes_of(value) for value in slot.tenants))
+            most: Size = max((size for size in sizes if isinstance(size, int)), default=0)
+            if dynamic := [b.size(size) for size in sizes if isinstance(size, Dim)]:
+                most = b.name(reduce(partial(b.apply, "arith.maxsi"), dynamic, b.size(most)), None)
+            end += ceil_div(most, CACHE_LINE) * CACHE_LINE
+        if self.arena_offsets:
+            self.arena = self.reserve(0, end)
+
+    def bytes_of(self, value: Value, shape: Shape | None = None) -> Size:
+        """Sizes from data can overflow a product, so it saturates, and the allocation fails."""
+        b, shape = self.b, shape_of(value) if shape is None else shape
+        known = (
+            element_count(n for n in shape if isinstance(n, int))
+            * tensor_type(value).dtype.itemsize
+        )
+        factors = [size for size in shape if isinstance(size, Dim)]
+        if not factors and isinstance(known, int) and known < 2**48:
+            return known
+        assert isinstance(known, int)
+        sizes = [b.size(min(known, 2**62)), *map(b.size, factors)]
+        return b.name(b.pure("kiln.bytes", sizes, INDEX), None)
+
+    def reserve(self, slot: int, size: Size) -> Value:
+        return self.b.effect("kiln.reserve", [self.b.size(size)], [MemRefType(I8)], slot=slot)[0]
+
+    def output(self, position: int) -> Value:
+        value = self.body.yielded[position]
+        sizes = [self.b.size(size) for size in shape_of(value)]
+        return self.b.effect("kiln.output", sizes, [buffer_type(value)], index=position)[0]
+
+    def allocate(self, value: Value, shape: Shape | None = None) -> Value:
+        """Memory for `value`; `shape` stands in for its own while that has no values yet."""
+        if value in self.direct:
+            return self.output(self.direct[value])
+        element = buffer_type(value).element
+        count = count_of(value) if shape is None else element_count(shape)
+        if value in self.arena_offsets:
+            return self.b.view(self.arena, self.arena_offsets[value], element, count)
+        return self.b.view(
+            self.reserve(self.late_slots[value], self.bytes_of(value, shape)), 0, element, count
+        )
+
+    def buffer(self, value: Value) -> Value:
+        return self.buffers[beneath_reshapes(value)]
+
+    def copy(self, target: Value, source: Value, row: Size = 0) -> None:
+        size = count_of(source) * tensor_type(source).dtype.itemsize
+        start, length = self.b.size(row * size), self.b.size(size)
+        self.b.effect("kiln.copy_bytes", [target, start, self.buffer(source), length])
+
+    def scalar(self, value: Value) -> Value:
+        return self.b.load(self.buffer(value), 0, SCALAR, settled=False)
+
+    def truth(self, value: Value) -> Value:
+        return self.b.compare("ne", self.scalar(value), 0)
+
+    # Ops
+
+    def run(self, region: Region) -> None:
+        for op in region.ops[:-1]:
+            self.b.loc = op.loc
+            if op.name in ("kiln.kernel", "kiln.sort", "kiln.nonce"):
+                self.buffers.update((result, self.allocate(result)) for result in op.results)
+            self.step(op)
+
+    def step(self, op: Op) -> None:
+        b = self.b
+        match op.name:
+            case "kiln.reshape" | "kiln.from_dims":
+                pass
+            case "kiln.constant":
+                types = [buffer_type(op.result)]
+                (self.buffers[op.result],) = b.effect(
+                    "kiln.weights", (), types, value=op.attrs["value"]
+                )
+            case "kiln.kernel":
+                self.launch(op)
+            case "kiln.check":
+                holds = (
+                    self.truth(op.operands[0])
+                    if op.operands
+                    else b.condition(op.attrs["condition"])
+                )
+                self.require(holds, op.attrs["message"], op.attrs["values"])
+            case "kiln.to_dim":
+                source = op.operands[0].op
+                if source is not None and source.name == "kiln.from_dims":
+                    b.bind(op.attrs["binds"][0], b.size(source.attrs["values"][0]))
+                else:
+                    b.bind(op.attrs["binds"][0], b.resize(self.scalar(op.operands[0]), INDEX))
+            case "kiln.sort":
+                *outer, length = shape_of(op.operands[0])
+                sizes = map(b.size, (element_count(outer), length, op.attrs["count"]))
+                b.effect(
+                    "kiln.order", [self.buffer(op.operands[0]), self.buffer(op.result), *sizes]
+                )
+                self.measure("sort", 0, [*op.operands, op.result])
+            case "kiln.nonce":
+                b.store(
+                    self.buffer(op.result), 0, SCALAR, *b.effect("kiln.draw", (), [I64], **op.attrs)
+                )
+            case "kiln.if":
+                self.branch(op)
+            case "kiln.while":
+                self.loop(op)
+            case _:
+                raise ModelError(
+                    "unsupported", f"`{op.name}` must be inside a kernel at this stage"
+                )
+
+    def require(self, holds: Value, message: str, values: Sequence[Size] = ()) -> None:
+        operands = [holds, *map(self.b.size, values)]
+        self.b.effect("kiln.assert", operands, message=_node_prefix(self.b.loc) + message)
+
+    def launch(self, op: Op) -> None:
+        b, callee, tensors = self.b, self.kernels.callee(op), [*op.operands, *op.results]
+        arguments = [*map(b.size, callee.sizes), *map(self.buffer, tensors)]
+        if callee.tasks is None:
+            b.effect("func.call", arguments, callee=callee.function.name)
+        else:
+            shares = [b.size(callee.tasks), b.size(callee.scratch_bytes)]
+            b.effect("kiln.launch", shares + arguments, callee=callee.function.name)
+        self.measure(kind_of(op.regions[0]), 2 * products_in(op.regions[0]), tensors)
+
+    def measure(self, kind: str, flops: Size, tensors: Sequence[Value]) -> None:
+        if self.profile:
+            traffic = sum(count_of(each) * tensor_type(each).dtype.itemsize for each in tensors)
+            self.b.effect("kiln.profile", [self.b.size(flops), self.b.size(traffic)], kind=kind)
+
+    # Control flow. A value leaves a region as a copy, with those of its sizes that `op` binds.
+
+    def hand_over(self, op: Op, results: Sequence[Value], values: Sequence[Value]) -> list[Value]:
+        state = []
+        for result, value in zip(results, values, strict=True):
+            state.append(memory := self.allocate(result, shape_of(value)))
+            self.copy(memory, value)
+            state += [self.b.size(shape_of(value)[axis]) for axis in _bound_axes(op, result)]
+        return state
+
+    def take_over(self, op: Op, values: Sequence[Value], state: Sequence[Value]) -> None:
+        remaining = iter(state)
+        for value in values:
+            self.buffers[value] = next(remaining)
+            for axis in _bound_axes(op, value):
+                self.b.bind(shape_of(value)[axis], next(remaining))
+
+    def branch(self, op: Op) -> None:
+        def side(region: Region) -> list[Value]:
+            self.run(region)
+            return self.hand_over(op, op.results, region.yielded)
+
+        then, otherwise = (partial(side, region) for region in op.regions)
+        self.take_over(op, op.results, self.b.if_else(self.truth(op.operands[0]), then, otherwise))
+
+    def loop(self, op: Op) -> None:
+        b, (region,) = self.b, op.regions
+        carried, stacked = op.results[: len(region.args)], op.results[len(region.args) :]
+        # The sizes of stacked rows that only the first iteration can tell.
+        open_sizes = [(i, axis) for i, s in enumerate(stacked) for axis in _bound_axes(op, s)[1:]]
+
+        def iteration(state: Sequence[Value]) -> list[Value]:
+            trips, earlier = b.name(state[1], None), state[2 : 2 + len(open_sizes)]
+            self.take_over(op, region.args, state[2 + len(open_sizes) :])
+            self.run(region)
+            b.loc = op.loc
+            again, *values = region.yielded
+            rows = values[len(carried) :]
+            sizes = [b.size(shape_of(rows[i])[axis - 1]) for i, axis in open_sizes]
+            for old, new in zip(earlier, sizes, strict=True):
+                same = b.apply("arith.ori", b.compare("eq", old, new), b.compare("eq", state[1], 0))
+                self.require(same, "a stacked value changes its shape between iterations")
+            for result, row in zip(stacked, rows, strict=True):
+                self.copy(self.allocate(result, (trips + 1, *shape_of(row))), row, trips)
+            counters = [self.truth(again), b.size(trips + 1), *sizes]
+            return counters + self.hand_over(op, carried, values[: len(carried)])
+
+        counters = [self.truth(op.operands[0]), *[b.size(0)] * (1 + len(open_sizes))]
+        _, trips, *state = b.while_loop(
+            counters + self.hand_over(op, carried, op.operands[1:]), iteration
+        )
+        self.take_over(op, carried, state[len(open_sizes) :])
+        for (i, axis), size in zip(open_sizes, state, strict=False):
+            b.bind(shape_of(stacked[i])[axis], size)
+        for result in stacked:
+            b.bind(shape_of(result)[0], trips)
+            self.buffers[result] = self.allocate(result)
+
+
+def _bound_axes(op: Op, value: Value) -> list[int]:
+    return [axis for axis, size in enumerate(shape_of(value)) if size in op.attrs["binds"]]
+
+
+def _symbols(value: Value) -> set[object]:
+    return {each for size in shape_of(value) if isinstance(size, Dim) for each in size.symbols}
+
+
+def _node_prefix(location: Location) -> str:
+    first = location.leaves()[0]
+    name = (first.node or "").replace("{}", "{ }")
+    return f"{first.op_type or 'node'} '{name}': " if name else ""

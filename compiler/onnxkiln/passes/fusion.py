@@ -1,0 +1,159 @@
+"""Wraps each group of ops in a `kiln.kernel`, whose operands and results are dense in memory.
+
+Outside the kernels remain only constants, reshapes, checks, sizes, control flow, sorts and nonces.
+"""
+
+from __future__ import annotations
+
+from onnxkiln.diagnostics import Location
+from onnxkiln.ir import Builder, DType, Function, Module, Op, Region, Value
+from onnxkiln.passes.grouping import (
+    KERNEL_OPS,
+    SOURCES,
+    Group,
+    find_groups,
+    inputs_of,
+    users_beneath_views,
+)
+from onnxkiln.passes.rewrite import remove_dead_ops, tensor_type
+from onnxkiln.prims.index_maps import VIEWS, count_of
+
+_FREE = VIEWS | SOURCES
+
+
+def form_kernels(module: Module) -> Module:
+    main = module.main
+    if any(op.name in ("kiln.matmul", "kiln.conv", "kiln.kernel") for op in main.body.walk()):
+        return module  # layouts have not been chosen yet, or kernels are formed already
+    body = _form_kernels(_store_views(main.body, {}), {})
+    remove_dead_ops(body)
+    return Module([Function(main.name, body, main.attrs, main.loc)], dict(module.attrs))
+
+
+def _clone(op: Op, builder: Builder, operands: list[Value], regions: list[Region]) -> Op:
+    builder.loc = op.loc
+    return builder.create(op.name, operands, [v.type for v in op.results], op.attrs, regions)
+
+
+def _start(region: Region, new: dict[Value, Value]) -> Builder:
+    new.update((argument, Value(argument.type)) for argument in region.args)
+    return Builder(Region([new[argument] for argument in region.args]), Location())
+
+
+def beneath_reshapes(value: Value) -> Value:
+    while value.op is not None and value.op.name == "kiln.reshape":
+        value = value.op.operands[0]
+    return value
+
+
+def _store_views(region: Region, new: dict[Value, Value]) -> Region:
+    """Inserts a `kiln.copy` where an op outside any kernel needs a view's elements in memory."""
+    builder = _start(region, new)
+    copies: dict[Value, Value] = {}
+
+    def stored(value: Value, *, always: bool = False) -> Value:
+        if _is_stored(value) and not always:
+            return value
+        if value not in copies:
+            builder.loc = value.op.loc if value.op else builder.loc
+            copies[value] = builder.create("kiln.copy", [value], [value.type]).result
+        return copies[value]
+
+    for op in region.ops:
+        operands = [new[value] for value in op.operands]
+        regions = []
+        if op.regions:
+            captured = {v: stored(new[v]) for v in inputs_of(op) if v in new}
+            regions = [_store_views(inner, dict(captured)) for inner in op.regions]
+        if op.name == "kiln.yield":
+            # A loop overwrites its arguments one by one, so none may be passed on in another place.
+            for position, value in enumerate(operands):
+                own = builder.region.args[max(position - 1, 0) : position]
+                if beneath_reshapes(value) in set(builder.region.args) - set(own):
+                    operands[position] = stored(value, always=True)
+        if op.name not in KERNEL_OPS | _FREE and not _is_known_size(op):
+            operands = [stored(value) for value in operands]
+        if op.name == "kiln.copy" and _is_stored(operands[0]):
+            new[op.result] = operands[0]
+        else:
+            new.update(zip(op.results, _clone(op, builder, operands, regions).results, strict=True))
+    return builder.region
+
+
+def _is_stored(value: Value) -> bool:
+    source = beneath_reshapes(value).op
+    return source is None or source.name not in _FREE
+
+
+def _is_known_size(op: Op) -> bool:
+    source = op.operands[0].op if op.name == "kiln.to_dim" else None
+    return source is not None and source.name == "kiln.from_dims"
+
+
+def _form_kernels(region: Region, new: dict[Value, Value]) -> Region:
+    builder = _start(region, new)
+    groups, users = find_groups(region.ops), users_beneath_views(region.ops)
+    order = {op: position for position, op in enumerate(region.ops)}
+
+    def outside(value: Value) -> Value:
+        """Reshapes and sizes are rebuilt where they are needed, after the kernel they look at."""
+        if value not in new:
+            assert value.op is not None
+            operands = [outside(each) for each in value.op.operands]
+            new[value] = _clone(value.op, builder, operands, []).result
+        return new[value]
+
+    for op in region.ops:
+        if op.name in _FREE:
+            continue
+        if (group := groups.get(op)) is None:
+            defined = {v for inner in op.regions for v in _definitions(inner)}
+            captured = {v: outside(v) for v in inputs_of(op) if v not in defined}
+            regions = [_form_kernels(inner, dict(captured)) for inner in op.regions]
+            copied = _clone(op, builder, [captured[value] for value in op.operands], regions)
+            new.update(zip(op.results, copied.results, strict=True))
+        elif op is group.ops[-1]:
+            group.ops.sort(key=order.__getitem__)
+            members = set(group.ops)
+            results = [each.result for each in group.ops if not users[each.result] <= members]
+            body, inputs = _kernel_body(group, results, local=order)
+            operands, types = [outside(value) for value in inputs], [v.type for v in results]
+            builder.loc = Location.fuse(each.loc for each in group.ops)
+            kernel = builder.create("kiln.kernel", operands, types, {}, [body])
+            new.update(zip(results, kernel.results, strict=True))
+    return builder.region
+
+
+def _definitions(region: Region) -> list[Value]:
+    nested = [v for op in region.walk() for inner in op.regions for v in inner.args]
+    return [*region.args, *nested, *(value for op in region.walk() for value in op.results)]
+
+
+def _kernel_body(
+    group: Group, results: list[Value], local: dict[Op, int]
+) -> tuple[Region, list[Value]]:
+    """The group's ops with the views that they read, and the values that those look at."""
+    builder = Builder(Region(), Location())
+    inner: dict[Value, Value] = {}
+    inputs: list[Value] = []
+
+    def inside(value: Value) -> Value:
+        if value not in inner:
+            op = value.op
+            if op is not None and ((op.name in _FREE and op in local) or _is_immediate(op)):
+                inner[value] = _clone(op, builder, [inside(v) for v in op.operands], []).result
+            else:
+                inputs.append(value)
+                inner[value] = Value(value.type)
+                builder.region.args.append(inner[value])
+        return inner[value]
+
+    for op in group.ops:
+        inner[op.result] = _clone(op, builder, [inside(v) for v in op.operands], []).result
+    builder.create("kiln.yield", [inner[value] for value in results])
+    return builder.region, inputs
+
+
+def _is_immediate(op: Op) -> bool:
+    is_number = op.name == "kiln.constant" and tensor_type(op.result).dtype is not DType.string
+    return is_number and count_of(op.result) == 1

@@ -1,0 +1,78 @@
+"""Moves transposes past their users, until they cancel or can no longer move.
+
+A convolution is built channels-last between two transposes, so this carries that layout through
+the graph without any op knowing about it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxkiln.ir import Op
+from onnxkiln.prims import Tensor
+from onnxkiln.prims.index_maps import count_of, matching_axes, shape_of
+
+Perm = Sequence[int]
+_PER_AXIS_ATTRS = ("shape", "starts", "steps", "before", "after")
+_AXIS_BLIND = {f"kiln.{name}" for name in ("broadcast", "slice", "pad", "reduce", "scan", "window")}
+
+
+def inverse(perm: Perm) -> list[int]:
+    return [perm.index(axis) for axis in range(len(perm))]
+
+
+def permuted(x: Tensor, perm: Perm) -> Tensor:
+    """A transpose, or a reshape where only axes of size 1 move."""
+    if inner := x.made_by("kiln.transpose"):
+        x, perm = x.operand(0), [inner.attrs["perm"][axis] for axis in perm]
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    if moved == sorted(moved):
+        return x.reshape_unchecked(x.shape[axis] for axis in perm)
+    return x.transpose(perm)
+
+
+def sink_transpose(op: Op, operands: Sequence[Tensor]) -> Tensor | None:
+    """`op`, computed in the layout beneath a transposed operand. None if that does not apply."""
+    if op.name == "kiln.transpose":
+        return permuted(operands[0], op.attrs["perm"])
+    if op.name == "kiln.map":
+        leaders = [x for x in operands if x.size == count_of(op.result)]
+    else:
+        leaders = list(operands if op.name == "kiln.concat" else operands[:1])
+    transposes = [found for x in leaders if (found := x.made_by("kiln.transpose"))]
+    if not transposes:
+        return None
+    perm, graph = list(transposes[0].attrs["perm"]), operands[0].graph
+    if op.name == "kiln.reshape":
+        return _reshape_beneath(op, operands[0], perm)
+    attrs, back = dict(op.attrs), inverse(perm)
+    if op.name == "kiln.gather" and [x.rank for x in operands[1:]] == [1]:
+        beneath = [operands[0].operand(0), operands[1]]
+    elif op.name in _AXIS_BLIND or op.name in ("kiln.map", "kiln.concat"):
+        beneath = [permuted(x, back) if x.rank else x for x in operands]
+    else:
+        return None
+    for name in attrs.keys() & _PER_AXIS_ATTRS:
+        attrs[name] = tuple(attrs[name][axis] for axis in back)
+    if "axis" in attrs:
+        attrs["axis"] = perm[attrs["axis"]]
+    if "axes" in attrs:
+        attrs["axes"] = tuple(sorted(perm[axis] for axis in attrs["axes"]))
+    result = graph.emit(op.name, beneath, **attrs)
+    return permuted(result, [*perm, *range(len(perm), result.rank)])
+
+
+def _reshape_beneath(op: Op, x: Tensor, perm: Perm) -> Tensor | None:
+    """Possible where the axes that it merges are also neighbours beneath the transpose."""
+    shape = shape_of(op.result)
+    stored = [axis for axis in inverse(perm) if x.shape[axis] != 1]
+    runs = matching_axes(x.shape, shape)
+    if not all(old for old, _ in runs):
+        return None
+    runs = sorted(runs, key=lambda run: stored.index(run[0][0]))
+    if [axis for old, _ in runs for axis in old] != stored:
+        return None
+    order = [axis for axis, size in enumerate(shape) if size == 1]
+    order += [axis for _, new in runs for axis in new]
+    beneath = x.operand(0).reshape_unchecked(shape[axis] for axis in order)
+    return permuted(beneath, inverse(order))
