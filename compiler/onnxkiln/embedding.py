@@ -10,12 +10,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from onnxkiln.diagnostics import Location as Location
     from onnxkiln.diagnostics import Note as Note
+    from onnxkiln.diagnostics import Report as Report
     from onnxkiln.diagnostics import from_json as from_json
+    from onnxkiln.diagnostics import render as render
     from onnxkiln.diagnostics import to_json as to_json
     from onnxkiln.driver import build as build
     from onnxkiln.frontend import Limits as Limits
     from onnxkiln.frontend.graph_description import describe_graph as describe_graph
     from onnxkiln.ir import Module as Module
+    from onnxkiln.linking.toolchain import cache_folder as cache_folder
+    from onnxkiln.linking.toolchain import warm_up as warm_up
+    from onnxkiln.opt import PASS_NAMES as PASS_NAMES
+    from onnxkiln.opt import Opt as Opt
     from onnxkiln.options import EMITS as EMITS
     from onnxkiln.options import EXTENSIONS as EXTENSIONS
     from onnxkiln.options import IR_STAGES as IR_STAGES
@@ -39,14 +45,20 @@ _HOMES = {
     "Location": "diagnostics",
     "Module": "ir",
     "Note": "diagnostics",
+    "Opt": "opt",
     "Outcome": "request",
+    "PASS_NAMES": "opt",
+    "Report": "diagnostics",
     "Request": "request",
     "TARGET_NAMES": "target",
     "build": "driver",
+    "cache_folder": "linking.toolchain",
     "describe_graph": "frontend.graph_description",
     "from_json": "diagnostics",
+    "render": "diagnostics",
     "resolve_target": "target",
     "to_json": "diagnostics",
+    "warm_up": "linking.toolchain",
     "write_dump": "pipeline",
 }
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -11,10 +12,16 @@ from onnxkiln import __version__, frontend, ir, lower, passes
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.files import replacing
 from onnxkiln.ir import Module
+from onnxkiln.linking.bundle import write_bundle
+from onnxkiln.linking.description import Description
+from onnxkiln.linking.link import Objects
 from onnxkiln.options import EMITS, IR_STAGES
 from onnxkiln.request import Outcome, Request, running_stage
 from onnxkiln.resume import resume
 from onnxkiln.target import resolve_target
+
+# Above this many bytes of weights, collecting garbage at once is worth its time.
+_COLLECTED_BYTES = 64 << 20
 
 
 def run_stages(request: Request, outputs: Mapping[str, Path]) -> Outcome:
@@ -31,8 +38,8 @@ def run_stages(request: Request, outputs: Mapping[str, Path]) -> Outcome:
 
 
 def write_dump(module: Module, path: Path, *, elide: bool = False) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(ir.print_module(module, elide=elide), encoding="utf-8")
+    with replacing(path) as scratch, open(scratch, "w", encoding="utf-8") as file:
+        file.writelines(ir.stream_module(module, elide=elide))
 
 
 class _Stages:
@@ -78,15 +85,17 @@ class _Stages:
     def read(self) -> None:
         request = self.request
         with self.stage("imported"):
-            module = frontend.read_model(
+            self.module = frontend.read_model(
                 request.model,
                 name=request.name,
                 data=request.data,
                 functions=request.functions,
                 limits=request.limits,
             )
-            stage = self.outcome.source_stage = module.attrs.get("kiln.stage", "imported")
-            self.module, self.target = resume(module, self.options, self.outputs)
+            stage = self.outcome.source_stage = self.module.attrs.get("kiln.stage", "imported")
+            self.target = resume(self.module, self.options, self.outputs)
+            if stage in IR_STAGES[2:] and self.last > EMITS.index(stage):
+                ir.require_constants(self.module)
             self.outcome.target = self.target.name
             if stage != "inferred":  # which is inferred again, as `shape` and `dim` may change it
                 self.finish_module(stage)
@@ -124,4 +133,41 @@ class _Stages:
         self.outcome.written |= stage == self.options.emit and stage in self.outputs
 
     def generate_and_link(self, folder: Path) -> None:
-        raise NotImplementedError
+        with self.stage("llvm"):
+            program = codegen.generate(self.module, self.target)
+            del self.module
+            self.write_text("llvm", program.llvm)
+        if not self.is_due("asm"):
+            return
+        with self.stage("asm"):
+            self.write_text("asm", program.assembly)
+            if not self.is_due("obj"):
+                return
+            code = program.object()
+        with self.stage("obj"):
+            signature, tag = self.outcome.signature or {}, self.options.tag
+            description = Description(signature, self.target, tag, program.strings, program.kernels)
+            objects = Objects(folder, description, code, program.weights())
+            # The linker needs twice the weights in memory, so ours go first. The IR has cycles.
+            del program
+            if objects.weight_bytes > _COLLECTED_BYTES:
+                gc.collect()
+            if "obj" in self.outputs:
+                objects.link_object(self.outputs["obj"])
+            self.finish("obj")
+        if not self.is_due("so"):
+            return
+        library = self.outputs.get("so", folder / "model.so")
+        with self.stage("so"):
+            objects.link_library(library)
+            self.finish("so")
+        if "bundle" in self.outputs:
+            with self.stage("bundle"):
+                write_bundle(library, description, self.outputs["bundle"])
+                self.finish("bundle")
+
+    def write_text(self, stage: str, make: Callable[[], str]) -> None:
+        if stage in self.outputs:
+            with replacing(self.outputs[stage]) as scratch:
+                scratch.write_text(make(), encoding="utf-8", errors="backslashreplace")
+        self.finish(stage)

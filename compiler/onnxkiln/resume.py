@@ -8,23 +8,25 @@ from onnxkiln import __version__
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import Module
 from onnxkiln.options import EMITS, IR_STAGES, Options
+from onnxkiln.signature import signature_of_dump
 from onnxkiln.target import Target, resolve_target
 
 _START_AGAIN = "compile the model, or its `imported` or `inferred` dump, instead"
 
 
-def resume(module: Module, options: Options, wanted: Iterable[str]) -> tuple[Module, Target]:
-    """The module to go on from, and the target: the dump's own where it has one."""
+def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
+    """Readies `module` to go on from, and gives the target: the dump's own where it has one."""
     try:
         stage = module.attrs.get("kiln.stage", "imported")
         _check_stage(stage, wanted)
         if stage in ("imported", "inferred"):
-            return module, resolve_target(options.target)
+            return resolve_target(options.target)
         _check_version(module)
         if options.shape or options.dim:
             message = f"`shape` and `dim` cannot change a `{stage}` dump, as its sizes are settled"
             raise ModelError("dump-mismatch", message, help=_START_AGAIN)
-        return module, _choose_target(module, options)
+        module.attrs["kiln.signature"] = signature_of_dump(module)
+        return _choose_target(module, options)
     except ModelError as error:
         raise CompileError([error.at(module.main.loc)]) from None
 

@@ -1,0 +1,149 @@
+"""What a library knows about its model: the `kiln_model` of runtime/c/model.h, and its JSON."""
+
+from __future__ import annotations
+
+import json
+import re
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnxkiln import __version__
+from onnxkiln.ir import DType
+from onnxkiln.target import Target
+
+Port = Mapping[str, Any]  # an entry of `kiln.signature`
+
+FORMAT = 1  # raise it when a loader of an earlier version could not run the library
+_HEADER_WORDS = 20
+_KINDS = {"tensor": 0, "sequence": 1, "optional": 2, "optional_sequence": 3}
+_CPU_LEVELS = {"x86-64-v2": 2, "x86-64-v3": 3, "x86-64-v4": 4}
+
+
+@dataclass(frozen=True)
+class Description:
+    signature: Mapping[str, Sequence[Port]]
+    target: Target
+    tag: str | None = None
+    strings: Sequence[str] = ()
+    kernels: Sequence[str] = ()
+
+    def info(self) -> dict[str, Any]:
+        """The answer of omCompilationInfo."""
+        return {
+            "compiler_version": f"onnxkiln {__version__}",
+            "format": FORMAT,
+            "target": self.target.name,
+            "tag": self.tag,
+            "inputs": [_port_info(port) for port in self.signature["inputs"]],
+            "outputs": [_port_info(port) for port in self.signature["outputs"]],
+            "kernels": list(self.kernels),
+        }
+
+    def encode(self) -> bytes:
+        blob = _Blob()
+        inputs, outputs = self.signature["inputs"], self.signature["outputs"]
+        result_types = [dtype.code for port in outputs for dtype in part_types(port)]
+        strings = [_bytes(text) for text in self.strings]
+        # No input can equal a constant that has a NUL in it.
+        comparable = (i for i, text in enumerate(strings) if b"\0" not in text)
+        in_order = sorted(comparable, key=strings.__getitem__)
+        header = [
+            blob.text(self.target.name),
+            _CPU_LEVELS.get(self.target.level, 0),
+            bool(self.target.extensions),
+            len(inputs),
+            len(outputs),
+            blob.ports(inputs),
+            blob.ports(outputs),
+            sum(len(part_types(port)) for port in inputs),
+            len(result_types),
+            blob.words(result_types),
+            len(blob.symbols),
+            len(strings),
+            blob.words([blob.text(text) for text in self.strings]),
+            len(in_order),
+            blob.words(in_order),
+            len(self.kernels),
+            blob.text(f"run_main_graph_{self.tag}" if self.tag else ""),
+            blob.text(json.dumps([_onnx_mlir_port(port) for port in inputs])),
+            blob.text(json.dumps([_onnx_mlir_port(port) for port in outputs])),
+            blob.text(json.dumps(self.info())),
+        ]
+        struct.pack_into(f"<{_HEADER_WORDS}q", blob.content, 0, *header)
+        return bytes(blob.content)
+
+
+def element_type(port: Port) -> DType:
+    dtype = DType.from_code(port["dtype"])
+    assert dtype is not None
+    return dtype
+
+
+def part_types(port: Port) -> list[DType]:
+    """The element types of the arguments or results that stand for the port."""
+    dtype = element_type(port)
+    if port["kind"] == "tensor":
+        return [dtype]
+    return [dtype, DType.i64] if port["kind"] == "sequence" else [DType.bool, dtype, DType.i64]
+
+
+class _Blob:
+    """Each method appends something, and returns its offset."""
+
+    def __init__(self) -> None:
+        self.content = bytearray(8 * _HEADER_WORDS)
+        self.symbols: dict[str, int] = {}
+
+    def text(self, text: str) -> int:
+        offset = len(self.content)
+        self.content += _bytes(text) + b"\0"
+        return offset
+
+    def words(self, words: Sequence[int]) -> int:
+        self.content += bytes(-len(self.content) % 8)
+        offset = len(self.content)
+        self.content += struct.pack(f"<{len(words)}q", *words)
+        return offset
+
+    def ports(self, ports: Sequence[Port]) -> int:
+        words = []
+        for port in ports:
+            dims = port.get("dims")
+            sizes = self.words([word for dim in dims or () for word in self._dim(port, dim)])
+            rank = -1 if dims is None else len(dims)
+            words += [self.text(port["name"]), _KINDS[port["kind"]], port["dtype"], rank, sizes]
+        return self.words(words)
+
+    def _dim(self, port: Port, dim: int | str) -> tuple[int, int, int]:
+        if isinstance(dim, int):
+            return dim, -1, 0
+        if port["kind"] != "tensor":  # the elements of a sequence may differ
+            return -1, -1, 0
+        return -1, self.symbols.setdefault(dim, len(self.symbols)), self.text(dim)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _port_info(port: Port) -> dict[str, Any]:
+    dtype = element_type(port)
+    return {
+        "name": port["name"],
+        "kind": port["kind"],
+        "code": dtype.code,
+        "dtype": "string" if dtype is DType.string else dtype.numpy.name,
+        "dims": list(port["dims"]) if "dims" in port else None,
+    }
+
+
+def _onnx_mlir_port(port: Port) -> dict[str, Any]:
+    dtype = element_type(port)
+    spelling = "i1" if dtype is DType.bool else re.sub("^u", "ui", dtype.name)
+    entry: dict[str, Any] = {"type": spelling}
+    if "dims" in port:
+        entry["dims"] = [dim if isinstance(dim, int) else -1 for dim in port["dims"]]
+    entry["name"] = port["name"]
+    return entry if port["kind"] == "tensor" else {**entry, "kind": port["kind"]}

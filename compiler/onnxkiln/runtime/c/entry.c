@@ -1,0 +1,118 @@
+/* The entry points, and a run from its inputs to its outputs. */
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "run.h"
+
+#define ENTRY "run_main_graph"
+
+/* Weights may pass 2 GiB, which only an absolute address in writable data is sure to reach. */
+extern const char kiln_weights[] __attribute__((visibility("hidden")));
+static const char *volatile weights = kiln_weights;
+
+static _Thread_local char last_error[KILN_MESSAGE_SIZE];
+
+static const char *entry_points[3] = {ENTRY};
+
+__attribute__((constructor)) static void name_tagged_entry(void) {
+    const char *name = kiln_text(kiln_model.tagged_entry);
+    entry_points[1] = *name ? name : NULL;
+}
+
+void *kiln_output(KilnRun *run, int64_t i, int64_t rank, const int64_t *shape) {
+    for (int64_t axis = 0; axis < rank; axis++) {
+        if (shape[axis] < 0) {
+            kiln_error(run, EINVAL, "an output would have the size %" PRId64, shape[axis]);
+            return NULL;
+        }
+    }
+    OM_DATA_TYPE type = ((const int64_t *)kiln_at(kiln_model.result_types))[i];
+    omTensorDestroy(run->results[i]);
+    run->results[i] = kiln_new_tensor(shape, rank, type, 0);
+    if (run->results[i]) return run->results[i]->data;
+    kiln_out_of_memory(run, kiln_byte_count(shape, rank, kiln_element_size(type)));
+    return NULL;
+}
+
+static OMTensor *make_output(KilnRun *run, const KilnPort *port, OMTensor **results) {
+    OMTensor *result = results[0];
+    if (port->kind) return kiln_unpack_container(run, port, results);
+    if (port->type == ONNX_TYPE_STRING) {
+        return kiln_spell_strings(run, result->data, result->shape, result->rank);
+    }
+    results[0] = NULL;
+    return result;
+}
+
+static bool collect_outputs(KilnRun *run) {
+    for (int64_t i = 0; i < kiln_model.result_count; i++) {
+        if (!run->results[i]) return kiln_error(run, EINVAL, "the model left an output unset");
+    }
+    const KilnPort *ports = kiln_at(kiln_model.outputs);
+    OMTensor **results = run->results;
+    for (int64_t i = 0; i < kiln_model.output_count; i++) {
+        if (!(run->outputs[i] = make_output(run, &ports[i], results))) return false;
+        results += kiln_part_count(&ports[i]);
+    }
+    return true;
+}
+
+static bool compute(KilnRun *run) {
+    if (kiln_model.kernel_count) run->last_profile_time = kiln_nanoseconds();
+    if (kiln_main(run, weights) != 0) kiln_error(run, EINVAL, "the model failed");
+    return !run->error;
+}
+
+bool kiln_execute(KilnRun *run, OMTensor *const *inputs, int64_t count) {
+    return kiln_check_cpu(run) && kiln_bind_inputs(run, inputs, count) && compute(run) &&
+           collect_outputs(run);
+}
+
+void kiln_finish(KilnRun *run) {
+    int error = run ? run->error : ENOMEM;
+    strcpy(last_error, !error ? "" : run ? run->message : "out of memory");
+    if (run) kiln_release_run(run);
+    if (error) errno = error;
+}
+
+static OMTensorList *take_outputs(KilnRun *run) {
+    OMTensorList *outputs = omTensorListCreate(run->outputs, kiln_model.output_count);
+    if (outputs) memset(run->outputs, 0, kiln_model.output_count * sizeof *run->outputs);
+    else kiln_out_of_memory(run, sizeof *outputs);
+    return outputs;
+}
+
+OMTensorList *run_main_graph(OMTensorList *inputs) {
+    OMTensorList given = inputs ? *inputs : (OMTensorList){0};
+    KilnRun *run = kiln_acquire_run();
+    bool succeeded = run && kiln_execute(run, given.tensors, given.size);
+    OMTensorList *outputs = succeeded ? take_outputs(run) : NULL;
+    kiln_finish(run);
+    return outputs;
+}
+
+const char *kiln_last_error(void) { return last_error; }
+
+const char *const *omQueryEntryPoints(int64_t *count) {
+    if (count) *count = entry_points[1] ? 2 : 1;
+    return entry_points;
+}
+
+static bool is_entry(const char *name) {
+    for (const char **entry = entry_points; name && *entry; entry++) {
+        if (strcmp(name, *entry) == 0) return true;
+    }
+    return false;
+}
+
+const char *omInputSignature(const char *entry) {
+    return is_entry(entry) ? kiln_text(kiln_model.input_signature) : NULL;
+}
+
+const char *omOutputSignature(const char *entry) {
+    return is_entry(entry) ? kiln_text(kiln_model.output_signature) : NULL;
+}
+
+const char *omCompilationInfo(void) { return kiln_text(kiln_model.compilation_info); }

@@ -1,0 +1,52 @@
+/* What the linker tells the runtime about the model; linking/description.py writes it.
+ * It holds no pointers: a KilnOffset counts bytes from the start of `kiln_model`. */
+
+#pragma once
+
+#include <stdint.h>
+
+typedef int64_t KilnOffset;
+
+typedef struct {
+    int64_t size;   /* -1 if it is not static */
+    int64_t symbol; /* equal for sizes that must be equal; -1 if it is free */
+    KilnOffset name;
+} KilnDim;
+
+enum { KILN_SEQUENCE = 1, KILN_OPTIONAL = 2 };
+
+/* An input or output. Generated code sees a tensor as one argument or result, a sequence as
+ * its elements' data and their shapes, and an optional as a flag and then a sequence. */
+typedef struct {
+    KilnOffset name;
+    int64_t kind; /* 0 for a tensor, or the flags above */
+    int64_t type;
+    int64_t rank; /* -1 if the elements of a sequence or optional may have any */
+    KilnOffset dims;
+} KilnPort;
+
+typedef struct {
+    KilnOffset target;
+    int64_t cpu_level;       /* 2 to 4 on x86-64 */
+    int64_t cpu_dot_product; /* whether the level's integer dot product is used */
+    int64_t input_count, output_count;
+    KilnOffset inputs, outputs;
+    int64_t argument_count, result_count;
+    KilnOffset result_types;
+    int64_t symbol_count;
+    int64_t string_count;
+    KilnOffset strings; /* the offset of each constant string */
+    int64_t sorted_count;
+    KilnOffset sorted_strings; /* their numbers, in the order of strcmp */
+    int64_t kernel_count;      /* 0 without `profile` */
+    KilnOffset tagged_entry;   /* empty without `tag` */
+    KilnOffset input_signature, output_signature, compilation_info;
+} KilnModel;
+
+extern const KilnModel kiln_model __attribute__((visibility("hidden")));
+
+static inline const void *kiln_at(KilnOffset offset) {
+    return (const void *)((uintptr_t)&kiln_model + offset);
+}
+
+static inline const char *kiln_text(KilnOffset offset) { return kiln_at(offset); }

@@ -1,0 +1,111 @@
+/* The C interface of a library made by onnxkiln. It is a superset of onnx-mlir's. */
+
+#ifndef ONNXKILN_H
+#define ONNXKILN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+/* ONNX's element types, with ONNX's numbers. Elements narrower than a byte take one byte each. */
+typedef enum {
+    ONNX_TYPE_UNDEFINED = 0,
+    ONNX_TYPE_FLOAT = 1,
+    ONNX_TYPE_UINT8 = 2,
+    ONNX_TYPE_INT8 = 3,
+    ONNX_TYPE_UINT16 = 4,
+    ONNX_TYPE_INT16 = 5,
+    ONNX_TYPE_INT32 = 6,
+    ONNX_TYPE_INT64 = 7,
+    ONNX_TYPE_STRING = 8, /* `const char *`; an output holds the text in its own allocation */
+    ONNX_TYPE_BOOL = 9,
+    ONNX_TYPE_FLOAT16 = 10,
+    ONNX_TYPE_DOUBLE = 11,
+    ONNX_TYPE_UINT32 = 12,
+    ONNX_TYPE_UINT64 = 13,
+    ONNX_TYPE_COMPLEX64 = 14,
+    ONNX_TYPE_COMPLEX128 = 15,
+    ONNX_TYPE_BFLOAT16 = 16,
+    ONNX_TYPE_FLOAT8E4M3FN = 17,
+    ONNX_TYPE_FLOAT8E4M3FNUZ = 18,
+    ONNX_TYPE_FLOAT8E5M2 = 19,
+    ONNX_TYPE_FLOAT8E5M2FNUZ = 20,
+    ONNX_TYPE_UINT4 = 21,
+    ONNX_TYPE_INT4 = 22,
+    ONNX_TYPE_FLOAT4E2M1 = 23,
+    ONNX_TYPE_FLOAT8E8M0 = 24,
+    ONNX_TYPE_UINT2 = 25,
+    ONNX_TYPE_INT2 = 26,
+    ONNX_TYPE_FLOAT6E2M3 = 27,
+    ONNX_TYPE_FLOAT6E3M2 = 28,
+    /* Rank-1 tensors of `OMTensor *`. One that owns its data owns those tensors too. */
+    KILN_TYPE_SEQUENCE = 126,
+    KILN_TYPE_OPTIONAL = 127 /* no element, or one: a tensor or a sequence */
+} OM_DATA_TYPE;
+
+/* Indexed by type. */
+extern const int OM_DATA_TYPE_SIZE[];
+extern const char *const OM_DATA_TYPE_NAME[];
+
+typedef struct OMTensor OMTensor;
+typedef struct OMTensorList OMTensorList;
+
+/* Runs the model. The caller destroys both lists. On failure it returns NULL and sets errno. */
+OMTensorList *run_main_graph(OMTensorList *inputs);
+/* Why this thread's last run returned NULL; empty if it did not. */
+const char *kiln_last_error(void);
+/* With n below 1, the default: ONNXKILN_THREADS, else the CPUs that this process may use. */
+void kiln_set_threads(int64_t n);
+
+/* The names of the entry points, then NULL. `count` may be NULL. */
+const char *const *omQueryEntryPoints(int64_t *count);
+/* JSON, such as [{"type": "f32", "dims": [-1, 3], "name": "x"}]; NULL for an unknown entry. */
+const char *omInputSignature(const char *entry);
+const char *omOutputSignature(const char *entry);
+const char *omCompilationInfo(void);
+
+/* These copy `shape`, and return NULL on failure. Data that is owned must come from malloc. */
+OMTensor *omTensorCreate(void *data, const int64_t *shape, int64_t rank, OM_DATA_TYPE type);
+OMTensor *omTensorCreateWithOwnership(void *data, const int64_t *shape, int64_t rank,
+                                      OM_DATA_TYPE type, int64_t owning);
+OMTensor *omTensorCreateEmpty(const int64_t *shape, int64_t rank, OM_DATA_TYPE type);
+void omTensorDestroy(OMTensor *tensor);
+
+void *omTensorGetDataPtr(const OMTensor *tensor);
+void *omTensorGetAllocatedPtr(const OMTensor *tensor); /* what `free` takes */
+const int64_t *omTensorGetShape(const OMTensor *tensor);
+const int64_t *omTensorGetStrides(const OMTensor *tensor); /* in elements */
+OM_DATA_TYPE omTensorGetDataType(const OMTensor *tensor);
+int64_t omTensorGetBufferSize(const OMTensor *tensor); /* in bytes */
+int64_t omTensorGetRank(const OMTensor *tensor);
+int64_t omTensorGetNumElems(const OMTensor *tensor);
+int64_t omTensorGetOwning(const OMTensor *tensor);
+
+void omTensorSetShape(OMTensor *tensor, const int64_t *shape); /* leaves the strides as they are */
+void omTensorSetStrides(OMTensor *tensor, const int64_t *strides);
+void omTensorSetStridesWithPyArrayStrides(OMTensor *tensor, const int64_t *strides_in_bytes);
+void omTensorSetDataType(OMTensor *tensor, OM_DATA_TYPE type);
+void omTensorSetOwning(OMTensor *tensor, int64_t owning);
+
+/* Prints `format` to stdout, with %t as the type, %s the signature and %d the data. %e ends it. */
+void omTensorPrint(const char *format, const OMTensor *tensor);
+
+OMTensorList *omTensorListCreate(OMTensor **tensors, int64_t n); /* copies the array */
+void omTensorListDestroy(OMTensorList *list);                    /* and its tensors */
+void omTensorListDestroyShallow(OMTensorList *list);             /* the list alone */
+OMTensor **omTensorListGetOmtArray(const OMTensorList *list);
+int64_t omTensorListGetSize(const OMTensorList *list);
+OMTensor *omTensorListGetOmtByIndex(const OMTensorList *list, int64_t index); /* or NULL */
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

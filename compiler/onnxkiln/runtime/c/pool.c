@@ -1,0 +1,208 @@
+/* The thread pool. Workers spin briefly between jobs, and then sleep. One caller uses it at a
+ * time, and any other works alone. It holds no lock, so a fork at any moment is safe. */
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "run.h"
+
+#define MAX_THREADS 256
+#define STACK_BYTES (1 << 20)
+#define OWN_LINE _Alignas(128) /* CPUs fetch cache lines in pairs */
+
+/* A waiting thread keeps its CPU at first, then offers it to others, and then (a worker) sleeps. */
+#define SPIN_NANOSECONDS 20000
+#define YIELD_NANOSECONDS 1000000
+
+/* The gate counts the workers that have entered. A job ends when it is shut and they have left,
+ * so the caller never waits for a worker that is asleep or has no CPU. */
+enum { GATE_OPEN = 1, GATE_WORKER = 2 };
+
+typedef struct {
+    KilnTask *task;
+    const void *args;
+    char *scratch;
+    int64_t scratch_stride, threads;
+} Job;
+
+typedef struct {
+    OWN_LINE _Atomic int64_t next;
+    int64_t end;
+} Share;
+
+static struct {
+    OWN_LINE atomic_uint generation; /* changes with each job; the futex that workers sleep on */
+    atomic_int gate;
+    atomic_int sleepers;
+    atomic_int worker_count; /* worker i is thread i + 1, and leaves once it is past the count */
+    Job job;
+    OWN_LINE atomic_bool busy;
+    _Atomic int64_t wanted_threads; /* 0 until it is first needed */
+    pthread_t workers[MAX_THREADS];
+    Share shares[MAX_THREADS];
+} pool;
+
+/* Passes a moment, and returns the time since the first call with this `start`. */
+static int64_t wait_a_moment(int64_t *start) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("isb");
+#endif
+    int64_t now = kiln_nanoseconds();
+    if (!*start) *start = now;
+    if (now - *start > SPIN_NANOSECONDS) sched_yield();
+    return now - *start;
+}
+
+/* Does the thread's own share, and then what is left of the others. */
+static void work(int64_t thread) {
+    Job job = pool.job;
+    if (thread >= job.threads) return;
+    char *scratch = job.scratch + thread * job.scratch_stride;
+    for (int64_t i = 0; i < job.threads; i++) {
+        Share *share = &pool.shares[(thread + i) % job.threads];
+        while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
+            int64_t index = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
+            if (index < share->end) job.task(job.args, index, scratch);
+        }
+    }
+}
+
+static void await_generation_after(unsigned seen) {
+    for (int64_t start = 0; pool.generation == seen;) {
+        if (wait_a_moment(&start) < YIELD_NANOSECONDS) continue;
+        pool.sleepers++;
+        syscall(SYS_futex, &pool.generation, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+        pool.sleepers--;
+    }
+}
+
+static void announce(void) {
+    pool.generation++;
+    if (pool.sleepers) {
+        syscall(SYS_futex, &pool.generation, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    }
+}
+
+static void *serve(void *number) {
+    for (int64_t thread = (intptr_t)number;;) {
+        unsigned seen = pool.generation;
+        if (thread > pool.worker_count) return NULL;
+        int gate = pool.gate;
+        while (gate & GATE_OPEN &&
+               !atomic_compare_exchange_weak(&pool.gate, &gate, gate + GATE_WORKER)) {}
+        if (gate & GATE_OPEN) {
+            work(thread);
+            pool.gate -= GATE_WORKER;
+        }
+        await_generation_after(seen);
+    }
+}
+
+static bool start_worker(void) {
+    sigset_t all, before;
+    pthread_attr_t attributes;
+    intptr_t thread = ++pool.worker_count;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    sigfillset(&all); /* signals belong to the program's own threads */
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(&pool.workers[thread - 1], &attributes, serve, (void *)thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    if (error) pool.worker_count--;
+    return !error;
+}
+
+static void stop_workers_beyond(int count) {
+    int running = pool.worker_count;
+    if (running <= count) return;
+    pool.worker_count = count;
+    announce();
+    for (int i = count; i < running; i++) pthread_join(pool.workers[i], NULL);
+}
+
+static bool claim_pool(void) { return !atomic_exchange(&pool.busy, true); }
+static void release_pool(void) { atomic_store_explicit(&pool.busy, false, memory_order_release); }
+
+void kiln_set_threads(int64_t n) {
+    const char *setting = getenv("ONNXKILN_THREADS");
+    if (n < 1 && setting) n = strtol(setting, NULL, 10);
+    if (n < 1) n = kiln_usable_cpus();
+    pool.wanted_threads = n < 1 ? 1 : n > MAX_THREADS ? MAX_THREADS : n;
+}
+
+/* Starts or stops workers as the setting asks, and says how many threads share `count` tasks. */
+static int64_t gather_threads(int64_t wanted, int64_t count) {
+    stop_workers_beyond(wanted - 1);
+    int64_t threads = count < wanted ? count : wanted;
+    while (pool.worker_count + 1 < threads) {
+        if (!start_worker()) return pool.worker_count + 1;
+    }
+    return threads;
+}
+
+static void share_out(Job job, int64_t count) {
+    pool.job = job;
+    for (int64_t thread = 0, start = 0; thread < job.threads; thread++) {
+        atomic_store_explicit(&pool.shares[thread].next, start, memory_order_relaxed);
+        start += count / job.threads + (thread < count % job.threads);
+        pool.shares[thread].end = start;
+    }
+    atomic_store_explicit(&pool.gate, GATE_OPEN, memory_order_release);
+    announce();
+    work(0);
+    pool.gate -= GATE_OPEN;
+    for (int64_t start = 0; pool.gate;) wait_a_moment(&start);
+}
+
+int64_t kiln_parallel(KilnRun *run, KilnTask *task, const void *args, int64_t count,
+                      int64_t scratch_bytes) {
+    if (count <= 0) return 0;
+    if (scratch_bytes < 0 || scratch_bytes > KILN_MAX_BYTES / MAX_THREADS) {
+        return !kiln_out_of_memory(run, scratch_bytes);
+    }
+    if (!pool.wanted_threads) kiln_set_threads(0);
+    int64_t wanted = pool.wanted_threads;
+    bool claimed = count > 1 && wanted > 1 && claim_pool();
+    int64_t threads = claimed ? gather_threads(wanted, count) : 1;
+    int64_t stride = kiln_round_up(scratch_bytes, 2 * KILN_ALIGNMENT);
+    bool has_scratch = kiln_grow(&run->scratch, threads * stride);
+    if (!has_scratch) {
+        kiln_out_of_memory(run, threads * stride);
+    } else if (threads > 1) {
+        share_out((Job){task, args, run->scratch.data, stride, threads}, count);
+    } else {
+        for (int64_t index = 0; index < count; index++) task(args, index, run->scratch.data);
+    }
+    if (claimed) release_pool();
+    return !has_scratch;
+}
+
+/* A child has none of its parent's workers, and starts its own when it needs them. */
+static void forget_workers(void) {
+    pool.worker_count = pool.sleepers = pool.gate = 0;
+    pool.busy = false;
+}
+
+/* pthread_atfork cannot be undone, so a fork after dlclose would jump into unmapped code. These
+ * two, which it is built on, register and remove handlers under a handle of our choice. */
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *);
+void __cxa_finalize(void *handle);
+
+__attribute__((constructor)) static void watch_forks(void) {
+    __register_atfork(NULL, NULL, forget_workers, &pool);
+}
+
+__attribute__((destructor)) static void shut_down(void) {
+    /* The pool is busy only if the process exits during a run. It stays claimed for good. */
+    if (claim_pool()) stop_workers_beyond(0);
+    __cxa_finalize(&pool);
+}

@@ -1,0 +1,151 @@
+/* The life of a run's state: its memory and its error. */
+
+#include "run.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_IDLE_RUNS 256
+
+struct KilnTemporary {
+    struct KilnTemporary *next;
+    _Alignas(16) char data[];
+};
+
+/* Taken and returned by atomic exchange: a lock could be held across a fork. */
+static _Atomic(KilnRun *) idle_runs[MAX_IDLE_RUNS];
+
+static void destroy(KilnRun *run) {
+    for (int64_t slot = 0; slot < run->slot_count; slot++) kiln_free_block(&run->slots[slot]);
+    kiln_free_block(&run->scratch);
+    free(run->slots);
+    free(run->arguments);
+    free(run->results);
+    free(run->outputs);
+    free(run->bindings);
+    free(run->totals);
+    free(run);
+}
+
+static KilnRun *create(void) {
+    KilnRun *run = calloc(1, sizeof *run);
+    if (!run) return NULL;
+    run->arguments = calloc(kiln_model.argument_count + 1, sizeof *run->arguments);
+    run->results = calloc(kiln_model.result_count + 1, sizeof *run->results);
+    run->outputs = calloc(kiln_model.output_count + 1, sizeof *run->outputs);
+    run->bindings = calloc(kiln_model.symbol_count + 1, sizeof *run->bindings);
+    run->totals = calloc(kiln_model.kernel_count + 1, sizeof *run->totals);
+    if (run->arguments && run->results && run->outputs && run->bindings && run->totals) return run;
+    destroy(run);
+    return NULL;
+}
+
+KilnRun *kiln_take_idle_run(void) {
+    for (int i = 0; i < MAX_IDLE_RUNS; i++) {
+        KilnRun *run = idle_runs[i] ? atomic_exchange(&idle_runs[i], NULL) : NULL;
+        if (run) return run;
+    }
+    return NULL;
+}
+
+KilnRun *kiln_acquire_run(void) { return kiln_take_idle_run() ?: create(); }
+
+static void destroy_tensors(OMTensor **tensors, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        omTensorDestroy(tensors[i]);
+        tensors[i] = NULL;
+    }
+}
+
+void kiln_release_run(KilnRun *run) {
+    destroy_tensors(run->results, kiln_model.result_count);
+    destroy_tensors(run->outputs, kiln_model.output_count);
+    while (run->temporaries) {
+        struct KilnTemporary *next = run->temporaries->next;
+        free(run->temporaries);
+        run->temporaries = next;
+    }
+    for (int64_t slot = 0; slot < run->slot_count; slot++) run->slots[slot].used = 0;
+    for (int64_t i = 0; i < kiln_model.symbol_count; i++) run->bindings[i].port = NULL;
+    run->strings = (KilnStrings){0};
+    run->nonces = 0;
+    /* After a failed allocation, the memory is better given back than kept. */
+    bool keep = run->error != ENOMEM;
+    atomic_store_explicit(&run->error, 0, memory_order_relaxed);
+    for (int i = 0; keep && i < MAX_IDLE_RUNS; i++) {
+        KilnRun *vacant = NULL;
+        if (atomic_compare_exchange_strong(&idle_runs[i], &vacant, run)) return;
+    }
+    destroy(run);
+}
+
+__attribute__((destructor)) static void destroy_idle_runs(void) {
+    for (KilnRun *run; (run = kiln_take_idle_run());) destroy(run);
+}
+
+void *kiln_temporary(KilnRun *run, int64_t bytes) {
+    bool sane = 0 <= bytes && bytes <= KILN_MAX_BYTES;
+    struct KilnTemporary *temporary = sane ? malloc(sizeof *temporary + bytes) : NULL;
+    if (!temporary) {
+        kiln_out_of_memory(run, bytes);
+        return NULL;
+    }
+    temporary->next = run->temporaries;
+    run->temporaries = temporary;
+    return temporary->data;
+}
+
+static bool add_slots(KilnRun *run, int64_t count) {
+    KilnBlock *slots = realloc(run->slots, count * sizeof *slots);
+    if (!slots) return false;
+    memset(slots + run->slot_count, 0, (count - run->slot_count) * sizeof *slots);
+    run->slots = slots;
+    run->slot_count = count;
+    return true;
+}
+
+void *kiln_reserve(KilnRun *run, int64_t slot, int64_t bytes) {
+    bool exists = slot < run->slot_count || add_slots(run, 2 * slot + 1);
+    if (!exists || !kiln_grow(&run->slots[slot], bytes)) {
+        kiln_out_of_memory(run, bytes);
+        return NULL;
+    }
+    KilnBlock *block = &run->slots[slot];
+    if (bytes > block->used) block->used = bytes;
+    return block->data;
+}
+
+bool kiln_error(KilnRun *run, int code, const char *format, ...) {
+    int none = 0;
+    if (atomic_compare_exchange_strong(&run->error, &none, code)) {
+        va_list values;
+        va_start(values, format);
+        vsnprintf(run->message, sizeof run->message, format, values);
+        va_end(values);
+    }
+    return false;
+}
+
+bool kiln_out_of_memory(KilnRun *run, int64_t bytes) {
+    if (bytes < 0 || bytes == INT64_MAX) {
+        return kiln_error(run, ENOMEM, "out of memory: the size of a tensor overflows 64 bits");
+    }
+    return kiln_error(run, ENOMEM, "out of memory: cannot allocate %" PRId64 " bytes", bytes);
+}
+
+void kiln_fail(KilnRun *run, const char *message, int64_t count, const int64_t *values) {
+    char text[KILN_MESSAGE_SIZE + 24]; /* with room for one number past the end */
+    int length = 0;
+    for (int64_t next = 0; *message && length < KILN_MESSAGE_SIZE;) {
+        if (message[0] == '{' && message[1] == '}' && next < count) {
+            length += sprintf(text + length, "%" PRId64, values[next++]);
+            message += 2;
+        } else {
+            text[length++] = *message++;
+        }
+    }
+    kiln_error(run, EINVAL, "%.*s", length, text);
+}

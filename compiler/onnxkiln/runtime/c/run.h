@@ -1,0 +1,124 @@
+/* The state of one run, and the functions that the parts of the runtime offer each other. */
+
+#pragma once
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stddef.h>
+#include <time.h>
+
+#include "memory.h"
+#include "model.h"
+#include "tensor.h"
+
+#define KILN_MESSAGE_SIZE 1024
+#define KILN_EXPORT __attribute__((visibility("default")))
+
+typedef struct {
+    const void *data;
+    const int64_t *shape;
+    int64_t own_shape[2]; /* for the parts of a sequence, which are no tensor of the caller's */
+} KilnArgument;
+
+/* Where a named dimension got its size. */
+typedef struct {
+    const KilnPort *port; /* NULL until it has one */
+    int64_t axis, size;
+} KilnBinding;
+
+/* The strings of the inputs that are not among the model's constants. */
+typedef struct {
+    const char **texts;
+    int64_t *table; /* open addressing; an index into `texts` plus one, or 0 */
+    int64_t count, capacity;
+} KilnStrings;
+
+typedef struct {
+    int64_t calls, nanoseconds, flops, bytes;
+} KilnKernelTotals;
+
+/* It is kept for later runs, with its memory. */
+typedef struct KilnRun {
+    KilnArgument *arguments;
+    OMTensor **results;
+    OMTensor **outputs;
+    KilnBinding *bindings;
+    KilnBlock *slots;
+    int64_t slot_count;
+    KilnBlock scratch;
+    struct KilnTemporary *temporaries;
+    KilnStrings strings;
+    uint64_t nonces;
+    KilnKernelTotals *totals;
+    int64_t last_profile_time;
+    atomic_int error; /* for errno; 0 while all is well */
+    char message[KILN_MESSAGE_SIZE];
+} KilnRun;
+
+typedef void KilnTask(const void *args, int64_t index, void *scratch);
+
+/* Generated code defines this, */
+int64_t kiln_main(KilnRun *run, const char *weights);
+
+/* and calls these. Those that can fail set the run's message, and return NULL or non-zero. */
+void *kiln_input(KilnRun *run, int64_t i);
+int64_t kiln_input_size(KilnRun *run, int64_t i, int64_t axis);
+void *kiln_output(KilnRun *run, int64_t i, int64_t rank, const int64_t *shape);
+/* Grows a slot of memory, and keeps what this run has put there. */
+void *kiln_reserve(KilnRun *run, int64_t slot, int64_t bytes);
+/* Each {} in `message` takes the next value. */
+void kiln_fail(KilnRun *run, const char *message, int64_t count, const int64_t *values);
+/* Calls `task` with each index below `count`, and with scratch memory of the calling thread. */
+int64_t kiln_parallel(KilnRun *run, KilnTask *task, const void *args, int64_t count,
+                      int64_t scratch_bytes);
+/* Where the `count` least keys of each row are, least first. Ties keep their order. */
+int64_t kiln_sort(KilnRun *run, const int64_t *keys, int64_t *order, int64_t rows, int64_t length,
+                  int64_t count);
+uint64_t kiln_nonce(KilnRun *run, int64_t reproducible);
+/* Adds the time since the previous point to this one. */
+void kiln_profile(KilnRun *run, int64_t point, int64_t flops, int64_t bytes);
+
+/* run.c */
+KilnRun *kiln_acquire_run(void);
+void kiln_release_run(KilnRun *run);
+KilnRun *kiln_take_idle_run(void);
+/* Memory that lasts until the run is released. */
+void *kiln_temporary(KilnRun *run, int64_t bytes);
+/* Records the run's first error, and returns false. */
+__attribute__((format(printf, 3, 4))) bool kiln_error(KilnRun *run, int code, const char *, ...);
+bool kiln_out_of_memory(KilnRun *run, int64_t bytes);
+
+/* entry.c: the first fills `run->outputs`. The second passes the run's error on to the caller's
+ * thread and releases the run, which is NULL if there was no memory for one. */
+bool kiln_execute(KilnRun *run, OMTensor *const *inputs, int64_t count);
+void kiln_finish(KilnRun *run);
+
+/* cpu.c */
+bool kiln_check_cpu(KilnRun *run);
+int64_t kiln_usable_cpus(void);
+
+/* inputs.c: `element` is the index within a sequence, or -1. */
+bool kiln_bind_inputs(KilnRun *run, OMTensor *const *inputs, int64_t count);
+bool kiln_check_tensor(KilnRun *run, const KilnPort *port, int64_t element, const OMTensor *tensor);
+/* Writes the elements in row-major order, strings as their numbers. */
+bool kiln_copy_elements(KilnRun *run, const KilnPort *port, const OMTensor *tensor, char *to);
+
+/* sequences.c */
+bool kiln_pack_container(KilnRun *run, const KilnPort *port, const OMTensor *container,
+                         KilnArgument *arguments);
+OMTensor *kiln_unpack_container(KilnRun *run, const KilnPort *port, OMTensor *const *results);
+
+/* strings.c: replaces pointers by numbers, in place; and makes a tensor from numbers. */
+bool kiln_intern_strings(KilnRun *run, const KilnPort *port, void *elements, int64_t count);
+OMTensor *kiln_spell_strings(KilnRun *run, const int64_t *ids, const int64_t *shape, int64_t rank);
+
+/* How many arguments or results of the generated code stand for the port. */
+static inline int64_t kiln_part_count(const KilnPort *port) {
+    return port->kind & KILN_OPTIONAL ? 3 : port->kind & KILN_SEQUENCE ? 2 : 1;
+}
+
+static inline int64_t kiln_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}

@@ -1,0 +1,103 @@
+/* Generated code sees a string as a number, equal for equal strings. The model's constants come
+ * first, and the other strings of a run's inputs are numbered after them. */
+
+#include <errno.h>
+#include <string.h>
+
+#include "run.h"
+
+static const char *constant_text(int64_t id) {
+    return kiln_text(((const KilnOffset *)kiln_at(kiln_model.strings))[id]);
+}
+
+static int64_t find_constant(const char *text) {
+    const int64_t *sorted = kiln_at(kiln_model.sorted_strings);
+    for (int64_t low = 0, high = kiln_model.sorted_count; low < high;) {
+        int64_t middle = (low + high) / 2;
+        int order = strcmp(text, constant_text(sorted[middle]));
+        if (order == 0) return sorted[middle];
+        if (order < 0) high = middle;
+        else low = middle + 1;
+    }
+    return -1;
+}
+
+/* The cell of the table that holds `text`, or else the vacant one where it belongs. */
+static int64_t *find_cell(const KilnStrings *strings, const char *text) {
+    uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
+    for (const char *at = text; *at; at++) hash = (hash ^ (uint8_t)*at) * 0x100000001b3;
+    for (hash ^= hash >> 32;; hash++) {
+        int64_t *cell = &strings->table[hash & (2 * strings->capacity - 1)];
+        if (!*cell || strcmp(strings->texts[*cell - 1], text) == 0) return cell;
+    }
+}
+
+static bool make_room(KilnRun *run) {
+    KilnStrings old = run->strings;
+    if (old.count < old.capacity) return true;
+    int64_t capacity = 2 * old.capacity ?: 64, table_bytes = 2 * capacity * sizeof *old.table;
+    KilnStrings grown = {kiln_temporary(run, capacity * sizeof *old.texts),
+                         kiln_temporary(run, table_bytes), old.count, capacity};
+    if (!grown.texts || !grown.table) return false;
+    memset(grown.table, 0, table_bytes);
+    for (int64_t i = 0; i < old.count; i++) {
+        grown.texts[i] = old.texts[i];
+        *find_cell(&grown, old.texts[i]) = i + 1;
+    }
+    run->strings = grown;
+    return true;
+}
+
+/* -1 if memory runs out. */
+static int64_t intern(KilnRun *run, const char *text) {
+    int64_t id = find_constant(text);
+    if (id >= 0 || !make_room(run)) return id;
+    KilnStrings *strings = &run->strings;
+    int64_t *cell = find_cell(strings, text);
+    if (!*cell) {
+        strings->texts[strings->count] = text;
+        *cell = ++strings->count;
+    }
+    return kiln_model.string_count + *cell - 1;
+}
+
+bool kiln_intern_strings(KilnRun *run, const KilnPort *port, void *elements, int64_t count) {
+    union { const char *text; int64_t id; } *cells = elements;
+    for (int64_t i = 0; i < count; i++) {
+        if (!cells[i].text) {
+            return kiln_error(run, EINVAL, "input '%s' holds a NULL string", kiln_text(port->name));
+        }
+        if ((cells[i].id = intern(run, cells[i].text)) < 0) return false;
+    }
+    return true;
+}
+
+static const char *text_of(const KilnRun *run, int64_t id) {
+    if (id < 0) return NULL;
+    if (id < kiln_model.string_count) return constant_text(id);
+    id -= kiln_model.string_count;
+    return id < run->strings.count ? run->strings.texts[id] : NULL;
+}
+
+OMTensor *kiln_spell_strings(KilnRun *run, const int64_t *ids, const int64_t *shape, int64_t rank) {
+    int64_t count = kiln_byte_count(shape, rank, 1), text_bytes = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const char *text = text_of(run, ids[i]);
+        if (!text) {
+            kiln_error(run, EINVAL, "an output holds a number that stands for no string");
+            return NULL;
+        }
+        text_bytes += strlen(text) + 1;
+    }
+    OMTensor *tensor = kiln_new_tensor(shape, rank, ONNX_TYPE_STRING, text_bytes);
+    if (!tensor) {
+        kiln_out_of_memory(run, text_bytes);
+        return NULL;
+    }
+    char **pointers = tensor->data, *next = (char *)(pointers + count);
+    for (int64_t i = 0; i < count; i++) {
+        pointers[i] = next;
+        next = stpcpy(next, text_of(run, ids[i])) + 1;
+    }
+    return tensor;
+}

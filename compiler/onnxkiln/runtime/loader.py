@@ -1,0 +1,314 @@
+"""Loads and runs a library made by onnxkiln. It needs only NumPy, so bundles ship this file.
+
+outputs = load("model.so").run({"image": image})
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import platform
+import struct
+import weakref
+from collections.abc import Mapping
+from ctypes import addressof, c_char, c_char_p, c_int, c_int64, c_void_p
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_FORMAT = 1  # of omCompilationInfo and of the private entries
+_INLINE_BYTES = 16384  # as in the library's reply
+_STRING, _SEQUENCE, _OPTIONAL = 8, 126, 127
+_MACHINES = {62: "x86_64", 183: "aarch64"}
+_COPIED_BYTES = 16 << 20
+
+_libc = ctypes.CDLL(None)
+_libc.free.argtypes = _libc.dlclose.argtypes = [c_void_p]
+_mapped_files: set[tuple[int, int]] = set()  # device and inode
+_first_byte = c_char.from_buffer
+
+
+class RunError(Exception):
+    """A library cannot be loaded, or refused its inputs."""
+
+
+class Port(NamedTuple):
+    """An input or output. In `dims`, a string is the name or formula of a size that varies."""
+
+    name: str
+    kind: str  # tensor, sequence, optional or optional_sequence
+    dtype: np.dtype[Any]
+    dims: tuple[int | str, ...] | None  # None where elements may have any rank
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("allocated", c_void_p),
+        ("data", c_void_p),
+        ("offset", c_int64),
+        ("shape", ctypes.POINTER(c_int64)),
+        ("strides", ctypes.POINTER(c_int64)),
+        ("rank", c_int64),
+        ("type", c_int),
+        ("owning", c_int64),
+    )
+
+
+class _Memory:
+    """An output's data, which NumPy views in place. It may outlive the library."""
+
+    def __init__(self, tensor: _Tensor, size: int) -> None:
+        self.__array_interface__ = {"data": (tensor.data, False), "shape": (size,), "typestr": "u1"}
+        self._allocated, tensor.owning = tensor.allocated, 0
+
+    def __del__(self, free: Any = _libc.free) -> None:
+        free(self._allocated)
+
+
+def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
+    """Loads a library. `threads` defaults to ONNXKILN_THREADS, else the CPUs we may use."""
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}")
+    return Model(os.fspath(path), threads)
+
+
+class Model:
+    """A loaded library. Several threads may run it at once."""
+
+    def __init__(self, path: str, threads: int | None) -> None:
+        self._library = library = _open_library(path, self)
+        try:
+            library.omCompilationInfo.restype = library.kiln_last_error.restype = c_char_p
+            self._run_packed = library.kiln_run_packed
+        except AttributeError:
+            raise RunError(f"{path} was not made by onnxkiln") from None
+        self._info = json.loads(library.omCompilationInfo())
+        if self._info["format"] != _FORMAT:
+            raise RunError(f"{path} needs the loader of {self._info['compiler_version']}")
+        library.omTensorDestroy.argtypes = [c_void_p]
+        library.kiln_set_threads(c_int64(threads or 0))
+
+        self.inputs = tuple(map(_port, self._info["inputs"]))
+        self.outputs = tuple(map(_port, self._info["outputs"]))
+        self._codes = {port["name"]: port["code"] for port in self._info["inputs"]}
+        # All that `run` needs is worked out here, as it has only microseconds to spend.
+        self._input_plan = [(p.name, p.dtype, _is_numeric(p), p) for p in self.inputs]
+        self._output_plan = []
+        words = 0
+        for port in self.outputs:
+            end = words + 2 + (len(port.dims or ()) if _is_numeric(port) else 0)
+            self._output_plan.append((words, slice(words + 2, end), port.dtype))
+            words = end
+        self._unpack_reply = struct.Struct(f"{words}q").unpack_from
+        self._reply_type = c_int64 * (_INLINE_BYTES // 8 + words)
+        self._idle_replies: list[Any] = []
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """The outputs in order. A sequence is a list of arrays, and an absent optional is None."""
+        if type(inputs) is not dict or inputs.keys() != self._codes.keys():
+            inputs = self._complete(inputs)
+        request: list[int] = []
+        alive: list[Any] = []
+        for name, dtype, is_numeric, port in self._input_plan:
+            x = inputs[name]
+            if not is_numeric:
+                request.append(_wrap_input(port, self._codes[name], x, alive))
+                continue
+            if type(x) is not np.ndarray or x.dtype != dtype:
+                alive.append(x := _as_array(port, x))
+            try:
+                address = addressof(_first_byte(x.data))  # the quickest way, if it is allowed
+            except (TypeError, ValueError, BufferError):  # strided, read-only, empty or narrow
+                alive.append(x := np.asarray(x, order="C"))
+                address = x.ctypes.data
+            request += (address, x.ndim, *x.shape)
+
+        try:
+            reply = self._idle_replies.pop()
+        except IndexError:
+            reply = self._reply_type()
+        if self._run_packed(struct.pack(f"{len(request)}q", *request), reply):
+            raise RunError(self._library.kiln_last_error().decode(errors="replace"))
+        words = self._unpack_reply(reply, _INLINE_BYTES)
+        outputs = []
+        for at, sizes, dtype in self._output_plan:
+            if words[at]:
+                outputs.append(self._take_output(words[at], dtype))
+            else:
+                outputs.append(np.ndarray(words[sizes], dtype, reply, words[at + 1]).copy())
+        self._idle_replies.append(reply)
+        return outputs
+
+    def _complete(self, inputs: Any) -> dict[str, Any]:
+        """Checks the names, and adds the optionals that were left out."""
+        known = ", ".join(map(repr, self._codes)) or "none"
+        if not isinstance(inputs, Mapping):
+            given = type(inputs).__name__
+            raise RunError(f"inputs must map names to arrays, not be a {given}; the names: {known}")
+        for name in inputs:
+            if name not in self._codes:
+                raise RunError(f"the model has no input {name!r}; its inputs: {known}")
+        for port in self.inputs:
+            if port.name not in inputs and not port.kind.startswith("optional"):
+                raise RunError(f"input {port.name!r} is missing; the model's inputs: {known}")
+        return {name: inputs.get(name) for name in self._codes}
+
+    def _take_output(self, address: int, dtype: np.dtype[Any]) -> Any:
+        try:
+            return _read_tensor(address, dtype)
+        finally:
+            self._library.omTensorDestroy(address)
+
+    def _take_profile(self) -> list[tuple[list[str], list[int]]]:
+        """Each kernel's label, and its calls, nanoseconds, flops and bytes since the last call."""
+        totals = np.zeros((len(self._info["kernels"]), 4), np.int64)
+        self._library.kiln_take_profile(c_void_p(totals.ctypes.data))
+        return list(zip(self._info["kernels"], totals.tolist(), strict=True))
+
+
+def _open_library(path: str, owner: Model) -> ctypes.CDLL:
+    """Always gives a fresh instance, which `dlopen` does not for a name or a file it has seen.
+
+    A small library is loaded from a copy, which nothing that happens to the file can harm. A large
+    one is mapped in place, so that processes share its weights, unless it is mapped here already.
+    """
+    with open(path, "rb") as file:
+        status = os.fstat(file.fileno())
+        _check_header(path, file.read(64), status.st_size)
+        identity: tuple[int, int] | None = (status.st_dev, status.st_ino)
+        if status.st_size > _COPIED_BYTES and identity and identity not in _mapped_files:
+            library = _dlopen(path, file.fileno())
+            _mapped_files.add(identity)
+        else:
+            identity = None
+            with open(os.memfd_create("onnxkiln"), "wb") as copy:
+                while copy.tell() < status.st_size:
+                    if not os.sendfile(copy.fileno(), file.fileno(), copy.tell(), 1 << 30):
+                        raise RunError(f"{path} changed while it was being loaded")
+                library = _dlopen(path, copy.fileno())
+    # At exit a daemon thread may still be running the library.
+    weakref.finalize(owner, _close_library, library._handle, identity).atexit = False
+    return library
+
+
+def _dlopen(path: str, descriptor: int) -> ctypes.CDLL:
+    random_bits = format(int.from_bytes(os.urandom(8), "little"), "b")
+    name = f"/proc/self/fd/{random_bits.replace('0', '/').replace('1', './')}{descriptor}"
+    try:
+        return ctypes.CDLL(name)
+    except OSError as error:
+        raise RunError(f"cannot load {str(error).replace(name, path)}") from None
+
+
+def _close_library(handle: int, identity: tuple[int, int] | None) -> None:
+    _libc.dlclose(handle)
+    if identity:
+        _mapped_files.discard(identity)
+
+
+def _check_header(path: str, header: bytes, size: int) -> None:
+    if len(header) < 64 or not header.startswith(b"\x7fELF"):
+        raise RunError(f"{path} is not a shared library")
+    machine = _MACHINES.get(struct.unpack_from("<H", header, 18)[0], "another CPU")
+    if machine != platform.machine():
+        raise RunError(f"{path} was compiled for {machine}, and this is {platform.machine()}")
+    table, entry_bytes, entries = struct.unpack_from("<Q10xHH", header, 40)
+    if table + entry_bytes * entries > size:  # dlopen would end the process
+        raise RunError(f"{path} is truncated")
+
+
+def _port(info: Mapping[str, Any]) -> Port:
+    dims = None if info["dims"] is None else tuple(info["dims"])
+    return Port(info["name"], info["kind"], _dtype(info["dtype"]), dims)
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    """A type that NumPy lacks is ml_dtypes's, or without that package its bits as an integer."""
+    if name == "string":
+        return np.dtype(object)
+    if name == "bool" or hasattr(np, name):
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    except (ImportError, AttributeError):
+        return np.dtype(np.uint16 if name == "bfloat16" else np.uint8)
+
+
+def _is_numeric(port: Port) -> bool:
+    return port.kind == "tensor" and port.dtype.kind != "O"
+
+
+def _as_array(port: Port, value: Any) -> Any:
+    """Arrays are never converted, as that would hide a mistake. Python's numbers and lists are."""
+    try:
+        array = np.asarray(value)
+        if array.dtype != port.dtype and not isinstance(value, np.ndarray | np.generic):
+            allowed = {"b": "b", "i": "bi", "u": "bi"}.get(port.dtype.kind, "biuf")
+            if isinstance(value, list | tuple | int | float) and (
+                array.size == 0 or array.dtype.kind.replace("u", "i") in allowed
+            ):
+                array = np.asarray(value, port.dtype)
+    except (ValueError, OverflowError) as error:
+        raise RunError(f"input {port.name!r} is no {port.dtype} array: {error}") from None
+    if array.dtype != port.dtype:
+        given = type(value).__name__ if array.dtype.kind == "O" else array.dtype
+        raise RunError(f"input {port.name!r} is {given}, but the model takes {port.dtype}")
+    return array
+
+
+def _wrap_input(port: Port, code: int, value: Any, alive: list[Any], kind: str = "") -> int:
+    """The address of an OMTensor for `value`. What it points to is added to `alive`."""
+    kind = kind or port.kind
+    if kind.startswith("optional"):
+        inner = "sequence" if kind == "optional_sequence" else "tensor"
+        elements = [] if value is None else [_wrap_input(port, code, value, alive, inner)]
+        array, code = np.array(elements, np.int64), _OPTIONAL
+    elif kind == "sequence":
+        if not isinstance(value, list | tuple):
+            given = type(value).__name__
+            raise RunError(f"input {port.name!r} is {given}, but the model takes a list of arrays")
+        elements = [_wrap_input(port, code, element, alive, "tensor") for element in value]
+        array, code = np.array(elements, np.int64), _SEQUENCE
+    elif code == _STRING:
+        texts = np.asarray(value, object)
+        alive.append(pointers := (c_char_p * texts.size)(*(_encode(port, t) for t in texts.flat)))
+        array = np.frombuffer(pointers, np.int64).reshape(texts.shape)
+    else:
+        array = np.asarray(_as_array(port, value), order="C")
+    sizes = c_int64 * array.ndim
+    strides = sizes(*(stride // array.itemsize for stride in array.strides))
+    tensor = _Tensor(None, array.ctypes.data, 0, sizes(*array.shape), strides, array.ndim, code)
+    alive += (array, tensor)
+    return addressof(tensor)
+
+
+def _encode(port: Port, text: Any) -> bytes:
+    if not isinstance(text, str | bytes):
+        given = type(text).__name__
+        raise RunError(f"input {port.name!r} holds {given}, but the model takes strings")
+    try:
+        encoded = text.encode(errors="surrogateescape") if isinstance(text, str) else text
+    except UnicodeEncodeError as error:
+        raise RunError(f"input {port.name!r} holds a string that is not text: {error}") from None
+    if b"\0" in encoded:
+        raise RunError(f"input {port.name!r} holds a string with a NUL character")
+    return encoded
+
+
+def _read_tensor(address: int, dtype: np.dtype[Any]) -> Any:
+    tensor = _Tensor.from_address(address)
+    shape = tensor.shape[: tensor.rank]
+    count = 1
+    for size in shape:
+        count *= size
+    if tensor.type in (_SEQUENCE, _OPTIONAL):
+        addresses = ctypes.cast(tensor.data, ctypes.POINTER(c_void_p))[:count]
+        elements = [_read_tensor(element, dtype) for element in addresses]
+        return elements if tensor.type == _SEQUENCE else next(iter(elements), None)
+    if tensor.type == _STRING:
+        texts = ctypes.cast(tensor.data, ctypes.POINTER(c_char_p))[:count]
+        return np.array([t.decode(errors="surrogateescape") for t in texts], object).reshape(shape)
+    return np.ndarray(shape, dtype, np.asarray(_Memory(tensor, count * dtype.itemsize)))
