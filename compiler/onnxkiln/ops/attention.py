@@ -1,30 +1,36 @@
-"""Scaled dot-product attention and rotary embeddings. Heads are [batch, heads, positions, size]."""
+"""Scaled dot-product attention. Heads are [batch, heads, positions, size]."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.activations import softmax
-from onnxkiln.ops.arguments import require_choice, require_positive, require_rank, with_shape
+from onnxkiln.ops.arguments import (
+    element_type,
+    require_choice,
+    require_positive,
+    require_rank,
+    with_shape,
+)
 from onnxkiln.ops.registry import op
 from onnxkiln.prims import (
     Operand,
     Tensor,
     concat,
     exp,
-    gather,
     matmul,
     maximum,
     sqrt,
-    stack,
     tanh,
     where,
 )
-from onnxkiln.symbolic import equal, less_equal, size_max
+from onnxkiln.symbolic import equal, size_max
+
+Modifier = Callable[[Tensor], Tensor]
 
 
 class Attended(NamedTuple):
@@ -80,6 +86,8 @@ def attend(
     softcap: float = 0,
     sinks: Tensor | None = None,
     may_hide_all: bool = False,
+    modify_scores: Modifier | None = None,
+    modify_weights: Modifier | None = None,
 ) -> Attended:
     """Several query heads may share a head of `k` and `v`.
 
@@ -112,6 +120,8 @@ def attend(
         first, *others = (fitted(each).cast(capped.dtype) for each in biases)
         bias = sum(others, first)
         biased = capped + bias
+    if modify_scores:
+        biased = grouped(modify_scores(ungrouped(biased)))
     if sinks is None:
         weights = softmax(biased)
     else:
@@ -119,6 +129,8 @@ def attend(
         peak = maximum(biased.max(-1, keepdims=True), sink)
         powers = exp(biased - peak)
         weights = powers / (powers.sum(-1, keepdims=True) + exp(sink - peak))
+    if modify_weights:
+        weights = grouped(modify_weights(ungrouped(weights)))
     output = matmul(weights, grouped(v).cast(weights.dtype))
     if biases and may_hide_all:
         # After the second product, so that the backend still sees plain attention.
@@ -175,43 +187,25 @@ def attention(
     return merge_heads(y) if query.rank == 3 else y, k, v, steps[qk_matmul_output_mode]
 
 
-def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
-    """Turns pairs at the front of each head, by angles given as [batch, positions, pairs]."""
-    require_rank("cos_cache", cos, 3)
-    x, pairs, size = x.widened(), cos.shape[2], x.shape[3]
-    message = "{} elements cannot be rotated in a head of size {}"
-    x.graph.require(less_equal(2 * pairs, size), message, 2 * pairs, size, culprits=[(x, 3)])
-    shape = [1 if cos.shape[0] == 1 else x.shape[0], 1, x.shape[2], pairs]
-    cos, sin = (each.unsqueeze(1).broadcast_to(shape) for each in (cos, sin))
-    second, step = (1, 2) if interleaved else (pairs, 1)
-    a, b = x.slice(3, 0, pairs, step), x.slice(3, second, pairs, step)
-    turned = stack([a * cos - b * sin, a * sin + b * cos], 4 if interleaved else 3).merge_axes(3)
-    return concat([turned, x[..., 2 * pairs :]], 3).reshape_unchecked(x.shape)
-
-
-def angles_at(cache: Tensor, positions: Tensor) -> Tensor:
-    require_rank("a cache of angles", cache, 2)
-    count, message = cache.shape[0], "a position is out of range for a cache of {} angles"
-    cache.graph.require(
-        (positions >= 0) & (positions < count), message, count, code="invalid-value"
-    )
-    return gather(cache, [positions])
-
-
-@op("RotaryEmbedding", since=23)
-def rotary_embedding(
-    x: Tensor,
-    cos: Tensor,
-    sin: Tensor,
-    positions: Tensor | None = None,
+@op("FlexAttention", domain="ai.onnx.preview")
+def flex_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
     *,
-    interleaved: int,
-    num_heads: int | None,
-    rotary_embedding_dim: int,
+    prob_mod: Callable[[Tensor], list[Tensor]] | None,
+    scale: float | None,
+    score_mod: Callable[[Tensor], list[Tensor]] | None,
+    softmax_precision: int | None,
 ) -> Tensor:
-    heads = split_heads("the input", x, num_heads)
-    if positions is not None:
-        cos, sin = angles_at(cos, positions), angles_at(sin, positions)
-    pairs = (rotary_embedding_dim or heads.shape[3]) // 2
-    y = rotate(heads, cos[..., :pairs], sin[..., :pairs], interleaved)
-    return merge_heads(y) if x.rank == 3 else y
+    dtype = element_type(softmax_precision) if softmax_precision else q.widened().dtype
+
+    def modifier(subgraph: Callable[[Tensor], list[Tensor]]) -> Modifier:
+        return lambda x: with_shape("a modified matrix", subgraph(x.cast(dtype))[0], x.shape)
+
+    for name, x in zip("QKV", (q, k, v), strict=True):
+        require_rank(name, x, 4)
+    scores, weights = (modifier(each) if each else None for each in (score_mod, prob_mod))
+    if dtype is DType.f64:
+        q, k = q.cast(dtype), k.cast(dtype)
+    return attend(q, k, v, scale=scale, modify_scores=scores, modify_weights=weights).output

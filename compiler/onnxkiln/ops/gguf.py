@@ -18,16 +18,16 @@ from onnxkiln.prims import Tensor, concat, gather, where
 from onnxkiln.symbolic import equal
 
 Decoder = Callable[[Tensor], Tensor]
-_FORMATS: dict[str, tuple[int, int, Decoder]] = {}
+FORMATS: dict[str, tuple[int, int, Decoder]] = {}
 _NONLINEAR_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 
 
 @op("DequantizePacked", since=29)
 def dequantize_packed(x: Tensor, *, format: str, shape: list[int], output_dtype: int) -> Tensor:
-    if format not in _FORMATS:
-        help = f"the supported formats are {', '.join(_FORMATS)}"
+    if format not in FORMATS:
+        help = f"the supported formats are {', '.join(FORMATS)}"
         raise ModelError("unsupported", f"the format {format!r} is not supported", help=help)
-    elements, size, decode = _FORMATS[format]
+    elements, size, decode = FORMATS[format]
     if not shape or min(shape) < 0 or shape[-1] % elements:
         message = f"the shape {shape} is not made of rows of whole blocks of {elements} elements"
         raise ModelError("invalid-attribute", message)
@@ -39,7 +39,7 @@ def dequantize_packed(x: Tensor, *, format: str, shape: list[int], output_dtype:
 
 def _format(elements: int, size: int) -> Callable[[Decoder], Decoder]:
     def register(decode: Decoder) -> Decoder:
-        _FORMATS["gguf:" + decode.__name__.strip("_")] = (elements, size, decode)
+        FORMATS["gguf:" + decode.__name__.strip("_")] = (elements, size, decode)
         return decode
 
     return register

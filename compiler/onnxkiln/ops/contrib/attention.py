@@ -10,18 +10,17 @@ from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import require_length, require_rank, scalar
 from onnxkiln.ops.attention import (
     Attended,
-    angles_at,
     attend,
     extend_cache,
     mask_bias,
     merge_heads,
-    rotate,
     split_heads,
     visible,
 )
 from onnxkiln.ops.contrib import contrib_op, refuse
 from onnxkiln.ops.contrib.quantized_products import matmul_integer_to_float
 from onnxkiln.ops.registry import Node
+from onnxkiln.ops.rotary import angles_at, rotate
 from onnxkiln.prims import Tensor, matmul, stack
 from onnxkiln.symbolic import Size, equal, size_max
 

@@ -6,16 +6,15 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import integer, require_positive, with_shape
 from onnxkiln.ops.attention import (
-    angles_at,
     attend,
     mask_bias,
     merge_heads,
-    rotate,
     split_heads,
     visible,
 )
 from onnxkiln.ops.contrib import contrib_op, refuse
 from onnxkiln.ops.contrib.normalization import simplified_layer_normalization
+from onnxkiln.ops.rotary import angles_at, rotate
 from onnxkiln.prims import Tensor, gather, where
 from onnxkiln.symbolic import Size, less, size_max
 

@@ -158,7 +158,7 @@ def _read_ensemble(attributes: dict[str, Any], prefix: str) -> _Ensemble:
     modes, nans = _columns("nodes", len(ids), [codes[name] for name in names], nan_is_true)
 
     inner = modes >= 0
-    leaves = np.count_nonzero(~inner)
+    leaves = int(np.count_nonzero(~inner))
     numbers = np.where(inner, leaves + np.cumsum(inner), np.cumsum(~inner)) - 1
     order = np.argsort((trees << 32) + ids)
 
