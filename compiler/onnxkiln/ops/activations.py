@@ -15,7 +15,6 @@ from onnxkiln.prims import (
     clip,
     erf,
     exp,
-    log,
     maximum,
     minimum,
     sigmoid,
@@ -139,7 +138,11 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     shifted = x - x.max(axis, keepdims=True)
-    return shifted - log(exp(shifted).sum(axis, keepdims=True))
+    # The greatest term, 1, stays out of the sum: it would swallow the others when they are small.
+    is_peak = shifted.eq(0)
+    others = where(is_peak, 0, exp(shifted)).sum(axis, keepdims=True)
+    ties = is_peak.cast(shifted.dtype).sum(axis, keepdims=True) - 1
+    return shifted - apply("log1p", others + ties)
 
 
 def hardmax(x: Tensor, axis: int = -1) -> Tensor:

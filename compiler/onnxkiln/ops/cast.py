@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import element_type, require_choice
 from onnxkiln.ops.registry import op
 from onnxkiln.prims import Tensor, clip, where
 
-_GREATEST = {DType.f8e4m3fn: 448, DType.f8e4m3fnuz: 240, DType.f8e5m2: 57344, DType.f8e5m2fnuz: 57344}
+_GREATEST = {
+    DType.f8e4m3fn: 448,
+    DType.f8e4m3fnuz: 240,
+    DType.f8e5m2: 57344,
+    DType.f8e5m2fnuz: 57344,
+}
 
 # Opset 1 names its target type, where later ones give the code.
 _TYPE_NAMES = {
@@ -31,6 +35,10 @@ def convert(x: Tensor, to: DType, *, saturate: bool = True, round_mode: str = "u
     if saturate and to in _GREATEST:
         greatest = _GREATEST[to]
         x = clip(x if x.dtype.is_float else x.cast(DType.f32), -greatest, greatest)
+    if x.dtype.is_float and to.is_integer and to.is_narrow:
+        # ONNX leaves a value out of range undefined, but its tests expect 0.
+        least = -(2 ** (to.bits - 1)) if to.kind == "signed" else 0
+        x = where((x > least - 1) & (x < least + 2**to.bits), x.widened(), 0)
     return x.cast(to)
 
 

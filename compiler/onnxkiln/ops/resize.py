@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -43,6 +44,7 @@ class _Method:
     antialias: bool = False
     exclude_outside: bool = False
     extrapolation: float = 0.0
+    shrinking_rounds_up: bool = False  # as in opset 10
 
     @property
     def repeats_elements(self) -> bool:
@@ -122,7 +124,7 @@ def resize(
 @op("Upsample", since=9)
 def resize_by_scales(x: Tensor, scales: Tensor, *, mode: str) -> Tensor:
     require_choice("mode", mode, ("nearest", "linear", "bilinear"))
-    method = _Method(mode if mode == "nearest" else "linear")
+    method = _Method(mode if mode == "nearest" else "linear", shrinking_rounds_up=True)
     return _resize(x, _plan_by_scales(x, range(x.rank), scales), method)
 
 
@@ -144,18 +146,26 @@ def _plan_by_scales(x: Tensor, chosen: Sequence[int], scales: Tensor) -> list[_A
     sizes, factors = [], []
     for i, axis in enumerate(chosen):
         scale, length = scales[i], x.shape[axis]
-        known = scale.const is not None and float(scale.const * 256).is_integer()
-        top, bottom = float(scale.uniform).as_integer_ratio() if known else (0, 0)
-        if known:
-            sizes.append(length * top // bottom)
+        if fraction := _as_fraction(scale):
+            sizes.append(length * fraction.numerator // fraction.denominator)
         else:
             sizes.append(graph.to_dim(minimum(scale * length, 2 * MAX_SIZE)))
-        factors.append(top if bottom == 1 else None)
+        factors.append(int(fraction) if fraction and fraction.denominator == 1 else None)
     one = graph.constant(1, DType.f32)
     return [
         _Axis(axis, x.shape[axis], size, scales[i], one, factors[i])
         for i, (axis, size) in enumerate(zip(chosen, _checked(x, chosen, sizes), strict=True))
     ]
+
+
+def _as_fraction(scale: Tensor) -> Fraction | None:
+    """The simple fraction that gives the same sizes, if there is one: they then stay symbolic."""
+    if scale.const is None or not np.isfinite(scale.const):
+        return None
+    fraction = Fraction(float(scale.const)).limit_denominator(1024)
+    return (
+        fraction if np.float32(fraction) == scale.const and fraction <= float(scale.const) else None
+    )
 
 
 def _plan_by_sizes(x: Tensor, chosen: Sequence[int], sizes: Tensor, policy: str) -> list[_Axis]:
@@ -203,8 +213,10 @@ def _resize(x: Tensor, plan: Sequence[_Axis], method: _Method) -> Tensor:
             continue
         places = _source_places(axis, method.transform)
         if method.mode == "nearest":
-            nearest = clip(_ROUNDINGS[method.rounding](places), 0, MAX_SIZE)
-            y = gather(y, [nearest.cast(DType.i64)], axis.index)
+            nearest = _ROUNDINGS[method.rounding](places)
+            if method.shrinking_rounds_up:
+                nearest = where(axis.grown < axis.original, ceil(places), nearest)
+            y = gather(y, [clip(nearest, 0, MAX_SIZE).cast(DType.i64)], axis.index)
         else:
             y = _interpolate(y.widened(), axis, places, method)
         if axis.region:

@@ -58,7 +58,7 @@ def reshape_to_input(
 
 
 def reshape(x: Tensor, target: Sequence[Size], allowzero: int = 0) -> Tensor:
-    graph = x.graph
+    graph, target = x.graph, [_as_factor(x, size) for size in target]
     # A size computed from other sizes is taken as it stands. One read from data may be 0 or -1.
     literal = [isinstance(n, Dim) and bounds(n)[0] > -float("inf") for n in target]
     free = [0 if flag else equal(n, -1) for n, flag in zip(target, literal, strict=True)]
@@ -74,6 +74,12 @@ def reshape(x: Tensor, target: Sequence[Size], allowzero: int = 0) -> Tensor:
     missing = _quotient(x.size, known)
     sizes = (size_select(flag, missing, size) for flag, size in zip(free, known, strict=True))
     return x.reshape([graph.as_size(size, "a size in the shape") for size in sizes])
+
+
+def _as_factor(x: Tensor, size: Size) -> Size:
+    """Exporters work out again what a convolution gave, in a form that differs for tiny inputs."""
+    simple = x.graph.simplified(size)
+    return simple if simple != size and exact_quotient(x.size, simple) is not None else size
 
 
 def _copy_if_zero(x: Tensor, axis: int, size: Size, literal: bool) -> Size:

@@ -18,7 +18,7 @@ from onnxkiln.ops.arguments import (
     tamed,
 )
 from onnxkiln.ops.registry import Node, op
-from onnxkiln.prims import Operand, Tensor, apply, clip, concat, gather, minimum
+from onnxkiln.prims import Graph, Operand, Tensor, apply, clip, concat, gather, minimum
 from onnxkiln.symbolic import (
     MAX_SIZE,
     Size,
@@ -59,21 +59,30 @@ def slice_axes(
 
 
 def _slice_axis(x: Tensor, axis: int, start: Size, end: Size, step: Size) -> Tensor:
-    size, backward = x.shape[axis], less(step, 0)
-    first = _position(start, size, lowest=0)
-    last = size_min(_position(end, size, lowest=-backward), size)
+    graph, size, backward = x.graph, x.shape[axis], less(step, 0)
+    first = _position(graph, start, size, lowest=0)
+    last = _least(graph, _position(graph, end, size, lowest=-backward), size)
     first = size_select(backward, size_min(first, size - 1), first)
     direction = 1 - 2 * backward
-    count = size_max(ceil_div((last - first) * direction, step * direction), 0)
-    return x.slice(axis, first, x.graph.as_size(count, "the length of a slice"), step)
+    count = _at_least_zero(graph, ceil_div((last - first) * direction, step * direction))
+    return x.slice(axis, first, graph.as_size(count, "the length of a slice"), step)
 
 
-def _position(index: Size, size: Size, *, lowest: Size) -> Size:
+def _position(graph: Graph, index: Size, size: Size, *, lowest: Size) -> Size:
     """`index` counted from the front, and at least `lowest`. It may lie past the end."""
     if isinstance(index, int) and abs(index) >= MAX_SIZE:
         return size if index > 0 else lowest
     index = tamed(index)
-    return size_select(less(index, 0), size - size_min(-index, size - lowest), index)
+    from_end = size - _least(graph, -index, size - lowest)
+    return size_select(graph.simplified(less(index, 0)), from_end, index)
+
+
+def _least(graph: Graph, likely: Size, other: Size) -> Size:
+    return likely if graph.simplified(less(other, likely)) == 0 else size_min(likely, other)
+
+
+def _at_least_zero(graph: Graph, size: Size) -> Size:
+    return size if graph.simplified(less(size, 0)) == 0 else size_max(size, 0)
 
 
 @op("Slice")
@@ -133,12 +142,12 @@ def pad_or_crop(
     sizes = [a + n + b for a, n, b in zip(before, x.shape, after, strict=True)]
     shape = checked_shape(graph, sizes, "a padded size")
     front, back = (
-        [graph.as_size(size_max(amount, 0), "an amount of padding") for amount in amounts]
+        [graph.as_size(_at_least_zero(graph, amount), "an amount of padding") for amount in amounts]
         for amounts in (before, after)
     )
     x = x.pad(front, back, fill)
-    for axis, (amount, size) in enumerate(zip(before, shape, strict=True)):
-        x = x.slice(axis, size_max(-amount, 0), size)
+    for axis, size in enumerate(shape):
+        x = x.slice(axis, front[axis] - before[axis], size)
     return x
 
 

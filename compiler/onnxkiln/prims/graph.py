@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,23 @@ from onnxkiln.prims.numpy_rules import evaluate_primitive
 from onnxkiln.prims.rules import TYPE_RULES
 from onnxkiln.prims.shortcuts import find_shortcut
 from onnxkiln.prims.tensor import Tensor
-from onnxkiln.symbolic import MAX_SIZE, Dim, Size, bounds, less_equal, symbol
+from onnxkiln.symbolic import (
+    MAX_SIZE,
+    Dim,
+    Size,
+    bounds,
+    free_symbols,
+    less_equal,
+    substitute,
+    symbol,
+)
 
 # Folding may always make a small constant. A larger one may be at most twice its operands, and
 # all of those together add at most FOLD_BUDGET elements. The rest is computed at run time.
 SMALL_CONSTANT = 1 << 16
-FOLD_BUDGET = 1 << 29
+FOLD_BUDGET = ContextVar("FOLD_BUDGET", default=1 << 29)
 _SHARED_CONSTANT = 64
+_LEAST_SIZE_SOUGHT = 32
 
 
 class Graph(Builder):
@@ -33,7 +44,7 @@ class Graph(Builder):
         self._taken = set(taken)
         self._symbol_count = 0
         self._known: ChainMap[Hashable, Any] = ChainMap()
-        self._fold_budget = FOLD_BUDGET
+        self._fold_budget = FOLD_BUDGET.get()
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
@@ -180,10 +191,28 @@ class Graph(Builder):
             places = [(tensor.value, axis) for tensor, axis in culprits]
             raise ModelError(code, fill_message(message, values), help=help, culprits=places)
         key = ("kiln.check", operands, condition)
-        if (operands or condition != 1) and key not in self._known:
+        if (operands or self.simplified(condition) != 1) and key not in self._known:
             self._known[key] = None
+            self._learn(condition)
             attrs = {"condition": condition, "message": message, "values": values}
             self.create("kiln.check", operands, (), attrs)
+
+    def simplified(self, size: Size) -> Size:
+        """`size` without the cases that the checks made so far rule out."""
+        least = {each: self._known.get(("least", each)) for each in free_symbols(size)}
+        up = {each: symbol(each.name) + low for each, low in least.items() if low}
+        down = {each: symbol(each.name) - low for each, low in least.items() if low}
+        return substitute(substitute(size, up), down)
+
+    def _learn(self, condition: Size) -> None:
+        """A check on a single size rules out its first few values, 0 above all."""
+        if len(symbols := free_symbols(condition)) != 1:
+            return
+        (only,) = symbols
+        if not only.signed:
+            candidates = range(self._known.get(("least", only), 0), _LEAST_SIZE_SOUGHT)
+            possible = (n for n in candidates if substitute(condition, {only: n}) != 0)
+            self._known["least", only] = next(possible, _LEAST_SIZE_SOUGHT)
 
 
 def fill_message(message: str, values: Iterable[Size]) -> str:

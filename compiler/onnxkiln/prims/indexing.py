@@ -28,7 +28,7 @@ def gather(x: Tensor, indices: Sequence[Tensor], axis: int = 0) -> Tensor:
         if position >= 0 and less(position, x.shape[axis]) == 1:
             return x.slice(axis, position, 1).squeeze(axis)
     available = element_count(x.shape[axis : axis + len(indices)])
-    wanted = element_count(index.size for index in indices)
+    wanted = element_count(joint_shape([index.shape for index in indices]))
     possible = size_max(less(0, available), equal(wanted, 0))
     x.graph.require(possible, "cannot pick elements from an empty axis", code="invalid-value")
     return x.graph.emit("kiln.gather", [x, *indices], axis=axis)

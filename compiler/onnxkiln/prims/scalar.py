@@ -48,6 +48,8 @@ def _sign_of(size: Size) -> Size:
 def _divide_sizes(a: Size, b: Size) -> Size:
     if b != 0 and (quotient := symbolic.exact_quotient(a, b)) is not None:
         return quotient
+    if isinstance(b, int) and b > 0 and all(map(math.isfinite, symbolic.bounds(a))):
+        return symbolic.size_max(a, 0) // b - symbolic.size_max(-a, 0) // b
     return _sign_of(a) * _sign_of(b) * symbolic.floor_div(a * _sign_of(a), b * _sign_of(b))
 
 
