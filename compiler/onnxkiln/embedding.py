@@ -14,8 +14,11 @@ if TYPE_CHECKING:
     from onnxkiln.diagnostics import from_json as from_json
     from onnxkiln.diagnostics import render as render
     from onnxkiln.diagnostics import to_json as to_json
+    from onnxkiln.diagnostics.report import printable as printable
     from onnxkiln.driver import build as build
     from onnxkiln.frontend import Limits as Limits
+    from onnxkiln.frontend import operators as operators
+    from onnxkiln.frontend import source_text as source_text
     from onnxkiln.frontend.graph_description import describe_graph as describe_graph
     from onnxkiln.ir import Module as Module
     from onnxkiln.linking.toolchain import cache_folder as cache_folder
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from onnxkiln.options import IR_STAGES as IR_STAGES
     from onnxkiln.options import Emit as Emit
     from onnxkiln.pipeline import write_dump as write_dump
+    from onnxkiln.prims.graph import FOLD_BUDGET as FOLD_BUDGET
     from onnxkiln.request import InternalError as InternalError
     from onnxkiln.request import Outcome as Outcome
     from onnxkiln.request import Request as Request
@@ -38,6 +42,7 @@ _HOMES = {
     "EMITS": "options",
     "EXTENSIONS": "options",
     "Emit": "options",
+    "FOLD_BUDGET": "prims.graph",
     "IR_STAGES": "options",
     "InternalError": "request",
     "LEVELS": "target",
@@ -55,8 +60,11 @@ _HOMES = {
     "cache_folder": "linking.toolchain",
     "describe_graph": "frontend.graph_description",
     "from_json": "diagnostics",
+    "operators": "frontend",
+    "printable": "diagnostics.report",
     "render": "diagnostics",
     "resolve_target": "target",
+    "source_text": "frontend",
     "to_json": "diagnostics",
     "warm_up": "linking.toolchain",
     "write_dump": "pipeline",

@@ -2,10 +2,12 @@
 
 CODES: dict[str, str] = {
     "cycle": "Nodes depend on each other's outputs.",
+    "disk-full": "The server had no room for the job's files. The model may be fine.",
     "dump-mismatch": "A dump is from another version, for another target, or too late a stage.",
     "elided-constant": "The dump was written without its large constants.",
     "external-data": "A tensor's external data is missing, or lies outside its file.",
     "illegal-op": "An op does not belong to the stage that the text claims to be.",
+    "internal-error": "The compile broke off, through a fault of ours or of the server.",
     "invalid-attribute": "An attribute is missing, unknown, of the wrong kind or out of range.",
     "invalid-axis": "An axis is out of range for the rank, or is given twice.",
     "invalid-graph": "The graph is malformed: a name defined twice, or an input without a type.",

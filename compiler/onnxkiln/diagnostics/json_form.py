@@ -9,7 +9,7 @@ from onnxkiln.diagnostics.model import Diagnostic, Location, Note
 
 
 def to_json(diagnostic: Diagnostic) -> dict[str, Any]:
-    data = {
+    data: dict[str, Any] = {
         "severity": diagnostic.severity,
         "code": diagnostic.code,
         "message": _encodable(diagnostic.message),

@@ -88,7 +88,7 @@ def _uses_ml(op: Op) -> bool:
 
 def _convert_signature(function: Function) -> Attrs:
     given, body = function.attrs, function.body
-    kinds = dict.fromkeys(("arg_attrs", "res_attrs"), tuple[dict, ...] | None)
+    kinds = dict.fromkeys(("arg_attrs", "res_attrs"), tuple[dict[str, object], ...] | None)
     check_attributes(given, kinds, others=True)
     attrs = {key: given[key] for key in ("onnx.claims",) if key in given}
     for role, key, values in (

@@ -11,6 +11,8 @@ from onnxkiln.ir.text.locations import ALIAS
 from onnxkiln.ir.text.onnx_syntax import ONNX_SYNTAX
 from onnxkiln.ir.text.op_reader import OpReader, Parts, Syntax
 from onnxkiln.ir.text.scanner import Scanner
+from onnxkiln.ir.text.structured import STRUCTURED_SYNTAX
+from onnxkiln.ir.text.templates import TEMPLATE_SYNTAX
 from onnxkiln.ir.text.types import TYPE_NAME
 from onnxkiln.ir.types import Type
 
@@ -134,6 +136,8 @@ def _invalid(message: str, location: Location) -> CompileError:
 
 _SYNTAX: Syntax = {
     **ONNX_SYNTAX,
+    **STRUCTURED_SYNTAX,
+    **TEMPLATE_SYNTAX,
     **dict.fromkeys(("module", "builtin.module"), _module),
     **dict.fromkeys(("func", "func.func", "builtin.func"), _function),
     **dict.fromkeys(("return", "func.return", "std.return"), _return),

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from onnxkiln.ir.core import Attrs, Function, Module, Op, Region, Value
+from onnxkiln.ir.core import Attrs, Function, Module, Op, Region
 from onnxkiln.ir.text.attributes import format_attributes
 from onnxkiln.ir.text.locations import LocationPrinter
+from onnxkiln.ir.text.names import Names, result_types, signature
 from onnxkiln.ir.text.scanner import quote, quote_unless_word
-from onnxkiln.ir.text.types import format_type
+from onnxkiln.ir.text.structured import SEPARATORS, format_header, shown_ops
+from onnxkiln.ir.text.templates import format_custom
 
 _INDENT = 2
 _CHUNK = 1 << 16
@@ -50,13 +52,12 @@ class _Printer:
     def __init__(self, elide: bool) -> None:
         self._elide = elide
         self._locations = LocationPrinter()
-        self._names: dict[Value, str] = {}
-        self._results = self._arguments = 0
+        self._names = Names()
 
     def module(self, module: Module) -> Iterator[_Line]:
         yield _Line(0, self._header("module", module.attrs))
         for function in module.functions:
-            self._results = self._arguments = 0
+            self._names = Names()
             yield _Line(1, self._function_header(function), function)
             yield from self._ops(function.body.ops, 2)
             location = self._locations.format(function.loc, "func.func")
@@ -74,9 +75,9 @@ class _Printer:
 
     def _function_header(self, function: Function) -> Iterator[str]:
         body = function.body
-        start = f"func.func @{quote_unless_word(function.name)}({self._declare(body.args)})"
+        start = f"func.func @{quote_unless_word(function.name)}({self._names.declare(body.args)})"
         if body.ops and body.yielded:
-            start += f" -> {_result_types(body.yielded)}"
+            start += f" -> {result_types(body.yielded)}"
         yield from self._header(start, function.attrs)
 
     def _ops(self, ops: Iterable[Op], depth: int) -> Iterator[_Line]:
@@ -85,59 +86,40 @@ class _Printer:
                 yield _Line(depth, self._whole(op), op)
                 continue
             yield _Line(depth, self._opening(op), op)
+            structured = op.name in SEPARATORS
             for i, region in enumerate(op.regions):
-                if i:
-                    yield _Line(depth, ["}, {"])
-                if region.args:
+                shown = shown_ops(op, region)
+                if i and (shown or not structured):
+                    yield _Line(depth, [SEPARATORS.get(op.name, "}, {")])
+                if region.args and (i or not structured):
                     yield _Line(depth, self._label(region))
-                yield from self._ops(region.ops, depth + 1)
+                yield from self._ops(shown, depth + 1)
             yield _Line(depth, self._closing(op))
 
     def _whole(self, op: Op) -> Iterator[str]:
-        if op.name == "func.return" and not op.attrs and not op.results:
-            values = f" {self._uses(op.operands)} : {_types(op.operands)}" * bool(op.operands)
-            yield f"return{values} {self._locations.format(op.loc, op.name)}"
+        if custom := format_custom(op, self._names):
+            yield f"{self._names.define(op)}{custom} {self._locations.format(op.loc, op.name)}"
         else:
             yield from self._opening(op)
             yield from self._closing(op)
 
     def _opening(self, op: Op) -> Iterator[str]:
-        yield f"{self._define(op)}{quote(op.name)}({self._uses(op.operands)})"
-        yield " ({" * bool(op.regions)
+        yield self._names.define(op)
+        if op.name in SEPARATORS:
+            yield format_header(op, self._names)
+        else:
+            yield f"{quote(op.name)}({self._names.uses(op.operands)}){' ({' * bool(op.regions)}"
 
     def _label(self, region: Region) -> Iterator[str]:
-        yield f"^bb0({self._declare(region.args)}):"
+        yield f"^bb0({self._names.declare(region.args)}):"
 
     def _closing(self, op: Op) -> Iterator[str]:
-        yield "})" * bool(op.regions)
-        if op.attrs:
-            yield " "
-            yield from format_attributes(op.attrs, self._elide)
-        location = self._locations.format(op.loc, op.name)
-        yield f" : ({_types(op.operands)}) -> {_result_types(op.results)} {location}"
-
-    def _define(self, op: Op) -> str:
-        if not op.results:
-            return ""
-        name, count = f"%{self._results}", len(op.results)
-        self._results += 1
-        for i, result in enumerate(op.results):
-            self._names[result] = name if count == 1 else f"{name}#{i}"
-        return f"{name} = " if count == 1 else f"{name}:{count} = "
-
-    def _declare(self, arguments: Sequence[Value]) -> str:
-        for argument in arguments:
-            self._names[argument] = f"%arg{self._arguments}"
-            self._arguments += 1
-        return ", ".join(f"{self._names[each]}: {format_type(each.type)}" for each in arguments)
-
-    def _uses(self, values: Iterable[Value]) -> str:
-        return ", ".join(self._names.get(value, "%undefined") for value in values)
-
-
-def _types(values: Iterable[Value]) -> str:
-    return ", ".join(format_type(value.type) for value in values)
-
-
-def _result_types(values: Sequence[Value]) -> str:
-    return _types(values) if len(values) == 1 else f"({_types(values)})"
+        if op.name in SEPARATORS:
+            yield "}"
+        else:
+            yield "})" * bool(op.regions)
+            if op.attrs:
+                yield " "
+                yield from format_attributes(op.attrs, self._elide)
+            yield f" : {signature(op)}"
+        yield f" {self._locations.format(op.loc, op.name)}"

@@ -15,6 +15,7 @@ from onnxkiln.ir.types import Array, DType, Type
 from onnxkiln.symbolic import Dim
 
 _KIND_NAMES: dict[Any, str] = {
+    object: "any attribute",
     bool: "true or false",
     int: "an integer",
     float: "a float",
@@ -44,7 +45,7 @@ def has_kind(attr: Any, kind: Any) -> bool:
         return isinstance(attr, tuple) and all(has_kind(each, arguments[0]) for each in attr)
     if origin is dict:
         return isinstance(attr, dict) and all(has_kind(v, arguments[1]) for v in attr.values())
-    return isinstance(attr, kind) and (kind is bool or not isinstance(attr, bool))
+    return isinstance(attr, kind) and (kind is not int or not isinstance(attr, bool))
 
 
 def _describe(kind: Any) -> str:

@@ -13,7 +13,6 @@ from onnxkiln.ir.onnx_types import ANY_SIZE, Elided, UnrankedType
 from onnxkiln.ir.text.op_reader import conflict
 from onnxkiln.ir.verify import Verifier, check_attributes, check_counts, require
 from onnxkiln.prims.rules import TYPE_RULES
-from onnxkiln.prims.verify_signature import check_signature
 from onnxkiln.symbolic import Dim, Size, Symbol, equal, symbol
 
 _BINDS = {"binds": tuple[Dim, ...]}
@@ -52,7 +51,6 @@ class _PrimitiveVerifier(Verifier):
             self._bound.update(_bare(size) for size in shape if isinstance(size, Dim))
         if self.verify_region(body, "func.return"):
             self._check_declared_results(function)
-            check_signature(module)
 
     def _check_declared_results(self, function: Function) -> None:
         check_attributes(function.attrs, {"onnx.claims": tuple[Type, ...] | None}, others=True)

@@ -1,0 +1,210 @@
+"""Verifies the `loops` stage, so that edited text gets a diagnostic and never reaches LLVM broken.
+
+It checks types and structure. Whether an offset lies within its buffer, it cannot tell.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+
+from onnxkiln.ir import Function, Module, Op, Type, Value
+from onnxkiln.ir.text.types import format_type
+from onnxkiln.ir.types import MemRefType, ScalarType, VectorType
+from onnxkiln.ir.verify import Verifier, check_attributes, check_counts, has_kind, require
+from onnxkiln.loops.ops import (
+    CASTS,
+    FLOAT_PREDICATES,
+    I1,
+    I8,
+    I16,
+    I32,
+    INDEX,
+    INTEGER_PREDICATES,
+    LIBM,
+    element_of,
+    lanes_of,
+)
+from onnxkiln.loops.signatures import SIGNATURES, check_signature, is_buffer, is_register
+
+_MAX_SLOT = 1 << 16
+_PART_RANKS = {"sequence": [1, 2], "optional": [0, 1, 2], "optional_sequence": [0, 1, 2]}
+_KERNEL_NAME = re.compile(r"(?!kiln_|mem)[A-Za-z]\w*", re.ASCII)
+_C_FUNCTIONS = frozenset(name + suffix for name in LIBM.values() for suffix in ("", "f"))
+# What each cast goes from and to, and how the widths compare.
+_CAST_RULES: dict[str, tuple[str, Callable[[int, int], bool]]] = {
+    **dict.fromkeys(("arith.extsi", "arith.extui"), ("ii", int.__lt__)),
+    **dict.fromkeys(("arith.sitofp", "arith.uitofp"), ("if", lambda *_: True)),
+    **dict.fromkeys(("arith.fptosi", "arith.fptoui"), ("fi", lambda *_: True)),
+    "arith.trunci": ("ii", int.__gt__),
+    "arith.extf": ("ff", int.__lt__),
+    "arith.truncf": ("ff", int.__gt__),
+    "arith.bitcast": ("ii if fi ff", int.__eq__),
+    "arith.index_cast": ("ix xi", lambda *_: True),
+}
+# These reach the run, which only the first function has.
+_ONLY_IN_MAIN = frozenset(
+    f"kiln.{name}"
+    for name in (
+        *("weights", "input", "input_size", "output", "reserve"),
+        *("launch", "assert", "order", "draw", "profile"),
+    )
+)
+
+
+def verify_loops(module: Module) -> None:
+    """Raises CompileError. `kiln.signature` must be well formed."""
+    _LoopVerifier(module).run(module)
+
+
+class _LoopVerifier(Verifier):
+    terminators = frozenset(("func.return", "scf.yield", "scf.condition"))
+
+    def __init__(self, module: Module) -> None:
+        super().__init__()
+        self._callees = {function.name: function for function in module.functions[1:]}
+        self._signature = module.attrs["kiln.signature"]
+        self._in_main = True
+
+    def verify_function(self, function: Function, module: Module) -> None:
+        body, self._in_main = function.body, function is module.main
+        if self._in_main:
+            require(not body.args, "the first function takes nothing: it uses kiln.input")
+        else:
+            valid = _KERNEL_NAME.fullmatch(function.name) and function.name not in _C_FUNCTIONS
+            require(valid, "a kernel's name is a word that the runtime and C library do not use")
+        _check_types(body.args)
+        self.verify_region(body, "func.return")
+        returns = body.yielded or "onnx.claims" in function.attrs
+        require(not returns, "a function of the `loops` stage returns nothing")
+
+    def verify_op(self, op: Op) -> None:
+        if op.name in SIGNATURES:
+            allowed = self._in_main or op.name not in _ONLY_IN_MAIN
+            require(allowed, f"{op.name} is allowed only in the first function", "illegal-op")
+            check_signature(op)
+            self._check_details(op)
+            return
+        control = {"scf.for": self._for, "scf.if": self._if, "scf.while": self._while}
+        legal = op.name in control or op.name in self.terminators
+        require(legal, f"{op.name} is not an op of the `loops` stage", "illegal-op")
+        check_attributes(op.attrs, {})
+        if op.name in control:
+            _check_types(op.results)
+            control[op.name](op, [result.type for result in op.results])
+        else:
+            check_counts(op, None, 0)
+
+    def _for(self, op: Op, carried: list[Type]) -> None:
+        check_counts(op, None, None, regions=1)
+        _match(op.operands, [INDEX, INDEX, INDEX, *carried], "the operands")
+        _match(op.regions[0].args, [INDEX, *carried], "the body's arguments")
+        self._yields(op, 0, "scf.yield", carried)
+
+    def _if(self, op: Op, results: list[Type]) -> None:
+        check_counts(op, 1, None, regions=2)
+        _match(op.operands, [I1], "the condition")
+        for i, region in enumerate(op.regions):
+            _match(region.args, [], "a branch's arguments")
+            self._yields(op, i, "scf.yield", results)
+
+    def _while(self, op: Op, carried: list[Type]) -> None:
+        check_counts(op, None, None, regions=2)
+        for values in (op.operands, *(region.args for region in op.regions)):
+            _match(values, carried, "the carried values")
+        self._yields(op, 0, "scf.condition", [I1, *carried])
+        self._yields(op, 1, "scf.yield", carried)
+
+    def _yields(self, op: Op, index: int, terminator: str, types: list[Type]) -> None:
+        if self.verify_region(op.regions[index], terminator):
+            _match(op.regions[index].yielded, types, f"the operands of {terminator}")
+
+    def _check_details(self, op: Op) -> None:
+        """What a signature cannot say."""
+        name, attrs = op.name, op.attrs
+        if name in CASTS:
+            _check_cast(name, element_of(op.operands[0].type), element_of(op.result.type))
+        elif name == "arith.constant":
+            _check_constant(attrs["value"], op.result.type)
+        elif name in ("arith.cmpi", "arith.cmpf"):
+            predicates = INTEGER_PREDICATES if name == "arith.cmpi" else FLOAT_PREDICATES
+            _check_range("the predicate", attrs["predicate"], len(predicates))
+        elif name == "vector.shuffle":
+            source = op.operands[0].type
+            _match(op.results, [VectorType(element_of(source), len(attrs["mask"]))], "the result")
+            for lane in attrs["mask"]:
+                _check_range("a lane", lane, 2 * lanes_of(source))
+        elif name == "vector.extract":
+            require(len(attrs["static_position"]) == 1, "give one lane", "invalid-attribute")
+            _check_range("the lane", attrs["static_position"][0], lanes_of(op.operands[0].type))
+        elif name == "vector.create_mask":
+            _match(op.results, [VectorType(I1, lanes_of(op.result.type))], "the result")
+        elif name == "kiln.dot":
+            _check_dot(*(operand.type for operand in op.operands))
+        elif name in ("func.call", "kiln.launch"):
+            self._check_call(op)
+        elif name in ("kiln.input", "kiln.input_size", "kiln.output"):
+            self._check_port(op)
+        elif name == "kiln.reserve":
+            _check_range("the slot", attrs["slot"], _MAX_SLOT)
+
+    def _check_call(self, op: Op) -> None:
+        name = op.attrs["callee"]
+        require(name in self._callees, f"there is no kernel named {name!r}", "undefined-value")
+        given = [operand.type for operand in op.operands]
+        if op.name == "kiln.launch":
+            given[:2] = [INDEX, MemRefType(I8)]
+        _match(self._callees[name].body.args, given, f"the arguments of {name}")
+
+    def _check_port(self, op: Op) -> None:
+        ports = self._signature["outputs" if op.name == "kiln.output" else "inputs"]
+        ranks = [n for port in ports for n in _PART_RANKS.get(port["kind"]) or [len(port["dims"])]]
+        _check_range("the index", op.attrs["index"], len(ranks))
+        rank = ranks[op.attrs["index"]]
+        if op.name == "kiln.input_size":
+            _check_range("the axis", op.attrs["axis"], rank)
+        elif op.name == "kiln.output":
+            check_counts(op, rank, 1)
+
+
+def _check_types(values: Sequence[Value]) -> None:
+    for type in (value.type for value in values):
+        legal = is_register(type) or is_buffer(type)
+        require(legal, f"{format_type(type)} is not a type of the `loops` stage", "type-mismatch")
+
+
+def _match(values: Sequence[Value], wanted: Sequence[Type], what: str) -> None:
+    types = [value.type for value in values]
+    if types != wanted:
+        have, want = (", ".join(map(format_type, each)) for each in (types, wanted))
+        require(False, f"{what} must be ({want}), not ({have})", "type-mismatch")
+
+
+def _check_range(what: str, number: int, count: int) -> None:
+    message = f"{what} must be at least 0 and less than {count}, but is {number}"
+    require(0 <= number < count, message, "invalid-attribute")
+
+
+def _check_cast(name: str, source: ScalarType, target: ScalarType) -> None:
+    kinds = "".join("x" if each == INDEX else each.name[0] for each in (source, target))
+    allowed, widths_fit = _CAST_RULES[name]
+    valid = kinds in allowed.split() and widths_fit(source.bits, target.bits)
+    require(valid, f"{name} cannot make {target.name} of {source.name}", "type-mismatch")
+
+
+def _check_constant(value: object, type: Type) -> None:
+    element, listed = element_of(type), isinstance(value, tuple)
+    lanes = value if isinstance(value, tuple) else (value,)
+    kind = float if element.is_float else bool if element == I1 else int
+    valid = not listed or (isinstance(type, VectorType) and len(lanes) == type.lanes)
+    half = 1 << (element.bits - 1)
+    valid &= all(has_kind(n, kind) and (kind is not int or -half <= n < half) for n in lanes)
+    require(valid, f"this is not a value of {format_type(type)}", "invalid-attribute")
+
+
+def _check_dot(sums: Type, a: Type, b: Type) -> None:
+    element, depth = element_of(a), lanes_of(a)
+    valid = element_of(sums) == I32 and (element, depth) in ((I8, 4), (I16, 2))
+    valid &= b == VectorType(element, depth * lanes_of(sums)) and lanes_of(sums).bit_count() == 1
+    message = "kiln.dot takes 2^n x i32, then 4 x i8 or 2 x i16, then as many for each sum"
+    require(valid, message, "type-mismatch")

@@ -1,0 +1,39 @@
+"""Verifies that each kernel of a `fused` module holds ops that can share one loop nest."""
+
+from __future__ import annotations
+
+from onnxkiln.diagnostics import CompileError, ModelError
+from onnxkiln.ir import Module, Op
+from onnxkiln.ir.verify import require
+from onnxkiln.passes.grouping import KERNEL_OPS, find_groups
+
+
+def verify_kernels(module: Module) -> None:
+    """Raises CompileError. The types must have been verified."""
+    errors = []
+    for op in module.main.body.walk():
+        if op.name == "kiln.kernel":
+            try:
+                _check_kernel(op)
+            except ModelError as error:
+                errors.append(error.at(op.loc))
+    if errors:
+        raise CompileError(errors)
+
+
+def _check_kernel(kernel: Op) -> None:
+    """The schedules rely on the rules that formed the kernel, so its ops must group again."""
+    (body,) = kernel.regions
+    computed = all(value.op and value.op.name in KERNEL_OPS for value in body.yielded)
+    distinct = 0 < len(set(body.yielded)) == len(body.yielded)
+    require(
+        computed and distinct, "a kernel yields values that it computes, each once, and no view"
+    )
+    groups = list(dict.fromkeys(find_groups(body.ops).values()))
+    if len(groups) > 1:
+        first, second = (group.ops[-1] for group in groups[:2])
+        lines = f"lines {first.loc.leaves()[0].line} and {second.loc.leaves()[0].line}"
+        message = f"{first.name} and {second.name} ({lines}) cannot share a kernel"
+        raise ModelError(
+            "invalid-ir", message, help="give each a kernel, or edit the `tensor` dump"
+        )
