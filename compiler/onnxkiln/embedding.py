@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from onnxkiln.diagnostics import to_json as to_json
     from onnxkiln.diagnostics.report import printable as printable
     from onnxkiln.driver import build as build
+    from onnxkiln.driver import preload as preload
+    from onnxkiln.files import replacing as replacing
     from onnxkiln.frontend import Limits as Limits
     from onnxkiln.frontend import operators as operators
     from onnxkiln.frontend import source_text as source_text
@@ -31,6 +33,10 @@ if TYPE_CHECKING:
     from onnxkiln.options import Emit as Emit
     from onnxkiln.pipeline import write_dump as write_dump
     from onnxkiln.prims.graph import FOLD_BUDGET as FOLD_BUDGET
+    from onnxkiln.reports.inputs import read_inputs as read_inputs
+    from onnxkiln.reports.inputs import seeded_inputs as seeded_inputs
+    from onnxkiln.reports.profile import profile_model as profile_model
+    from onnxkiln.reports.text import format_report as format_report
     from onnxkiln.request import InternalError as InternalError
     from onnxkiln.request import Outcome as Outcome
     from onnxkiln.request import Request as Request
@@ -59,11 +65,17 @@ _HOMES = {
     "build": "driver",
     "cache_folder": "linking.toolchain",
     "describe_graph": "frontend.graph_description",
+    "format_report": "reports.text",
     "from_json": "diagnostics",
     "operators": "frontend",
+    "preload": "driver",
     "printable": "diagnostics.report",
+    "profile_model": "reports.profile",
+    "read_inputs": "reports.inputs",
     "render": "diagnostics",
+    "replacing": "files",
     "resolve_target": "target",
+    "seeded_inputs": "reports.inputs",
     "source_text": "frontend",
     "to_json": "diagnostics",
     "warm_up": "linking.toolchain",

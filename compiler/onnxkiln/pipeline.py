@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from onnxkiln import __version__, frontend, ir, lower, passes
+from onnxkiln import __version__, codegen, frontend, ir, lower, passes
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.files import replacing
 from onnxkiln.ir import Module

@@ -36,7 +36,7 @@ class Request:
     inputs: Path | Mapping[str, Any] | None = None  # for `verify` and `profile`; a Path is an .npz
     name: str | None = None  # what diagnostics call the model's file
     limits: Limits = field(default_factory=Limits)
-    # `fused` and `loops` text can address any memory, so a server must never run it.
+    # A dump past `inferred` can address any memory, so a server must never run it.
     run_unchecked_code: bool = True
     on_stage: Callable[[str], None] | None = None  # told each stage's name as it starts
     # Given each IR stage's module and the diagnostics so far; a failed inference has a module too.

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from onnxkiln import __version__
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import Module
+from onnxkiln.loops.verify import verify_loops
 from onnxkiln.options import EMITS, IR_STAGES, Options
 from onnxkiln.signature import signature_of_dump
 from onnxkiln.target import Target, resolve_target
@@ -25,6 +26,8 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
         if options.shape or options.dim:
             message = f"`shape` and `dim` cannot change a `{stage}` dump, as its sizes are settled"
             raise ModelError("dump-mismatch", message, help=_START_AGAIN)
+        if stage == "loops":
+            verify_loops(module)
         module.attrs["kiln.signature"] = signature_of_dump(module)
         return _choose_target(module, options)
     except ModelError as error:

@@ -20,6 +20,7 @@ CODES: dict[str, str] = {
     "map-as-tensor": "A result that ONNX types as a sequence of maps is given as a tensor.",
     "parse-error": "The text cannot be parsed.",
     "recursive-function": "A function calls itself, directly or through others.",
+    "report-skipped": "The `verify` or `profile` report could not be made.",
     "shape-mismatch": "Sizes or ranks that must agree do not.",
     "stale-type": "A type stored in the model differs from the inferred one, and is ignored.",
     "type-mismatch": "An element type is not allowed here, or differs from one it must equal.",
@@ -28,4 +29,5 @@ CODES: dict[str, str] = {
     "unknown-rank": "The rank of a value cannot be inferred, and code generation needs it.",
     "unreadable-model": "The file is not a model in any form that the compiler reads.",
     "unsupported": "The model is valid, but uses something that the compiler does not implement.",
+    "verify-failed": "The library's outputs differ from ONNX Runtime's.",
 }

@@ -17,7 +17,7 @@ Port = Mapping[str, Any]  # an entry of `kiln.signature`
 
 FORMAT = 1  # raise it when a loader of an earlier version could not run the library
 _HEADER_WORDS = 20
-_KINDS = {"tensor": 0, "sequence": 1, "optional": 2, "optional_sequence": 3}
+KINDS = {"tensor": 0, "sequence": 1, "optional": 2, "optional_sequence": 3}
 _CPU_LEVELS = {"x86-64-v2": 2, "x86-64-v3": 3, "x86-64-v4": 4}
 
 
@@ -113,7 +113,7 @@ class _Blob:
             dims = port.get("dims")
             sizes = self.words([word for dim in dims or () for word in self._dim(port, dim)])
             rank = -1 if dims is None else len(dims)
-            words += [self.text(port["name"]), _KINDS[port["kind"]], port["dtype"], rank, sizes]
+            words += [self.text(port["name"]), KINDS[port["kind"]], port["dtype"], rank, sizes]
         return self.words(words)
 
     def _dim(self, port: Port, dim: int | str) -> tuple[int, int, int]:

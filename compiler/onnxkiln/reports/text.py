@@ -1,0 +1,47 @@
+"""Reports as text for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from onnxkiln.diagnostics import printable
+
+_NODES_SHOWN = 3
+# A kernel that does fewer operations than this for each byte it moves is bound by memory.
+_COMPUTE_BOUND = 1
+
+
+def format_report(name: str, report: Mapping[str, Any]) -> str:
+    lines = {"profile": _profile_lines, "verify": _verify_lines}[name](report)
+    return "\n".join(map(printable, lines))
+
+
+def _profile_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    yield f"profile: {report['seconds'] * 1e3:.4g} ms a run, the mean of {report['runs']}"
+    yield f"{'ms':>10} {'share':>6} {'rate':>15}  kernel"
+    for kernel in report["kernels"]:
+        if kernel["flops"] > _COMPUTE_BOUND * kernel["bytes"]:
+            rate = f"{kernel['gflops']:.1f} GFLOP/s"
+        else:
+            rate = f"{kernel['gbytes_per_second']:.1f} GB/s   "
+        nodes = ", ".join(kernel["nodes"][:_NODES_SHOWN])
+        if (hidden := len(kernel["nodes"]) - _NODES_SHOWN) > 0:
+            nodes += f" and {hidden} more"
+        figures = f"{kernel['seconds'] * 1e3:10.4f} {kernel['share']:6.1%} {rate:>15}"
+        yield f"{figures}  {kernel['label']}: {nodes}".removesuffix(": ")
+
+
+def _verify_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    verdict = "matches" if report["passed"] else "DIFFERS from"
+    yield f"verify: {verdict} {report['reference']} on {report['inputs']} inputs"
+    for output in report["outputs"]:
+        errors = []
+        if output["relative_error"] is not None:
+            errors.append(f"relative error {output['relative_error']:.2g}")
+            errors.append(f"largest difference {output['max_abs_error']:.2g}")
+        if output["problem"]:
+            errors.append(output["problem"])
+        yield f"  {output['name']}: {', '.join(errors) or 'equal'}"
+    if first := report["first_divergence"]:
+        yield f"  the first node that diverges is {first['op_type']} '{first['node']}'"
