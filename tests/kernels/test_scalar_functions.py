@@ -1,0 +1,69 @@
+"""Every scalar function in every type, on the values where they tend to go wrong."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from onnxkiln import prims
+from onnxkiln.ir import DType
+from onnxkiln.prims.evaluate import evaluate
+from onnxkiln.prims.scalar import SCALAR_FUNCTIONS
+from support.kernels import TARGETS, build, run, trace
+
+DTYPES = [dtype for dtype in DType if not dtype.is_narrow and dtype is not DType.string]
+
+
+def edge_values(dtype):
+    if dtype.is_float:
+        return np.array(
+            [0, -0.0, 0.5, -1, 1.5, 2.5, -7.25, 100, np.inf, -np.inf, np.nan], dtype.numpy
+        )
+    if dtype is DType.bool:
+        return np.array([False, True])
+    limits = np.iinfo(dtype.numpy)
+    values = [limits.min, -7, -1, 0, 1, 2, 7, dtype.bits - 1, dtype.bits, limits.max]
+    return np.array([value for value in values if value >= limits.min], dtype.numpy)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_functions(dtype):
+    chosen = {n: f for n, f in SCALAR_FUNCTIONS.items() if dtype.kind in f.kinds and f.arity < 3}
+    module = trace(
+        lambda *xs: [prims.apply(name, *xs[: f.arity]) for name, f in chosen.items()],
+        *[(dtype, "n")] * 2,
+    )
+    inputs = np.array(list(itertools.product(edge_values(dtype), repeat=2))).T.copy()
+    results = run(build(module), *inputs)
+    for name, got, want in zip(chosen, results, evaluate(module.main, inputs), strict=True):
+        if want.dtype.kind == "f":
+            np.testing.assert_allclose(got, want, rtol=1e-6, atol=1e-37, err_msg=name)
+        else:
+            np.testing.assert_array_equal(got, want, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_casts(dtype):
+    module = trace(lambda x: [x.cast(to) for to in DTYPES], (dtype, "n"))
+    x = np.array([0, 0.5, 1, 2.9, 127], dtype.numpy) if dtype.is_float else edge_values(dtype)
+    for got, want in zip(run(build(module), x), evaluate(module.main, [x]), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+def test_approximations_keep_their_error_bounds(target):
+    bounds = {"exp": 2e-7, "log": 2e-7, "tanh": 5e-7, "erf": 5e-7}
+    exact = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
+    library = build(trace(lambda x: [prims.apply(n, x) for n in bounds], (DType.f32, "n")), target)
+    every_magnitude = np.arange(0, 2**32, 21_601, np.uint32).view(np.float32)
+    x = np.concatenate([every_magnitude, np.linspace(-110, 110, 200_001, dtype=np.float32)])
+    results = dict(zip(bounds, run(library, x), strict=True))
+    for name, bound in bounds.items():
+        with np.errstate(all="ignore"):
+            want = exact[name](x.astype(np.float64))
+            want[np.isinf(want.astype(np.float32))] *= np.inf
+        np.testing.assert_allclose(results[name], want, rtol=bound, atol=2.0**-148, err_msg=name)
+    for name, limit in (("tanh", 11), ("erf", 4.5)):
+        far = np.abs(x) >= limit
+        np.testing.assert_array_equal(results[name][far], np.sign(x[far]))

@@ -1,0 +1,147 @@
+"""Each kind of kernel against NumPy, on sizes around the edges of vectors, tiles and blocks."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from onnxkiln import prims as p
+from onnxkiln.ir import DType
+from support.kernels import TARGETS, assert_matches_numpy, random_array, trace
+
+F32, I64 = DType.f32, DType.i64
+AWKWARD = (0, 1, 2, 5, 7, 13, 16, 17, 33, 65, 131)
+PAIRS = [{"m": m, "n": n} for m in AWKWARD for n in AWKWARD] + [{"m": 301, "n": 1031}]
+awkward, positive = st.sampled_from(AWKWARD), st.sampled_from(AWKWARD[1:])
+targets = st.sampled_from(TARGETS)
+every_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+
+
+def weights(x, *shape, dtype=F32):
+    return x.graph.constant(random_array(np.random.default_rng(1), dtype, shape))
+
+
+def softmax(x, axis=-1):
+    e = p.exp(x - x.max(axis, keepdims=True))
+    return e / e.sum(axis, keepdims=True)
+
+
+def normalised(x, axis):
+    centred = x - x.mean(axis, keepdims=True)
+    return centred / p.sqrt((centred * centred).mean(axis, keepdims=True) + 0.1)
+
+
+def everything(x, y):
+    """Most kinds of kernel, on two matrices of one shape."""
+    m, n = x.shape
+    return [
+        p.maximum(x * y + x.graph.iota(n).cast(F32), 0),
+        p.where(x < y, x.cast(I64), 7).transpose([1, 0]),
+        x.flip(1).pad([1, 0], [2, 3], 9.0),
+        p.concat([x, p.tanh(y), x.flip(0)], 1),
+        softmax(x),
+        softmax(y, 0),
+        normalised(x + y, 1),
+        (x < y).max(1),
+        (x * y).sum(),
+        x.scan("add", 0),
+        y.scan("max", 1),
+        p.argsort(x, 1, descending=True),
+        p.nonzero(x > 0),
+        p.take_along(x, (y * 9).cast(I64), 1),
+        p.scatter(x, [(y.sum(1) > 0).cast(I64) * x.graph.iota(m)], y, "add"),
+        x.pad_axis(1, 2, 2, -np.inf).window(1, 3, 2).max(-1),
+        p.matmul(x, y.transpose([1, 0])),
+        p.matmul(x.transpose([1, 0]), y),
+    ]
+
+
+@every_target
+def test_one_library_serves_all_sizes(target):
+    module = trace(everything, (F32, "m", "n"), (F32, "m", "n"))
+    assert_matches_numpy(module, PAIRS, target, tolerance=1e-4)
+
+
+@settings(max_examples=12)
+@given(awkward, awkward, targets)
+def test_static_sizes(m, n, target):
+    assert_matches_numpy(trace(everything, (F32, m, n), (F32, m, n)), target=target, tolerance=1e-4)
+
+
+@every_target
+def test_broadcasts_that_are_decided_at_run_time(target):
+    module = trace(lambda x, y: x - y, (F32, "a", "b"), (F32, "c", "d"))
+    sizes = [(1, 1), (1, 19), (19, 1), (19, 19), (0, 1), (2, 3)]
+    cases = [{"a": a, "c": c, "b": b, "d": d} for a, c in sizes for b, d in sizes]
+    assert_matches_numpy(module, cases, target)
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from((*AWKWARD, "m")),
+    st.sampled_from((*AWKWARD, 600, 2100)),
+    st.sampled_from((*AWKWARD, 96, 384)),
+    st.sampled_from([(F32, F32), (F32, F32), (DType.f64,) * 2, (I64, I64), (DType.u8, DType.i8)]),
+    targets,
+)
+def test_products_with_packed_weights(m, k, n, dtypes, target):
+    def layer(x):
+        product = p.matmul(x, weights(x, k, n, dtype=dtypes[1]))
+        return p.maximum(product + weights(x, n, dtype=product.dtype), 0)
+
+    sizes = [{"m": rows} for rows in (*AWKWARD, 3, 4, 6, 290)] if m == "m" else [{}]
+    assert_matches_numpy(trace(layer, (dtypes[0], m, k)), sizes, target)
+
+
+@settings(max_examples=30)
+@given(
+    space=st.lists(st.sampled_from((7, 8, 13, 30, "n")), min_size=1, max_size=2),
+    groups=st.sampled_from((1, 1, 2, 19)),
+    channels=st.sampled_from((1, 3, 17, 64)),
+    filters=st.sampled_from((1, 5, 24, 80)),
+    window=st.sampled_from([(1, 1, 1), (1, 2, 1), (3, 1, 1), (3, 2, 1), (3, 1, 2), (5, 1, 1)]),
+    padding=st.integers(0, 2),
+    target=targets,
+)
+def test_convolutions(space, groups, channels, filters, window, padding, target):
+    (taps, stride, dilation), rank = window, len(space)
+
+    def layer(x):
+        x = x.pad([0, 0] + [padding] * rank, [0, 0] + [padding + 1] * rank)
+        w = weights(x, groups * filters, channels, *[taps] * rank)
+        y = p.conv(x, w, [stride] * rank, [dilation] * rank, groups)
+        return p.maximum(y + weights(x, groups * filters, *[1] * rank), 0)
+
+    sizes = [{"batch": batch, "n": n} for batch, n in ((1, 9), (2, 17), (0, 5), (1, 1))]
+    assert_matches_numpy(trace(layer, (F32, "batch", groups * channels, *space)), sizes, target)
+
+
+@every_target
+@pytest.mark.parametrize(("queries", "keys"), [("m", "n"), (50, 131), (1, "n")])
+def test_attention(queries, keys, target):
+    def attend(q, k, v, mask):
+        q, k, v = (x.split_axis(-1, 3, 24).transpose([0, 2, 1, 3]) for x in (q, k, v))
+        scores = p.matmul(q, k.transpose([0, 1, 3, 2])) * 0.2 + mask
+        return p.matmul(softmax(scores), v).transpose([0, 2, 1, 3]).merge_axes(2)
+
+    types = [(F32, "b", length, 72) for length in (queries, keys, keys)] + [(F32, "b", 1, 1, keys)]
+    sizes = [
+        {"b": b, "m": m, "n": n}
+        for b, m, n in ((1, 1, 1), (2, 7, 65), (1, 131, 600), (1, 0, 3), (1, 3, 0))
+    ]
+    assert_matches_numpy(trace(attend, *types), sizes, target)
+
+
+def test_control_flow():
+    def grow(x):
+        def step(i, carried):
+            a, b, rows = carried
+            row = p.gather(x, [i])
+            longer = p.if_else(row.sum() > 0, lambda: [p.concat([rows, row], 0)], lambda: [rows])
+            return [b, a + row, *longer], [a, p.nonzero(row.eq(row))]
+
+        start = x.sum(0)
+        final, stacked = p.repeat(x.graph, x.shape[0], [start, -start, start], step)
+        return final + stacked
+
+    assert_matches_numpy(trace(grow, (F32, "m", "n")), [{"m": m, "n": 5} for m in AWKWARD])

@@ -1,0 +1,98 @@
+"""Builds functions of primitives, and holds their generated code against their NumPy meaning."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import onnxkiln
+from onnxkiln import codegen, lower, passes
+from onnxkiln.diagnostics import Location
+from onnxkiln.ir import Function, Module, Region
+from onnxkiln.linking.description import Description
+from onnxkiln.linking.link import Objects
+from onnxkiln.prims import Graph
+from onnxkiln.prims.evaluate import CheckFailed, evaluate
+from onnxkiln.symbolic import substitute, symbol
+from onnxkiln.target import LEVELS, resolve_target
+
+HOST = resolve_target("host")
+# Every target that this machine can run.
+TARGETS = list(
+    dict.fromkeys(
+        [t for t in LEVELS.values() if t.arch == HOST.arch and t.vector_bytes <= HOST.vector_bytes]
+        + [HOST]
+    )
+)
+
+
+def _ports(values, prefix):
+    def port(name, type):
+        dims = tuple(size if isinstance(size, int) else str(size) for size in type.shape)
+        return {"name": name, "kind": "tensor", "dtype": type.dtype.code, "dims": dims}
+
+    return tuple(port(f"{prefix}{i}", value.type) for i, value in enumerate(values))
+
+
+def trace(function, *types):
+    """A module of `function(*tensors)`. Each type is a dtype and sizes; a `str` names a symbol."""
+    graph = Graph(Region(), Location("test"))
+    shapes = [[symbol(n) if isinstance(n, str) else n for n in shape] for _, *shape in types]
+    results = function(*(graph.argument(t[0], s) for t, s in zip(types, shapes, strict=True)))
+    results = results if isinstance(results, list | tuple) else [results]
+    graph.create("func.return", [result.value for result in results])
+    body = graph.region
+    signature = {"inputs": _ports(body.args, "x"), "outputs": _ports(body.yielded, "y")}
+    return Module([Function("main_graph", body)], {"kiln.signature": signature})
+
+
+def build(module, target=HOST):
+    loops = lower.lower(passes.fuse(passes.simplify(module), target), target)
+    program = codegen.generate(loops, target)
+    description = Description(module.attrs["kiln.signature"], target, None, program.strings, ())
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.so")
+        Objects(Path(folder), description, program.object(), program.weights()).link_library(path)
+        return onnxkiln.load(path, threads=2)
+
+
+def run(library, *inputs):
+    return library.run({f"x{i}": array for i, array in enumerate(inputs)})
+
+
+def random_array(rng, dtype, shape):
+    if dtype.is_float:
+        return np.asarray(rng.standard_normal(shape), dtype.numpy)
+    if not dtype.is_integer:
+        return np.asarray(rng.random(shape) < 0.5)
+    low, high = (-100, 100) if dtype.kind == "signed" else (0, 256)
+    return np.asarray(rng.integers(low, high, shape), dtype.numpy)
+
+
+def assert_close(got, want, tolerance=2e-5):
+    """Floats may differ by `tolerance` of the largest expected value, as sums cancel."""
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if want.dtype.kind != "f":
+        return np.testing.assert_array_equal(got, want)
+    scale = np.abs(want[np.isfinite(want)]).max(initial=1e-30)
+    return np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
+
+
+def assert_matches_numpy(module, sizes=({},), target=HOST, tolerance=2e-5):
+    """One library, run with each assignment of `sizes` to the symbols."""
+    library, rng = build(module, target), np.random.default_rng(0)
+    for assignment in sizes:
+        values = {symbol(name).atom: size for name, size in assignment.items()}
+        inputs = [
+            random_array(rng, arg.type.dtype, [substitute(n, values) for n in arg.type.shape])
+            for arg in module.main.body.args
+        ]
+        try:
+            expected = evaluate(module.main, inputs)
+        except CheckFailed:
+            with pytest.raises(onnxkiln.RunError):
+                run(library, *inputs)
+            continue
+        for got, want in zip(run(library, *inputs), expected, strict=True):
+            assert_close(got, want, tolerance)
