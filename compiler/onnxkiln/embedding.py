@@ -14,14 +14,18 @@ if TYPE_CHECKING:
     from onnxkiln.diagnostics import from_json as from_json
     from onnxkiln.diagnostics import render as render
     from onnxkiln.diagnostics import to_json as to_json
+    from onnxkiln.diagnostics.render import Format as Format
     from onnxkiln.diagnostics.report import printable as printable
     from onnxkiln.driver import build as build
     from onnxkiln.driver import preload as preload
     from onnxkiln.files import replacing as replacing
     from onnxkiln.frontend import Limits as Limits
+    from onnxkiln.frontend import external_files as external_files
     from onnxkiln.frontend import operators as operators
     from onnxkiln.frontend import source_text as source_text
     from onnxkiln.frontend.graph_description import describe_graph as describe_graph
+    from onnxkiln.inspection import declared_inputs as declared_inputs
+    from onnxkiln.inspection import source_texts as source_texts
     from onnxkiln.ir import Module as Module
     from onnxkiln.linking.toolchain import cache_folder as cache_folder
     from onnxkiln.linking.toolchain import warm_up as warm_up
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
     from onnxkiln.options import Emit as Emit
     from onnxkiln.pipeline import write_dump as write_dump
     from onnxkiln.prims.graph import FOLD_BUDGET as FOLD_BUDGET
+    from onnxkiln.reports.inputs import accepted_inputs as accepted_inputs
     from onnxkiln.reports.inputs import read_inputs as read_inputs
     from onnxkiln.reports.inputs import seeded_inputs as seeded_inputs
     from onnxkiln.reports.profile import profile_model as profile_model
@@ -49,6 +54,7 @@ _HOMES = {
     "EXTENSIONS": "options",
     "Emit": "options",
     "FOLD_BUDGET": "prims.graph",
+    "Format": "diagnostics.render",
     "IR_STAGES": "options",
     "InternalError": "request",
     "LEVELS": "target",
@@ -62,9 +68,12 @@ _HOMES = {
     "Report": "diagnostics",
     "Request": "request",
     "TARGET_NAMES": "target",
+    "accepted_inputs": "reports.inputs",
     "build": "driver",
     "cache_folder": "linking.toolchain",
+    "declared_inputs": "inspection",
     "describe_graph": "frontend.graph_description",
+    "external_files": "frontend",
     "format_report": "reports.text",
     "from_json": "diagnostics",
     "operators": "frontend",
@@ -77,6 +86,7 @@ _HOMES = {
     "resolve_target": "target",
     "seeded_inputs": "reports.inputs",
     "source_text": "frontend",
+    "source_texts": "inspection",
     "to_json": "diagnostics",
     "warm_up": "linking.toolchain",
     "write_dump": "pipeline",

@@ -13,10 +13,10 @@ import importlib
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Sequence
 
-from onnxkiln_service.cli.exits import CommandError, Exit
+from onnxkiln import __version__
+from onnxkiln_service.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
 
 COMMANDS = {
     "serve": "run the API, the web UI and workers",
@@ -64,11 +64,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(message, Exit.USAGE if error.errno in _BAD_PATH else Exit.FAULT)
     except MemoryError:
         return _fail("out of memory", Exit.FAULT)
-    except Exception:
-        traceback.print_exc()
-        return _fail(
-            "this is a fault in onnxkiln; please report it with the lines above", Exit.FAULT
-        )
+    except Exception as error:
+        print_traceback_if_wanted()
+        return _fail(f"a fault in onnxkiln: {error!r}; {FAULT_ADVICE}", Exit.FAULT)
 
 
 def build_parser(chosen: str | None) -> argparse.ArgumentParser:
@@ -78,7 +76,7 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
         description="Compiles ONNX models to fast, self-contained shared libraries.",
         epilog=_EPILOG,
     )
-    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
+    parser.add_argument("--version", action="version", version=f"onnxkiln {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         # With abbreviations, a new flag could break a script that works today.
@@ -92,16 +90,8 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-class _PrintVersion(argparse.Action):
-    """argparse's own action wants the version beforehand, which would slow every command."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"onnxkiln {version('onnxkiln')}")
-        parser.exit()
-
-
 def _fail(message: str, status: Exit) -> int:
-    print(f"onnxkiln: error: {message}", file=sys.stderr)
+    from onnxkiln_service.cli.progress import tell
+
+    tell(f"onnxkiln: error: {message}")
     return int(status)
