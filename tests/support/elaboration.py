@@ -1,5 +1,6 @@
 """Runs models through the frontend and the primitives' NumPy evaluation, with no generated code."""
 
+import textwrap
 import warnings
 from functools import cache
 
@@ -112,3 +113,20 @@ def assert_same(actual, expected, rtol=1e-5, atol=1e-7):
             np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, atol)
         else:
             np.testing.assert_array_equal(actual, expected)
+
+
+def text_model(graph, opset=21):
+    """ONNX text for a graph, whose first line is line 2."""
+    imports = f'"" : {opset}, "com.example" : 1'
+    return f"<ir_version: 10, opset_import: [{imports}]>\n{textwrap.dedent(graph).strip()}\n"
+
+
+def only_error(model, **options):
+    (error,) = errors(model, **options)
+    return error
+
+
+def wording(diagnostic):
+    """Its message, notes and help as one text."""
+    notes = (note.message for note in diagnostic.notes)
+    return "\n".join([diagnostic.message, *notes, diagnostic.help or ""])

@@ -10,6 +10,7 @@ from onnxkiln.diagnostics import Diagnostic, Location
 from onnxkiln.frontend import ports
 from onnxkiln.frontend.inference import Inference, Setting
 from onnxkiln.ir import Region, Type
+from onnxkiln.ops.branching import Forked
 from onnxkiln.prims import Tensor
 from onnxkiln.prims.folding import sizes_of
 from onnxkiln.symbolic import Dim, Size, Symbol, free_symbols, substitute, symbol
@@ -113,7 +114,8 @@ def _solve(region: Region, loc: Location, symbols: set[Symbol], current: int) ->
 
 def _rank_help(setting: Setting, failed: Inference, loc: Location) -> str:
     involved: set[Symbol] = set()
-    for operand in failed.walk.origins.operands[loc]:
+    for each in failed.walk.origins.operands[loc]:
+        operand = each.condition if isinstance(each, Forked) else each
         if isinstance(operand, Tensor):
             elements = sizes_of(operand.value)
             sizes = (*operand.shape, *(() if elements is None else elements.flat))

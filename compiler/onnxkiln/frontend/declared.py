@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import cast
 
 from onnxkiln.diagnostics import ModelError
+from onnxkiln.frontend.forks import Build
 from onnxkiln.frontend.values import Known, Poison, Skipped, type_of
-from onnxkiln.ir import DType, Region, TensorType, Type
+from onnxkiln.ir import Region, TensorType, Type
 from onnxkiln.ir.onnx_types import MarkerType, OptionalType, SequenceType, UnrankedType
+from onnxkiln.ops.branching import Forked
 from onnxkiln.ops.registry import Unranked, placeholder
 from onnxkiln.prims import Graph, Tensor
-from onnxkiln.symbolic import Size, Symbol, equal, free_symbols, substitute
+from onnxkiln.symbolic import Dim, Size, Symbol, equal, free_symbols, substitute
 
-_LONGEST_SHAPE = 8
+_LONGEST_LIST = 8
 
 
 def contradicts(declared: Type, inferred: Type) -> bool:
@@ -21,8 +24,9 @@ def contradicts(declared: Type, inferred: Type) -> bool:
     if isinstance(declared, MarkerType) or isinstance(inferred, MarkerType):
         return False
     if isinstance(declared, SequenceType | OptionalType):
-        alike = isinstance(inferred, type(declared))
-        return not alike or contradicts(declared.element, inferred.element)  # type: ignore[attr-defined]
+        if type(inferred) is not type(declared):
+            return True
+        return contradicts(declared.element, cast(SequenceType, inferred).element)
     tensors = TensorType | UnrankedType
     if not (isinstance(declared, tensors) and isinstance(inferred, tensors)):
         return True
@@ -39,6 +43,7 @@ def apply_claim(graph: Graph, value: Known, claim: Type, sizes: Mapping[Symbol, 
     """`value`, refined by `claim` under a check. `sizes` holds the symbols a claim may use."""
     if isinstance(claim, MarkerType) or isinstance(value, Poison) or value is None:
         return value
+    value = choose_rank(value, claim)
     inferred = type_of(value)
     message = f"the result is declared as {claim}, but is {inferred}"
     if contradicts(claim, inferred):
@@ -46,7 +51,7 @@ def apply_claim(graph: Graph, value: Known, claim: Type, sizes: Mapping[Symbol, 
         raise ModelError("shape-mismatch" if same_dtype else "type-mismatch", message)
     if isinstance(claim, UnrankedType) and isinstance(value, Skipped):
         return Unranked(graph, claim.dtype)
-    if not isinstance(claim, TensorType):
+    if not isinstance(claim, TensorType) or isinstance(value, Forked):
         return value
     claimed = [
         substitute(n, sizes) if free_symbols(n) <= sizes.keys() else None for n in claim.shape
@@ -62,47 +67,37 @@ def apply_claim(graph: Graph, value: Known, claim: Type, sizes: Mapping[Symbol, 
     return value if tuple(shape) == value.shape else value.reshape_unchecked(shape)
 
 
+def choose_rank(value: Known, declared: Type) -> Known:
+    """Of a tensor with two possible ranks, the one that is declared."""
+    if isinstance(value, Forked) and isinstance(declared, TensorType):
+        fits = [side.rank == len(declared.shape) for side in (value.then, value.otherwise)]
+        if fits[0] != fits[1]:
+            return value.assume(fits[0], "for a result to have its declared rank")
+    return value
+
+
 def fill_in_rank(
-    graph: Graph,
-    operands: list[Known],
-    declared: Sequence[Type],
-    build: Callable[[list[Known]], list[Known]],
+    graph: Graph, operands: list[Known], declared: Sequence[Type], build: Build
 ) -> list[Known] | None:
-    """For a node whose rank hangs on an operand: its results, under a check that this operand is
-    the one that gives the declared ranks. None if there is no such operand."""
+    """For a node whose rank hangs on the length of a list of sizes or axes: its results, under a
+    check that the list has the length that gives the declared ranks. None if there is none."""
     ranks = {i: len(type.shape) for i, type in enumerate(declared) if isinstance(type, TensorType)}
-    if not ranks:
-        return None
-    for position, operand in enumerate(operands):
-        for assume in _assumptions(operand):
-            with graph.inside(Region()) as trial:
-                try:
-                    results = build([*operands[:position], assume(), *operands[position + 1 :]])
-                except ModelError:
-                    continue
-            found = {i: each.rank for i, each in enumerate(results) if isinstance(each, Tensor)}
-            if ranks.items() <= found.items():
-                graph.region.ops.extend(trial.ops)
-                return results
+    lists = [
+        (position, x)
+        for position, x in enumerate(operands)
+        if isinstance(x, Tensor) and x.dtype.is_integer and x.rank == 1 and isinstance(x.size, Dim)
+    ]
+    for (position, x), length in product(lists if ranks else (), range(_LONGEST_LIST, -1, -1)):
+        with graph.inside(Region()) as trial:
+            try:
+                message = "an input needs {} elements for the result's declared rank, but has {}"
+                graph.require(equal(x.size, length), message, length, x.size)
+                fixed = x.reshape_unchecked([length])
+                results = build([*operands[:position], fixed, *operands[position + 1 :]])
+            except ModelError:
+                continue
+        found = {i: each.rank for i, each in enumerate(results) if isinstance(each, Tensor)}
+        if ranks.items() <= found.items():
+            graph.region.ops.extend(trial.ops)
+            return results
     return None
-
-
-def _assumptions(operand: Known) -> Iterator[Callable[[], Tensor]]:
-    """The values of a condition, or the lengths of a list of sizes or axes."""
-    if not isinstance(operand, Tensor) or operand.const is not None:
-        return
-    graph, reason = operand.graph, "for the result to have its declared rank"
-
-    def with_value(holds: bool) -> Tensor:
-        graph.require(operand.eq(holds), f"the condition must be {holds} {reason}".lower())
-        return graph.full(operand.shape, holds, DType.bool)
-
-    def with_length(length: int) -> Tensor:
-        message = f"an input must have {{}} elements {reason}, but has {{}}"
-        graph.require(equal(operand.size, length), message, length, operand.size)
-        return operand.reshape_unchecked([length])
-
-    if operand.dtype is DType.bool and operand.size == 1:
-        yield from (lambda: with_value(True), lambda: with_value(False))
-    elif operand.dtype.is_integer and operand.rank == 1 and not isinstance(operand.size, int):
-        yield from (partial(with_length, length) for length in range(_LONGEST_SHAPE, -1, -1))

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError
 from onnxkiln.frontend import declared, ports
+from onnxkiln.frontend.frames import Frame
 from onnxkiln.frontend.functions import Library
 from onnxkiln.frontend.limits import Limits
 from onnxkiln.frontend.values import Known, Poison, Skipped
-from onnxkiln.frontend.walk import Frame, Walk
+from onnxkiln.frontend.walk import Walk
 from onnxkiln.ir import Attrs, Module, Region, TensorType, Type, require_constants
 from onnxkiln.ir.onnx_types import POISON, UnrankedType
+from onnxkiln.ops.branching import Forked
 from onnxkiln.ops.registry import Unranked
 from onnxkiln.ops.sequence_values import layout_of
 from onnxkiln.prims import Graph
@@ -69,6 +71,10 @@ class Inference:
         except ModelError as error:
             walk.findings.add(error.at(walk.graph.loc))
         names = ports.port_names(self._main, "output", len(outputs))
+        for name, output in zip(names, outputs, strict=True):
+            if setting.decompose and isinstance(output, Forked):
+                walk.origins.operands[output.origin] = [output.condition]
+                walk.findings.add(output.error(f"for output '{name}'").at(output.origin))
         self.signature = {
             "inputs": ports.describe(setting.names, inputs, self.symbols),
             "outputs": ports.describe(names, outputs, self.symbols),
@@ -95,7 +101,7 @@ class Inference:
         if any(op.name == "kiln.placeholder" for op in graph.region.walk()):
             require_constants(self._setting.module)
         for output in outputs:
-            assert not (output is None or isinstance(output, Poison | Skipped | Unranked))
+            assert not (output is None or isinstance(output, Poison | Skipped | Unranked | Forked))
             try:
                 results += [tensor.value for tensor in layout_of(output).flatten(output)]
             except ModelError as error:

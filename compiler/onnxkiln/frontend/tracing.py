@@ -87,6 +87,8 @@ class Origins:
 def _in_operands(value: Value, axis: int, operands: Sequence[Known]) -> list[Axis]:
     """The axes of a node's operands that an axis of one of its primitives depends on."""
     tensors = {each.value: each for each in reversed(operands) if isinstance(each, Tensor)}
+    # A reshape of a reshape skips the operand and reads what that was made from.
+    reshaped = {t.operand(0).value: t for t in tensors.values() if t.made_by("kiln.reshape")}
     axis %= len(_shape(value)) or 1
     if axis >= len(_shape(value)):
         return []
@@ -97,13 +99,15 @@ def _in_operands(value: Value, axis: int, operands: Sequence[Known]) -> list[Axi
         step = pending.pop(0)
         if step[0] in tensors:
             found.append((tensors[step[0]], step[1]))
+        elif tensor := reshaped.get(step[0]):
+            found += [(tensor, a) for a in _through_reshape(tensor.shape, _shape(step[0]), step[1])]
         else:
             pending += _in_primitive(*step)
             is_lost |= step[0].op is None or step[0].op.name == "kiln.constant"
     first = operands[0] if operands else None
     if found or not is_lost or not isinstance(first, Tensor):
         return found
-    # The node was folded, or merged with the one before it.
+    # The node was folded.
     size = _shape(value)[axis]
     if first.shape.count(size) == 1:
         return [(first, first.shape.index(size))]

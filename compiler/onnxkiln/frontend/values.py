@@ -8,6 +8,7 @@ from typing import TypeAlias
 from onnxkiln.ir import Type
 from onnxkiln.ir.onnx_types import NONE, POISON, UNKNOWN, UnrankedType
 from onnxkiln.ops import sequence_values
+from onnxkiln.ops.branching import Forked
 from onnxkiln.ops.registry import Unranked
 from onnxkiln.prims import Tensor
 from onnxkiln.prims.folding import sizes_of
@@ -26,7 +27,7 @@ class Skipped:
 
 
 # None is an omitted input.
-Known: TypeAlias = "sequence_values.Data | Unranked | Skipped | Poison | None"
+Known: TypeAlias = "sequence_values.Data | Forked | Unranked | Skipped | Poison | None"
 
 
 def type_of(value: Known) -> Type:
@@ -36,6 +37,8 @@ def type_of(value: Known) -> Type:
         return POISON if isinstance(value, Poison) else UNKNOWN
     if isinstance(value, Unranked):
         return UnrankedType(value.dtype)
+    if isinstance(value, Forked):
+        return UnrankedType(value.then.dtype)
     return sequence_values.type_of(value)
 
 

@@ -2,81 +2,28 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import replace
 
-from onnxkiln.diagnostics import Diagnostic, Location, ModelError, Note
-from onnxkiln.frontend import declared
-from onnxkiln.frontend.definitions import Definition, find_definition, similar_operator
+from onnxkiln.diagnostics import Diagnostic, ModelError
+from onnxkiln.frontend import declared, reporting
+from onnxkiln.frontend.definitions import Definition, find_definition
 from onnxkiln.frontend.findings import Findings
-from onnxkiln.frontend.functions import Library, call_attributes, skeleton
+from onnxkiln.frontend.forks import build_forked
+from onnxkiln.frontend.frames import Closure, Frame, Stopped
+from onnxkiln.frontend.functions import Library, call_attributes
 from onnxkiln.frontend.limits import Limits
 from onnxkiln.frontend.tracing import Origins
-from onnxkiln.frontend.values import Known, Poison, Skipped, describe, type_of
+from onnxkiln.frontend.values import Known, Poison, Skipped, type_of
 from onnxkiln.ir import Attrs, DType, Function, Op, Region, Type, Value
 from onnxkiln.ir.onnx_types import NONE, UNKNOWN
 from onnxkiln.ops.registry import Node, Unranked
 from onnxkiln.prims import Graph, Tensor
 from onnxkiln.symbolic import Size, Symbol
 
-# What an operator raises when it meets operands or attributes that it has no check for.
-_UNFORESEEN = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _DEFAULT_REGIONS = {1: ("body",), 2: ("then_branch", "else_branch")}
-
-
-@dataclass
-class Frame:
-    """One call of a function; or the main graph, which has no `calls`."""
-
-    opsets: dict[str, int]
-    attrs: Attrs = field(default_factory=dict)
-    calls: tuple[Location, ...] = ()
-    path: tuple[str, ...] = ()
-    is_expansion: bool = False  # of a schema's body, whose faults are those of the calling node
-    values: dict[Value, Known] = field(default_factory=dict)
-
-
-class _Stopped(Exception):
-    """A subgraph gave results that its operator cannot work with."""
-
-    def __init__(self, results: list[Known]) -> None:
-        self.poisons = [each for each in results if isinstance(each, Poison)]
-
-
-@dataclass
-class _Subgraph:
-    walk: Walk
-    region: Region
-    frame: Frame
-    was_called: bool = False
-
-    @property
-    def parameters(self) -> Sequence[Type]:
-        return [argument.type for argument in self.region.args]
-
-    @property
-    def result_count(self) -> int:
-        return len(self.region.yielded)
-
-    def captures(self) -> list[Known]:
-        ops = list(self.region.walk())
-        local = {*self.region.args, *(result for op in ops for result in op.results)}
-        return [self.frame.values.get(v) for op in ops for v in op.operands if v not in local]
-
-    def __call__(self, *arguments: Known) -> list[Known]:
-        if len(arguments) != len(self.region.args):
-            message = f"a subgraph has {len(self.region.args)} inputs, but needs {len(arguments)}"
-            raise ModelError("invalid-operands", message)
-        self.was_called = True
-        results = self.walk.region(self.region, arguments, self.frame)
-        if any(each is None for each in results):
-            raise ModelError("invalid-operands", "an output of a subgraph has no name")
-        if any(isinstance(each, Poison | Skipped | Unranked) for each in results):
-            raise _Stopped(results)
-        return results
+_INLINED = "the number of nodes made by inlining and unrolling"
 
 
 class Walk:
@@ -134,12 +81,10 @@ class Walk:
         try:
             results = self._results(op, operands, frame)
             results = [self.claim(x, v.type) for x, v in zip(results, op.results, strict=True)]
-        except ModelError as error:
+            results = self._with_hints(op, results, frame) if "onnx.hints" in op.attrs else results
+        except (ModelError, *reporting.UNFORESEEN) as raised:
+            error = raised if isinstance(raised, ModelError) else reporting.unforeseen(raised, op)
             return [self._report(error, op, operands, frame)] * len(op.results)
-        except _UNFORESEEN as error:
-            return [self._report(_explain(error, op), op, operands, frame)] * len(op.results)
-        if "onnx.hints" in op.attrs and self._checks_hints and not frame.calls:
-            self._compare_hints(op, results)
         return [self.origins.record(each, self.graph.loc, operands) for each in results]
 
     def _results(self, op: Op, operands: list[Known], frame: Frame) -> list[Known]:
@@ -164,7 +109,7 @@ class Walk:
                 attrs[name] = value
         names = op.attrs.get("onnx.regions") or _DEFAULT_REGIONS.get(len(op.regions), ())
         for name, region in zip(names, op.regions, strict=True):
-            attrs[name] = _Subgraph(self, region, frame)
+            attrs[name] = Closure(self.region, region, frame)
         return attrs
 
     def _call(
@@ -184,7 +129,7 @@ class Walk:
         opset = op.attrs.get("onnx.opset", frame.opsets.get(domain))
         definition = find_definition(domain, name, opset)
         if definition is None:
-            raise _unknown_operator(op, attrs, frame.opsets)
+            raise reporting.unknown_operator(op, attrs, frame.opsets)
         schema = definition.schema
         schema.check_counts([each is not None for each in operands], len(op.results))
         attrs = schema.complete_attributes(attrs)
@@ -201,8 +146,8 @@ class Walk:
 
         try:
             if not poisons and not any(isinstance(each, unusable) for each in operands):
-                return build(operands)
-        except _Stopped as stopped:
+                return build_forked(build, operands)
+        except Stopped as stopped:
             poisons = stopped.poisons
         except ModelError as error:
             if error.code != "unknown-rank" or frame.is_expansion:
@@ -211,7 +156,7 @@ class Walk:
             types = [
                 h if v.type is UNKNOWN else v.type for v, h in zip(op.results, hints, strict=True)
             ]
-            with suppress(_Stopped):
+            with suppress(Stopped):
                 if results := declared.fill_in_rank(self.graph, operands, types, build):
                     return results
             if self._needs_ranks:
@@ -251,7 +196,7 @@ class Walk:
         if isinstance(first, Tensor) and first.const is not None and len(operands) == 1:
             return
         for each in attrs.values():
-            if isinstance(each, _Subgraph) and not each.was_called:
+            if isinstance(each, Closure) and not each.was_called:
                 unknown = poisons[0] if poisons else Skipped()
                 with self.graph.inside(Region()):
                     self.region(each.region, [unknown] * len(each.region.args), each.frame)
@@ -259,43 +204,18 @@ class Walk:
     def _note(self, code: str, message: str) -> None:
         self.findings.add(Diagnostic("note", code, message, self.graph.loc), (code, message))
 
-    def _compare_hints(self, op: Op, results: list[Known]) -> None:
-        for hint, result in zip(op.attrs["onnx.hints"], results, strict=False):
-            if declared.contradicts(hint, inferred := type_of(result)):
-                message = f"the model declares {hint} for a result that is {inferred}"
-                help = "the declaration is ignored; infer the model's shapes again to renew it"
-                warning = Diagnostic("warning", "stale-type", message, self.graph.loc, help=help)
-                self.findings.add(warning, "stale-type")
+    def _with_hints(self, op: Op, results: list[Known], frame: Frame) -> list[Known]:
+        hints = op.attrs["onnx.hints"]
+        results = list(map(declared.choose_rank, results, hints))
+        for hint, inferred in zip(hints, map(type_of, results), strict=True):
+            if self._checks_hints and not frame.calls and declared.contradicts(hint, inferred):
+                self.findings.add(reporting.stale_hint(hint, inferred, self.graph.loc), "hints")
+        return results
 
     def _report(self, error: ModelError, op: Op, operands: list[Known], frame: Frame) -> Poison:
-        notes = []
-        if operands:
-            notes.append(Note(f"operand types: {', '.join(map(describe, operands[:20]))}"))
-        notes += self.origins.explain(error, self.graph.loc, operands)
-        for call in reversed(frame.calls):
-            notes.append(Note(f"in the function {call.op_type}, called by '{call.node}'", call))
+        loc = self.graph.loc
+        notes = reporting.context(operands, frame) + self.origins.explain(error, loc, operands)
         # These are faults of the whole model, or of a definition, wherever they show.
         is_shared = error.code in ("unknown-operator", "invalid-opset", "recursive-function")
         cause = error.message if is_shared else (op, error.message if frame.calls else None)
-        return self.findings.add(error.at(self.graph.loc, notes), cause)
-
-
-_INLINED = "the number of nodes made by inlining and unrolling"
-
-
-def _unknown_operator(op: Op, attrs: Attrs, opsets: dict[str, int]) -> ModelError:
-    domain, name = op.attrs.get("onnx.domain", ""), op.name.removeprefix("onnx.")
-    message = f"unknown operator {name}" + (f" of the domain {domain}" if domain else "")
-    similar = similar_operator(domain, name)
-    help = f"did you mean {similar}? If not, define" if similar else "define"
-    help += (
-        f" it from other operators, in a file given as `functions`:\n{skeleton(op, attrs, opsets)}"
-    )
-    return ModelError("unknown-operator", message, help=help)
-
-
-def _explain(error: Exception, op: Op) -> ModelError:
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    detail = f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {error}"
-    message = f"{op.name.removeprefix('onnx.')} does not fit its operands and attributes"
-    return ModelError("invalid-operands", f"{message} ({detail[:200]})")
+        return self.findings.add(error.at(loc, notes), cause)

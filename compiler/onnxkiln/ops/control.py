@@ -8,12 +8,17 @@ from typing import Any, Protocol
 import numpy as np
 
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import Array, DType, Region, TensorType, Type
+from onnxkiln.ir import Array, DType, TensorType, Type
 from onnxkiln.ir.onnx_types import Elided
+from onnxkiln.ops.branching import Branch, Outcome, join
 from onnxkiln.ops.registry import Node, op, placeholder
 from onnxkiln.ops.sequence_values import Data, Layout, Listed, Maybe, joint_layout, layout_of
-from onnxkiln.prims import Tensor, gather, if_else, repeat, same_size, stack, while_loop
+from onnxkiln.prims import Tensor, gather, repeat, same_size, stack, while_loop
 from onnxkiln.symbolic import Size, equal, size_max
+
+# A loop over a compile-time list is unrolled, so that the list stays one and its elements may
+# differ in rank.
+_MAX_UNROLLED = 128
 
 
 class Subgraph(Protocol):
@@ -63,31 +68,15 @@ def identity(x: Data) -> Data:
 
 
 @op("If")
-def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Data]:
-    graph, condition = condition.graph, _scalar(condition, "the condition")
+def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Outcome]:
+    condition = _scalar(condition, "the condition")
     if then_branch.result_count != else_branch.result_count:
         counts = f"{then_branch.result_count} and {else_branch.result_count}"
         raise ModelError("invalid-operands", f"the branches have {counts} outputs")
     if condition.const is not None:
         return then_branch() if condition.const else else_branch()
-    # The results' layouts depend on both branches, so each is built first and finished later.
-    with graph.inside(Region()) as then_region:
-        then_values = then_branch()
-    with graph.inside(Region()) as else_region:
-        else_values = else_branch()
-    pairs = zip(then_values, else_values, strict=True)
-    layouts = [joint_layout(layout_of(a), b, a) for a, b in pairs]
-
-    def finish(region: Region, values: list[Data]) -> list[Tensor]:
-        graph.region.ops.extend(region.ops)
-        return _flatten(layouts, values)
-
-    results = if_else(
-        condition,
-        lambda: finish(then_region, then_values),
-        lambda: finish(else_region, else_values),
-    )
-    return _rebuild(layouts, results)
+    branches = [Branch.build(condition, each) for each in (then_branch, else_branch)]
+    return join(condition, branches[0], branches[1])
 
 
 @op("Loop")
@@ -107,13 +96,16 @@ def loop(
         nonlocal never_stops
         header = map(_as_declared, (index, true), body.parameters)
         again, *results = body(*header, *carried)
+        # ONNX Runtime heeds the body's condition even where the node has none, and so do we.
         again = _scalar(_tensor(again), "the body's condition")
         never_stops = never_stops and again.uniform == 1
         return again, results[:carried_count], [_tensor(row) for row in results[carried_count:]]
 
     count = None if limit is None or limit.const is None else int(limit.const)
-    has_lists = any(isinstance(each, Listed) for each in (*initial, *body.captures()))
-    if never_stops and count is not None and has_lists and 0 < count <= _MAX_UNROLLED:
+    if count is not None and count <= 0 and body.result_count == 1 + carried_count:
+        return list(initial)
+    reads_list = any(isinstance(x, Listed) and x.items for x in (*initial, *body.captures()))
+    if reads_list and count is not None and 0 < count <= _MAX_UNROLLED:
         carried, steps = list(initial), []
         while never_stops and len(steps) < count:
             _, carried, rows = step(graph.constant(len(steps), DType.i64), carried)
@@ -126,10 +118,6 @@ def loop(
         stacked = [each.reshape_unchecked((trips, *each.shape[1:])) for each in stacked]
     return [*final, *stacked]
 
-
-# A loop over a compile-time list is unrolled, so that the list stays one and its elements may
-# differ in rank.
-_MAX_UNROLLED = 128
 
 Step = Callable[[Tensor, list[Data]], tuple[Tensor, list[Data], list[Tensor]]]
 

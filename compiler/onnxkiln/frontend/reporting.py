@@ -1,0 +1,57 @@
+"""Words the diagnostics of a node."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnxkiln.diagnostics import Diagnostic, Location, ModelError, Note
+from onnxkiln.frontend.definitions import similar_operator
+from onnxkiln.frontend.frames import Frame
+from onnxkiln.frontend.functions import skeleton
+from onnxkiln.frontend.values import Known, describe
+from onnxkiln.ir import Attrs, Op, Type
+
+# What an operator raises when it meets operands or attributes that it has no check for.
+UNFORESEEN = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    MemoryError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+
+
+def unforeseen(error: BaseException, op: Op) -> ModelError:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    detail = f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {error}"
+    message = f"{op.name.removeprefix('onnx.')} does not fit its operands and attributes"
+    return ModelError("invalid-operands", f"{message} ({detail[:200]})")
+
+
+def unknown_operator(op: Op, attrs: Attrs, opsets: dict[str, int]) -> ModelError:
+    domain, name = op.attrs.get("onnx.domain", ""), op.name.removeprefix("onnx.")
+    message = f"unknown operator {name}" + (f" of the domain {domain}" if domain else "")
+    similar = similar_operator(domain, name)
+    help = f"did you mean {similar}? If not, define" if similar else "define"
+    help += " it from other operators, in a file given as `functions`:\n"
+    return ModelError("unknown-operator", message, help=help + skeleton(op, attrs, opsets))
+
+
+def stale_hint(hint: Type, inferred: Type, loc: Location) -> Diagnostic:
+    message = f"the model declares {hint} for a result that is {inferred}"
+    help = "the declaration is ignored; infer the model's shapes again to renew it"
+    return Diagnostic("warning", "stale-type", message, loc, help=help)
+
+
+def context(operands: Sequence[Known], frame: Frame) -> list[Note]:
+    """The operands' types, and the calls around the node."""
+    types = ", ".join(map(describe, operands[:20]))
+    notes = [Note(f"operand types: {types}")] if operands else []
+    for call in reversed(frame.calls):
+        notes.append(Note(f"in the function {call.op_type}, called by '{call.node}'", call))
+    return notes

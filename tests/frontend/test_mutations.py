@@ -1,0 +1,101 @@
+"""Damaged models give a diagnostic or a valid module, and never an exception."""
+
+import random
+import re
+from pathlib import Path
+
+import onnx
+import pytest
+
+from onnxkiln import frontend, ir
+from onnxkiln.diagnostics import CompileError
+from onnxkiln.diagnostics.codes import CODES
+from onnxkiln.prims.verify import verify_primitives
+from support.elaboration import text_model
+
+LIBRARY = (Path(__file__).parents[2] / "examples" / "custom_operators.onnxtxt").read_text()
+SEED_TEXT = (
+    text_model("""
+    g (float[N,2,6,6] x, int64 n, bool p, seq(float[?]) s) => (float[N,?] y, seq(float[?]) z)
+        <float[2,2,1,1] w = {1, 2, 3, 4}, int64[2] flat = {0, -1}, int64[1] one = {1}> {
+        c = Conv <strides = [1, 1], pads = [0, 0, 0, 0], group = 1> (x, w)
+        m = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (c)
+        r = Reshape (m, flat)
+        a, b = Split <axis = 1, num_outputs = 2> (r)
+        l, rows = Loop (n, p, a) <body = step (i, go, v) => (again, u, row) {
+            again = Identity (go)
+            u = com.example.AddN (v, b, a)
+            row = ReduceSum <keepdims = 0> (u, one)
+        }>
+        y = If (p) <then_branch = t () => (float[N,9] e) { e = com.example.Leaky <slope = 0.5> (l) },
+                    else_branch = f () => (h) { h = Transpose <perm = [1, 0]> (rows) }>
+        k = SequenceAt (s, n)
+        z = SequenceInsert (s, k)
+    }""")
+    + LIBRARY
+)
+SEED = onnx.parser.parse_model(SEED_TEXT)
+TEXTS = {
+    "text": SEED_TEXT,
+    "json": onnx.serialization.registry.get("json").serialize_proto(SEED).decode(),
+    "imported": ir.print_module(frontend.read_model(SEED)),
+    "inferred": ir.print_module(frontend.elaborate(frontend.read_model(SEED)).inferred),
+}
+ODD_NUMBERS = ["0", "-1", "2", "7", "-9", "1000000", "9223372036854775807", "0.5"]
+ROUNDS = 150
+
+
+def mutate_text(text, rng):
+    """Most changes keep the syntax, so that they reach the operators."""
+    tokens = re.findall(r"[A-Za-z_]\w*|\d+|\s+|.", text)
+    words = [i for i, token in enumerate(tokens) if token.isidentifier()]
+    numbers = [i for i, token in enumerate(tokens) if token.isdecimal()]
+    for _ in range(rng.choice([1, 1, 2])):
+        place, kind = rng.randrange(len(tokens)), rng.random()
+        if kind < 0.4:
+            tokens[rng.choice(numbers)] = rng.choice(ODD_NUMBERS)
+        elif kind < 0.8:
+            tokens[rng.choice(words)] = tokens[rng.choice(words)]
+        else:
+            tokens[place] = rng.choice(["", rng.choice(tokens)])
+    return "".join(tokens).encode()
+
+
+def mutate_bytes(content, rng):
+    content = bytearray(content)
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        place = rng.randrange(len(content))
+        content[place] = rng.choice([0, 255, content[place] ^ 1, rng.choice(content)])
+    return bytes(content[: rng.randrange(len(content))] if rng.random() < 0.05 else content)
+
+
+def outcome(content):
+    try:
+        module = frontend.read_model(content)
+    except CompileError as error:
+        diagnostics = error.diagnostics
+    else:
+        if module.attrs["kiln.stage"] not in ("imported", "inferred"):
+            return "later stage"
+        result = frontend.elaborate(module)
+        diagnostics = result.diagnostics
+        assert ir.print_module(result.inferred)
+        if result.tensor is not None:
+            verify_primitives(result.tensor)
+            return "valid"
+    assert any(each.severity == "error" for each in diagnostics)
+    assert all(each.code in CODES and each.message for each in diagnostics)
+    return "refused"
+
+
+@pytest.mark.parametrize("form", TEXTS)
+def test_damaged_text(form):
+    assert outcome(TEXTS[form].encode()) == "valid"
+    outcomes = {outcome(mutate_text(TEXTS[form], random.Random(n))) for n in range(ROUNDS)}
+    assert outcomes >= {"valid", "refused"}
+
+
+def test_damaged_binary():
+    content = SEED.SerializeToString()
+    outcomes = {outcome(mutate_bytes(content, random.Random(n))) for n in range(2 * ROUNDS)}
+    assert outcomes >= {"valid", "refused"}
