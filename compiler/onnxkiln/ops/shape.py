@@ -197,6 +197,9 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
         count = graph.to_dim(clip(steps, 0, 2 * MAX_SIZE))
     else:
         first, last, step = map(graph.to_dim, (start, limit, delta))
+        for end in (first, last):  # so that their difference cannot overflow
+            small = less(-(2**62), end) * less(end, 2**62)
+            graph.require(small, "an end of the range is too large: {}", end, code="invalid-value")
         count = size_max(-((first - last) // step), 0)
     positions = graph.iota(graph.as_size(count, "the length of the range"))
     return positions.cast(start.dtype) * delta + start
