@@ -1,0 +1,71 @@
+"""The routes that describe the service itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastapi import APIRouter, Depends, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from onnxkiln import embedding
+from onnxkiln_service import metrics
+from onnxkiln_service.api import models, openapi
+from onnxkiln_service.api.access import authenticate
+from onnxkiln_service.api.context import TheService
+from onnxkiln_service.api.problems import Refusal
+from onnxkiln_service.jobs.queues import QUEUES
+from onnxkiln_service.jobs.records import UNFINISHED
+from onnxkiln_service.storage.blobs import held_bytes
+
+capabilities = APIRouter(prefix="/v1", tags=["about"], dependencies=[Depends(authenticate)])
+operations = APIRouter(tags=["operations"])
+
+
+@capabilities.get("/targets", summary="List the targets")
+def list_targets() -> list[models.Target]:
+    return [
+        models.Target(
+            name=name,
+            triple=(target := embedding.resolve_target(name)).triple,
+            vector_bits=8 * target.vector_bytes,
+            default=name == embedding.resolve_target(None).name,
+        )
+        for name in embedding.TARGET_NAMES
+    ]
+
+
+@capabilities.get("/operators", summary="List the operators", response_model=list[models.Operator])
+def list_operators() -> list[dict[str, Any]]:
+    return embedding.operators()
+
+
+@operations.get("/healthz", summary="Whether the process is alive")
+async def get_health() -> models.Health:
+    return models.Health()
+
+
+@operations.get("/readyz", summary="Whether it can take jobs", responses=openapi.problems(503))
+def get_readiness(service: TheService) -> models.Health:
+    if service.stopping or (service.sandbox and not service.sandbox.ready):
+        raise Refusal(503, "The server is starting or stopping.")
+    with service.storage.database.read() as db:
+        db.value("SELECT 1")
+    service.storage.objects.check()
+    return models.Health()
+
+
+@operations.get(
+    "/metrics",
+    summary="Prometheus metrics",
+    response_class=Response,
+    responses={200: openapi.METRICS, **openapi.problems(503)},
+)
+def get_metrics(service: TheService) -> Response:
+    with service.storage.database.read() as db:
+        metrics.STORED_BYTES.set(held_bytes(db))
+        for queue in QUEUES:
+            for status in UNFINISHED:
+                sql = "SELECT count(*) FROM tasks WHERE status = :status AND queue = :queue"
+                count = db.value(sql, status=status, queue=queue)
+                metrics.UNFINISHED.labels(queue, status).set(count)
+    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,81 @@
+"""Sends a blob, with its ETag and with ranges."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+
+from onnxkiln import embedding
+from onnxkiln_service.api.context import Service
+from onnxkiln_service.api.problems import Refusal, no_such_job
+from onnxkiln_service.jobs.records import Job
+from onnxkiln_service.storage.blobs import Blob
+
+BINARY = "application/octet-stream"
+MEDIA_TYPES = {"obj": BINARY, "so": BINARY, "bundle": "application/zip"}
+
+
+async def send_artifact(
+    request: Request, service: Service, job: Job, emit: str, blob: Blob
+) -> Response:
+    name = (PurePosixPath(job.request.model.name).stem or "model")[:100]
+    media_type = MEDIA_TYPES.get(emit, "text/plain")
+    return await send_blob(request, service, blob, name + embedding.EXTENSIONS[emit], media_type)
+
+
+async def send_blob(
+    request: Request, service: Service, blob: Blob, filename: str, media_type: str
+) -> Response:
+    etag = f'"{blob.digest}"'
+    harmless = re.sub(r"[^A-Za-z0-9._-]", "_", filename[-120:]).lstrip(".")
+    headers = {
+        "ETag": etag,
+        "Accept-Ranges": "bytes",
+        "Cache-Control": "private, no-cache",
+        "Content-Disposition": f'attachment; filename="{harmless}"',
+        "X-Content-Type-Options": "nosniff",
+    }
+    status, span = 200, range(blob.size)
+    if request.method != "POST":
+        known = request.headers.get("if-none-match", "")
+        if etag in known or known == "*":
+            return Response(status_code=304, headers=headers)
+        is_current = request.headers.get("if-range", etag) == etag
+        if is_current and (asked := _parse_range(request.headers.get("range", ""), blob.size)):
+            status, span = 206, asked
+            headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{blob.size}"
+    headers["Content-Length"] = str(len(span))
+    if request.method == "HEAD" or not span:
+        return Response(None, status, headers, media_type)
+    try:
+        chunks = await service.storage.objects.stream(blob.name, span)
+    except FileNotFoundError:
+        raise no_such_job() from None
+    return StreamingResponse(_as_bytes(chunks), status, headers, media_type)
+
+
+async def _as_bytes(chunks: AsyncIterator[Any]) -> AsyncIterator[bytes]:
+    async for chunk in chunks:
+        yield bytes(chunk)
+
+
+def _parse_range(text: str, size: int) -> range | None:
+    """None asks for the whole: HTTP lets a server ignore a malformed range, or several."""
+    if match := re.fullmatch(r"bytes=-([0-9]{1,30})", text):
+        span = range(max(0, size - int(match[1])), size)
+    elif match := re.fullmatch(r"bytes=([0-9]{1,30})-([0-9]{0,30})", text):
+        first, last = int(match[1]), int(match[2] or match[1])
+        if last < first:
+            return None
+        span = range(first, min(last + 1, size) if match[2] else size)
+    else:
+        return None
+    if not span:
+        headers = {"Content-Range": f"bytes */{size}"}
+        raise Refusal(416, f"The file has {size:,} bytes.", headers=headers)
+    return span

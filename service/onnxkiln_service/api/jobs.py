@@ -1,0 +1,88 @@
+"""The routes that list, follow, stop and remove jobs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query, Request
+from fastapi.responses import StreamingResponse
+
+from onnxkiln_service.api import models, openapi
+from onnxkiln_service.api.access import Owner
+from onnxkiln_service.api.context import Service, TheService
+from onnxkiln_service.jobs.records import ID_PATTERN, Job
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+_KEEP_ALIVE_SECONDS = 15
+
+
+async def _find(
+    service: TheService, owner: Owner, id: Annotated[str, Path(examples=[models.EXAMPLE_ID])]
+) -> Job:
+    return await service.find(owner, id)
+
+
+TheJob = Annotated[Job, Depends(_find)]
+
+
+@router.get("", summary="List jobs")
+def list_jobs(
+    service: TheService,
+    owner: Owner,
+    limit: Annotated[int, Query(ge=1, le=1000, description="The size of a page.")] = 50,
+    after: Annotated[str | None, Query(pattern=ID_PATTERN, description="A page's `next`.")] = None,
+) -> models.JobPage:
+    jobs = service.ledger.page(owner, after, limit + 1)
+    next = jobs[limit - 1].id if len(jobs) > limit else None
+    return models.JobPage(jobs=[models.Job.of(job) for job in jobs[:limit]], next=next)
+
+
+@router.get("/{id}", summary="Get a job, or wait for it", responses=openapi.problems(404))
+async def get_job(
+    request: Request,
+    service: TheService,
+    job: TheJob,
+    wait: Annotated[
+        float,
+        Query(ge=0, allow_inf_nan=False, description="Seconds to wait for the job to finish."),
+    ] = 0,
+) -> models.Job:
+    return models.Job.of(await service.await_end(job, request, wait) if wait else job)
+
+
+@router.get(
+    "/{id}/events",
+    summary="Follow a job",
+    response_class=StreamingResponse,
+    responses={200: openapi.EVENTS, **openapi.problems(404)},
+)
+async def follow_job(service: TheService, job: TheJob) -> StreamingResponse:
+    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    return StreamingResponse(_events(service, job), 200, headers, "text/event-stream")
+
+
+@router.post("/{id}/cancel", summary="Stop a job", responses=openapi.problems(404))
+def cancel_job(service: TheService, job: TheJob) -> models.Job:
+    """A job that has finished stays as it is. A shared compile goes on for the other jobs."""
+    return models.Job.of(service.ledger.cancel(job))
+
+
+@router.delete("/{id}", summary="Remove a job", status_code=204, responses=openapi.problems(404))
+def delete_job(service: TheService, job: TheJob) -> None:
+    """Stops it if need be, and removes the files that no other job uses."""
+    service.ledger.delete(job)
+
+
+async def _events(service: Service, job: Job) -> AsyncIterator[str]:
+    sent, sent_at = None, time.monotonic()
+    async for latest in service.follow(job):
+        if latest != sent:
+            yield f"data: {models.Job.of(latest).model_dump_json()}\n\n"
+        elif time.monotonic() - sent_at > _KEEP_ALIVE_SECONDS:
+            yield ": still here\n\n"
+        else:
+            continue
+        sent, sent_at = latest, time.monotonic()

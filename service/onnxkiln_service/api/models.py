@@ -1,0 +1,101 @@
+"""The JSON that the API answers with."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from onnxkiln import Options, embedding
+from onnxkiln_service.diagnostics import Diagnostic
+from onnxkiln_service.jobs import records
+from onnxkiln_service.sandbox.messages import product_name
+
+EXAMPLE_ID = "18847f3c2a9d41b07c55e1a09f3b62d4"
+
+
+class Problem(BaseModel):
+    """An error, as in RFC 9457."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    job: str | None = Field(None, description="The job's ID, where one was made.")
+    diagnostics: list[Diagnostic] = []
+
+
+class Artifact(BaseModel):
+    url: str = Field(examples=[f"/v1/jobs/{EXAMPLE_ID}/artifacts/so"])
+    size: int | None = Field(description="In bytes; null for one that is made on demand.")
+    sha256: str | None
+
+
+class Job(BaseModel):
+    id: str = Field(examples=[EXAMPLE_ID])
+    name: str = Field(description="The model's file name.", examples=["model.onnx"])
+    status: records.Status
+    stage: str | None = Field(description="The stage under way.", examples=[None])
+    cached: bool = Field(description="Whether it shares the compile of an earlier request.")
+    options: Options
+    created: datetime
+    started: datetime | None
+    finished: datetime | None
+    timings: dict[str, float] = Field(
+        description="Seconds, by stage.", examples=[{"imported": 0.02, "inferred": 0.11}]
+    )
+    diagnostics: list[Diagnostic]
+    artifacts: dict[str, Artifact] = Field(description="The stages reached, by `emit` name.")
+    signature: dict[str, Any] | None = Field(description="The model's `inputs` and `outputs`.")
+    reports: dict[str, Any] = Field(description="`verify` and `profile`, where asked for.")
+
+    @staticmethod
+    def of(job: records.Job) -> Job:
+        findings, artifacts = job.result.findings, {}
+        for emit in embedding.EMITS:
+            url = f"/v1/jobs/{job.id}/artifacts/{emit}"
+            if blob := job.result.products.get(product_name(emit, job.options.elide)):
+                artifacts[emit] = Artifact(url=url, size=blob.size, sha256=blob.digest)
+            elif emit in findings.reached:
+                artifacts[emit] = Artifact(url=url, size=None, sha256=None)
+        return Job(
+            id=job.id,
+            name=job.request.model.name,
+            status=job.status,
+            stage=job.stage,
+            cached=job.cached,
+            options=job.options,
+            created=datetime.fromtimestamp(job.created, UTC),
+            started=datetime.fromtimestamp(job.started, UTC) if job.started else None,
+            finished=datetime.fromtimestamp(job.finished, UTC) if job.finished else None,
+            timings=findings.timings,
+            diagnostics=findings.diagnostics,
+            artifacts=artifacts,
+            signature=findings.signature,
+            reports=findings.reports,
+        )
+
+
+class JobPage(BaseModel):
+    jobs: list[Job] = Field(description="Newest first.")
+    next: str | None = Field(description="The `after` of the next page, if there is one.")
+
+
+class Target(BaseModel):
+    name: str = Field(examples=["x86-64-v3"])
+    triple: str = Field(examples=["x86_64-unknown-linux-gnu"])
+    vector_bits: int = Field(examples=[256])
+    default: bool
+
+
+class Operator(BaseModel):
+    domain: str = Field(examples=["ai.onnx"])
+    name: str = Field(examples=["Softmax"])
+    versions: list[int] = Field(description="The opsets in which it changed.", examples=[[11, 13]])
+    supported_versions: list[int] = Field(examples=[[11, 13]])
+    source: str | None = Field(description="What defines it here.", examples=["built-in"])
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"

@@ -1,0 +1,142 @@
+"""The parts of the OpenAPI description that FastAPI cannot infer, and the page that shows it."""
+
+from __future__ import annotations
+
+from http import HTTPStatus
+from importlib.metadata import distribution
+from typing import Any, Literal
+
+from fastapi import APIRouter, FastAPI
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import FileResponse, HTMLResponse
+
+from onnxkiln import Options
+from onnxkiln_service.api.downloads import BINARY
+from onnxkiln_service.api.models import Problem
+from onnxkiln_service.api.problems import MEANINGS, MEDIA_TYPE
+from onnxkiln_service.diagnostics import DIAGNOSTIC_EXAMPLE
+
+Description = dict[str, Any]
+Responses = dict[int | str, Description]
+
+SARIF = "application/sarif+json"
+
+_FILE = {"type": "string", "format": "binary"}
+_TEXT = {"type": "string"}
+_EXAMPLE_MODEL = """<ir_version: 10, opset_import: ["": 21]>
+add (float[batch, 3] x, float[3] y) => (float[batch, 3] sum) { sum = Add(x, y) }
+"""
+_OPTIONS = {
+    # A query or a form has no null: an option is simply left out.
+    name: {**schema.get("anyOf", [schema])[0], "description": schema["description"]}
+    for name, schema in Options.model_json_schema()["properties"].items()
+}
+_PARTS = {
+    "model": {**_FILE, "description": "In any input form, which is told by its content."},
+    "data": {
+        "type": "array",
+        "items": _FILE,
+        "description": "External data. Each filename is the `location` that the model names.",
+    },
+    "functions": {"type": "array", "items": _FILE, "description": "Libraries of ONNX functions."},
+    "inputs": {**_FILE, "description": "An .npz for `verify` and `profile`."},
+}
+
+SUBMISSION: Description = {
+    "parameters": [
+        {"name": name, "in": "query", "description": schema["description"], "schema": schema}
+        for name, schema in _OPTIONS.items()
+    ],
+    "requestBody": {
+        "description": "The model, under any content type, or a form. It may be empty with `from`.",
+        "content": {
+            "multipart/form-data": {"schema": {"type": "object", "properties": _PARTS | _OPTIONS}},
+            BINARY: {"schema": _FILE},
+            "text/plain": {"schema": _TEXT, "example": _EXAMPLE_MODEL},
+        },
+    },
+}
+
+
+def _reply(description: str, schemas: Description) -> Description:
+    content = {media_type: {"schema": schema} for media_type, schema in schemas.items()}
+    return {"description": description, "content": content}
+
+
+ARTIFACT = _reply(
+    "A library or an object file, a bundle, or the text of a dump.",
+    {BINARY: _FILE, "application/zip": _FILE, "text/plain": _TEXT},
+)
+MODEL = _reply("The uploaded file.", {BINARY: _FILE})
+GRAPH = _reply("Nodes, values and their types.", {"application/json": {}})
+DIAGNOSTICS = _reply("In the format asked for.", {"text/plain": _TEXT, SARIF: {"type": "object"}})
+METRICS = _reply("In Prometheus's text format.", {"text/plain": _TEXT})
+EVENTS = _reply(
+    "Server-sent events. The data of each is the whole job; the last has its final status.",
+    {"text/event-stream": {}},
+)
+
+
+def problems(*statuses: int) -> Responses:
+    return {status: {"description": MEANINGS[status], "model": Problem} for status in statuses}
+
+
+def download(whole: Description) -> Responses:
+    etag = {"ETag": {"description": "The file's SHA-256, in quotes.", "schema": _TEXT}}
+    return {
+        200: {**whole, "headers": etag},
+        206: {**whole, "description": "The part that `Range` asks for."},
+        304: {"description": "`If-None-Match` has the file's ETag."},
+        **problems(404, 416),
+    }
+
+
+def describe(app: FastAPI) -> None:
+    """FastAPI believes that errors are plain JSON, and that a bad parameter gives 422."""
+    description = app.openapi()
+    schema = {"$ref": "#/components/schemas/Problem"}
+    for path in description["paths"].values():
+        for operation in path.values():
+            responses = operation["responses"]
+            if responses.get("422", {}).get("description") != MEANINGS[422]:
+                responses.pop("422", None)
+            for status in MEANINGS.keys() & map(int, responses):
+                example = _example(status)
+                responses[str(status)]["content"] = {
+                    MEDIA_TYPE: {"schema": schema, "example": example}
+                }
+            operation["responses"] = dict(sorted(responses.items()))
+    for unused in ("HTTPValidationError", "ValidationError"):
+        description["components"]["schemas"].pop(unused, None)
+
+
+def _example(status: int) -> Description:
+    diagnostics = [DIAGNOSTIC_EXAMPLE] if status == 422 else []
+    title = HTTPStatus(status).phrase
+    return {
+        "title": title,
+        "status": status,
+        "detail": MEANINGS[status],
+        "diagnostics": diagnostics,
+    }
+
+
+pages = APIRouter(prefix="/docs", include_in_schema=False)
+
+
+@pages.get("")
+async def docs_page() -> HTMLResponse:
+    return get_swagger_ui_html(
+        openapi_url="/openapi.json",
+        title="onnxkiln API",
+        swagger_js_url="/docs/swagger-ui-bundle.js",
+        swagger_css_url="/docs/swagger-ui.css",
+        swagger_favicon_url="data:,",
+        swagger_ui_parameters={"validatorUrl": None},  # or it would send our address to its makers
+    )
+
+
+@pages.get("/{name}")
+async def docs_file(name: Literal["swagger-ui-bundle.js", "swagger-ui.css"]) -> FileResponse:
+    path = distribution("fastapi-swagger").locate_file(f"fastapi_swagger/resources/{name}")
+    return FileResponse(str(path))

@@ -1,0 +1,118 @@
+"""The routes that serve what a job was given and what it made."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+
+from onnxkiln import embedding
+from onnxkiln_service.api import openapi
+from onnxkiln_service.api.context import Service, TheService
+from onnxkiln_service.api.downloads import BINARY, send_artifact, send_blob
+from onnxkiln_service.api.jobs import TheJob
+from onnxkiln_service.api.problems import Refusal, failure_of
+from onnxkiln_service.diagnostics import Diagnostic, render
+from onnxkiln_service.jobs.records import Job
+from onnxkiln_service.sandbox.messages import GRAPH, product_name
+from onnxkiln_service.storage.blobs import Blob
+
+router = APIRouter(prefix="/v1/jobs/{id}", tags=["results"])
+
+
+@router.head("/artifacts/{emit}", include_in_schema=False)
+@router.get(
+    "/artifacts/{emit}",
+    summary="Download an artifact or a dump",
+    response_class=Response,
+    responses={**openapi.download(openapi.ARTIFACT), **openapi.problems(409, 422, 429, 507)},
+)
+async def get_artifact(
+    request: Request,
+    service: TheService,
+    job: TheJob,
+    emit: embedding.Emit,
+    elide: Annotated[
+        bool | None, Query(description="Leave large constants out. The default is the job's.")
+    ] = None,
+) -> Response:
+    """Any stage of a job that succeeded, and those that a failed job reached.
+
+    A stage that is not stored is made now, and the request waits for it.
+    """
+    _require_finished(job)
+    elide = job.options.elide if elide is None else elide
+    blob = job.result.products.get(product_name(emit, elide))
+    blob = blob or await _make_stage(request, service, job, emit, elide)
+    return await send_artifact(request, service, job, emit, blob)
+
+
+@router.get(
+    "/diagnostics",
+    summary="Get a job's diagnostics",
+    response_model=list[Diagnostic],
+    responses={200: openapi.DIAGNOSTICS, **openapi.problems(404)},
+)
+def get_diagnostics(job: TheJob, format: Literal["json", "text", "sarif"] = "json") -> Response:
+    """There are none until the job has finished."""
+    findings, name = job.result.findings, job.request.model.name
+    if format == "json":
+        return JSONResponse([each.model_dump() for each in findings.diagnostics])
+    if format == "sarif":
+        return Response(render(findings.diagnostics, format, name), media_type=openapi.SARIF)
+    text = findings.text or render(findings.diagnostics, format, name)
+    return Response(text, headers={"X-Content-Type-Options": "nosniff"}, media_type="text/plain")
+
+
+@router.get(
+    "/model",
+    summary="Download the model as it was sent",
+    response_class=Response,
+    responses=openapi.download(openapi.MODEL),
+)
+async def get_model(request: Request, service: TheService, job: TheJob) -> Response:
+    model = job.request.model
+    return await send_blob(request, service, model.blob, model.name, BINARY)
+
+
+@router.get(
+    "/graph",
+    summary="Get the graph that the web page draws",
+    response_class=Response,
+    responses={**openapi.download(openapi.GRAPH), **openapi.problems(409)},
+)
+async def get_graph(request: Request, service: TheService, job: TheJob) -> Response:
+    """Its form serves the page, and may change with it."""
+    _require_finished(job)
+    if GRAPH not in job.result.products:
+        raise Refusal(404, "The job has no graph, as it did not reach `inferred`.", job=job.id)
+    blob = job.result.products[GRAPH]
+    return await send_blob(request, service, blob, "graph.json", "application/json")
+
+
+def _require_finished(job: Job) -> None:
+    if not job.is_finished:
+        raise Refusal(409, f"The job is {job.status}; wait until it has finished.", job=job.id)
+
+
+async def _make_stage(request: Request, service: Service, job: Job, emit: str, elide: bool) -> Blob:
+    """Dumps run to gigabytes, so they are compiled again rather than all kept."""
+    findings = job.result.findings
+    if job.status != "succeeded" and emit not in findings.reached:
+        detail = f"The job ended as {job.status}, and did not reach `{emit}`."
+        raise Refusal(404, detail, job=job.id, diagnostics=findings.diagnostics)
+    shows_timers = emit not in embedding.IR_STAGES[:4]
+    changes = {
+        "emit": emit,
+        "elide": elide and emit in embedding.IR_STAGES,
+        "verify": False,
+        "profile": job.options.profile and shows_timers,
+    }
+    options, uploads = job.request.options.model_copy(update=changes), job.request.uploads
+    helper = await run_in_threadpool(service.ledger.submit, job.owner, uploads, options, job.id)
+    helper = await service.await_end(helper, request)
+    if blob := helper.result.products.get(product_name(emit, elide)):
+        return blob
+    raise failure_of(helper, job.id)

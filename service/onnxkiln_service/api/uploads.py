@@ -1,0 +1,202 @@
+"""Streams a request's body to files. What they hold is never looked at here."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from typing import cast, get_args
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import parse_options_header
+
+from onnxkiln_service.api.context import Service
+from onnxkiln_service.api.problems import Refusal, too_large
+from onnxkiln_service.diagnostics import name_setting
+from onnxkiln_service.jobs.records import Upload
+from onnxkiln_service.sandbox.messages import Role
+from onnxkiln_service.settings import MIB
+from onnxkiln_service.storage.blobs import LocalFile
+
+_ROLES = get_args(Role)
+_MAX_FIELD_BYTES = MIB  # of all fields together
+
+
+async def receive(
+    request: Request, service: Service, folder: Path
+) -> tuple[list[Upload], list[tuple[str, str]]]:
+    """The files and the form fields. An empty body has neither."""
+    settings = service.settings
+    declared = int(request.headers.get("content-length", 0))
+    if declared > settings.max_upload_bytes:
+        raise too_large("The upload's size", int(settings.max_upload_bytes), "max_upload_bytes")
+    service.storage.folder.require_room(declared)
+    kind, parameters = parse_options_header(request.headers.get("content-type"))
+    body = _Body(folder, settings.max_upload_parts)
+    try:
+        is_form = kind == b"multipart/form-data" and parameters.get(b"boundary")
+        reader = _FormReader(body, parameters[b"boundary"]) if is_form else _ModelReader(body)
+        async for chunk in _chunks(request, service):
+            await run_in_threadpool(reader.write, chunk)
+        reader.finish()
+    except FormParserError as error:
+        raise Refusal(400, f"The multipart body is malformed: {error}") from None
+    finally:
+        body.close()
+    _refuse_repeats(body.uploads)
+    return body.uploads, body.fields
+
+
+async def _chunks(request: Request, service: Service) -> AsyncIterator[bytes]:
+    settings, stream = service.settings, request.stream()
+    total, pending = 0, bytearray()
+    while True:
+        try:
+            async with asyncio.timeout(settings.max_upload_pause_seconds):
+                chunk = await anext(stream, None)
+        except TimeoutError:
+            detail = (
+                f"The upload stalled for longer than {name_setting('max_upload_pause_seconds')}."
+            )
+            raise Refusal(408, detail, headers={"Connection": "close"}) from None
+        if service.stopping:
+            raise Refusal(503, "The server is stopping.", headers={"Connection": "close"})
+        if chunk is None:
+            break
+        if (total := total + len(chunk)) > settings.max_upload_bytes:
+            raise too_large("The upload's size", int(settings.max_upload_bytes), "max_upload_bytes")
+        pending += chunk
+        if len(pending) >= MIB:
+            service.storage.folder.require_room(len(pending))
+            yield bytes(pending)
+            pending.clear()
+    if pending:
+        yield bytes(pending)
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self.path, self.file, self.hash = path, path.open("wb"), hashlib.sha256()
+
+    def extend(self, data: bytes) -> None:
+        self.file.write(data)
+        self.hash.update(data)
+
+    def finish(self) -> LocalFile:
+        with self.file:
+            return LocalFile(self.path, self.hash.hexdigest(), self.file.tell())
+
+
+class _Body:
+    """Collects the parts. Files are named by number: what the client calls them is only a label."""
+
+    def __init__(self, folder: Path, max_parts: int) -> None:
+        self.folder, self.max_parts = folder, max_parts
+        self.uploads: list[Upload] = []
+        self.fields: list[tuple[str, str]] = []
+        self.name, self.filename, self.field_bytes = "", "", 0
+        self.part: _File | bytearray = bytearray()
+
+    def begin(self, name: str, filename: str | None) -> None:
+        number = len(self.uploads) + len(self.fields)
+        if number >= self.max_parts:
+            raise too_large("The number of parts", self.max_parts, "max_upload_parts")
+        if name not in _ROLES and filename is not None:
+            raise Refusal(
+                400, f"A file is sent as {name!r}; send it as one of {', '.join(_ROLES)}."
+            )
+        if name == "data" and not filename:
+            raise Refusal(400, "A `data` part needs a filename: the location that the model names.")
+        self.name, self.filename = name, filename or name
+        self.part = _File(self.folder / str(number)) if name in _ROLES else bytearray()
+
+    def write(self, data: bytes) -> None:
+        self.field_bytes += len(data) * isinstance(self.part, bytearray)
+        if self.field_bytes > _MAX_FIELD_BYTES:
+            raise Refusal(400, f"The field {self.name!r} is too long to be an option.")
+        self.part.extend(data)
+
+    def end(self) -> None:
+        if isinstance(self.part, _File):
+            self.uploads.append(Upload(cast(Role, self.name), self.filename, self.part.finish()))
+        else:
+            self.fields.append((self.name, self.part.decode(errors="replace")))
+
+    def close(self) -> None:
+        if isinstance(self.part, _File):
+            with suppress(OSError):  # it tries again what a full disk has just refused
+                self.part.file.close()
+
+
+class _ModelReader:
+    def __init__(self, body: _Body) -> None:
+        self.body, self.is_empty = body, True
+
+    def write(self, data: bytes) -> None:
+        if self.is_empty:
+            self.body.begin("model", None)
+            self.is_empty = False
+        self.body.write(data)
+
+    def finish(self) -> None:
+        if not self.is_empty:
+            self.body.end()
+
+
+class _FormReader:
+    """Starlette's own would copy each file once more, and could not stop at a size."""
+
+    def __init__(self, body: _Body, boundary: bytes) -> None:
+        self.body, self.is_open = body, False
+        self.header, self.value, self.disposition = bytearray(), bytearray(), b""
+        self.parser = MultipartParser(
+            boundary,
+            {
+                "on_header_field": lambda data, start, end: self.header.extend(data[start:end]),
+                "on_header_value": lambda data, start, end: self.value.extend(data[start:end]),
+                "on_header_end": self.end_header,
+                "on_headers_finished": self.begin_part,
+                "on_part_data": lambda data, start, end: body.write(data[start:end]),
+                "on_part_end": body.end,
+                "on_end": self.end,
+            },
+        )
+
+    def write(self, data: bytes) -> None:
+        self.parser.write(data)
+
+    def end_header(self) -> None:
+        if self.header.lower() == b"content-disposition":
+            self.disposition = bytes(self.value)
+        self.header.clear()
+        self.value.clear()
+
+    def begin_part(self) -> None:
+        _, parameters = parse_options_header(self.disposition)
+        texts = {key: value.decode(errors="replace") for key, value in parameters.items()}
+        self.disposition, self.is_open = b"", True
+        self.body.begin(texts.get(b"name", ""), texts.get(b"filename"))
+
+    def end(self) -> None:
+        self.is_open = False
+
+    def finish(self) -> None:
+        if self.is_open:
+            raise Refusal(400, "The multipart body ends before its last boundary.")
+
+
+def _refuse_repeats(uploads: list[Upload]) -> None:
+    labels = (
+        f"`data` {upload.name!r}" if upload.role == "data" else f"`{upload.role}`"
+        for upload in uploads
+        if upload.role != "functions"
+    )
+    for label, count in Counter(labels).items():
+        if count > 1:
+            raise Refusal(400, f"The part {label} is sent {count} times.")

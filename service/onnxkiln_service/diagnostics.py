@@ -1,0 +1,77 @@
+"""Diagnostics as the service stores and serves them, and those that it makes itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from onnxkiln import embedding
+
+DIAGNOSTIC_EXAMPLE: dict[str, Any] = {
+    "severity": "error",
+    "code": "shape-mismatch",
+    "message": "Concat inputs differ on dimension 2, which is not the axis: 13 and 14",
+    "location": {
+        "node": "join_skip",
+        "op_type": "Concat",
+        "path": [],
+        "file": "imported.mlir",
+        "line": 31,
+        "column": 5,
+    },
+    "notes": [{"message": "13 comes from MaxPool 'down3'", "location": {"node": "down3"}}],
+    "help": None,
+}
+
+
+class Location(BaseModel):
+    node: str | None = Field(None, description="The node's name, or a stable made-up one.")
+    op_type: str | None = None
+    path: list[str] = Field([], description="The subgraphs and functions around the node.")
+    file: str | None = Field(None, description="The uploaded text, or the `imported` dump.")
+    line: int = Field(0, description="From 1; 0 where there is none.")
+    column: int = 0
+
+
+class Note(BaseModel):
+    message: str
+    location: Location | None = None
+    trail: list[Location] = Field([], description="The nodes that a size passed through.")
+
+
+class Diagnostic(BaseModel):
+    model_config = ConfigDict(json_schema_extra={"examples": [DIAGNOSTIC_EXAMPLE]})
+
+    severity: Literal["error", "warning", "note"]
+    code: str = Field(description="Stable, for programs to match on.")
+    message: str
+    location: Location = Location()
+    notes: list[Note] = []
+    help: str | None = None
+    options: list[tuple[str, str]] = Field([], description="The cure that `help` names.")
+
+
+def render(diagnostics: Sequence[Diagnostic], format: Literal["text", "sarif"], file: str) -> str:
+    parsed = [embedding.from_json(each.model_dump()) for each in diagnostics]
+    return embedding.render([embedding.Report(file, parsed)], format)
+
+
+def name_setting(setting: str) -> str:
+    return f"the server's `{setting}` setting (ONNXKILN_{setting.upper()})"
+
+
+def limit_exceeded(message: str, setting: str) -> Diagnostic:
+    help = f"raise {name_setting(setting)}"
+    return Diagnostic(severity="error", code="limit-exceeded", message=message, help=help)
+
+
+def internal_error(message: str) -> Diagnostic:
+    help = "the model may be fine; the server's log has more, under this job's ID"
+    return Diagnostic(severity="error", code="internal-error", message=message, help=help)
+
+
+def disk_full() -> Diagnostic:
+    message, help = "the server's disk is full", "submit the job again once there is room"
+    return Diagnostic(severity="error", code="disk-full", message=message, help=help)

@@ -1,0 +1,1 @@
+"""Jobs: their records, the durable queue, and the workers that run them."""

@@ -1,0 +1,53 @@
+"""The durable queues, which are DBOS's. Each task is one workflow, with the same ID."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
+
+from onnxkiln import Options, embedding
+from onnxkiln_service.jobs.records import Upload
+from onnxkiln_service.settings import MIB
+from onnxkiln_service.storage.database import Database, Session
+
+APPLICATION = "onnxkiln"
+# DBOS resumes only workflows of its own application version, so this must outlast releases.
+APPLICATION_VERSION = "1"
+WORKFLOW = "compile"
+QUEUES = ("compiles", "checks")
+
+_LARGEST_CHECK = 32 * MIB
+
+
+def choose_queue(uploads: Sequence[Upload], options: Options) -> str:
+    """Checks of small models have a queue and workers of their own."""
+    generates_code = (
+        options.emit not in embedding.IR_STAGES[:3] or options.verify or options.profile
+    )
+    is_large = sum(upload.content.size for upload in uploads) > _LARGEST_CHECK
+    return "compiles" if generates_code or is_large else "checks"
+
+
+class Queues:
+    def __init__(self, database: Database) -> None:
+        DBOS.migrate(database.url)
+        self._client = DBOSClient(
+            system_database_engine=database.engine,
+            serializer=DBOSPortableJSONSerializer(),
+            application_name=APPLICATION,
+        )
+
+    def enqueue(self, queue: str, task: str, db: Session) -> None:
+        """Inside the transaction that records the task, so that neither exists alone."""
+        self._client.enqueue_in_transaction(
+            db.connection,
+            {
+                "workflow_name": WORKFLOW,
+                "queue_name": queue,
+                "workflow_id": task,
+                "app_version": APPLICATION_VERSION,
+            },
+            task,
+        )
+        db.announce(queue)

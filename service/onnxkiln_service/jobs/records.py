@@ -1,0 +1,95 @@
+"""What is stored about a job. The JSON of these models is part of the stored format."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+import onnxkiln
+from onnxkiln import Options, embedding
+from onnxkiln_service.sandbox.messages import Findings, Role
+from onnxkiln_service.storage.blobs import Blob, LocalFile
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+ID_PATTERN = "^[0-9a-f]{32}$"
+UNFINISHED = ("queued", "running")
+
+
+@dataclass(frozen=True)
+class Upload:
+    role: Role
+    name: str
+    content: LocalFile | Blob
+
+
+class File(BaseModel):
+    role: Role
+    name: str  # only ever a label or a key, never a path
+    blob: Blob
+
+
+class Request(BaseModel):
+    options: Options
+    files: list[File]
+    previews: bool
+    compiler: str
+
+    @property
+    def model(self) -> File:
+        return next(file for file in self.files if file.role == "model")
+
+    @property
+    def uploads(self) -> list[Upload]:
+        return [Upload(file.role, file.name, file.blob) for file in self.files]
+
+
+class Result(BaseModel):
+    findings: Findings = Findings()
+    products: dict[str, Blob] = {}
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    owner: str
+    task: str
+    status: Status
+    stage: str | None
+    cached: bool
+    options: Options  # as they were given
+    request: Request
+    result: Result
+    created: float
+    started: float | None
+    finished: float | None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+def cache_key(owner: str, uploads: Sequence[Upload], options: Options, previews: bool) -> str:
+    """Covers all that a result depends on. With the owner, no token learns of another's models."""
+    files = [(each.role, each.name, each.content.digest) for each in uploads]
+    files.sort(key=lambda file: (file[0], file[1] if file[0] == "data" else ""))
+    target = embedding.resolve_target(options.target).name
+    parts = [owner, files, options.model_dump(), target, previews, compiler_version()]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+@functools.cache
+def compiler_version() -> str:
+    """Differs whenever the compiler's output may, even between builds of one release."""
+    digest = hashlib.sha256(" ".join(map(version, ("onnx", "llvmlite", "ziglang"))).encode())
+    for path in sorted(Path(onnxkiln.__file__).parent.rglob("*")):
+        if path.suffix in (".py", ".c", ".h"):
+            digest.update(path.read_bytes())
+    return f"{onnxkiln.__version__}+{digest.hexdigest()[:16]}"

@@ -1,0 +1,113 @@
+"""The two kinds of process, from their start to an orderly end."""
+
+from __future__ import annotations
+
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import uvicorn
+
+from onnxkiln_service.api.app import create_app
+from onnxkiln_service.api.context import Service
+from onnxkiln_service.jobs.ledger import Ledger
+from onnxkiln_service.jobs.upkeep import Upkeep
+from onnxkiln_service.jobs.worker import Worker
+from onnxkiln_service.logs import configure_logs, log
+from onnxkiln_service.sandbox.supervisor import Sandbox
+from onnxkiln_service.settings import Settings, StartupError
+from onnxkiln_service.storage import Storage
+
+
+def serve(settings: Settings) -> None:
+    """Runs the API, the web page and workers, until SIGTERM or SIGINT."""
+    if not (settings.on_loopback or settings.tokens or settings.allow_anonymous):
+        raise StartupError(
+            f"other machines could reach {settings.host}: set `tokens` (ONNXKILN_TOKENS), "
+            "or `allow_anonymous` (ONNXKILN_ALLOW_ANONYMOUS=true) to serve anyone"
+        )
+    if not settings.workers and not (settings.database_url and settings.storage_url):
+        raise StartupError("with no `workers`, others need a `database_url` and a `storage_url`")
+    _run(settings, settings.port, operations_only=False)
+
+
+def work(settings: Settings) -> None:
+    """Runs workers alone, until SIGTERM or SIGINT."""
+    if not (settings.database_url and settings.storage_url and settings.workers):
+        raise StartupError(
+            "a worker needs the server's `database_url` and `storage_url`, and `workers` above 0"
+        )
+    _run(settings, settings.worker_port, operations_only=True)
+
+
+def _run(settings: Settings, port: int | None, *, operations_only: bool) -> None:
+    configure_logs(settings.log_format)
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    with ExitStack() as parts:  # which stop in the reverse order
+        listener = None if port is None else parts.enter_context(_listen(settings.host, port))
+        storage = Storage(settings)
+        parts.callback(storage.close)
+        sandbox = Sandbox(storage.folder) if settings.workers else None
+        if sandbox:
+            parts.callback(sandbox.close)
+        service = Service(settings, storage, Ledger(storage, settings.max_queued_jobs), sandbox)
+        upkeep = Upkeep(settings, storage)
+        parts.callback(upkeep.leave)
+        if listener:
+            parts.enter_context(_serving(service, listener, stop, operations_only))
+        if sandbox:
+            worker = Worker(settings, storage, sandbox)
+            parts.callback(worker.stop)
+            worker.start()
+            upkeep.repeat(worker.recover)
+            log.info("working", extra={"workers": settings.workers, "id": storage.process})
+        stop.wait()
+        log.info("stopping")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family, backlog=2048)
+    except OSError as error:
+        raise StartupError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener
+
+
+@contextmanager
+def _serving(
+    service: Service, listener: socket.socket, stop: threading.Event, operations_only: bool
+) -> Iterator[None]:
+    """Answers in a thread, so that clients still get the results of the last compiles."""
+    config = uvicorn.Config(
+        create_app(service, operations_only=operations_only),
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=3,
+    )
+    server = uvicorn.Server(config)
+
+    def answer() -> None:
+        try:
+            server.run([listener])
+        finally:
+            stop.set()
+
+    host, port = listener.getsockname()[:2]
+    thread = threading.Thread(target=answer)
+    thread.start()
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    log.info("listening", extra={"url": url, "data_dir": str(service.storage.folder.path)})
+    try:
+        yield
+    finally:
+        service.stopping = server.should_exit = True
+        thread.join()

@@ -1,0 +1,1 @@
+"""Runs each compile in a fresh, confined process."""

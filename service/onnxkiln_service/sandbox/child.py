@@ -1,0 +1,162 @@
+"""What runs in the child. This is the only code of the service that reads an upload."""
+
+from __future__ import annotations
+
+import dataclasses
+import errno
+import json
+import os
+import socket
+import tempfile
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+import onnxkiln
+from onnxkiln import embedding
+from onnxkiln_service.diagnostics import Diagnostic, disk_full, internal_error, limit_exceeded
+from onnxkiln_service.sandbox.confinement import confine
+from onnxkiln_service.sandbox.forkserver import serve_forks
+from onnxkiln_service.sandbox.messages import GRAPH, Order, Preparation, Progress, product_name
+from onnxkiln_service.settings import GIB, MIB
+
+_MESSAGE: TypeAdapter[Order | Preparation] = TypeAdapter(Order | Preparation)
+_ELIDED_DUMP = product_name("imported", elide=True)
+_MAX_DIAGNOSTICS = 1000
+_MAX_QUOTED_BYTES = 64 * MIB
+
+
+def run_child(channel: socket.socket) -> None:
+    message = _MESSAGE.validate_json(channel.makefile("rb").readline())
+    log = os.open(message.folder / "log", os.O_WRONLY | os.O_CREAT)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.chdir(message.folder)
+    os.environ["TMPDIR"] = tempfile.tempdir = str(message.folder)
+    os.nice(5)  # the API comes first
+    if isinstance(message, Order):
+        _Compile(message, channel).run()
+        return
+    if message.target:
+        embedding.warm_up([message.target])
+    active = confine([], message.folder, memory_bytes=16 * GIB, file_bytes=GIB)
+    _send(channel, Progress(confinement=active, done=True))
+
+
+class _Compile:
+    def __init__(self, order: Order, channel: socket.socket) -> None:
+        self.order, self.options, self.channel = order, order.options, channel
+        self.name, self.model = self.files("model")[0]
+        self.progress = Progress()
+        self.findings = self.progress.findings
+
+    def run(self) -> None:
+        limits = self.order.limits
+        embedding.cache_folder().mkdir(parents=True, exist_ok=True)
+        confine(
+            [self.model.parent, embedding.cache_folder()],
+            self.order.folder,
+            memory_bytes=limits["max_memory_bytes"],
+            file_bytes=limits["max_output_bytes"],
+        )
+        try:
+            self.build()
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # frees the memory, if that is what ran out
+            self.findings.add_error(self.explain(error))
+            traceback.print_exc()
+        self.progress.done = True
+        _send(self.channel, self.progress)
+
+    def files(self, wanted: str) -> list[tuple[str, Path]]:
+        return [(name, path) for role, name, path in self.order.files if role == wanted]
+
+    def build(self) -> None:
+        names = (field.name for field in dataclasses.fields(embedding.Limits))
+        limits = {name: self.order.limits[name] for name in names if name in self.order.limits}
+        embedding.FOLD_BUDGET.set(self.order.limits["max_folded_elements"])
+        request = embedding.Request(
+            self.model,
+            self.options,
+            data=dict(self.files("data")),
+            functions=self.files("functions"),
+            inputs=next((path for _, path in self.files("inputs")), None),
+            name=self.name,
+            limits=embedding.Limits(**limits),
+            run_unchecked_code=False,
+            on_stage=self.start_stage,
+            on_module=self.see_module,
+        )
+        product = product_name(self.options.emit, self.options.elide)
+        outcome = embedding.build(request, self.order.folder / product)
+        if outcome.written:
+            self.progress.products.append(product)
+        findings = self.findings
+        findings.timings, findings.reached = outcome.timings, outcome.reached
+        findings.signature, findings.reports = outcome.signature, outcome.reports
+        if diagnostics := self.record(outcome.diagnostics):
+            report = embedding.Report(self.name, diagnostics, self.sources())
+            findings.text = embedding.render([report], "text")
+
+    def start_stage(self, stage: str) -> None:
+        self.progress.stage = stage
+        _send(self.channel, self.progress)
+
+    def see_module(
+        self, stage: str, module: embedding.Module, diagnostics: Sequence[onnxkiln.Diagnostic]
+    ) -> None:
+        self.findings.reached.append(stage)
+        self.record(diagnostics)
+        options, folder = self.options, self.order.folder
+        if stage == "imported" and self.order.previews:
+            embedding.write_dump(module, folder / _ELIDED_DUMP, elide=True)
+            self.progress.products.append(_ELIDED_DUMP)
+        if stage == "inferred" and self.order.previews:
+            (folder / GRAPH).write_text(json.dumps(embedding.describe_graph(module, diagnostics)))
+            self.progress.products.append(GRAPH)
+        links = options.emit in ("so", "bundle") or options.verify or options.profile
+        if stage == "loops" and links:  # only now is the target known: a dump may name its own
+            target = module.attrs["kiln.target"]
+            _send(self.channel, self.progress.model_copy(update={"link_target": target}))
+            self.channel.recv(1)
+
+    def record(self, diagnostics: Sequence[onnxkiln.Diagnostic]) -> Sequence[onnxkiln.Diagnostic]:
+        if (surplus := len(diagnostics) - _MAX_DIAGNOSTICS) > 0:
+            errors_first = sorted(diagnostics, key=lambda each: each.severity != "error")
+            note = onnxkiln.Diagnostic("note", "limit-exceeded", f"{surplus:,} more are not shown")
+            diagnostics = [*errors_first[:_MAX_DIAGNOSTICS], note]
+        self.findings.diagnostics = [Diagnostic(**embedding.to_json(each)) for each in diagnostics]
+        return diagnostics
+
+    def sources(self) -> dict[str, str]:
+        """The texts that diagnostics point into."""
+        files = [("imported.mlir", self.order.folder / _ELIDED_DUMP), (self.name, self.model)]
+        return {
+            name: text
+            for name, path in files + self.files("functions")
+            if path.exists() and path.stat().st_size <= _MAX_QUOTED_BYTES
+            if (text := embedding.source_text(path)) is not None
+        }
+
+    def explain(self, error: Exception) -> Diagnostic:
+        number = error.errno if isinstance(error, OSError) else None
+        if isinstance(error, MemoryError) or number == errno.ENOMEM:
+            return limit_exceeded("the compile ran out of memory", "max_memory_bytes")
+        if number == errno.EFBIG:
+            return limit_exceeded("the output is too large", "max_output_bytes")
+        if number in (errno.ENOSPC, errno.EDQUOT):
+            return disk_full()
+        is_described = isinstance(error, embedding.InternalError)
+        return internal_error(str(error) if is_described else f"a fault in onnxkiln: {error!r}")
+
+
+def _send(channel: socket.socket, progress: Progress) -> None:
+    line = json.dumps(progress.model_dump(), ensure_ascii=False) + "\n"
+    channel.sendall(line.encode(errors="replace"))  # a name that was not UTF-8 holds surrogates
+
+
+if __name__ == "__main__":
+    embedding.preload()
+    serve_forks(run_child)

@@ -1,0 +1,68 @@
+"""What a worker and its child say to each other, as lines of JSON."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from onnxkiln import Options, embedding
+from onnxkiln_service.diagnostics import Diagnostic
+
+Role = Literal["model", "data", "functions", "inputs"]
+
+GRAPH = "graph"
+
+
+def product_name(emit: str, elide: bool) -> str:
+    return f"{emit}.elided" if elide and emit in embedding.IR_STAGES else emit
+
+
+# What a reader of diagnostics wants at once, and so is made along the way.
+PREVIEWS = (GRAPH, product_name("imported", elide=True))
+
+
+class Order(BaseModel):
+    """Compile `files`, and write each product to the file of its name in `folder`."""
+
+    options: Options
+    files: list[tuple[Role, str, Path]]
+    previews: bool
+    folder: Path
+    limits: dict[str, int]  # by the name of the setting
+
+
+class Preparation(BaseModel):
+    """Ready the linker for `target`, if any. Then say what confinement this kernel gives."""
+
+    target: str | None
+    folder: Path
+
+
+class Findings(BaseModel):
+    diagnostics: list[Diagnostic] = []
+    text: str | None = None  # the diagnostics with their source lines, which only the child has
+    timings: dict[str, float] = {}
+    reached: list[str] = []
+    signature: dict[str, Any] | None = None
+    reports: dict[str, Any] = {}
+
+    @property
+    def error_codes(self) -> set[str]:
+        return {each.code for each in self.diagnostics if each.severity == "error"}
+
+    def add_error(self, error: Diagnostic) -> None:
+        self.diagnostics.append(error)
+        self.text = None
+
+
+class Progress(BaseModel):
+    """Each has all that is known so far, so that a child that dies still leaves its findings."""
+
+    findings: Findings = Findings()
+    products: list[str] = []
+    stage: str | None = None
+    link_target: str | None = None  # the child waits for a byte: that this target's linker is ready
+    confinement: list[str] = []
+    done: bool = False

@@ -1,0 +1,178 @@
+"""Starts children and watches them. Nothing that a child says or writes is trusted."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from onnxkiln import embedding
+from onnxkiln_service.diagnostics import Diagnostic, disk_full, internal_error, limit_exceeded
+from onnxkiln_service.logs import log
+from onnxkiln_service.sandbox.forkserver import Child, ForkServer
+from onnxkiln_service.sandbox.messages import PREVIEWS, Order, Preparation, Progress, product_name
+from onnxkiln_service.settings import MIB
+from onnxkiln_service.storage.folder import DataFolder
+
+_MAX_MESSAGE_BYTES = 32 * MIB
+_LOOK_SECONDS = 0.2
+# How native code, the linker's included, says what Python would say with an exception.
+_NO_MEMORY = re.compile("out ?of ?memory|bad_alloc|cannot allocate memory", re.IGNORECASE)
+_NO_SPACE = re.compile("no ?space ?left|quota exceeded", re.IGNORECASE)
+_TOO_LARGE = re.compile("file ?too ?(large|big)|SIGXFSZ", re.IGNORECASE)
+
+
+class Sandbox:
+    def __init__(self, folder: DataFolder) -> None:
+        self._folder = folder
+        self._forks = ForkServer("onnxkiln_service.sandbox.child")
+        self._preparations: dict[str | None, threading.Thread] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+        self.ready = False  # the compiler is loaded; a first link may still wait for the linker
+        self._prepare(None)
+        self._prepare(embedding.resolve_target(None).name)
+
+    def compile(
+        self, order: Order, seconds: float, watch: Callable[[str | None], None], ids: object
+    ) -> Progress:
+        """`watch` is told the stage several times a second, and raises to stop the compile."""
+        progress, failure = Progress(), None
+        self._prepare(None).join()
+        child = self._forks.fork()
+        deadline = time.monotonic() + seconds
+        try:
+            for progress in _converse(child, order):
+                watch(progress.stage)
+                if progress.link_target:  # the linker's warm-up is not this model's time
+                    deadline += self._await_linker(progress, watch)
+                    child.channel.sendall(b".")
+                if not progress.done and time.monotonic() > deadline:
+                    message = f"the compile took longer than {seconds:g} s"
+                    failure = limit_exceeded(message, "max_compile_seconds")
+                    break
+        except ConnectionError:
+            pass  # it has died, and its exit code says how
+        except _Garbled:
+            failure = internal_error("the compile process gave an unreadable or oversized reply")
+        finally:
+            code = child.stop()
+        if failure or not progress.done or "internal-error" in progress.findings.error_codes:
+            output = _last_output(order.folder)
+            log.error("compile broke off", extra={"jobs": ids, "exit": code, "output": output})
+            if failure := failure or _explain(progress, code, output, order.folder):
+                progress.findings.add_error(failure)
+        allowed = (product_name(order.options.emit, order.options.elide), *PREVIEWS)
+        written = [name for name in dict.fromkeys(allowed) if name in progress.products]
+        progress.products = [name for name in written if _is_plain_file(order.folder / name)]
+        return progress
+
+    def close(self) -> None:
+        self._closed = True
+        self._forks.close()
+
+    def _await_linker(self, progress: Progress, watch: Callable[[str | None], None]) -> float:
+        start = time.monotonic()
+        preparation = self._prepare(embedding.resolve_target(progress.link_target).name)
+        while preparation.is_alive():
+            watch(progress.stage)
+            preparation.join(_LOOK_SECONDS)
+        progress.link_target = None
+        return time.monotonic() - start
+
+    def _prepare(self, target: str | None) -> threading.Thread:
+        with self._lock:
+            if target not in self._preparations:
+                thread = threading.Thread(target=self._run_preparation, args=[target], daemon=True)
+                self._preparations[target] = thread
+                thread.start()
+            return self._preparations[target]
+
+    def _run_preparation(self, target: str | None) -> None:
+        """The linker's cache is built outside confinement, by a child that sees no upload."""
+        progress, output = Progress(), ""
+        with suppress(OSError), self._folder.scratch() as folder:
+            child = self._forks.fork()
+            with suppress(ConnectionError):
+                *_, progress = _converse(child, Preparation(target=target, folder=Path(folder)))
+            child.stop()
+            output = _last_output(Path(folder))
+        if progress.done and target is None:
+            log.info("compiles are confined", extra={"by": progress.confinement})
+            self.ready = True
+        elif progress.done:
+            log.info("the linker is ready", extra={"target": target})
+        elif not self._closed:
+            log.error("cannot prepare to compile", extra={"target": target, "output": output})
+            with self._lock:
+                del self._preparations[target]  # the next job tries again
+
+
+class _Garbled(Exception):
+    pass
+
+
+def _converse(child: Child, message: Order | Preparation) -> Iterator[Progress]:
+    """The child's latest message, as each comes and during silences, until its last."""
+    child.channel.sendall(message.model_dump_json().encode() + b"\n")
+    child.channel.settimeout(_LOOK_SECONDS)
+    latest, pending = Progress(), bytearray()
+    while not latest.done:
+        yield latest
+        with suppress(TimeoutError):
+            if not (received := child.channel.recv(MIB)):
+                return
+            pending += received
+            if len(pending) > _MAX_MESSAGE_BYTES:
+                raise _Garbled
+            if b"\n" in received:
+                *_, line, pending = pending.split(b"\n")
+                try:
+                    latest = Progress.model_validate_json(line)
+                except ValidationError:
+                    raise _Garbled from None
+    yield latest
+
+
+def _explain(progress: Progress, code: int, output: str, folder: Path) -> Diagnostic | None:
+    """Why a compile broke off. A cause found here replaces the child's own `internal-error`."""
+    if _NO_MEMORY.search(output):
+        cause = limit_exceeded("the compile ran out of memory", "max_memory_bytes")
+    elif _TOO_LARGE.search(output):
+        cause = limit_exceeded("the output is too large", "max_output_bytes")
+    elif _NO_SPACE.search(output) or shutil.disk_usage(folder).free == 0:
+        cause = disk_full()
+    elif progress.done:
+        return None
+    else:
+        how = f"exited with status {code}" if code >= 0 else f"was ended by {_name_signal(-code)}"
+        return internal_error(f"the compile process {how}, at stage '{progress.stage or 'start'}'")
+    findings = progress.findings
+    findings.diagnostics = [each for each in findings.diagnostics if each.code != "internal-error"]
+    return cause
+
+
+def _name_signal(number: int) -> str:
+    if number == signal.SIGKILL:
+        return "SIGKILL, which is also how a machine that is short of memory ends one"
+    return f"signal {number} ({signal.strsignal(number)})"
+
+
+def _is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _last_output(folder: Path) -> str:
+    if not _is_plain_file(folder / "log"):
+        return ""
+    with (folder / "log").open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 8192))
+        return file.read(8192).decode(errors="replace")

@@ -1,0 +1,123 @@
+"""What an operator can configure. Each field is also an ONNXKILN_* environment variable."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ByteSize, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+MIB, GIB = 1 << 20, 1 << 30
+
+
+class StartupError(Exception):
+    """The service refuses to start. The message says why, and what to change."""
+
+
+def _split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [word.strip() for word in value.split(",") if word.strip()]
+    return value
+
+
+def _default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "onnxkiln"
+
+
+def _size(default: int, description: str) -> Any:
+    return Field(ByteSize(default), description=description)
+
+
+class Settings(BaseSettings):
+    """Sizes are bytes, or text such as `512MiB`. Lists are separated by commas."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="ONNXKILN_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
+
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8000, ge=0, le=65535, description="The port to listen on; 0 picks one.")
+    data_dir: Path = Field(
+        default_factory=_default_data_dir,
+        description="This process's own folder: temporary files, and by default all stored data.",
+    )
+    workers: int = Field(
+        default_factory=lambda: min(os.cpu_count() or 1, 4),
+        ge=0,
+        description="Compiles that a process runs at once, beside as many checks; 0 for none.",
+    )
+    worker_port: int | None = Field(
+        None, ge=0, le=65535, description="Where a lone worker answers health checks and /metrics."
+    )
+    log_format: Literal["auto", "json", "text"] = Field(
+        "auto", description="auto is text on a terminal and JSON elsewhere."
+    )
+
+    tokens: Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_split_commas)] = Field(
+        (), description="The API tokens. Each sees only its own jobs."
+    )
+    allow_anonymous: bool = Field(
+        False, description="Serve without tokens on an address other than loopback."
+    )
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_commas)] = Field(
+        (), description="The host names that clients use to reach this server."
+    )
+
+    database_url: SecretStr | None = Field(
+        None, description="A postgresql:// URL. The default is SQLite, in the data folder."
+    )
+    storage_url: str | None = Field(
+        None, description="s3://BUCKET/PREFIX or file:///FOLDER. The default is the data folder."
+    )
+    s3_endpoint: str | None = Field(None, description="The URL of an S3 server other than AWS.")
+    s3_region: str | None = Field(None, description="The bucket's region.")
+    s3_access_key_id: str | None = Field(None, description="The ID of the bucket's key.")
+    s3_secret_access_key: SecretStr | None = Field(None, description="That key's secret.")
+
+    max_upload_bytes: ByteSize = _size(8 * GIB, "The size of one request's body.")
+    max_upload_parts: int = Field(10_000, ge=1, description="The files and fields in one request.")
+    max_upload_pause_seconds: float = Field(60, gt=0, description="How long an upload may stall.")
+    max_unpacked_bytes: ByteSize = _size(8 * GIB, "The size of a compressed model, unpacked.")
+    max_nodes: int = Field(1_000_000, ge=1, description="The nodes in a model.")
+    max_inlined_nodes: int = Field(
+        1_000_000, ge=1, description="The nodes that function calls and loops expand to."
+    )
+    max_nesting: int = Field(30, ge=1, description="Subgraphs and calls inside one another.")
+    max_folded_elements: int = Field(
+        1 << 29, ge=0, description="What constant folding may add; the rest is done at run time."
+    )
+    max_compile_seconds: float = Field(900, gt=0, description="The time that one compile takes.")
+    max_memory_bytes: ByteSize = _size(16 * GIB, "The memory that one compile takes.")
+    max_output_bytes: ByteSize = _size(16 * GIB, "The size of any file that a compile writes.")
+    max_queued_jobs: int = Field(
+        1000, ge=1, description="The compiles that wait for a worker, and likewise the checks."
+    )
+    min_free_bytes: ByteSize = _size(256 * MIB, "The disk space that uploads must leave free.")
+
+    retention_seconds: float = Field(
+        7 * 24 * 3600, gt=0, description="How long a finished job is kept."
+    )
+    retention_bytes: ByteSize = _size(20 * GIB, "Past this much, the oldest finished jobs go.")
+    retention_grace_seconds: float = Field(
+        600, ge=0, description="How long a finished job is kept even past retention_bytes."
+    )
+    heartbeat_seconds: float = Field(
+        3, gt=0, description="A process that misses five heartbeats loses its jobs to another."
+    )
+    shutdown_seconds: int = Field(
+        5, ge=0, description="How long SIGTERM lets running compiles go on."
+    )
+
+    @property
+    def on_loopback(self) -> bool:
+        return is_loopback(self.host)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
