@@ -1,5 +1,7 @@
 """The com.microsoft operators against ONNX Runtime."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -200,6 +202,20 @@ PRODUCTS = [
     n_bits(4, codes(5, 2), None, weights(5)),
     n_bits(4, weights(5, 3)),
     n_bits(8, codes(5, 3)),
+    contrib(
+        "QEmbedLayerNormalization",
+        ints([4, 0, 2], [1, 1, 3]),
+        FLAGS,
+        codes(5, 8),
+        codes(6, 8),
+        codes(2, 8),
+        codes(8),
+        codes(8)[::-1],
+        FLAGS,
+        *(scale(0.01 * n) for n in range(1, 6)),
+        *(np.array(n, np.uint8) for n in range(30, 35)),
+        outputs=2,
+    ),
     n_bits(2, None),
     contrib("GatherBlockQuantized", codes(4, 24), ROWS, scale(0.1, 4, 3), block_size=16),
     contrib(
@@ -295,12 +311,47 @@ def test_codes_against_onnx_runtime(subject):
         contrib("FusedConv", data(1, 2, 5), weights(8, 2, 3), activation="Unheard"),
         grouped(1, [5], 5, past=4, sliding_window_cache=1),
         n_bits(3, None),
+        n_bits(4, None, np.zeros(40, np.int32)),
+        contrib("MultiHeadAttention", Q, K, V, outputs=4, num_heads=2),
     ],
     ids=str,
 )
 def test_what_is_not_implemented_is_refused(subject):
     with pytest.raises(CompileError, match="unsupported"):
         run_in_numpy(*subject.build("static"))
+
+
+def test_packed_inputs_mean_what_separate_ones_do():
+    expected = contrib("MultiHeadAttention", Q, K, V, num_heads=2).onnx_runtime()
+    packed = np.stack([each.array.reshape(2, 3, 2, 16) for each in (Q, K, V)], 3)
+    for inputs in ([Data(packed)], [Q, Data(packed[:, :, :, 1:])]):
+        subject = contrib("MultiHeadAttention", *inputs, num_heads=2)
+        assert_matches(run_in_numpy(*subject.build("static")), expected)
+
+
+def test_queries_and_keys_are_normalised_by_head():
+    def normalised(x):
+        heads = x.array.reshape(2, 1, -1, 16)
+        scaled = heads / np.sqrt((heads**2).mean(-1, keepdims=True) + 1e-6) * weights(16)
+        return scaled.reshape(x.array.shape)
+
+    plain = grouped(1, [5, 5], 5, past=4)
+    expected = replace(plain, inputs=(*map(normalised, plain.inputs[:2]), *plain.inputs[2:]))
+    subject = grouped(1, [5, 5], 5, past=4, extra=(*[None] * 7, weights(16), weights(16)))
+    assert_matches(run_in_numpy(*subject.build("static")), expected.onnx_runtime())
+
+
+def test_operators_that_onnx_runtime_cannot_run_on_a_cpu():
+    total = X.array + BETA
+    (gate,) = contrib("Gelu", total[..., 4:]).onnx_runtime()
+    x, step, zero = quantized(3, 5)
+    mean = np.rint(x.array.mean(1)).astype(np.uint8)
+    for subject, expected in [
+        (contrib("BiasAdd", X, BETA, X), total + X.array),
+        (contrib("BiasSplitGelu", X, BETA), total[..., :4] * gate),
+        (contrib("QLinearReduceMean", x, step, zero, step, zero, axes=[1], keepdims=0), mean),
+    ]:
+        assert_matches(run_in_numpy(*subject.build("static")), [expected])
 
 
 def test_a_length_beyond_the_cache_is_an_error():

@@ -16,7 +16,7 @@ from onnxkiln.ops.arguments import (
     require_rank,
     with_shape,
 )
-from onnxkiln.ops.registry import op
+from onnxkiln.ops.registry import Node, op
 from onnxkiln.prims import (
     Operand,
     Tensor,
@@ -58,6 +58,11 @@ def split_heads(name: str, x: Tensor, heads: int | None) -> Tensor:
 
 def merge_heads(x: Tensor) -> Tensor:
     return x.moveaxis(1, 2).merge_axes(2)
+
+
+def require_both_pasts(past_key: Tensor | None, past_value: Tensor | None) -> None:
+    if (past_key is None) != (past_value is None):
+        raise ModelError("invalid-operands", "past_key and past_value must be given together")
 
 
 def extend_cache(past: Tensor | None, new: Tensor) -> Tensor:
@@ -158,10 +163,10 @@ def attention(
     softmax_precision: int | None,
     left_window_size: int = -1,
     right_window_size: int = -1,
+    node: Node,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     require_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
-    if (past_key is None) != (past_value is None):
-        raise ModelError("invalid-operands", "past_key and past_value must be given together")
+    require_both_pasts(past_key, past_value)
     q = split_heads("Q", query, q_num_heads)
     q = q.cast(DType.f64) if softmax_precision == DType.f64.code else q.widened()
     k = extend_cache(past_key, split_heads("K", key, kv_num_heads))
@@ -170,7 +175,7 @@ def attention(
     offset: Operand = 0 if past_key is None else past_key.shape[2]
     if mask is not None:
         bias = mask_bias(mask, q.dtype) if mask.dtype is DType.bool else mask.cast(q.dtype)
-        if bias.rank:
+        if bias.rank and node.version >= 24:
             bias = bias.pad_axis(-1, 0, size_max(keys - bias.shape[-1], 0), -math.inf)
         biases.append(bias)
     if key_counts is not None:

@@ -48,7 +48,7 @@ def _format(elements: int, size: int) -> Callable[[Decoder], Decoder]:
 def _number(block: Tensor, start: int, dtype: DType = DType.f16) -> Tensor:
     """A little-endian float, as a column of f32."""
     word = DType.u16 if dtype is DType.f16 else DType.u32
-    shifts = np.arange(dtype.itemsize, dtype=word.numpy) * 8
+    shifts = block.graph.constant(range(0, dtype.bits, 8), word)
     parts = block[:, start : start + dtype.itemsize].cast(word) << shifts
     return parts.sum(1, keepdims=True).bitcast(dtype).widened()
 

@@ -16,7 +16,9 @@ from onnxkiln.symbolic import ceil_div, equal
 
 def split_bits(words: Tensor, width: int, count: int | None = None) -> Tensor:
     """Each element of the last axis as `count` fields of `width` bits, the lowest first."""
-    shifts = np.arange(count or words.dtype.bits // width, dtype=words.dtype.numpy) * width
+    shifts = words.graph.constant(
+        range(0, width * count if count else words.dtype.bits, width), words.dtype
+    )
     return ((words.unsqueeze(-1) >> shifts) & ((1 << width) - 1)).merge_axes(-2)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
-
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import element_type, require_positive, require_rank, with_shape
@@ -38,8 +36,8 @@ def to_codes(steps: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = 
         steps += zero.cast(steps.dtype)
     if not dtype.is_integer:
         return convert(steps, dtype, saturate=saturate)
-    limits = ml_dtypes.iinfo(dtype.numpy)
-    return clip(steps, int(limits.min), int(limits.max)).cast(dtype)
+    least = -(1 << (dtype.bits - 1)) if dtype.kind == "signed" else 0
+    return clip(steps, least, least + (1 << dtype.bits) - 1).cast(dtype)
 
 
 def from_codes(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:

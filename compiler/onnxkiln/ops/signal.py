@@ -9,6 +9,7 @@ from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import (
     around_axis,
     checked_axes,
+    checked_shape,
     element_type,
     integer,
     require_rank,
@@ -72,6 +73,7 @@ def _dft(x: Tensor, dft_length: Tensor | None, axis: Size, inverse: int, oneside
     if dft_length is not None:
         length = _size(dft_length, "dft_length")
     graph.require(less(0, length), "a DFT needs a positive length", code="invalid-value")
+    checked_shape(graph, [*signal.real.shape[:2], length], "a size")
     signal = signal.map(lambda part: _resized(part, length))
     result = (_inverse if inverse else _forward)(signal, onesided).moveaxis(2, 1)
     shape = spread([position], [result.shape[1]], sizes)
@@ -162,6 +164,7 @@ def mel_weight_matrix(
     """Triangles whose corners are evenly spaced in mels, then rounded down to bins of the DFT."""
     graph = num_mel_bins.graph
     bands, length = _size(num_mel_bins, "num_mel_bins"), _size(dft_length, "dft_length")
+    checked_shape(graph, [length, bands], "a size")
     rate, low, high = (
         each.reshape(()).cast(DType.f64)
         for each in (sample_rate, lower_edge_hertz, upper_edge_hertz)

@@ -9,11 +9,11 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import require_length, require_rank, scalar
 from onnxkiln.ops.attention import (
-    Attended,
     attend,
     extend_cache,
     mask_bias,
     merge_heads,
+    require_both_pasts,
     split_heads,
     visible,
 )
@@ -51,13 +51,11 @@ def _attend_masked(
     mask_filter_value: float,
     scale: float,
     unidirectional: int,
-) -> tuple[Attended, Tensor, Tensor]:
-    """Also gives the keys and values, with the past ones before them."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Gives the result, then the keys and the values with the past ones before them."""
     q = heads[0]
-    k, v = (
-        extend_cache(old, new.cast((old or new).dtype))
-        for old, new in zip(past, heads[1:], strict=True)
-    )
+    require_both_pasts(*past)
+    k, v = map(extend_cache, past, heads[1:])
     biases = [] if bias is None else [bias]
     if mask is not None:
         biases.append(
@@ -66,12 +64,12 @@ def _attend_masked(
     if unidirectional:
         offset = k.shape[2] - heads[1].shape[2]
         biases.append(mask_bias(visible(q, k, offset, right=0), DType.f32))
-    return attend(q, k, v, biases, scale=scale), k, v
+    return merge_heads(attend(q, k, v, biases, scale=scale).output), k, v
 
 
 def _split_sizes(x: Tensor, sizes: Sequence[Size]) -> list[Tensor]:
     x = x.split_axis(-1, sum(sizes))
-    return [x.slice(-1, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
+    return [x[..., sum(sizes[:i]) : sum(sizes[: i + 1])] for i in range(len(sizes))]
 
 
 def _self_attention(
@@ -84,13 +82,13 @@ def _self_attention(
     **options: Any,
 ) -> list[Tensor]:
     require_rank("the input", projected, 3)
-    widths = sizes or [projected.shape[2] // 3] * 3
+    widths: Sequence[Size] = sizes or [projected.shape[2] // 3] * 3
     require_length("qkv_hidden_sizes", widths, 3)
     heads = [split_heads("the input", each, num_heads) for each in _split_sizes(projected, widths)]
     pasts = (None, None) if past is None else (past[0], past[1])
-    attended, k, v = _attend_masked(heads, pasts, mask, bias, **options)
+    y, k, v = _attend_masked(heads, pasts, mask, bias, **options)
     # One tensor holds the present keys and values, so it exists only if they have one size.
-    return [merge_heads(attended.output), *([stack([k, v])] if widths[1] == widths[2] else [])]
+    return [y, stack([k, v])] if widths[1] == widths[2] else [y]
 
 
 @contrib_op("Attention", like=(0, 0))
@@ -181,7 +179,9 @@ def multi_head_attention(
     mask_filter_value: float = _MASK_FILTER_VALUE,
     scale: float = 0.0,
     unidirectional: int = 0,
+    node: Node,
 ) -> tuple[Tensor, ...]:
+    refuse(qk=any(node.outputs[3:]))
     refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     parts = []
     for each in (given for given in (query, key, value) if given is not None):
@@ -197,7 +197,7 @@ def multi_head_attention(
         # Keys and values that come split into heads are a cache, and have had their bias.
         parts = [x + b if x.rank == 3 else x for x, b in zip(parts, biases, strict=True)]
     heads = [split_heads("an input", each, num_heads) for each in parts]
-    attended, k, v = _attend_masked(
+    return _attend_masked(
         heads,
         (past_key, past_value),
         mask,
@@ -206,7 +206,6 @@ def multi_head_attention(
         scale=scale,
         unidirectional=unidirectional,
     )
-    return merge_heads(attended.output), k, v, attended.biased
 
 
 @contrib_op("RotaryEmbedding")

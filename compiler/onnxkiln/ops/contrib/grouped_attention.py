@@ -9,6 +9,7 @@ from onnxkiln.ops.attention import (
     attend,
     mask_bias,
     merge_heads,
+    require_both_pasts,
     split_heads,
     visible,
 )
@@ -72,6 +73,7 @@ def group_query_attention(
     refuse(k_scale=k_scale, v_scale=v_scale, query_seqlens=query_seqlens, qk_output=qk_output)
     refuse(k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
     refuse(sliding_window_cache=sliding_window_cache, causal=not causal)
+    refuse(local_window_size=local_window_size == 0)
     require_positive("the number of heads", num_heads, kv_num_heads)
     if key is None or value is None:
         packed = split_heads("the packed query", query, num_heads + 2 * kv_num_heads)
@@ -101,6 +103,9 @@ def group_query_attention(
     total = graph.as_size(integer(total_length, "total_sequence_length"), "total_sequence_length")
     cached = 0 if past_key is None else past_key.shape[2]
     capacity = size_max(total, cached)
+    require_both_pasts(past_key, past_value)
+    if past_key and past_value:
+        past_value = with_shape("past_value", past_value, past_key.shape)
     ends = last_positions.reshape([batch, 1, 1, 1]).cast(DType.i64) + 1
     # A first prompt starts at 0, however much of it is padding.
     start = (ends - count) * less(count, total)

@@ -8,6 +8,7 @@ from onnxkiln.ops.contrib import contrib_op
 from onnxkiln.ops.elementwise import stretchable_to
 from onnxkiln.ops.indexing import take
 from onnxkiln.ops.normalization import layer_normalization
+from onnxkiln.ops.quantization import dequantize_linear
 from onnxkiln.ops.registry import op
 from onnxkiln.prims import Tensor, sqrt
 
@@ -77,3 +78,39 @@ def embed_layer_normalization(
     mask = mask or ids.graph.full(ids.shape, 0, DType.i32)
     counts = mask.eq(1).cast(DType.i32).sum(1)
     return layer_normalization(total, gamma, beta, epsilon=epsilon)[0], counts, total
+
+
+@contrib_op("QEmbedLayerNormalization", like=(8, None))
+def quantized_embed_layer_normalization(
+    ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    positions: Tensor,
+    segments: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None,
+    word_scale: Tensor,
+    position_scale: Tensor,
+    segment_scale: Tensor | None,
+    gamma_scale: Tensor,
+    beta_scale: Tensor,
+    word_zero: Tensor,
+    position_zero: Tensor,
+    segment_zero: Tensor | None,
+    gamma_zero: Tensor,
+    beta_zero: Tensor,
+    *,
+    epsilon: float = _EPSILON,
+) -> tuple[Tensor, ...]:
+    return embed_layer_normalization(
+        ids,
+        segment_ids,
+        dequantize_linear(words, word_scale, word_zero),
+        dequantize_linear(positions, position_scale, position_zero),
+        segments and segment_scale and dequantize_linear(segments, segment_scale, segment_zero),
+        dequantize_linear(gamma, gamma_scale, gamma_zero),
+        dequantize_linear(beta, beta_scale, beta_zero),
+        mask,
+        epsilon=epsilon,
+    )

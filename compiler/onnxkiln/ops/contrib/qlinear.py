@@ -171,9 +171,14 @@ def qlinear_conv(
 ) -> Tensor:
     def convolve(image: Tensor) -> Tensor:
         operands = (image, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias)
-        steps = {"dilations": dilations, "pads": pads, "strides": strides}
         return quantized_conv(
-            *operands, auto_pad=auto_pad, group=group, kernel_shape=kernel_shape, **steps
+            *operands,
+            auto_pad=auto_pad,
+            group=group,
+            kernel_shape=kernel_shape,
+            dilations=dilations,
+            pads=pads,
+            strides=strides,
         )
 
     return _in_layout(convolve, x, channels_last)

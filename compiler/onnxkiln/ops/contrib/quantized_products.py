@@ -8,7 +8,6 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import require_positive, require_rank, scalar
 from onnxkiln.ops.contrib import contrib_op, refuse
-from onnxkiln.ops.indexing import take
 from onnxkiln.ops.integer_products import matmul_integer
 from onnxkiln.ops.packing import split_bits
 from onnxkiln.ops.quantization import (
@@ -95,7 +94,7 @@ def matmul_n_bits(
     bits: int = 4,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    refuse(weight_prepacked=weight_prepacked)
+    refuse(g_idx=g_idx, weight_prepacked=weight_prepacked)
     require_positive("each of K, N and block_size", K, N, block_size)
     blocks = ceil_div(K, block_size)
     codes = _unpacked(b, bits).reshape([N, blocks, block_size])
@@ -103,12 +102,8 @@ def matmul_n_bits(
         zeros = a.graph.full([N, blocks], 1 << (bits - 1), DType.u8)
     elif zeros.dtype is DType.u8:
         zeros = _unpacked(zeros.reshape([N, zeros.size // N]), bits)[:, :blocks]
-    scales, zeros = scales.reshape([N, blocks]), zeros.reshape([N, blocks])
-    if g_idx is None:
-        weights = from_codes(codes, scales[..., None], zeros[..., None]).merge_axes(1)[:, :K]
-    else:
-        scales, zeros = (take(each, g_idx[:K], axis=1) for each in (scales, zeros))
-        weights = from_codes(codes.merge_axes(1)[:, :K], scales, zeros)
+    scales, zeros = scales.reshape([N, blocks, 1]), zeros.reshape([N, blocks, 1])
+    weights = from_codes(codes, scales, zeros).merge_axes(1)[:, :K]
     y = matmul(a, weights.transpose([1, 0]))
     return y if bias is None else y + bias
 

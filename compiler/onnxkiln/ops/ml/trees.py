@@ -47,7 +47,7 @@ class _Ensemble:
         x = as_rows(x, DType.f64 if doubles else DType.f32)
         groups = self._roots_by_target(count)
         table = np.full((self.leaf_count, count if groups is None else 1), neutral, x.dtype.numpy)
-        combine.at(table, (self.voters, self.targets if groups is None else 0), self.weights)
+        combine.at(table, (self.voters, self.targets * (groups is None)), self.weights)
         roots = self.roots if groups is None else groups.ravel()
         leaves = find_leaves(x, self.branches, self.leaf_count, roots)
         if groups is None:
@@ -219,7 +219,7 @@ def tree_ensemble_classifier(
     if len(labels) == 2 and len(np.unique(ensemble.targets)) == 1:
         # Converters score only the second of two classes: by its probability, or by a margin.
         score = replace(ensemble, targets=ensemble.targets * 0).scores(x, 1, "SUM")
-        score += _base_values(attributes, score)[:1]
+        score += _base_values(attributes, score).broadcast_to([2])[int(ensemble.targets[0] > 0)]
         is_probability = post_transform in ("NONE", "PROBIT") and ensemble.weights.min() >= 0
         scores = concat([1 - score, score], 1) if is_probability else both_classes(score)
     else:

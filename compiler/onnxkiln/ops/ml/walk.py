@@ -142,7 +142,7 @@ def _depth(children: Array, leaf_count: int, roots: Array) -> int:
     depth, visited, level = 0, 0, np.unique(roots[roots >= leaf_count]) - leaf_count
     seen = np.zeros(len(children), bool)
     while level.size:
-        depth, visited = depth + 1, visited + np.count_nonzero(~seen[level])
+        depth, visited = depth + 1, visited + int((~seen[level]).sum())
         if depth > visited:
             raise ModelError("invalid-attribute", "the nodes of a tree form a cycle")
         seen[level] = True
