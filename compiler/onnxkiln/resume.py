@@ -9,14 +9,13 @@ from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import Module
 from onnxkiln.loops.verify import verify_loops
 from onnxkiln.options import EMITS, IR_STAGES, Options
-from onnxkiln.signature import signature_of_dump
 from onnxkiln.target import Target, resolve_target
 
 _START_AGAIN = "compile the model, or its `imported` or `inferred` dump, instead"
 
 
 def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
-    """Readies `module` to go on from, and gives the target: the dump's own where it has one."""
+    """The target to go on with: the dump's own, where it has one."""
     try:
         stage = module.attrs.get("kiln.stage", "imported")
         _check_stage(stage, wanted)
@@ -28,7 +27,6 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
             raise ModelError("dump-mismatch", message, help=_START_AGAIN)
         if stage == "loops":
             verify_loops(module)
-        module.attrs["kiln.signature"] = signature_of_dump(module)
         return _choose_target(module, options)
     except ModelError as error:
         raise CompileError([error.at(module.main.loc)]) from None

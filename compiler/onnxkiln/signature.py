@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from onnxkiln.diagnostics import ModelError
+from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import DType, Module, TensorType, Value
 from onnxkiln.linking.description import KINDS, Port, part_types
 from onnxkiln.symbolic import Size, Symbol
@@ -17,6 +17,13 @@ from onnxkiln.symbolic import Size, Symbol
 
 def signature_of_dump(module: Module) -> dict[str, tuple[Port, ...]]:
     """At the `tensor` stage the function's types decide; later it is too low-level to say."""
+    try:
+        return _signature(module)
+    except ModelError as error:
+        raise CompileError([error.at(module.main.loc)]) from None
+
+
+def _signature(module: Module) -> dict[str, tuple[Port, ...]]:
     from_types = module.attrs["kiln.stage"] == "tensor"
     body = module.main.body
     signature = module.attrs.get("kiln.signature")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from onnxkiln.diagnostics import printable
+from onnxkiln.diagnostics.report import printable
 
 _NODES_SHOWN = 3
 # A kernel that does fewer operations than this for each byte it moves is bound by memory.

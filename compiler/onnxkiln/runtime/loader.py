@@ -118,7 +118,7 @@ class Model:
             if type(x) is not np.ndarray or x.dtype != dtype:
                 alive.append(x := _as_array(port, x))
             try:
-                address = addressof(_first_byte(x.data))  # the quickest way, if it is allowed
+                address = addressof(_first_byte(x))  # the quickest way, if it is allowed
             except (TypeError, ValueError, BufferError):  # strided, read-only, empty or narrow
                 alive.append(x := np.asarray(x, order="C"))
                 address = x.ctypes.data
