@@ -13,6 +13,7 @@ import numpy as np
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import element_type
+from onnxkiln.ops.quantization import expand_weights
 from onnxkiln.ops.registry import op
 from onnxkiln.prims import Tensor, concat, gather, where
 from onnxkiln.symbolic import equal
@@ -34,7 +35,8 @@ def dequantize_packed(x: Tensor, *, format: str, shape: list[int], output_dtype:
     blocks = math.prod(shape) // elements
     message = f"{shape} takes {{}} bytes as {format}, but there are {{}}"
     x.graph.require(equal(blocks * size, x.size), message, blocks * size, x.size)
-    return decode(x.reshape([blocks, size])).reshape(shape).cast(element_type(output_dtype))
+    values = expand_weights(decode, x.reshape([blocks, size]))
+    return values.reshape(shape).cast(element_type(output_dtype))
 
 
 def _format(elements: int, size: int) -> Callable[[Decoder], Decoder]:

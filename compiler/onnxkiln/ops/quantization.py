@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import DType
+from onnxkiln.ir import DType, Region
 from onnxkiln.ops.arguments import element_type, require_positive, require_rank, with_shape
 from onnxkiln.ops.cast import convert
 from onnxkiln.ops.registry import op
-from onnxkiln.prims import Tensor, clip, maximum, minimum, rint, where
+from onnxkiln.prims import Graph, Tensor, clip, maximum, minimum, rint, where
 from onnxkiln.symbolic import ceil_div
+
+
+def expand_weights(function: Callable[..., Tensor], x: Tensor, *others: Tensor | None) -> Tensor:
+    """Calls `function`. Of constants only its result is kept, as each step is as large."""
+    if all(each is None or each.const is not None for each in (x, *others)):
+        scratch = Graph(Region(), x.graph.loc)
+        result = function(*(each and scratch.constant(each.const) for each in (x, *others))).const
+        for step in scratch.region.ops:
+            step.attrs.clear()  # frees the arrays now; the ops wait for the cycle collector
+        if result is not None:
+            return x.graph.constant(result)
+    return function(x, *others)
 
 
 def parameter_for(x: Tensor, values: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -84,9 +98,13 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Tensor:
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
-    zero = zero and parameter_for(x, zero, axis, block_size)
-    values = from_codes(x, parameter_for(x, scale, axis, block_size), zero)
-    return values.cast(DType.f32 if dtype is DType.f8e8m0 else dtype)
+
+    def dequantize(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+        zero = zero and parameter_for(x, zero, axis, block_size)
+        values = from_codes(x, parameter_for(x, scale, axis, block_size), zero)
+        return values.cast(DType.f32 if dtype is DType.f8e8m0 else dtype)
+
+    return expand_weights(dequantize, x, scale, zero)
 
 
 @op("DynamicQuantizeLinear", since=11)

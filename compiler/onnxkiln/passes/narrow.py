@@ -146,5 +146,5 @@ def _decode_power_of_two(code: Tensor) -> Tensor:
 
 def _encode_power_of_two(bits: Tensor) -> Tensor:
     half = 1 << (_F32_MANTISSA - 1)
-    code = where(bits < half + half // 2, 0, (bits + half) >> _F32_MANTISSA)
+    code = where(bits <= half, 0, (bits + half) >> _F32_MANTISSA)
     return where((bits > 0) & (bits < _F32_INFINITY), code, 0xFF)

@@ -13,6 +13,7 @@ from onnxkiln.ops.packing import split_bits
 from onnxkiln.ops.quantization import (
     dequantize_linear,
     dynamic_quantize,
+    expand_weights,
     from_codes,
     to_codes,
 )
@@ -97,14 +98,17 @@ def matmul_n_bits(
     refuse(g_idx=g_idx, weight_prepacked=weight_prepacked)
     require_positive("each of K, N and block_size", K, N, block_size)
     blocks = ceil_div(K, block_size)
-    codes = _unpacked(b, bits).reshape([N, blocks, block_size])
-    if zeros is None:
-        zeros = a.graph.full([N, blocks], 1 << (bits - 1), DType.u8)
-    elif zeros.dtype is DType.u8:
-        zeros = _unpacked(zeros.reshape([N, zeros.size // N]), bits)[:, :blocks]
-    scales, zeros = scales.reshape([N, blocks, 1]), zeros.reshape([N, blocks, 1])
-    weights = from_codes(codes, scales, zeros).merge_axes(1)[:, :K]
-    y = matmul(a, weights.transpose([1, 0]))
+
+    def dequantize(b: Tensor, scales: Tensor, zeros: Tensor | None) -> Tensor:
+        codes = _unpacked(b, bits).reshape([N, blocks, block_size])
+        if zeros is None:
+            zeros = b.graph.full([N, blocks], 1 << (bits - 1), DType.u8)
+        elif zeros.dtype is DType.u8:
+            zeros = _unpacked(zeros.reshape([N, zeros.size // N]), bits)[:, :blocks]
+        scales, zeros = scales.reshape([N, blocks, 1]), zeros.reshape([N, blocks, 1])
+        return from_codes(codes, scales, zeros).merge_axes(1)[:, :K]
+
+    y = matmul(a, expand_weights(dequantize, b, scales, zeros).transpose([1, 0]))
     return y if bias is None else y + bias
 
 
