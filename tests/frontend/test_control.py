@@ -208,7 +208,7 @@ def test_a_sequence_of_known_length_may_mix_ranks():
 def test_sequence_map_over_any_length():
     graph = """
     g (seq(float[?]) s, float k) => (seq(float[]) scaled, seq(int64[]) sizes) {
-        scaled, sizes = SequenceMap (s, k) <body = b (float[?] x, float f) => (float[?] y, int64 n) {
+        scaled, sizes = SequenceMap (s, k) <body = b (float[?] x, float f) => (y, n) {
             y = Mul (x, f)
             n = Size (x)
         }>

@@ -146,6 +146,9 @@ def test_an_unknown_rank_says_which_shape_to_give():
     assert "shape=x:" in error.help
     assert not errors(model, shape={"x": ["n", 3]})
 
+    error = only_error(faulty("float[] x", "bad = Transpose <perm = [2, 0, 1]> (x)"))
+    assert error.options == (("shape", "x:?,?,?"),)
+
     model = faulty("float[N] x, int64[R] to", "[fault] bad = Reshape (x, to)")
     error = only_error(model)
     assert (error.code, error.location.node) == ("unknown-rank", "fault")

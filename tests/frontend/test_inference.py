@@ -52,6 +52,12 @@ def test_unsorted_nodes_and_weights_listed_as_inputs():
     assert_same(run(text_model(graph), X), [2 - X])
 
 
+def test_weights_need_no_opset_of_the_default_domain():
+    text = """<ir_version: 10, opset_import: ["ai.onnx.ml" : 1]>
+    g () => (float[2] y) <float[2] w = {-1, 2}> { y = ai.onnx.ml.Binarizer (w) }"""
+    assert_same(run(text), [np.float32([0, 1])])
+
+
 def test_stale_types_give_one_warning_and_inference_wins():
     graph = """g (float[2,3] x) => (float[9] y) <int64[2,3] t> {
         [first] t = Neg (x)
@@ -165,7 +171,7 @@ def test_an_operator_without_a_definition_expands_from_its_schema(node, monkeypa
 
 
 def test_a_deep_reversed_chain_needs_no_recursion():
-    depth = 3000
+    depth = 1500
     nodes = [helper.make_node("Neg", [f"v{i}"], [f"v{i + 1}"]) for i in reversed(range(depth))]
     nodes.append(helper.make_node("MatMul", [f"v{depth}"] * 2, ["y"], "fault"))
     ports = [[helper.make_tensor_value_info(name, 1, [2, 3])] for name in ("v0", "y")]

@@ -27,7 +27,7 @@ SEED_TEXT = (
             u = com.example.AddN (v, b, a)
             row = ReduceSum <keepdims = 0> (u, one)
         }>
-        y = If (p) <then_branch = t () => (float[N,9] e) { e = com.example.Leaky <slope = 0.5> (l) },
+        y = If (p) <then_branch = t () => (e) { e = com.example.Leaky <slope = 0.5> (l) },
                     else_branch = f () => (h) { h = Transpose <perm = [1, 0]> (rows) }>
         k = SequenceAt (s, n)
         z = SequenceInsert (s, k)

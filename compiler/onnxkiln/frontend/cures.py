@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from itertools import islice
 
@@ -10,6 +10,7 @@ from onnxkiln.diagnostics import Diagnostic, Location
 from onnxkiln.frontend import ports
 from onnxkiln.frontend.inference import Inference, Setting
 from onnxkiln.ir import Region, Type
+from onnxkiln.ir.onnx_types import ANY_SIZE
 from onnxkiln.ops.branching import Forked
 from onnxkiln.prims import Tensor
 from onnxkiln.prims.folding import sizes_of
@@ -17,7 +18,9 @@ from onnxkiln.symbolic import Dim, Size, Symbol, free_symbols, substitute, symbo
 
 # Sizes that change together: axes of inputs as (position, axis), or a name that `dim` has fixed.
 _Knob = tuple[tuple[int, int], ...] | Symbol
+_Options = tuple[tuple[str, str], ...]
 
+_RANKS = range(1, 6)
 _SOUGHT = symbol("?sought")
 _SEARCH_RADIUS = 2048
 # Trials cost a walk each. They stop at this many nodes in all, but a model gets at least one.
@@ -25,21 +28,45 @@ _NODE_BUDGET, _MAX_TRIALS = 15_000, 12
 
 
 def with_cures(setting: Setting, failed: Inference) -> list[Diagnostic]:
-    trials = min(max(_NODE_BUDGET // len(setting.module.main.body.ops), 1), _MAX_TRIALS)
+    visits = len(setting.module.main.body.ops) + failed.walk.inlined
+    trials = min(max(_NODE_BUDGET // visits, 1), _MAX_TRIALS)
     diagnostics = []
     for each in failed.diagnostics:
-        if each.code == "unknown-rank" and each.location in failed.walk.origins.operands:
-            each = replace(each, help=_rank_help(setting, failed, each.location))
+        loc = each.location
+        options: _Options = ()
+        if each.code == "unknown-rank" and loc in failed.walk.origins.operands:
+            each = replace(each, help=_rank_help(setting, failed, loc))
+        elif each.code == "unknown-rank" and loc.node in setting.names and trials >= len(_RANKS):
+            trials -= len(_RANKS)
+            options = _find_rank(setting, failed, loc)
         elif each.severity == "error":
-            for knob in islice(_knobs(setting, failed, each.location), trials):
+            for knob in islice(_knobs(setting, failed, loc), trials):
                 trials -= 1
-                if options := _find_cure(setting, failed, each.location, knob):
-                    spelt = " and ".join(f"`{name}={value}`" for name, value in options)
-                    help = f"this error goes away with {spelt}"
-                    each = replace(each, help=help, options=options)
+                if options := _find_size(setting, failed, loc, knob):
                     break
+        if options:
+            spelt = " and ".join(f"`{name}={value}`" for name, value in options)
+            each = replace(each, help=f"this error goes away with {spelt}", options=options)
         diagnostics.append(each)
     return diagnostics
+
+
+def _is_cured(cured: Setting, failed: Inference, loc: Location) -> bool:
+    """Whether the error at `loc` is gone, and nothing new has appeared."""
+    others = {each.location for each in failed.diagnostics} - {loc}
+    found = Inference(cured).diagnostics
+    return all(each.location in others for each in found if each.severity != "note")
+
+
+def _find_rank(setting: Setting, failed: Inference, loc: Location) -> _Options:
+    """For an input without a shape, where the model works with one rank only."""
+    position, fitting = setting.names.index(loc.node), []
+    for rank in _RANKS:
+        types = list(setting.types)
+        types[position] = ports.with_sizes(types[position], [ANY_SIZE] * rank)
+        if _is_cured(replace(setting, types=types), failed, loc):
+            fitting.append(("shape", _spell(setting.names[position], types[position])))
+    return tuple(fitting) if len(fitting) == 1 else ()
 
 
 def _knobs(setting: Setting, failed: Inference, loc: Location) -> Iterator[_Knob]:
@@ -67,11 +94,8 @@ def _turned(setting: Setting, knob: _Knob, size: Size) -> Setting:
     return replace(setting, types=types)
 
 
-def _find_cure(
-    setting: Setting, failed: Inference, loc: Location, knob: _Knob
-) -> tuple[tuple[str, str], ...]:
+def _find_size(setting: Setting, failed: Inference, loc: Location, knob: _Knob) -> _Options:
     """With the size left open, the run-time checks are the equations for it."""
-    others = {error.location for error in failed.errors} - {loc}
     opened = Inference(_turned(setting, knob, _SOUGHT))
     if any(error.location == loc for error in opened.errors):
         return ()
@@ -84,7 +108,7 @@ def _find_cure(
     if size is None:
         return ()
     cured = _turned(setting, knob, size)
-    if any(error.location not in others for error in Inference(cured).errors):
+    if not _is_cured(cured, failed, loc):
         return ()
     if isinstance(knob, Symbol):
         return (("dim", f"{knob.name}={size}"),)
@@ -140,7 +164,7 @@ def _rank_help(setting: Setting, failed: Inference, loc: Location) -> str:
     return "no input's shape decides it; declare the result's rank in the model's `value_info`"
 
 
-def _spell(name: str, type: Type, blank: Sequence[Symbol] | set[Symbol] = ()) -> str:
+def _spell(name: str, type: Type, blank: Container[Symbol] = ()) -> str:
     def word(size: Size) -> str:
         if not (isinstance(size, Dim) and isinstance(size.atom, Symbol)):
             return str(size)

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from onnx import FunctionProto, defs, helper, numpy_helper
+from onnx import AttributeProto, FunctionProto, defs, helper, numpy_helper
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.frontend import schemas
@@ -46,12 +46,11 @@ class Definition:
         self, opset: int, types: Sequence[Type], attrs: Attrs, outputs: Sequence[bool]
     ) -> Function:
         """The schema's function body, which may depend on the node."""
-        source = self.source
-        assert source is not None
-        versions = source.all_function_opset_versions  # type: ignore[attr-defined]
+        source: Any = self.source  # its stubs lack the function bodies
+        versions = source.all_function_opset_versions
         version = max((v for v in versions if v <= opset), default=min(versions))
-        if version in source.function_opset_versions:  # type: ignore[attr-defined]
-            return _read_body(source.get_function_with_opset_version(version))  # type: ignore[attr-defined]
+        if version in source.function_opset_versions:
+            return _read_body(source.get_function_with_opset_version(version))
         node = helper.make_node(
             source.name,
             ["" if type is NONE else f"input{i}" for i, type in enumerate(types)],
@@ -62,10 +61,12 @@ class Definition:
             if callable(value):
                 raise ModelError("unsupported", f"{source.name} is not supported with a subgraph")
             proto = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-            kind = int(source.attributes[name].type)
-            node.attribute.append(helper.make_attribute(name, proto, attr_type=kind))
+            kind = self.schema.attributes[name].kind.upper()
+            node.attribute.append(
+                helper.make_attribute(name, proto, attr_type=getattr(AttributeProto, kind))
+            )
         protos = [write_type(type).SerializeToString() for type in types]
-        body = source.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+        body = source.get_context_dependent_function_with_opset_version(
             version, node.SerializeToString(), protos
         )
         if not body:
@@ -81,8 +82,12 @@ def find_definition(domain: str, name: str, opset: int | None) -> Definition | N
     latest = schemas.find_onnx_schema(domain, name, newest or 0)
     if latest is None:
         operator = find_operator(domain, name, opset or 1)
-        return operator and Definition(schemas.schema_from_signature(operator), operator, None)
+        if operator is None:
+            return None
+        return Definition(schemas.schema_from_signature(operator), operator, None)
     assert newest is not None
+    if name == "Constant":  # which a weight becomes, whatever the model imports
+        opset = opset if opset and 1 <= opset <= newest else newest
     title = f"'{domain}'" if domain else "the default domain"
     if opset is None:
         help = "add it to the model's `opset_import`"
@@ -90,6 +95,8 @@ def find_definition(domain: str, name: str, opset: int | None) -> Definition | N
     if not 1 <= opset <= newest:
         message = f"the model imports opset {opset} of {title}, but only 1 to {newest} are known"
         raise ModelError("invalid-opset", message, help=f"export it with opset {newest} or lower")
+    if (domain, name) == ("", "LayerNormalization"):
+        opset = max(opset, 17)  # ONNX Runtime's optimiser writes it into older models too
     source = schemas.find_onnx_schema(domain, name, opset)
     if source is None:
         first = next(v for v in range(opset, newest + 1) if defs.has(name, v, domain))

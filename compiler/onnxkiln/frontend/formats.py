@@ -64,7 +64,7 @@ def load(source: Path | bytes, limits: Limits) -> memoryview:
                 content = memoryview(file.read())
     else:
         content = memoryview(source)
-    return _gunzip(content, limits) if content[:2] == b"\x1f\x8b" else content
+    return _gunzip(content, limits) if bytes(content[:2]) == b"\x1f\x8b" else content
 
 
 def _gunzip(content: memoryview, limits: Limits) -> memoryview:

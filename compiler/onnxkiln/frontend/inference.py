@@ -91,7 +91,7 @@ class Inference:
             error = ModelError("invalid-graph", f"input '{name}' has no type, or an unusable one")
             if isinstance(type, UnrankedType):
                 message = f"input '{name}' declares no shape, so its rank is unknown"
-                help = f"give a size or a name for each dimension: `shape={name}:batch,3,224`"
+                help = f"give a number or a name for each dimension: `shape={name}:SIZE,SIZE,...`"
                 error = ModelError("unknown-rank", message, help=help)
             return self.walk.findings.add(error.at(loc))
         return self.walk.origins.record(value, loc)

@@ -13,7 +13,7 @@ class Limits:
 
     max_nodes: int = 1_000_000
     max_nesting: int = 30  # subgraphs and function calls inside one another
-    max_unpacked_bytes: int = 8 << 30  # of a compressed model, or of its sparse tensors made dense
+    max_unpacked_bytes: int = 2 << 30  # of a compressed model, or of its sparse tensors made dense
     max_inlined_nodes: int = 1_000_000  # visits to nodes inside functions and loops
 
     def enforce(self, setting: str, amount: int, what: str, loc: Location | None = None) -> None:

@@ -15,7 +15,7 @@ from onnxkiln.frontend.ordering import all_nodes
 from onnxkiln.frontend.proto_types import text_of
 
 # A run of numbers is one token, so that weights are skipped quickly.
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|#.*|=>|[A-Za-z_]\w*|[-\d][-+\d.eE,\s]*|\S')
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|#.*|=>|[A-Za-z_]\w*|[-\d][-+\d.eE,\s]*|\S')
 _CLOSING = frozenset(")]}>")
 _OPENING = frozenset("([{<")
 # The brackets that one level of subgraph takes, and those that types and values add at most.

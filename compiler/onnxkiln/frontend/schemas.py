@@ -160,7 +160,9 @@ def standard_schema(domain: str, name: str, version: int) -> Schema:
         return Formal(each.name, variable, required, allowed.get(each.type_str, (each.type_str,)))
 
     attributes = {
-        key: Attribute(each.type.name.lower(), each.required, _default(each.default_value))
+        key: Attribute(
+            str(each.type).rpartition(".")[2].lower(), each.required, _default(each.default_value)
+        )
         for key, each in source.attributes.items()
     }
     inputs, outputs = tuple(map(formal, source.inputs)), tuple(map(formal, source.outputs))

@@ -72,7 +72,7 @@ class TensorReader:
         if location not in self._mapped:
             try:
                 path = self._find(location)
-                content = np.memmap(path, np.uint8, "r") if path.stat().st_size else []
+                content = np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0)
             except (OSError, ValueError, RuntimeError):
                 message = f"external data file '{location}' is missing or cannot be read"
                 help = "keep it beside the model, or send it along as `data`"

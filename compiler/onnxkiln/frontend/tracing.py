@@ -129,7 +129,7 @@ def _in_primitive(value: Value, axis: int) -> list[tuple[Value, int]]:
         case "kiln.matmul" if axis >= len(shape) - 2:
             return [(last if axis == len(shape) - 1 else x, axis)]
         case "kiln.conv":
-            return [(last, axis - 1) if axis in (1, 2) else (x, axis)]
+            return [(last, 0) if axis == 1 else (x, axis)]
         case "kiln.map" | "kiln.broadcast" | "kiln.matmul":
             alike = [v for v in op.operands if _shape(v)[axis : axis + 1] == (shape[axis],)]
             return [(each, axis) for each in alike[:1]]

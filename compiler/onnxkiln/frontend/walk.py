@@ -43,7 +43,7 @@ class Walk:
         self._needs_ranks, self._checks_hints = needs_ranks, checks_hints
         self.findings, self.origins = Findings(), Origins()
         self.types: dict[Value, list[Type]] = {}  # from each visit to a value of the main graph
-        self._depth = self._inlined = 0
+        self._depth = self.inlined = 0
 
     def claim(self, value: Known, type: Type) -> Known:
         return None if type is NONE else declared.apply_claim(self.graph, value, type, self._sizes)
@@ -52,8 +52,8 @@ class Walk:
         loc = self.graph.loc
         self._limits.enforce("max_nesting", self._depth, "the nesting of subgraphs and calls", loc)
         if self._depth:
-            self._inlined += len(region.ops)
-            self._limits.enforce("max_inlined_nodes", self._inlined, _INLINED, loc)
+            self.inlined += len(region.ops)
+            self._limits.enforce("max_inlined_nodes", self.inlined, _INLINED, loc)
         self._depth += 1
         try:
             self._define(region.args, arguments, frame)
@@ -116,7 +116,7 @@ class Walk:
         self, function: Function, op: Op, operands: list[Known], attrs: Attrs, frame: Frame
     ) -> list[Known]:
         loc = self.graph.loc
-        size = self._inlined + self._library.inlined_size(function)
+        size = self.inlined + self._library.inlined_size(function)
         self._limits.enforce("max_inlined_nodes", size, _INLINED, loc)
         arguments = self._library.arguments(function, operands)
         opsets = {**frame.opsets, **function.attrs.get("kiln.opsets", {})}
@@ -140,7 +140,7 @@ class Walk:
         unusable = Skipped if takes_unranked else (Skipped, Unranked)
 
         def build(inputs: list[Known]) -> list[Known]:
-            results = self._build(definition, opset, op, inputs, attrs, frame)
+            results = self._build(definition, opset or 1, op, inputs, attrs, frame)
             pairs = zip(results, dtypes, strict=False)
             return [x.cast(dtype) if dtype and isinstance(x, Tensor) else x for x, dtype in pairs]
 
