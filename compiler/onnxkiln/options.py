@@ -35,36 +35,37 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    emit: Emit = Field("so", description="The stage to produce.")
+    emit: Emit = Field(default="so", description="The stage to produce.")
     target: str | None = Field(
-        None,
+        default=None,
         description=f"The CPUs to compile for: {', '.join(TARGET_NAMES)}. "
         "The default is the portable level of this machine's architecture.",
         examples=["x86-64-v3"],
     )
     shape: tuple[str, ...] = Field(
-        (),
+        default=(),
         description="Sizes or names for the dimensions of one input, as NAME:SIZE,SIZE. "
         "? or -1 leaves a size open. Repeatable.",
         examples=[["input_ids:1,seq"]],
     )
     dim: tuple[str, ...] = Field(
-        (),
+        default=(),
         description="Fixes a named dimension everywhere, as NAME=SIZE. Repeatable.",
         examples=[["batch=1"]],
     )
-    elide: bool = Field(False, description="Leave large constants out of a dump.")
+    elide: bool = Field(default=False, description="Leave large constants out of a dump.")
     tag: str | None = Field(
-        None,
+        default=None,
         pattern=r"^[A-Za-z0-9_]+$",
         max_length=128,
         description="A suffix for the entry symbols, so that several models link into one program.",
     )
     verify: bool = Field(
-        False, description="Also run the library beside ONNX Runtime, and report the error."
+        default=False, description="Also run the library beside ONNX Runtime, and report the error."
     )
     profile: bool = Field(
-        False, description="Build timers into the library, run it, and report each kernel's time."
+        default=False,
+        description="Build timers into the library, run it, and report each kernel's time.",
     )
 
     @property

@@ -9,6 +9,7 @@ from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import Module
 from onnxkiln.loops.verify import verify_loops
 from onnxkiln.options import EMITS, IR_STAGES, Options
+from onnxkiln.signature import signature_of_dump
 from onnxkiln.target import Target, resolve_target
 
 _START_AGAIN = "compile the model, or its `imported` or `inferred` dump, instead"
@@ -26,6 +27,7 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
             message = f"`shape` and `dim` cannot change a `{stage}` dump, as its sizes are settled"
             raise ModelError("dump-mismatch", message, help=_START_AGAIN)
         if stage == "loops":
+            module.attrs["kiln.signature"] = signature_of_dump(module)
             verify_loops(module)
         return _choose_target(module, options)
     except ModelError as error:

@@ -64,7 +64,9 @@ def link_inputs(arch: str) -> Path:
         with open(folder.parent / f"{arch}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not folder.is_dir():
-                with tempfile.TemporaryDirectory(dir=folder.parent, prefix="building-") as work:
+                for abandoned in folder.parent.glob(f"building-{arch}-*"):
+                    shutil.rmtree(abandoned, ignore_errors=True)
+                with tempfile.TemporaryDirectory("", f"building-{arch}-", folder.parent) as work:
                     _build(arch, Path(work)).rename(folder)
     except OSError as error:
         advice = "set ONNXKILN_CACHE_DIR to a folder that can be written"

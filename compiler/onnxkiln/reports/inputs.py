@@ -31,8 +31,8 @@ def seeded_inputs(
     model: Model, dim: Mapping[str, int] | None = None, seed: int = 0, size: int = _TRIED_SIZES[0]
 ) -> dict[str, Any]:
     """A dimension that `dim` does not fix is 1 if it leads some input, and else `size`."""
-    leading = {port.dims[0]: 1 for port in model.inputs if port.dims and len(port.dims) > 1}
-    sizes = {**leading, **(dim or {})}
+    sizes = {str(port.dims[0]): 1 for port in model.inputs if port.dims and len(port.dims) > 1}
+    sizes.update(dim or {})
     random = np.random.default_rng(seed)
     inputs = {}
     for port in model.inputs:

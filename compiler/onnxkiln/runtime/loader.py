@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 import os
 import platform
 import struct
@@ -160,7 +161,7 @@ class Model:
         finally:
             self._library.omTensorDestroy(address)
 
-    def _take_profile(self) -> list[tuple[list[str], list[int]]]:
+    def _take_profile(self) -> list[tuple[str, list[int]]]:
         """Each kernel's label, and its calls, nanoseconds, flops and bytes since the last call."""
         totals = np.zeros((len(self._info["kernels"]), 4), np.int64)
         self._library.kiln_take_profile(c_void_p(totals.ctypes.data))
@@ -227,14 +228,14 @@ def _dtype(name: str) -> np.dtype[Any]:
     """A type that NumPy lacks is ml_dtypes's, or without that package its bits as an integer."""
     if name == "string":
         return np.dtype(object)
-    if name == "bool" or hasattr(np, name):
-        return np.dtype(name)
-    try:
-        import ml_dtypes
+    if name != "bool" and not hasattr(np, name):
+        try:
+            import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
-    except (ImportError, AttributeError):
-        return np.dtype(np.uint16 if name == "bfloat16" else np.uint8)
+            name = np.dtype(getattr(ml_dtypes, name)).name
+        except (ImportError, AttributeError):
+            name = "uint16" if name == "bfloat16" else "uint8"
+    return np.dtype(name)
 
 
 def _is_numeric(port: Port) -> bool:
@@ -275,7 +276,7 @@ def _wrap_input(port: Port, code: int, value: Any, alive: list[Any], kind: str =
     elif code == _STRING:
         texts = np.asarray(value, object)
         alive.append(pointers := (c_char_p * texts.size)(*(_encode(port, t) for t in texts.flat)))
-        array = np.frombuffer(pointers, np.int64).reshape(texts.shape)
+        array = np.frombuffer(memoryview(pointers), np.int64).reshape(texts.shape)
     else:
         array = np.asarray(_as_array(port, value), order="C")
     sizes = c_int64 * array.ndim
@@ -301,9 +302,7 @@ def _encode(port: Port, text: Any) -> bytes:
 def _read_tensor(address: int, dtype: np.dtype[Any]) -> Any:
     tensor = _Tensor.from_address(address)
     shape = tensor.shape[: tensor.rank]
-    count = 1
-    for size in shape:
-        count *= size
+    count = math.prod(shape)
     if tensor.type in (_SEQUENCE, _OPTIONAL):
         addresses = ctypes.cast(tensor.data, ctypes.POINTER(c_void_p))[:count]
         elements = [_read_tensor(element, dtype) for element in addresses]

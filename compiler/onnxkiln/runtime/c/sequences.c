@@ -20,15 +20,14 @@ static bool check_container(KilnRun *run, const KilnPort *port, const OMTensor *
         return kiln_error(run, EINVAL, "input '%s' holds %s where the model takes %s", name,
                           container ? kiln_type_name(container->type) : "NULL", wanted);
     }
-    int64_t most = type == KILN_TYPE_OPTIONAL ? 1 : INT32_MAX;
+    bool is_optional = type == KILN_TYPE_OPTIONAL;
     int64_t count = container->rank == 1 ? container->shape[0] : -1;
-    if (count < 0 || count > most || (count > 0 && !container->data) ||
+    if (count < 0 || count > (is_optional ? 1 : INT32_MAX) ||
         (count > 1 && container->strides[0] != 1)) {
-        return kiln_error(run, EINVAL,
-                          "input '%s' is %s, so it must be a dense array of up to %" PRId64
-                          " tensors", name, wanted, most);
+        return kiln_error(run, EINVAL, "input '%s' is %s, so it must have rank 1 and %s", name,
+                          wanted, is_optional ? "at most one element" : "stride 1");
     }
-    return true;
+    return count == 0 || container->data || kiln_error(run, EINVAL, "input '%s' has no data", name);
 }
 
 static bool pack(KilnRun *run, const KilnPort *port, OMTensor *const *elements, int64_t count,

@@ -1,0 +1,143 @@
+"""`verify` and `profile`."""
+
+import json
+import platform
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxkiln
+from onnxkiln import Options, embedding, frontend
+from onnxkiln.reports.comparison import compare
+from support.libraries import compile_to, model_text
+
+CHAIN = """g (float[N, 8] x, float[8, 8] w) => (float[N, 8] y, float[N, 8] z) {
+    [product] p = MatMul(x, w)
+    [aside] z = Abs(x)
+    [squash] s = Tanh(p)
+    [wave] c = Cos(s)
+    [join] j = Add(c, p)
+    [last] y = Softmax(j)
+}"""
+
+
+def compile(graph=CHAIN, **options):
+    return onnxkiln.compile(model_text(graph), **{"target": "host", **options})
+
+
+def skipped(artifact):
+    (warning,) = artifact.diagnostics
+    assert (warning.severity, warning.code, artifact.reports) == ("warning", "report-skipped", {})
+    return warning.message
+
+
+def test_a_right_library_passes():
+    artifact = compile(verify=True, emit="llvm")
+    report = json.loads(json.dumps(artifact.reports["verify"], allow_nan=False))
+    assert report["passed"] and report["inputs"] == "seeded" and not artifact.diagnostics
+    assert [each["name"] for each in report["outputs"]] == ["y", "z"]
+    assert all(each["relative_error"] < 1e-5 for each in report["outputs"])
+    assert "matches ONNX Runtime" in embedding.format_report("verify", report)
+
+
+@pytest.mark.parametrize(("op_type", "node"), [("Tanh", "squash"), ("Cos", "wave")])
+def test_the_first_wrong_node_is_found(monkeypatch, op_type, node):
+    def misread(*arguments, read=frontend.read_model, **keywords):
+        module = read(*arguments, **keywords)
+        for op in module.main.body.ops:
+            op.name = op.name.replace(f"onnx.{op_type}", "onnx.Sin")
+        return module
+
+    monkeypatch.setattr(frontend, "read_model", misread)
+    artifact = compile(verify=True)
+    report = artifact.reports["verify"]
+    assert [each["passed"] for each in report["outputs"]] == [False, True]
+    assert report["first_divergence"]["node"] == node
+    assert [each.code for each in artifact.diagnostics] == ["verify-failed"]
+    assert f"diverges is {op_type} '{node}'" in embedding.format_report("verify", report)
+
+
+def test_given_inputs_and_external_data(tmp_path):
+    model = onnx.parser.parse_model(model_text(CHAIN).decode())
+    weights = np.random.default_rng(0).standard_normal((8, 8), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    del model.graph.input[1]
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    data = {"w.bin": (tmp_path / "w.bin").rename(tmp_path / "elsewhere")}
+    np.savez(tmp_path / "inputs.npz", x=weights[:3])
+    artifact = onnxkiln.compile(
+        path.read_bytes(), data=data, inputs=tmp_path / "inputs.npz", verify=True, target="host"
+    )
+    assert artifact.reports["verify"]["passed"] and artifact.reports["verify"]["inputs"] == "given"
+
+
+def test_the_reference_takes_the_shape_option():
+    graph = "g (float[2, 3] x) => (float[2, 3] y) { y = Exp(x) }"
+    assert compile(graph, verify=True, shape="x:5,3").reports["verify"]["passed"]
+
+
+def test_a_report_that_cannot_be_made_is_a_warning(tmp_path, monkeypatch):
+    foreign = "aarch64" if platform.machine() == "x86_64" else "x86-64-v2"
+    assert f"cannot run code for {foreign}" in skipped(compile(profile=True, target=foreign))
+    assert "'x' is missing" in skipped(compile(profile=True, inputs={}))
+    text = compile_to(tmp_path / "dump", CHAIN, emit="imported")
+    assert "not an .npz" in skipped(compile(profile=True, inputs=text))
+    assert "MLIR" in skipped(onnxkiln.compile(text, verify=True, target="host"))
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "onnxkiln[verify]" in skipped(compile(verify=True))
+
+
+@pytest.mark.parametrize("stage", ["tensor", "fused", "loops"])
+def test_a_server_never_runs_unchecked_code(tmp_path, stage):
+    text = compile_to(tmp_path / "dump", CHAIN, emit=stage, profile=True)
+    request = embedding.Request(text, Options(profile=True), run_unchecked_code=False)
+    outcome = embedding.build(request, tmp_path / "model.so")
+    assert outcome.written and "never run here" in skipped(outcome)
+
+
+def test_a_profile_accounts_for_every_node(tmp_path):
+    inputs = {"x": np.ones((100, 8), np.float32), "w": np.ones((8, 8), np.float32)}
+    artifact = compile(profile=True, inputs=inputs)
+    artifact.save(tmp_path / "model.so")
+    again = embedding.profile_model(onnxkiln.load(tmp_path / "model.so"), inputs)
+    for report in (artifact.reports["profile"], again):
+        kernels = report["kernels"]
+        nodes = {node for kernel in kernels for node in kernel["nodes"]}
+        assert nodes >= {"product", "aside", "squash", "wave", "join", "last"}
+        assert sum(kernel["share"] for kernel in kernels) == pytest.approx(1)
+        assert max(kernel["flops"] for kernel in kernels) >= 2 * 100 * 8 * 8
+        assert {kernel["calls"] for kernel in kernels} == {1}
+        assert len(embedding.format_report("profile", report).splitlines()) == 2 + len(kernels)
+
+
+def test_a_plain_library_has_no_timers(tmp_path):
+    assert "kiln_profile" not in compile_to(tmp_path / "ll", CHAIN, emit="llvm").read_text()
+    assert embedding.profile_model(onnxkiln.load(compile_to(tmp_path / "so", CHAIN)), {}) is None
+
+
+def floats(*values):
+    return np.array(values, np.float64)
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "problem"),
+    [
+        (floats(1.0001, np.nan, -np.inf), floats(1, np.nan, -np.inf), None),
+        (floats(1e-9, 0), floats(0, 0), None),
+        (floats(), floats(), None),
+        (floats(1.01), floats(1), "above"),
+        (floats(1e308), floats(-1e308), "above"),
+        (floats(1, np.nan), floats(1, 1), "NaNs"),
+        (floats(np.inf), floats(-np.inf), "infinities"),
+        (floats(1), floats(1, 1), "float64[1], not float64[2]"),
+        (np.array([10**9, 1]), np.array([10**9, 2]), "1 of 2"),
+        ([floats(1), floats(2)], [floats(1), floats(3)], "above"),
+        (None, floats(1), "absent"),
+    ],
+)
+def test_comparison(actual, expected, problem):
+    found = compare(actual, expected).problem
+    assert found is None if problem is None else problem in found
