@@ -24,7 +24,7 @@ def profile_model(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any] | N
         runs += 1
     totals = model._take_profile()
     whole = sum(figures[1] for _, figures in totals)
-    kernels = []
+    kernels: list[dict[str, Any]] = []
     for label, (calls, nanoseconds, flops, moved) in totals:
         if calls:
             kind, *nodes = label.split("\n")
