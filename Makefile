@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# pip does this for an ordinary install. It shortens start-up where Python may not write bytecode.
+COMPILE_BYTECODE := $(BIN)/python -m compileall -q compiler service
 EXPORT := benchmarks/.venv
 
 export ORT_DISABLE_TELEMETRY := 1
@@ -53,15 +55,18 @@ constraints:
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) -e .
+	$(COMPILE_BYTECODE)
 	touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) -e ".[dev]"
+	$(COMPILE_BYTECODE)
 	touch $@ .venv/.installed
 
 # OpenVINO works without its telemetry package, and then reports to nobody.
 .venv/.installed-bench: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) -e ".[bench]"
+	$(COMPILE_BYTECODE)
 	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
 	touch $@ .venv/.installed
 

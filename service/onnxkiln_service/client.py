@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import httpx
 
@@ -100,31 +100,29 @@ class Client:
 
         return job if job["status"] in _FINAL else self._retry(attempt)
 
-    def download(self, job: Job, emit: str, file: BinaryIO) -> None:
-        """Writes an artifact to an empty, seekable file. A cut-off download resumes."""
-        listed, etag = job["artifacts"][emit], None
+    def download(self, job: Job, emit: str, path: Path) -> None:
+        """Writes an artifact to a regular file. A cut-off download resumes."""
+        listed, url = job["artifacts"][emit], f"/v1/jobs/{job['id']}/artifacts/{emit}"
+        etag: str | None = None
         self._observer.step("downloading", listed.get("size"))
 
         def attempt() -> None:
             nonlocal etag
-            headers = {"Range": f"bytes={file.tell()}-", "If-Range": etag} if etag else {}
-            path = f"/v1/jobs/{job['id']}/artifacts/{emit}"
-            with self._request("GET", path, headers=headers) as response:
-                if response.status_code != httpx.codes.PARTIAL_CONTENT:
-                    file.seek(0)
-                    file.truncate()
+            headers = {"Range": f"bytes={path.stat().st_size}-", "If-Range": etag} if etag else {}
+            with self._request("GET", url, headers=headers) as response:
+                resumes = response.status_code == httpx.codes.PARTIAL_CONTENT
                 etag = response.headers.get("ETag")
-                for chunk in response.iter_bytes():
-                    file.write(chunk)
-                    self._observer.advance(file.tell())
-                    if response.status_code == httpx.codes.PARTIAL_CONTENT:
-                        self._failing_since = None
+                with path.open("ab" if resumes else "wb") as file:
+                    for chunk in response.iter_bytes():
+                        file.write(chunk)
+                        self._observer.advance(file.tell())
+                        if resumes:
+                            self._failing_since = None
 
         self._retry(attempt)
-        file.seek(0)
-        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
-        if listed.get("sha256") not in (None, digest):
-            raise ServerError("the download does not match the server's checksum")
+        with path.open("rb") as file:
+            if listed.get("sha256") not in (None, hashlib.file_digest(file, "sha256").hexdigest()):
+                raise ServerError("the download does not match the server's checksum")
 
     def cancel(self, job: Job) -> None:
         """Tries once, briefly: the user is waiting to leave."""

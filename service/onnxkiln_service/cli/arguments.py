@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import stat
 from argparse import ArgumentTypeError
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+
+from onnxkiln_service.cli.exits import CommandError
 
 
 def existing_file(text: str) -> Path:
@@ -17,6 +19,16 @@ def existing_file(text: str) -> Path:
     except OSError as error:
         raise ArgumentTypeError(f"{text!r}: {error.strerror}") from None
     return Path(text)
+
+
+def require_writable(path: Path, inputs: Iterable[object]) -> None:
+    """Refuses now an output that would fail, or do harm, after the work is done."""
+    if path.is_dir():
+        raise CommandError(f"{path} is a folder; name a file in it")
+    if not path.parent.is_dir():
+        raise CommandError(f"the folder {path.parent} does not exist")
+    if path.exists() and any(path.samefile(each) for each in inputs if isinstance(each, Path)):
+        raise CommandError(f"{path} is an input; choose another output with -o")
 
 
 def at_least(least: int) -> Callable[[str], int]:

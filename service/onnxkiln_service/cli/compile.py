@@ -15,7 +15,7 @@ from pathlib import Path
 
 from onnxkiln import Options, embedding
 from onnxkiln_service.cli import building, onnx_mlir_flags
-from onnxkiln_service.cli.arguments import existing_file
+from onnxkiln_service.cli.arguments import existing_file, require_writable
 from onnxkiln_service.cli.exits import CommandError, Exit
 from onnxkiln_service.cli.flags import add_fields, read_fields
 from onnxkiln_service.cli.progress import format_bytes, tell
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> Exit:
         print(embedding.format_report(name, report).rstrip("\n"), file=stream, flush=True)
     if args.reports:
         args.reports.write_text(json.dumps(outcome.reports, indent=2) + "\n")
-    if outcome.written and not is_piped and not args.quiet:
+    if outcome.written and not (is_piped or args.quiet) and output.is_file():
         size, seconds = format_bytes(output.stat().st_size), time.perf_counter() - start
         tell(f"wrote {output} ({size}) in {seconds:.1f} s")
     is_wrong = not outcome.reports.get("verify", {}).get("passed", True)
@@ -94,20 +94,10 @@ def _outputs(args: argparse.Namespace, request: embedding.Request) -> tuple[Path
         elided_output = None if emit in _BINARY else Path(f"{stem}.tmp")
     else:
         output = args.output or Path(args.model.stem + extension)
+    inputs = (request.model, request.inputs, *request.functions, *(request.data or {}).values())
     for path in filter(None, (output, elided_output, args.reports)):
-        _require_writable(path, request)
+        require_writable(path, inputs)
     return output, elided_output
-
-
-def _require_writable(path: Path, request: embedding.Request) -> None:
-    """Refuses now what would fail, or do harm, after a long compile."""
-    if path.is_dir():
-        raise CommandError(f"{path} is a folder; name a file in it")
-    if not path.parent.is_dir():
-        raise CommandError(f"the folder {path.parent} does not exist")
-    sources = (request.model, request.inputs, *request.functions, *(request.data or {}).values())
-    if path.exists() and any(path.samefile(each) for each in sources if isinstance(each, Path)):
-        raise CommandError(f"{path} is an input; choose another output with -o")
 
 
 @contextmanager

@@ -39,8 +39,8 @@ def build_on_server(
                 raise ServerError(f"job {job['id']} was cancelled")
             outcome = _outcome(job, parts)
             if output and emit in job["artifacts"]:
-                with embedding.replacing(output) as scratch, scratch.open("w+b") as file:
-                    client.download(job, emit, file)
+                with embedding.replacing(output) as scratch:
+                    client.download(job, emit, scratch)
                 outcome.written = True
             return outcome
     except ServerError as error:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from onnxkiln import Model, Options, RunError, embedding, load
-from onnxkiln_service.cli.arguments import at_least, existing_file
+from onnxkiln_service.cli.arguments import at_least, existing_file, require_writable
 from onnxkiln_service.cli.exits import CommandError, Exit
 from onnxkiln_service.cli.flags import read_fields
 from onnxkiln_service.cli.progress import count_of
@@ -45,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Exit:
+    if args.output:
+        require_writable(args.output, (args.library, args.inputs))
     try:
         model = load(args.library, threads=args.threads)
         given = _given_inputs(model, args.inputs) if args.inputs else None

@@ -1,0 +1,111 @@
+import json
+import os
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from onnxkiln.target import resolve_target
+from support.command_line import EXAMPLE, assert_is_the_example, write_model
+
+
+@pytest.fixture
+def model():
+    signature = "(float[?, 3, ?] a, float[?] b, float[] c) => (float[] x, float[] y, float[] z)"
+    return write_model(Path("m.onnxtxt"), signature, "x = Neg(a) y = Neg(b) z = Neg(c)")
+
+
+def manifest_of(cli, *arguments):
+    result = cli("compile", *arguments, "--emit", "bundle", "-o", "bundle.zip")
+    assert result.status == 0, result.err
+    return json.loads(zipfile.ZipFile("bundle.zip").read("manifest.json"))
+
+
+@pytest.mark.parametrize(
+    ("flag", "mark"),
+    [
+        ("--EmitONNXBasic", '"imported"'),
+        ("--EmitONNXIR", '"inferred"'),
+        ("--EmitMLIR", '"loops"'),
+        ("--EmitLLVMIR", "target triple"),
+    ],
+)
+def test_a_text_stage_writes_two_files(cli, flag, mark):
+    assert cli("compile", flag, EXAMPLE, "-o", "out.v1").status == 0
+    assert sorted(os.listdir()) == ["out.v1.onnx.mlir", "out.v1.tmp"]
+    assert all(mark in Path(name).read_text() for name in os.listdir())
+
+
+@pytest.mark.usefixtures("anywhere")
+def test_the_second_file_has_no_large_constants(cli):
+    weights = f"w = Constant<value = float[2000] {{{', '.join(map(str, range(2000)))}}}>()"
+    model = write_model(Path("m.onnxtxt"), "() => (float[2000] w)", weights)
+    assert cli("compile", "--EmitONNXIR", model).status == 0
+    assert "__elided__" in Path("m.tmp").read_text()
+    assert "__elided__" not in Path("m.onnx.mlir").read_text()
+
+
+def test_a_library_and_an_object(cli):
+    assert (
+        cli("compile", "--EmitLib", "-O3", "--parallel", "--tag=t", EXAMPLE, "-o", "m").status == 0
+    )
+    assert_is_the_example("m.so")
+    assert cli("compile", "--EmitObj", "-O0", EXAMPLE, "-o", "m").status == 0
+    assert Path("m.o").read_bytes().startswith(b"\x7fELF")
+
+
+def test_sizes_and_names_go_by_index(cli, model):
+    flags = ["--shapeInformation=0:1x3x-1,2:-1x8", "--dimParams=0:0=fixed,2=n|1:0=n|2:0=m"]
+    inputs = manifest_of(cli, model, *flags)["inputs"]
+    assert [port["dims"] for port in inputs] == [[1, 3, "n"], ["n"], ["m", 8]]
+
+
+def test_index_minus_one_is_every_input(cli):
+    model = write_model(Path("m.onnxtxt"), "(float[] a, float[] b) => (float[] y)", "y = Add(a, b)")
+    inputs = manifest_of(cli, model, "--shapeInformation=-1:2x5")["inputs"]
+    assert [port["dims"] for port in inputs] == [[2, 5], [2, 5]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "target"),
+    [
+        ("--mtriple=aarch64-unknown-linux-gnu --mcpu=neoverse-n1", "aarch64"),
+        ("--march=arm64 --mcpu=generic", "aarch64"),
+        ("--mtriple=x86_64-linux-gnu", "x86-64-v3"),
+        ("--march=x86-64 --mcpu=icelake-server", "x86-64-v4"),
+        ("--mcpu=ivybridge", "x86-64-v2"),
+        ("--march=x86-64-v2", "x86-64-v2"),
+        ("--march=native", "host"),
+    ],
+)
+def test_targets(cli, flags, target):
+    result = cli("compile", EXAMPLE, *flags.split(), "--emit", "fused", "-o", "-")
+    assert f'kiln.target = "{resolve_target(target).name}"' in result.out
+
+
+@pytest.mark.parametrize(
+    ("flags", "mention"),
+    [
+        ("--mcpu=z16", "'z16' is not supported"),
+        ("--mtriple=arm64-apple-darwin", "for Linux"),
+        ("--march=arm64 --mcpu=haswell", "different architectures"),
+        ("--march=arm64 --target x86-64-v3", "--target contradicts"),
+        ("--EmitLib --emit llvm", "--emit contradicts"),
+        ("--EmitLib --EmitObj", "not allowed with"),
+        ("--shapeInformation=3:1", "no input 3"),
+        ("--shapeInformation=0:1,3,4", "cannot read"),
+        ("--dimParams=1:1=n", "no dimension 1"),
+        ("--dimParams=2:0=n", "has no rank"),
+    ],
+)
+def test_wrong_usage(cli, model, flags, mention):
+    result = cli("compile", model, *flags.split())
+    assert result.status == 2
+    assert mention in result.err
+
+
+def test_an_unreadable_model_gets_its_own_diagnostic(cli):
+    Path("empty.onnx").touch()
+    result = cli("compile", "empty.onnx", "--shapeInformation=0:1")
+    assert result.status == 1
+    assert "error[" in result.err
