@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from onnxkiln import backend
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.prims.evaluate import CheckFailed
 from support import elaboration
@@ -200,6 +201,15 @@ def test_every_comparison_at_every_edge(depth, dtype):
     subject = ml("TreeEnsembleRegressor", Data(rows), n_targets=1, **description)
     for run in (run_in_numpy, run_compiled):
         np.testing.assert_array_equal(run(*subject.build("dynamic")), [expected])
+
+
+def test_any_number_of_rows():
+    description = describe(TREES, "target", lambda tree: [0, 1])
+    subject = ml("TreeEnsembleRegressor", data(2051, 4), n_targets=2, **description)
+    (expected,), (model, feeds) = subject.onnx_runtime(), subject.build("dynamic")
+    prepared = backend.prepare(model)
+    for count in (0, 1, 1024, 1025, 2051):
+        assert_matches(prepared.run([feeds["x0"][:count]]), [expected[:count]])
 
 
 def test_membership():

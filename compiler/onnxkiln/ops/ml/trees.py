@@ -13,7 +13,7 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType
 from onnxkiln.ops.ml import ml_op
 from onnxkiln.ops.ml.scores import as_rows, best_label, both_classes, one_of, transform_scores
-from onnxkiln.ops.ml.walk import MEMBER, MODES, Branches, find_leaves
+from onnxkiln.ops.ml.walk import MEMBER, MODES, Branches, find_leaves, in_blocks
 from onnxkiln.prims import Tensor, concat, gather, where
 
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
@@ -49,12 +49,15 @@ class _Ensemble:
         table = np.full((self.leaf_count, count if groups is None else 1), neutral, x.dtype.numpy)
         combine.at(table, (self.voters, self.targets * (groups is None)), self.weights)
         roots = self.roots if groups is None else groups.ravel()
-        leaves = find_leaves(x, self.branches, self.leaf_count, roots)
-        if groups is None:
-            total = gather(x.graph.constant(table), [leaves]).reduce(fn, 0)
-        else:
+
+        def combined_votes(rows: Tensor) -> Tensor:
+            leaves = find_leaves(rows, self.branches, self.leaf_count, roots)
+            if groups is None:
+                return gather(x.graph.constant(table), [leaves]).reduce(fn, 0)
             votes = gather(x.graph.constant(table[:, 0]), [leaves])
-            total = votes.split_axis(0, *groups.shape).reduce(fn, 1).moveaxis(0, 1)
+            return votes.split_axis(0, *groups.shape).reduce(fn, 1).moveaxis(0, 1)
+
+        total = in_blocks(combined_votes, x)
         if fn != "add":
             return where(total.eq(neutral), 0, total)
         return total / len(self.roots) if aggregate == "AVERAGE" else total
