@@ -159,14 +159,39 @@ def test_splitting_at_run_time_and_joining_again(axis, declared, split):
 
 @pytest.mark.parametrize("size", ["N", "3"])
 @pytest.mark.parametrize("keepdims", [0, 1])
-def test_splitting_into_single_rows(size, keepdims):
+@pytest.mark.parametrize("inputs", ["x", "x, one"])
+def test_splitting_into_single_rows(size, keepdims, inputs):
     graph = f"""
     g (float[2,{size}] x, int64 i) => (seq(float[]) rows, float[] row, int64 n) {{
-        rows = SplitToSequence <axis = 1, keepdims = {keepdims}> (x)
+        one = Constant <value_int = 1> ()
+        rows = SplitToSequence <axis = 1, keepdims = {keepdims}> ({inputs})
         row = SequenceAt (rows, i)
         n = SequenceLength (rows)
     }}"""
     agrees(graph, [floats(2, 3), ints(1)], [floats(2, 3), ints(-1)])
+
+
+def test_pieces_of_one_have_a_known_length():
+    """As in PyTorch's export of `repeat_interleave`."""
+    graph = """
+    g (int64[N] counts, int64 i) => (float[] y) {
+        n = Shape (counts)
+        ones = ConstantOfShape <value = int64[1] {1}> (n)
+        pieces = SplitToSequence (counts, ones)
+        count = SequenceAt (pieces, i)
+        y = ConstantOfShape (count)
+    }"""
+    agrees(graph, [ints([3, 5, 2]), ints(1)])
+
+
+def test_a_carried_value_may_change_its_rank_once_the_trip_count_is_known():
+    model = text_model("""
+    g (float[N] x) => (float[] y) <float zero = {0}> {
+        n = Size (x)
+        y = Loop (n, "", zero) <body = b (i, c, total) => (c, sum) { sum = Add (total, x) }>
+    }""")
+    assert only_error(model).help.endswith("`shape=x:SIZE`")
+    assert_same(run(model, floats(3), dim={"N": 3}), [floats(3) * 3])
 
 
 EDITS = """

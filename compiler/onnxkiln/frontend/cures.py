@@ -34,7 +34,8 @@ def with_cures(setting: Setting, failed: Inference) -> list[Diagnostic]:
     for each in failed.diagnostics:
         loc = each.location
         options: _Options = ()
-        if each.code == "unknown-rank" and loc in failed.walk.origins.operands:
+        if each.code == "unknown-rank" and loc in failed.walk.origins.operands and trials:
+            trials -= 1
             each = replace(each, help=_rank_help(setting, failed, loc))
         elif each.code == "unknown-rank" and loc.node in setting.names and trials >= len(_RANKS):
             trials -= len(_RANKS)
@@ -152,7 +153,10 @@ def _rank_help(setting: Setting, failed: Inference, loc: Location) -> str:
         for name, type in zip(setting.names, failed.types, strict=True)
         if ports.symbols_in([type]) & involved
     ]
-    if options:
+    given = replace(setting, types=failed.types, fixed=dict.fromkeys(involved & failed.symbols, 1))
+    if options and not any(
+        (each.code, each.location) == ("unknown-rank", loc) for each in Inference(given).errors
+    ):
         return f"put a number for each SIZE in {' and '.join(options)}"
     sequences = [
         f"`shape={name}:...`"
@@ -161,7 +165,9 @@ def _rank_help(setting: Setting, failed: Inference, loc: Location) -> str:
     ]
     if sequences:
         return f"give the sizes of the elements with {' and '.join(sequences)}"
-    return "no input's shape decides it; declare the result's rank in the model's `value_info`"
+    return (
+        "no `shape` option settles it; if the rank is always the same, declare it in `value_info`"
+    )
 
 
 def _spell(name: str, type: Type, blank: Container[Symbol] = ()) -> str:

@@ -16,8 +16,8 @@ from onnxkiln.ops.sequence_values import Data, Layout, Listed, Maybe, joint_layo
 from onnxkiln.prims import Tensor, gather, repeat, same_size, stack, while_loop
 from onnxkiln.symbolic import Size, equal, size_max
 
-# A loop over a compile-time list is unrolled, so that the list stays one and its elements may
-# differ in rank.
+# A short counted loop is unrolled where it reads a compile-time list, so that the list stays one,
+# or where a carried value changes its rank.
 _MAX_UNROLLED = 128
 
 
@@ -104,15 +104,27 @@ def loop(
     count = None if limit is None or limit.const is None else int(limit.const)
     if count is not None and count <= 0 and body.result_count == 1 + carried_count:
         return list(initial)
-    reads_list = any(isinstance(x, Listed) and x.items for x in (*initial, *body.captures()))
-    if reads_list and count is not None and 0 < count <= _MAX_UNROLLED:
+
+    def unrolled() -> list[Data] | None:
+        if count is None or not 0 < count <= _MAX_UNROLLED:
+            return None
         carried, steps = list(initial), []
         while never_stops and len(steps) < count:
             _, carried, rows = step(graph.constant(len(steps), DType.i64), carried)
             steps.append(rows)
-        if len(steps) == count:
-            return [*carried, *(stack(rows) for rows in zip(*steps, strict=True))]
-    final, stacked = iterate(start, limit, initial, step)
+        if len(steps) < count:
+            return None
+        return [*carried, *(stack(rows) for rows in zip(*steps, strict=True))]
+
+    reads_list = any(isinstance(x, Listed) and x.items for x in (*initial, *body.captures()))
+    if reads_list and (results := unrolled()):
+        return results
+    try:
+        final, stacked = iterate(start, limit, initial, step)
+    except ModelError as error:
+        if error.code == "unknown-rank" and (results := unrolled()):
+            return results
+        raise
     if never_stops and limit is not None and stacked:
         trips = graph.as_size(size_max(graph.to_dim(limit), 0), "the trip count")
         stacked = [each.reshape_unchecked((trips, *each.shape[1:])) for each in stacked]

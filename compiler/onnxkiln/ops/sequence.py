@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Region, TensorType, Type, element_count
-from onnxkiln.ir.onnx_types import SequenceType, UnrankedType
+from onnxkiln.ir.onnx_types import ANY_SIZE, SequenceType, UnrankedType
 from onnxkiln.ops.control import Subgraph, iterate
 from onnxkiln.ops.registry import Node, op
 from onnxkiln.ops.sequence_values import (
@@ -21,8 +21,8 @@ from onnxkiln.ops.sequence_values import (
     shape_row,
     wrapped,
 )
-from onnxkiln.prims import Tensor, concat, gather, minimum, scatter, stack, where
-from onnxkiln.symbolic import Size, ceil_div, equal, less, less_equal, size_min
+from onnxkiln.prims import Graph, Tensor, concat, gather, minimum, scatter, stack, where
+from onnxkiln.symbolic import MAX_SIZE, Size, ceil_div, equal, less, less_equal, size_min
 
 # A tensor split into more pieces than this gives a packed sequence, which costs no op per piece.
 _MAX_LISTED = 1024
@@ -95,39 +95,51 @@ def _splice(sequence: Sequential, start: Size, stop: Size, new: Listed) -> Seque
 @op("SplitToSequence")
 def split_to_sequence(x: Tensor, split: Tensor | None, *, axis: int, keepdims: int) -> Sequential:
     graph, axis = x.graph, x.axis(axis)
-    total, squeezes = x.shape[axis], split is None and not keepdims
-    pattern = list(pattern_of(x.shape) or ())
-    if split is not None and split.rank:
-        lengths, pattern[axis] = split.reshape([split.size]).cast(DType.i64), None
-        graph.require(lengths >= 0, "a length in `split` is negative", code="invalid-value")
-        message = "the lengths in `split` add up to {}, but the axis has {}"
-        given = graph.to_dim(lengths.sum())
-        graph.require(equal(given, total), message, given, total, culprits=[(x, axis)])
-    else:
-        chunk = 1 if split is None else graph.to_dim(split)
-        graph.require(less(0, chunk), "`split` must be positive: {}", chunk, code="invalid-value")
-        chunk = graph.as_size(size_min(chunk, total + 1), "`split`")
-        count = graph.as_size(ceil_div(total, chunk), "the number of pieces")
-        lengths = minimum(total - graph.iota(count) * chunk, chunk)
-        if isinstance(count, int) and count <= _MAX_LISTED:
-            lengths = graph.from_dims(size_min(total - i * chunk, chunk) for i in range(count))
-        pattern[axis] = 1 if split is None else None
+    # The standard ignores `keepdims` once `split` is given. But PyTorch exports `unbind` with a
+    # `split` of 1, and ONNX Runtime drops the axis then.
+    squeezes = not keepdims and (split is None or (split.rank == 0 and split.uniform == 1))
+    is_single = split is None or split.uniform == 1
+    lengths = _split_lengths(x, axis, split)
     count = lengths.shape[0]
     if isinstance(count, int) and count <= _MAX_LISTED:
         sizes = [graph.as_size(size, "a length") for size in lengths.dims()]
         pieces = map(x.slice, [axis] * count, accumulate(sizes, initial=0), sizes)
         return Listed(graph, x.dtype, tuple(p.squeeze(axis) if squeezes else p for p in pieces))
-    blocks = _as_blocks(x, axis)
-    rows = blocks.shape[0]
-    places = _row_places(lengths, rows, total).reshape([rows * total])
-    data = scatter(blocks.merge_axes(0), [places], blocks.merge_axes(0)).reshape([x.size])
-    if squeezes:
-        del pattern[axis]
-        shapes = shape_row(graph, x.shape[:axis] + x.shape[axis + 1 :])
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    if is_single:
+        shape = (*before, *(() if squeezes else (1,)), *after)
+        data, shapes = x.moveaxis(axis, 0), shape_row(graph, shape)
     else:
-        on_axis = graph.iota(MAX_ELEMENT_RANK + 1, 1, 2).eq(axis + 1)
-        shapes = where(on_axis, lengths.unsqueeze(1), shape_row(graph, x.shape))
-    return Packed(data, shapes.broadcast_to([count, MAX_ELEMENT_RANK + 1]), (tuple(pattern),))
+        rows, total = element_count(before), x.shape[axis]
+        blocks = x.reshape([rows * total, element_count(after)])
+        data = scatter(blocks, [_row_places(lengths, rows, total).reshape([rows * total])], blocks)
+        shape = (*before, ANY_SIZE, *after)
+        shapes = where(_column(graph, axis), lengths.unsqueeze(1), shape_row(graph, x.shape))
+    shapes = shapes.broadcast_to([count, MAX_ELEMENT_RANK + 1])
+    return Packed(data.reshape([x.size]), shapes, (pattern_of(shape),))
+
+
+def _split_lengths(x: Tensor, axis: int, split: Tensor | None) -> Tensor:
+    graph, total = x.graph, x.shape[axis]
+    if split is not None and split.rank:
+        lengths = split.reshape([split.size]).cast(DType.i64)
+        graph.require(lengths >= 0, "a length in `split` is negative", code="invalid-value")
+        message = "the lengths in `split` add up to {}, but the axis has {}"
+        given = graph.to_dim(lengths.sum())
+        graph.require(equal(given, total), message, given, total, culprits=[(x, axis)])
+        return lengths
+    chunk = 1 if split is None else graph.to_dim(split)
+    graph.require(less(0, chunk), "`split` must be positive: {}", chunk, code="invalid-value")
+    chunk = graph.as_size(size_min(chunk, MAX_SIZE), "`split`")
+    count = graph.as_size(ceil_div(total, chunk), "the number of pieces")
+    if isinstance(count, int) and count <= _MAX_LISTED:
+        return graph.from_dims(size_min(total - i * chunk, chunk) for i in range(count))
+    return minimum(total - graph.iota(count) * chunk, chunk)
+
+
+def _column(graph: Graph, axis: int) -> Tensor:
+    """Marks the size of `axis` in a row of `Packed.shapes`."""
+    return graph.iota(MAX_ELEMENT_RANK + 1, 1, 2).eq(axis + 1)
 
 
 @op("ConcatFromSequence")
@@ -147,8 +159,9 @@ def concat_from_sequence(sequence: Sequential, *, axis: int, new_axis: int) -> T
         graph.require(alike, "the elements of the sequence differ in shape")
         return sequence.data.reshape([count, *shape]).moveaxis(0, axis)
     axis %= len(shape)
-    on_axis = graph.iota(MAX_ELEMENT_RANK + 1, 1, 2).eq(axis + 1)
-    graph.require(alike | on_axis, "the elements of the sequence differ beside the axis")
+    graph.require(
+        alike | _column(graph, axis), "the elements of the sequence differ beside the axis"
+    )
     lengths = sequence.shapes[:, axis + 1]
     shape[axis] = total = graph.as_size(graph.to_dim(lengths.sum()), "the joined size")
     rows, inner = element_count(shape[:axis]), element_count(shape[axis + 1 :])
@@ -156,11 +169,6 @@ def concat_from_sequence(sequence: Sequential, *, axis: int, new_axis: int) -> T
         return sequence.data.reshape(shape)
     blocks = sequence.data.reshape([rows * total, inner])
     return gather(blocks, [_row_places(lengths, rows, total)]).reshape(shape)
-
-
-def _as_blocks(x: Tensor, axis: int) -> Tensor:
-    sizes = element_count(x.shape[:axis]), x.shape[axis], element_count(x.shape[axis + 1 :])
-    return x.reshape(sizes)
 
 
 def _row_places(lengths: Tensor, rows: Size, total: Size) -> Tensor:
