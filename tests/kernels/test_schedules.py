@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from onnxkiln import prims as p
 from onnxkiln.ir import DType
+from onnxkiln.passes import fuse
 from support.kernels import TARGETS, assert_matches_numpy, random_array, trace
 
 F32, I64 = DType.f32, DType.i64
@@ -114,6 +115,33 @@ def test_convolutions(space, groups, channels, filters, window, padding, target)
 
     sizes = [{"batch": batch, "n": n} for batch, n in ((1, 9), (2, 17), (0, 5), (1, 1))]
     assert_matches_numpy(trace(layer, (F32, "batch", groups * channels, *space)), sizes, target)
+
+
+@pytest.mark.parametrize(
+    ("space", "taps", "dilation", "channels", "filters"),
+    [
+        ((29, 23), 3, 1, 33, 50),
+        (("n", "n"), 3, 2, 64, 64),
+        ((9, 9), 3, 1, 160, 200),
+        (("n",), 3, 1, 96, 70),
+        (("n",), 5, 3, 64, 64),
+        ((301,), 7, 2, 128, 128),
+    ],
+)
+@pytest.mark.parametrize("target", (TARGETS[0], TARGETS[-1]), ids=lambda target: target.name)
+def test_winograd(space, taps, dilation, channels, filters, target):
+    rank, border = len(space), [0, 0] + [dilation * (taps // 2)] * len(space)
+
+    def layer(x):
+        w = weights(x, filters, channels, *[taps] * rank)
+        y = p.conv(x.pad(border, border), w, [1] * rank, [dilation] * rank)
+        y = p.maximum(y + weights(x, filters, *[1] * rank), 0)
+        return y, y.pad(border, border).window(2, 3).max(-1)
+
+    module = trace(layer, (F32, "batch", channels, *space))
+    assert "kiln.transform" in {op.name for op in fuse(module, target).main.body.walk()}
+    sizes = [{"batch": batch, "n": n} for batch, n in ((1, 1), (2, 17), (0, 5), (1, 0), (1, 53))]
+    assert_matches_numpy(module, sizes, target)
 
 
 @every_target

@@ -60,6 +60,10 @@ class SizeBuilder(LoopBuilder):
             self.bind(self._names[value, extent], value)
         return self._names[value, extent]
 
+    def in_range(self, index: Size, extent: Size) -> Size:
+        """The same index, in a form that is known to lie below `extent`."""
+        return 0 if extent == 1 else self.name(self.size(index), extent)
+
     def varies(self, size: Size | None) -> bool:
         return isinstance(size, Dim) and not self._varying.isdisjoint(size.symbols)
 

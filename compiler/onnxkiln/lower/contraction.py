@@ -6,7 +6,6 @@ buffer. Each finished tile goes through the kernel's elementwise tail while it i
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,26 +15,23 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Op, Value, element_count
 from onnxkiln.loops.ops import I64, storage_type
 from onnxkiln.loops.sizes import SCALAR, Lanes
-from onnxkiln.lower.kernel import Kernel, Reader
-from onnxkiln.lower.nests import vector_loop
+from onnxkiln.lower.kernel import Kernel
+from onnxkiln.lower.nests import outer_loops, vector_loop
 from onnxkiln.lower.tiles import Tile, tallest_tile
 from onnxkiln.passes.rewrite import tensor_type
 from onnxkiln.prims.index_maps import (
     Index,
-    count_of,
     delinearize,
     depth_strides,
     linearize,
-    reshape_index,
     shape_of,
     stretched_index,
+    typical_count,
     view_chain,
     view_offset,
 )
 from onnxkiln.symbolic import Size, ceil_div, equal, less, size_max, size_min
 from onnxkiln.target import Target
-
-_UNKNOWN_SIZE = 256  # stands in for a dynamic size when choosing blocks
 
 
 @dataclass(frozen=True)
@@ -75,26 +71,19 @@ def block_height(op: Op, tile_rows: int, target: Target) -> int:
     """Few rows if all panels stay in cache; else as many as can stay there while panels stream."""
     (a, panels), batch = op.operands, op.attrs["batch"]
     itemsize = tensor_type(a).dtype.itemsize
-    panel_bytes = _estimate(shape_of(panels)[batch:]) * itemsize
+    panel_bytes = typical_count(shape_of(panels)[batch:]) * itemsize
     if panel_bytes <= target.l2_bytes // 4:
         return 4 * tile_rows
-    rows = _estimate(shape_of(op.result)[batch:-1])
+    rows = typical_count(shape_of(op.result)[batch:-1])
     # Overlapping windows take no more cache than the image beneath them.
-    row_bytes = min(_estimate(shape_of(a)), _estimate(shape_of(view_chain(a)[0]))) * itemsize
-    row_bytes //= max(rows * _estimate(shape_of(a)[:batch]), 1)
+    row_bytes = (
+        min(typical_count(shape_of(a)), typical_count(shape_of(view_chain(a)[0]))) * itemsize
+    )
+    row_bytes //= max(rows * typical_count(shape_of(a)[:batch]), 1)
     tiles = min(max(target.l2_bytes // 2 // max(row_bytes * tile_rows, 1), 8), 48)
     if isinstance(element_count(shape_of(op.result)[batch:-1]), int):
         tiles = -(-rows // (-(-rows // (tiles * tile_rows)) * tile_rows))  # blocks of equal height
     return tiles * tile_rows
-
-
-def _estimate(shape: Sequence[Size]) -> int:
-    known = math.prod(size for size in shape if isinstance(size, int))
-    return known if all(isinstance(size, int) for size in shape) else known * _UNKNOWN_SIZE
-
-
-def lower_contraction(kernel: Kernel) -> None:
-    Contraction(kernel).run()
 
 
 class Contraction:
@@ -104,7 +93,7 @@ class Contraction:
         self.a, self.panels = op.operands
         task, batch, shape = kernel.task, op.attrs["batch"], shape_of(op.result)
         self.batch_shape, self.row_shape, self.columns = shape[:batch], shape[batch:-1], shape[-1]
-        self.rows = element_count(self.row_shape)
+        self.row_count = element_count(self.row_shape)
         self.panel_count, *depth, width, run = shape_of(self.panels)[batch:]
         strides = depth_strides(self.a, len(depth))
         stored = all(view_chain(each)[0].op is None for each in op.operands)
@@ -121,34 +110,42 @@ class Contraction:
         self.sums = task.allocate(storage_type(dtype), kept_rows * width)
 
     def run(self) -> None:
-        units = (*self.batch_shape, ceil_div(self.rows, self.height), self.panel_count)
+        units = (*self.batch_shape, ceil_div(self.row_count, self.height), self.panel_count)
         share = self.kernel.task.share(element_count(units))
 
         def unit(number: Size) -> None:
             *batch, block, panel = delinearize(number, units)
             first = block * self.height
-            count = size_min(self.rows - first, self.height)
+            count = size_min(self.row_count - first, self.height)
             is_new = size_max(equal(panel, 0), equal(number, share[0]))
             self.b.when(is_new, lambda: self.locate_rows(tuple(batch), first, count))
             self.block(tuple(batch), first, count, panel)
 
         self.b.each(element_count(units), unit, share)
 
+    def rows(self, batch: Index, first: Size, count: Size) -> None:
+        """One block by all panels, and for all batches if none is given."""
+
+        def one_batch(index: Index) -> None:
+            self.locate_rows(batch + index, first, count)
+            self.b.each(self.panel_count, partial(self.block, batch + index, first, count))
+
+        outer_loops(self.kernel.task, self.batch_shape[len(batch) :], one_batch, shared=False)
+
     def locate_rows(self, batch: Index, first: Size, count: Size) -> None:
         """A tile that is taller than the rows that remain repeats the last of them."""
         b, shape = self.b, shape_of(self.a)
 
         def locate(row: Size) -> None:
-            index = delinearize(self.row(first + size_min(row, count - 1)), self.row_shape)
+            index = self.row_index(first + size_min(row, count - 1))
             index = (*batch, *index, *[0] * (len(shape) - len(batch) - len(index)))
             offset = view_offset(self.a, stretched_index(index, shape))
             b.store(self.row_table, row, SCALAR, b.size(offset, I64))
 
         b.each(ceil_div(count, self.tile.rows) * self.tile.rows, locate)
 
-    def row(self, number: Size) -> Size:
-        """The same, in a form that is known to be in range."""
-        return 0 if self.rows == 1 else self.b.name(self.b.size(number), self.rows)
+    def row_index(self, number: Size) -> Index:
+        return delinearize(self.b.in_range(number, self.row_count), self.row_shape)
 
     def block(self, batch: Index, first: Size, count: Size, panel: Size) -> None:
         """`count` rows from `first` on, by one panel."""
@@ -188,8 +185,8 @@ class Contraction:
         """Calls the lowest tile that has `rows` rows, of the heights that can occur."""
         tallest = self.tile.rows
         heights = {tallest, *(height for height in (1, 2, 4) if height < tallest)}
-        if isinstance(self.rows, int):
-            heights = {min(tallest, self.rows), self.rows % tallest} - {0}
+        if isinstance(self.row_count, int):
+            heights = {min(tallest, self.row_count), self.row_count % tallest} - {0}
         lower = 0
         for height in sorted(heights):
             tile = replace(self.tile, rows=height)
@@ -202,36 +199,20 @@ class Contraction:
 
     def finish(self, batch: Index, first: Size, rows: Size, panel: Size, first_sum: Size) -> None:
         """Takes a tile of sums through the elementwise tail into the results."""
-        b, width, shape = self.b, self.tile.width, shape_of(self.op.result)
+        b, width = self.b, self.tile.width
         is_whole = self.columns % width == 0
         columns = width if is_whole else size_min(self.columns - panel * width, width)
-        outputs = self.kernel.outputs()
 
         def one_row(row: Size) -> None:
-            outer = (*batch, *delinearize(self.row(first + row), self.row_shape))
+            outer = (*batch, *self.row_index(first + row))
 
             def step(column: Size, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
                 total = b.load(self.sums, first_sum + row * width + column, lanes, settled=False)
-                reader = Reader(self.kernel, lanes, {self.op.result: total})
-                index = (*outer, panel * width + column)
-                for output in outputs:
-                    reader.write(output, reshape_index(index, shape, shape_of(output.core)))
+                self.kernel.write_tail(
+                    self.op.result, (*outer, panel * width + column), lanes, total
+                )
                 return carried
 
-            vector_loop(b, columns, self.tail_width(), step)
+            vector_loop(b, columns, self.kernel.tail_width(self.op.result, width), step)
 
         b.each(rows, one_row)
-
-    def tail_width(self) -> int:
-        """Several vectors at once hide latency, if no reshape cuts a row shorter than that."""
-        lanes = self.kernel.task.target.lanes
-        width = math.gcd(self.tile.width, 4 * lanes)
-        for op in (self.op, *self.kernel.ops_named("kiln.reshape")):
-            last = shape_of(op.result)[-1:]
-            if (
-                last
-                and isinstance(last[0], int)
-                and count_of(op.result) == count_of(self.op.result)
-            ):
-                width = math.gcd(width, last[0])
-        return max(width, math.gcd(self.tile.width, lanes))

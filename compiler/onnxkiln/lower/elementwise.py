@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from onnxkiln.ir import Op, Shape, Value
+from onnxkiln.ir import Shape, Value
 from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.kernel import Kernel, Output, Reader, reads_of
 from onnxkiln.lower.nests import for_each_element
@@ -60,15 +60,16 @@ def lower_concat(kernel: Kernel) -> None:
         start += shape_of(piece)[op.attrs["axis"]]
 
 
-def fill_padding(kernel: Kernel, pad: Op) -> None:
-    """Writes the border of a padded result. Its inside comes from the kernel's own loops."""
-    inner, outer, before = shape_of(pad.operands[0]), shape_of(pad.result), pad.attrs["before"]
-    for axis in range(len(inner)):
-        end = before[axis] + inner[axis]
-        for start, size in ((0, before[axis]), (end, outer[axis] - end)):
-            corner = (*before[:axis], start, *[0] * (len(inner) - axis - 1))
-            slab = (*inner[:axis], size, *outer[axis + 1 :])
-            copy_into(kernel, pad.result, corner, pad.operands[1], slab)
+def fill_padding(kernel: Kernel) -> None:
+    """Writes the border of each padded result. The inside comes from the kernel's own loops."""
+    for pad in kernel.ops_named("kiln.pad"):
+        inner, outer, before = shape_of(pad.operands[0]), shape_of(pad.result), pad.attrs["before"]
+        for axis in range(len(inner)):
+            end = before[axis] + inner[axis]
+            for start, size in ((0, before[axis]), (end, outer[axis] - end)):
+                corner = (*before[:axis], start, *[0] * (len(inner) - axis - 1))
+                slab = (*inner[:axis], size, *outer[axis + 1 :])
+                copy_into(kernel, pad.result, corner, pad.operands[1], slab)
 
 
 def copy_into(

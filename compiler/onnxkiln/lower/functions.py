@@ -12,21 +12,25 @@ from onnxkiln.ir import Function, Op, Region, Value, element_count
 from onnxkiln.ir.types import MemRefType
 from onnxkiln.loops.ops import I8, INDEX, storage_type
 from onnxkiln.loops.sizes import SizeBuilder
-from onnxkiln.lower.contraction import lower_contraction
+from onnxkiln.lower.chains import lower_chain
+from onnxkiln.lower.contraction import Contraction
 from onnxkiln.lower.elementwise import fill_padding, lower_concat, lower_map
 from onnxkiln.lower.kernel import Buffer, Kernel, Task
-from onnxkiln.lower.reductions import lower_reductions
+from onnxkiln.lower.reductions import Reductions
 from onnxkiln.lower.sequential import lower_scan, lower_scatter
 from onnxkiln.lower.tiles import Tile, build_tile
+from onnxkiln.lower.transforms import Transform
+from onnxkiln.passes.grouping import anchor_of
 from onnxkiln.passes.rewrite import symbols_in, tensor_type
 from onnxkiln.prims.index_maps import count_of, shape_of
 from onnxkiln.symbolic import Dim, Size, free_symbols, size_max, size_min, symbol
 from onnxkiln.target import Target
 
-# By the op that decides a kernel's loops. A kernel without one is a "map".
 SCHEDULES: dict[str, Callable[[Kernel], None]] = {
-    "contract": lower_contraction,
-    "reduce": lower_reductions,
+    "chain": lower_chain,
+    "contract": lambda kernel: Contraction(kernel).run(),
+    "reduce": lambda kernel: Reductions(kernel).run(),
+    "transform": lambda kernel: Transform(kernel).run(),
     "concat": lower_concat,
     "scan": lower_scan,
     "scatter": lower_scatter,
@@ -49,8 +53,10 @@ class Callee:
 
 
 def kind_of(region: Region) -> str:
-    names = {op.name for op in region.ops}
-    return next((kind for kind in SCHEDULES if f"kiln.{kind}" in names), "map")
+    if any(op.name == "kiln.kernel" for op in region.ops):
+        return "chain"
+    anchor = anchor_of(region)
+    return anchor.name.removeprefix("kiln.") if anchor else "map"
 
 
 def products_in(region: Region) -> Size:
@@ -101,8 +107,7 @@ class KernelFunctions:
             task.number = b.name(number, _MAX_TASKS)
         kernel = Kernel(task, region, inputs, results)
         if any(count_of(value) != 0 for value in region.yielded):
-            for pad in kernel.ops_named("kiln.pad"):
-                fill_padding(kernel, pad)
+            fill_padding(kernel)
             SCHEDULES[kind](kernel)
         b.effect("func.return")
         is_plain_call = tasks == 1 and task.scratch_bytes == 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,8 +16,10 @@ from onnxkiln.passes.rewrite import tensor_type
 from onnxkiln.prims.index_maps import (
     VIEWS,
     Index,
+    count_of,
     linearize,
     operand_index,
+    reshape_index,
     result_index,
     shape_of,
     stretched_index,
@@ -33,6 +36,7 @@ class Buffer:
 
     memory: Value
     first: Size = 0
+    settled: bool = True  # whether it is only read in this function
 
 
 @dataclass
@@ -98,6 +102,22 @@ class Kernel:
             outputs.append(Output(value, core, tuple(reversed(path))))
         return outputs
 
+    def write_tail(self, anchor: Value, index: Index, lanes: Lanes, element: Value) -> None:
+        """Takes an element of `anchor` through the elementwise tail, into the results."""
+        reader = Reader(self, lanes, {anchor: element})
+        for output in self.outputs():
+            reader.write(output, reshape_index(index, shape_of(anchor), shape_of(output.core)))
+
+    def tail_width(self, anchor: Value, most: int) -> int:
+        """Several vectors at once hide latency, if no reshape cuts a row shorter than that."""
+        lanes = self.task.target.lanes
+        width = math.gcd(most, 4 * lanes)
+        for value in (anchor, *(op.result for op in self.ops_named("kiln.reshape"))):
+            last = shape_of(value)[-1:]
+            if last and isinstance(last[0], int) and count_of(value) == count_of(anchor):
+                width = math.gcd(width, last[0])
+        return max(width, math.gcd(most, lanes))
+
     def store(self, result: Value, offset: Size, lanes: Lanes, element: Value) -> None:
         buffer = self.results[result]
         stored = elementwise.to_storage(self.b, element, tensor_type(result).dtype)
@@ -135,7 +155,8 @@ class Reader:
         if op is None:
             buffer = self.kernel.inputs[value]
             offset = linearize(index, shape_of(value)) - buffer.first
-            return elementwise.from_storage(b, b.load(buffer.memory, offset, self.lanes), dtype)
+            stored = b.load(buffer.memory, offset, self.lanes, settled=buffer.settled)
+            return elementwise.from_storage(b, stored, dtype)
         if op.name in VIEWS:
             return self.read(op.operands[0], operand_index(op, index))
         match op.name:

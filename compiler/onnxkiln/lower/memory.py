@@ -14,10 +14,8 @@ from onnxkiln.ir import Region, Value
 from onnxkiln.passes.fusion import beneath_reshapes
 from onnxkiln.passes.grouping import inputs_of
 from onnxkiln.passes.rewrite import tensor_type
-from onnxkiln.prims.index_maps import count_of, shape_of
-from onnxkiln.symbolic import free_symbols, substitute
-
-_TYPICAL_SIZE = 64  # stands in for every symbol when sizes are compared
+from onnxkiln.prims.index_maps import shape_of, typical_count
+from onnxkiln.symbolic import free_symbols
 
 
 @dataclass(eq=False)
@@ -35,7 +33,7 @@ def plan_memory(body: Region, elsewhere: Collection[Value]) -> list[Slot]:
 
     def take(value: Value) -> Slot:
         in_arena = all(free_symbols(size) <= known for size in shape_of(value))
-        need = _typical_bytes(value)
+        need = typical_count(shape_of(value)) * tensor_type(value).dtype.itemsize
         # The tightest fit, else the largest; of equals the last freed, which is likely in cache.
         candidates = [slot for slot in reversed(free) if slot.in_arena == in_arena]
         if candidates:
@@ -64,10 +62,3 @@ def plan_memory(body: Region, elsewhere: Collection[Value]) -> list[Slot]:
 
     visit(body)
     return slots
-
-
-def _typical_bytes(value: Value) -> int:
-    count = count_of(value)
-    typical = substitute(count, dict.fromkeys(free_symbols(count), _TYPICAL_SIZE))
-    assert isinstance(typical, int)
-    return typical * tensor_type(value).dtype.itemsize

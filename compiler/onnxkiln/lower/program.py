@@ -10,6 +10,7 @@ from onnxkiln.ir import Function, Module, Op, Region, Shape, Value, element_coun
 from onnxkiln.ir.types import MemRefType
 from onnxkiln.loops.ops import I8, I64, INDEX
 from onnxkiln.loops.sizes import SCALAR, SizeBuilder
+from onnxkiln.loops.unused import remove_unused
 from onnxkiln.lower.functions import KernelFunctions, buffer_type, kind_of, products_in
 from onnxkiln.lower.memory import plan_memory
 from onnxkiln.passes.fusion import beneath_reshapes
@@ -27,7 +28,10 @@ def lower(module: Module, target: Target, profile: bool = False) -> Module:
     except ModelError as error:
         raise CompileError([error.at(program.b.loc.leaves()[0])]) from None
     main = Function(module.main.name, program.b.region, loc=module.main.loc)
-    return Module([main, *program.kernels.all()], dict(module.attrs))
+    functions = [main, *program.kernels.all()]
+    for function in functions:
+        remove_unused(function.body, set())
+    return Module(functions, dict(module.attrs))
 
 
 class _Program:
@@ -44,7 +48,7 @@ class _Program:
             source = beneath_reshapes(value)
             if (
                 source.op is not None
-                and source.op.name == "kiln.kernel"
+                and source.op.name in ("kiln.kernel", "kiln.chain")
                 and self.may_be_direct(value)
             ):
                 self.direct.setdefault(source, position)
@@ -146,7 +150,7 @@ class _Program:
     def run(self, region: Region) -> None:
         for op in region.ops[:-1]:
             self.b.loc = op.loc
-            if op.name in ("kiln.kernel", "kiln.sort", "kiln.nonce"):
+            if op.name in ("kiln.kernel", "kiln.chain", "kiln.sort", "kiln.nonce"):
                 self.buffers.update((result, self.allocate(result)) for result in op.results)
             self.step(op)
 
@@ -160,7 +164,7 @@ class _Program:
                 (self.buffers[op.result],) = b.effect(
                     "kiln.weights", (), types, value=op.attrs["value"]
                 )
-            case "kiln.kernel":
+            case "kiln.kernel" | "kiln.chain":
                 self.launch(op)
             case "kiln.check":
                 holds = (

@@ -26,7 +26,14 @@ from onnxkiln.lower.nests import (
     vector_nest,
 )
 from onnxkiln.passes.rewrite import tensor_type
-from onnxkiln.prims.index_maps import Index, count_of, linearize, reshape_index, shape_of
+from onnxkiln.prims.index_maps import (
+    Index,
+    count_of,
+    delinearize,
+    linearize,
+    reshape_index,
+    shape_of,
+)
 from onnxkiln.prims.scalar import reduction_identity
 from onnxkiln.symbolic import Size, size_min
 
@@ -34,10 +41,6 @@ _UNROLLED_TAPS = 9
 _COSTLY = {"exp", "log", "tanh", "erf", "pow", "sin", "cos"}
 
 Step = Callable[[list[Index], Lanes, Sequence[Value]], Sequence[Value]]
-
-
-def lower_reductions(kernel: Kernel) -> None:
-    Reductions(kernel).run()
 
 
 class Reductions:
@@ -96,7 +99,9 @@ class Reductions:
             outer_loops(
                 task,
                 extents,
-                lambda positions: self.rows([place_all(self.kept, origin, positions)], SCALAR),
+                lambda positions: self.finish_rows(
+                    [place_all(self.kept, origin, positions)], SCALAR
+                ),
                 shared=True,
             )
             return
@@ -111,13 +116,24 @@ class Reductions:
         def body(positions: Index, position: Size, lanes: Lanes) -> None:
             index = place_all([*self.kept, self.across], origin, (*positions, position))
             if jam == 1:
-                return self.rows([index], lanes)
+                return self.finish_rows([index], lanes)
             start = size_min(positions[-1] * jam, last - jam)  # the last group may overlap
-            return self.rows([self.kept[-1].place(index, start + i) for i in range(jam)], lanes)
+            return self.finish_rows(
+                [self.kept[-1].place(index, start + i) for i in range(jam)], lanes
+            )
 
         vector_nest(task, extents, self.across.extent, width, body)
 
-    def rows(self, starts: list[Index], lanes: Lanes) -> None:
+    def rows(self, first: Size, count: Size) -> None:
+        """`count` rows of all, from `first` on."""
+
+        def one(row: Size) -> None:
+            number = self.b.in_range(first + row, element_count(self.kept_shape))
+            self.finish_rows([delinearize(number, self.kept_shape)], SCALAR)
+
+        self.b.each(count, one)
+
+    def finish_rows(self, starts: list[Index], lanes: Lanes) -> None:
         """Everything for the rows that begin at `starts`."""
         totals: list[dict[Value, Value]] = [{} for _ in starts]
         for op in self.reduces:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import require_choice, scalar, with_shape
 from onnxkiln.ops.elementwise import as_float, stretchable_to
 from onnxkiln.ops.registry import op
@@ -15,6 +16,7 @@ from onnxkiln.prims import (
     clip,
     erf,
     exp,
+    log,
     maximum,
     minimum,
     sigmoid,
@@ -133,16 +135,48 @@ def clip_to_attributes(x: Tensor, *, min: float = -math.inf, max: float = math.i
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     e = exp(x - x.max(axis, keepdims=True))
-    return e / e.sum(axis, keepdims=True)
+    return e * (1 / e.sum(axis, keepdims=True))
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     shifted = x - x.max(axis, keepdims=True)
-    # The greatest term, 1, stays out of the sum: it would swallow the others when they are small.
+    return shifted - _log_sum_exp(shifted, [axis])
+
+
+def _log_sum_exp(shifted: Tensor, axes: Sequence[int]) -> Tensor:
+    """The greatest element is 0. Its term, 1, stays out of the sum: it would swallow small ones."""
     is_peak = shifted.eq(0)
-    others = where(is_peak, 0, exp(shifted)).sum(axis, keepdims=True)
-    ties = is_peak.cast(shifted.dtype).sum(axis, keepdims=True) - 1
-    return shifted - apply("log1p", others + ties)
+    others = where(is_peak, 0, exp(shifted)).sum(axes, keepdims=True)
+    ties = is_peak.cast(shifted.dtype).sum(axes, keepdims=True) - 1
+    return apply("log1p", others + ties)
+
+
+@op("Log")
+def logarithm(x: Tensor) -> Tensor:
+    """`log(sum(exp(v - max(v))))`, a LogSoftmax spelt out, is as accurate as the operator."""
+    steps = [x.widened()]
+    for fn, operand in (("add", 0), ("exp", 0), ("sub", 1), ("max", 0)):
+        step = steps[-1] = _before_rounding(steps[-1])
+        if step.value.op is None or step.value.op.attrs.get("fn") != fn:
+            return log(x)
+        steps.append(step.operand(operand))
+    total, _, shifted, peak, values = steps
+    summed, searched = total.made_by("kiln.reduce"), peak.made_by("kiln.reduce")
+    same_axes = summed and searched and summed.attrs["axes"] == searched.attrs["axes"]
+    if summed and same_axes and shifted.operand(0).value is values.value:
+        return _log_sum_exp(shifted, summed.attrs["axes"])
+    return log(x)
+
+
+def _before_rounding(x: Tensor) -> Tensor:
+    """Looks through the casts from f32 to f16 and back that lie between two operators."""
+    source = x
+    for dtype in (DType.f32, DType.f16):
+        step = source.made_by("kiln.map")
+        if step is None or step.attrs["fn"] != "cast" or source.dtype is not dtype:
+            return x
+        source = source.operand(0)
+    return source if source.dtype is x.dtype else x
 
 
 def hardmax(x: Tensor, axis: int = -1) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxkiln.ir import Module
+from onnxkiln.passes.chains import form_chains
 from onnxkiln.passes.fusion import form_kernels
 from onnxkiln.passes.layout import choose_layouts
 from onnxkiln.passes.narrow import expand_narrow_types
@@ -19,7 +20,8 @@ def simplify(module: Module) -> Module:
 
 def fuse(module: Module, target: Target) -> Module:
     """From the `tensor` stage to `fused`."""
-    return form_kernels(choose_layouts(expand_narrow_types(module), target))
+    module = choose_layouts(expand_narrow_types(module), target)
+    return form_chains(form_kernels(module), target)
 
 
 PASSES: dict[str, Callable[[Module, Target], Module]] = {
@@ -27,4 +29,5 @@ PASSES: dict[str, Callable[[Module, Target], Module]] = {
     "expand-narrow-types": lambda module, _: expand_narrow_types(module),
     "choose-layouts": choose_layouts,
     "form-kernels": lambda module, _: form_kernels(module),
+    "form-chains": form_chains,
 }

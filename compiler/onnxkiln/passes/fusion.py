@@ -30,12 +30,12 @@ def form_kernels(module: Module) -> Module:
     return Module([Function(main.name, body, main.attrs, main.loc)], dict(module.attrs))
 
 
-def _clone(op: Op, builder: Builder, operands: list[Value], regions: list[Region]) -> Op:
+def clone_op(op: Op, builder: Builder, operands: list[Value], regions: list[Region]) -> Op:
     builder.loc = op.loc
     return builder.create(op.name, operands, [v.type for v in op.results], op.attrs, regions)
 
 
-def _start(region: Region, new: dict[Value, Value]) -> Builder:
+def start_region(region: Region, new: dict[Value, Value]) -> Builder:
     new.update((argument, Value(argument.type)) for argument in region.args)
     return Builder(Region([new[argument] for argument in region.args]), Location())
 
@@ -48,7 +48,7 @@ def beneath_reshapes(value: Value) -> Value:
 
 def _store_views(region: Region, new: dict[Value, Value]) -> Region:
     """Inserts a `kiln.copy` where an op outside any kernel needs a view's elements in memory."""
-    builder = _start(region, new)
+    builder = start_region(region, new)
     copies: dict[Value, Value] = {}
 
     def stored(value: Value, *, always: bool = False) -> Value:
@@ -76,7 +76,9 @@ def _store_views(region: Region, new: dict[Value, Value]) -> Region:
         if op.name == "kiln.copy" and _is_stored(operands[0]):
             new[op.result] = operands[0]
         else:
-            new.update(zip(op.results, _clone(op, builder, operands, regions).results, strict=True))
+            new.update(
+                zip(op.results, clone_op(op, builder, operands, regions).results, strict=True)
+            )
     return builder.region
 
 
@@ -91,7 +93,7 @@ def _is_known_size(op: Op) -> bool:
 
 
 def _form_kernels(region: Region, new: dict[Value, Value]) -> Region:
-    builder = _start(region, new)
+    builder = start_region(region, new)
     groups, users = find_groups(region.ops), users_beneath_views(region.ops)
     order = {op: position for position, op in enumerate(region.ops)}
 
@@ -100,7 +102,7 @@ def _form_kernels(region: Region, new: dict[Value, Value]) -> Region:
         if value not in new:
             assert value.op is not None
             operands = [outside(each) for each in value.op.operands]
-            new[value] = _clone(value.op, builder, operands, []).result
+            new[value] = clone_op(value.op, builder, operands, []).result
         return new[value]
 
     for op in region.ops:
@@ -110,7 +112,7 @@ def _form_kernels(region: Region, new: dict[Value, Value]) -> Region:
             defined = {v for inner in op.regions for v in _definitions(inner)}
             captured = {v: outside(v) for v in inputs_of(op) if v not in defined}
             regions = [_form_kernels(inner, dict(captured)) for inner in op.regions]
-            copied = _clone(op, builder, [captured[value] for value in op.operands], regions)
+            copied = clone_op(op, builder, [captured[value] for value in op.operands], regions)
             new.update(zip(op.results, copied.results, strict=True))
         elif op is group.ops[-1]:
             group.ops.sort(key=order.__getitem__)
@@ -141,7 +143,7 @@ def _kernel_body(
         if value not in inner:
             op = value.op
             if op is not None and ((op.name in _FREE and op in local) or _is_immediate(op)):
-                inner[value] = _clone(op, builder, [inside(v) for v in op.operands], []).result
+                inner[value] = clone_op(op, builder, [inside(v) for v in op.operands], []).result
             else:
                 inputs.append(value)
                 inner[value] = Value(value.type)
@@ -149,7 +151,7 @@ def _kernel_body(
         return inner[value]
 
     for op in group.ops:
-        inner[op.result] = _clone(op, builder, [inside(v) for v in op.operands], []).result
+        inner[op.result] = clone_op(op, builder, [inside(v) for v in op.operands], []).result
     builder.create("kiln.yield", [inner[value] for value in results])
     return builder.region, inputs
 

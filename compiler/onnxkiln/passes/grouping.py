@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from onnxkiln.ir import Op, Shape, Value
+from onnxkiln.ir import Op, Region, Shape, Value
 from onnxkiln.prims.index_maps import VIEWS, count_of, shape_of, view_chain
 
 # Computed wherever they are read, like views.
@@ -19,7 +19,8 @@ _ELEMENTWISE = frozenset({"kiln.map", "kiln.gather"})
 _STORES = frozenset({"kiln.pad", "kiln.copy"})
 _TILED = frozenset({"kiln.contract", "kiln.transform"})
 _ALONE = frozenset({"kiln.concat", "kiln.scan", "kiln.scatter"})
-KERNEL_OPS = _ELEMENTWISE | _STORES | _TILED | _ALONE | {"kiln.reduce"}
+_ANCHORS = _TILED | _ALONE | {"kiln.reduce"}
+KERNEL_OPS = _ELEMENTWISE | _STORES | _ANCHORS
 
 # Bounds the size of a loop body, and the depth of the recursion that lowers it.
 _MAX_OPS = 120
@@ -50,6 +51,11 @@ def find_groups(ops: list[Op]) -> dict[Op, Group]:
     return grouper.groups
 
 
+def anchor_of(kernel_body: Region) -> Op | None:
+    """The op that decides a kernel's loops; None if it is all elementwise."""
+    return next((op for op in kernel_body.ops if op.name in _ANCHORS), None)
+
+
 def inputs_of(op: Op) -> list[Value]:
     """The operands of `op`, and of the ops in its regions."""
     nested = (value for region in op.regions for inner in region.walk() for value in inner.operands)
@@ -76,7 +82,7 @@ class _Grouper:
         if op.name in KERNEL_OPS:
             hosts = [each for each in producers if self.may_join(op, each)]
             group = max(hosts, key=lambda each: each.anchor is not None, default=None) or Group()
-            if group.anchor is None and op.name not in _ELEMENTWISE | _STORES:
+            if group.anchor is None and op.name in _ANCHORS:
                 group.anchor = op
             for other in producers:
                 if other is not group and self.may_absorb(op, group, other, other in hosts):
@@ -133,7 +139,7 @@ class _Grouper:
         """Whether `other` can be computed on demand inside `group`, each element once."""
         if not (other.is_open and other.is_plain) or group.size + other.size >= _MAX_OPS:
             return False
-        if op.name == "kiln.contract" or op.name == "kiln.transform":
+        if op.name in _TILED:
             return False
         if could_join and (group.anchor is None or group.reduces):
             return True

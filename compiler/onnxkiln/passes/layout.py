@@ -8,6 +8,7 @@ from onnxkiln.ir import Module, Op
 from onnxkiln.passes.products import contract, sum_of_products
 from onnxkiln.passes.rewrite import Rewriter
 from onnxkiln.passes.transposes import permuted, sink_transpose
+from onnxkiln.passes.winograd import choose_points, winograd_conv
 from onnxkiln.prims import Tensor
 from onnxkiln.prims.index_maps import view_chain
 from onnxkiln.target import Target
@@ -53,7 +54,12 @@ class _Layout(Rewriter):
     ) -> Tensor:
         count = len(strides)
         filters, channels, *taps = w.shape
-        image = _channels_last(x).split_axis(-1, groups, channels)
+        image, channels_first = _channels_last(x), [0, count + 1, *range(1, count + 1)]
+        if w.const is not None and (points := choose_points(image, w.const, strides, dilations)):
+            return permuted(
+                winograd_conv(image, w.const, dilations, points, self.target), channels_first
+            )
+        image = image.split_axis(-1, groups, channels)
         for axis, window in enumerate(zip(taps, strides, dilations, strict=True)):
             image = image.window(1 + axis, *window)
         outer, tap_axes = list(range(count + 1)), list(range(count + 3, 2 * count + 3))
@@ -71,7 +77,7 @@ class _Layout(Rewriter):
                 contract(patches, kernel, 1, self.target), [*range(1, count + 2), 0, count + 2]
             )
             result = result.reshape_unchecked([*result.shape[:-2], filters])
-        return permuted(result, [0, count + 1, *range(1, count + 1)])
+        return permuted(result, channels_first)
 
 
 def _channels_last(x: Tensor) -> Tensor:

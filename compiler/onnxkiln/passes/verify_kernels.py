@@ -5,25 +5,41 @@ from __future__ import annotations
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import Module, Op
 from onnxkiln.ir.verify import require
+from onnxkiln.passes.fusion import beneath_reshapes
 from onnxkiln.passes.grouping import KERNEL_OPS, find_groups
+from onnxkiln.passes.rewrite import tensor_type
 
 
 def verify_kernels(module: Module) -> None:
     """Raises CompileError. The types must have been verified."""
     errors = []
     for op in module.main.body.walk():
-        if op.name == "kiln.kernel":
+        if op.name in ("kiln.kernel", "kiln.chain"):
             try:
-                _check_kernel(op)
+                (_check_kernel if op.name == "kiln.kernel" else _check_chain)(op)
             except ModelError as error:
                 errors.append(error.at(op.loc))
     if errors:
         raise CompileError(errors)
 
 
+def _check_chain(chain: Op) -> None:
+    (body,) = chain.regions
+    kernels = [op for op in body.ops if op.name == "kiln.kernel"]
+    linked = bool(kernels) and body.yielded == kernels[-1].results
+    for before, kernel in zip([None, *kernels], kernels, strict=False):
+        sources = [op for value in kernel.operands if (op := beneath_reshapes(value).op)]
+        linked &= not sources if before is None else sources == [before] and not before.results[1:]
+    require(linked, "each kernel of a chain hands one value to the next, and the last one yields")
+
+
 def _check_kernel(kernel: Op) -> None:
     """The schedules rely on the rules that formed the kernel, so its ops must group again."""
     (body,) = kernel.regions
+    for value in (*body.args, *(result for op in body.ops for result in op.results)):
+        if (dtype := tensor_type(value).dtype).is_narrow:
+            help = "run `expand-narrow-types` before `form-kernels`"
+            raise ModelError("type-mismatch", f"a kernel cannot hold {dtype}", help=help)
     computed = all(value.op and value.op.name in KERNEL_OPS for value in body.yielded)
     distinct = 0 < len(set(body.yielded)) == len(body.yielded)
     require(

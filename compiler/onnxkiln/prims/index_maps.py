@@ -7,9 +7,19 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from onnxkiln.ir import Op, Shape, TensorType, Value, element_count
-from onnxkiln.symbolic import Dim, Size, equal, floor_div, free_symbols, stride_of, symbol
+from onnxkiln.symbolic import (
+    Dim,
+    Size,
+    equal,
+    floor_div,
+    free_symbols,
+    stride_of,
+    substitute,
+    symbol,
+)
 
 Index: TypeAlias = tuple[Size, ...]
+_TYPICAL_SIZE = 192
 
 # These only change addressing, so whoever reads them can read their operand instead.
 VIEWS = frozenset(
@@ -112,8 +122,6 @@ def result_index(op: Op, index: Index) -> Index:
             return tuple(index[axis] for axis in op.attrs["perm"])
         case "kiln.pad":
             return tuple(i + before for i, before in zip(index, op.attrs["before"], strict=True))
-        case "kiln.slice":
-            return tuple(i - start for i, start in zip(index, op.attrs["starts"], strict=True))
     return reshape_index(index, shape_of(op.operands[0]), shape_of(op.result))
 
 
@@ -146,3 +154,11 @@ def depth_strides(value: Value, count: int) -> list[Size] | None:
             return None
         strides.append(stride)
     return strides if strides[-1] == 1 or shape[-1] == 1 else None
+
+
+def typical_count(shape: Sequence[Size]) -> int:
+    """The number of elements, with a guess for each symbol; only for choosing between schedules."""
+    count = element_count(shape)
+    guess = substitute(count, dict.fromkeys(free_symbols(count), _TYPICAL_SIZE))
+    assert isinstance(guess, int)
+    return guess

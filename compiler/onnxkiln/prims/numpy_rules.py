@@ -185,3 +185,16 @@ def _contract(a: Array, b: Array, *, batch: int, rows: int, columns: int) -> Any
     right = np.moveaxis(b, (batch, -2), (-2, -1)).reshape(*b.shape[:batch], depth, width)
     product = _matmul(left, right)[..., :columns]
     return product.reshape(*product.shape[:batch], *outer, columns)
+
+
+@_rule
+def _transform(x: Array, *, matrix: tuple[tuple[float, ...], ...], image: Ints) -> Array:
+    rank = (x.ndim - 2) // 3
+    for axis in range(-1 - rank, -1):
+        x = np.moveaxis(np.moveaxis(x, axis, -1) @ np.array(matrix, x.dtype).T, -1, axis)
+    if not image:
+        return x
+    order = [axis for i in range(rank) for axis in (1 + 2 * i, 1 + 2 * rank + i, 2 + 2 * i)]
+    sizes = [x.shape[1 + 2 * i] * len(matrix) * x.shape[2 + 2 * i] for i in range(rank)]
+    x = x.transpose(0, *order, -1).reshape(len(x), *sizes, x.shape[-1])
+    return x[(slice(None), *map(slice, image))]

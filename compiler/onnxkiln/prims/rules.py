@@ -283,3 +283,19 @@ def _contract(a: TensorType, b: TensorType, *, batch: int, rows: int, columns: S
     dtype = _product_dtype(a, b) if run == 1 else DType.i32
     shape = joint_shape([a.shape[:batch], b.shape[:batch]])
     return TensorType(dtype, (*shape, *a.shape[batch : batch + rows], columns))
+
+
+@_rule
+def _transform(x: TensorType, *, matrix: tuple[tuple[float, ...], ...], image: Shape) -> TensorType:
+    """Multiplies `matrix` into each tile axis of [N, *(blocks, phases), *tile, C].
+
+    With an `image`, the tiles are laid out as [N, *image, C]: on each axis, sample i of a tile goes
+    to (block * samples + i) * phases + phase, and is dropped if that is past the end.
+    """
+    rank = (len(x.shape) - 2) // 3
+    grid, tile = x.shape[: 1 + 2 * rank], x.shape[1 + 2 * rank : -1]
+    square = len(tile) == rank > 0 and len({*tile, *map(len, matrix)}) == 1 and len(matrix) > 0
+    _require(square and len(image) in (0, rank), f"{x} does not fit the matrix and the image")
+    _require(x.dtype is DType.f32, f"cannot transform {x.dtype}", "type-mismatch")
+    shape = (grid[0], *image) if image else (*grid, *[len(matrix)] * rank)
+    return TensorType(x.dtype, (*shape, x.shape[-1]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from onnxkiln.ir import Attrs, TensorType
@@ -23,6 +24,12 @@ def find_shortcut(
             return x
         case "kiln.reshape" if x.made_by("kiln.reshape"):
             return x.operand(0).reshape_unchecked(type.shape)
+        case "kiln.pad" if (inner := x.made_by(name)) and inner.operands[1] is operands[1].value:
+            sides = (
+                map(operator.add, attrs[side], inner.attrs[side]) for side in ("before", "after")
+            )
+            before, after = sides
+            return x.operand(0).pad(before, after, operands[1])
         case "kiln.transpose":
             return _transpose(x, attrs["perm"], type)
         case "kiln.slice" if unchanged and set(attrs["starts"]) <= {0}:

@@ -1,0 +1,193 @@
+"""Joins kernels that hand each other whole rows into a `kiln.chain`.
+
+A chain runs its kernels on a few rows at a time, so what passes between them stays in cache and is
+never stored whole. That makes attention blockwise, however a model spells it, and Winograd too.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from onnxkiln.diagnostics import Location
+from onnxkiln.ir import Builder, Function, Module, Op, Region, Shape, Value, element_count
+from onnxkiln.passes.fusion import beneath_reshapes, clone_op, start_region
+from onnxkiln.passes.grouping import anchor_of, inputs_of
+from onnxkiln.passes.rewrite import remove_dead_ops, tensor_type
+from onnxkiln.prims.index_maps import count_of, shape_of, typical_count
+from onnxkiln.symbolic import Size
+from onnxkiln.target import Target
+
+
+@dataclass(frozen=True)
+class Rows:
+    """How a chain divides its work: `count` rows for each index into `batch`."""
+
+    batch: Shape
+    count: Size
+
+    @property
+    def total(self) -> Size:
+        return element_count(self.batch) * self.count
+
+
+def form_chains(module: Module, target: Target) -> Module:
+    main = module.main
+    body = _form_chains(main.body, {}, target)
+    remove_dead_ops(body)
+    return Module([Function(main.name, body, main.attrs, main.loc)], dict(module.attrs))
+
+
+def _form_chains(region: Region, new: dict[Value, Value], target: Target) -> Region:
+    builder = start_region(region, new)
+    uses = Counter(
+        beneath_reshapes(value)
+        for op in region.ops
+        if op.name != "kiln.reshape"
+        for value in inputs_of(op)
+    )
+    chained: set[Op] = set()
+    for op in region.ops:
+        kernels = _feeders(op, uses)
+        if (
+            len(kernels) == 3
+            and chained.isdisjoint(kernels)
+            and chain_rows(kernels)
+            and _is_light(kernels, target)
+        ):
+            chained.update(kernels)
+            results = _build_chain(kernels, builder, new)
+        else:
+            regions = list(op.regions)
+            if op.name in ("kiln.if", "kiln.while"):
+                regions = [_form_chains(inner, new, target) for inner in regions]
+            results = clone_op(op, builder, [new[value] for value in op.operands], regions).results
+        new.update(zip(op.results, results, strict=True))
+    return builder.region
+
+
+def _feeders(last: Op, uses: Counter[Value]) -> list[Op]:
+    """Up to three kernels that end in `last`, each the only user of the one before."""
+    kernels = [last] if last.name == "kiln.kernel" else []
+    while 0 < len(kernels) < 3 and (argument := _row_input(kernels[0])) is not None:
+        (body,) = kernels[0].regions
+        source = beneath_reshapes(kernels[0].operands[body.args.index(argument)])
+        producer = source.op
+        if producer is None or producer.name != "kiln.kernel" or uses[source] != 1:
+            break
+        if len(producer.results) > 1:
+            break
+        kernels.insert(0, producer)
+    return kernels
+
+
+def _row_input(kernel: Op) -> Value | None:
+    """The argument that the anchor walks, if nothing else in the kernel reads it differently."""
+    (body,) = kernel.regions
+    anchor = anchor_of(body)
+    if anchor is None:
+        return None
+    source = anchor.operands[0]
+    if anchor.name == "kiln.contract" and _swaps_batch_and_rows(source):
+        source = source.op.operands[0] if source.op else source
+    source = beneath_reshapes(source)
+    if source.op is not None:
+        return None
+    aliases, readers = {source}, []
+    for op in body.ops:
+        if not aliases.isdisjoint(op.operands):
+            readers.append(op)
+            if op.name in ("kiln.reshape", "kiln.transpose"):
+                aliases.add(op.result)
+    if anchor.name == "kiln.reduce":
+        return source if _keeps_order(body) else None
+    computing = [op for op in readers if op.name not in ("kiln.reshape", "kiln.transpose")]
+    return (
+        source if computing == [anchor] and len(aliases & set(anchor.operands[1:])) == 0 else None
+    )
+
+
+def _swaps_batch_and_rows(value: Value) -> bool:
+    return value.op is not None and value.op.attrs.get("perm") == (1, 0, 2)
+
+
+def _keeps_order(body: Region) -> bool:
+    """Whether it moves no element that has as many fellows as its result."""
+    count = count_of(body.yielded[0])
+    moving = (
+        op for op in body.ops[:-1] if op.name not in ("kiln.map", "kiln.reshape", "kiln.reduce")
+    )
+    return all(count_of(value) != count for op in moving for value in op.operands)
+
+
+def chain_rows(kernels: list[Op]) -> Rows | None:
+    """The rows that three kernels agree on, if each needs only its own rows from the one before."""
+    bodies = [kernel.regions[0] for kernel in kernels]
+    first, middle, last = anchors = [anchor_of(body) for body in bodies]
+    if first is None or middle is None or last is None:
+        return None
+    kinds = [anchor.name.removeprefix("kiln.") for anchor in anchors if anchor]
+    if any(op.name in ("kiln.pad", "kiln.gather") for body in bodies[:2] for op in body.ops):
+        return None
+    handed = [body.yielded[0].op for body in bodies[:2]]
+    if kinds == ["contract", "reduce", "contract"]:
+        rows, space = _contract_rows(first), shape_of(middle.operands[0])
+        same_rows = rows == _contract_rows(last) and middle.attrs["axes"] == (len(space) - 1,)
+        lengths = {shape_of(first.result)[-1], space[-1], shape_of(last.operands[0])[-1]}
+        counts = {count_of(v) for v in (first.result, bodies[1].yielded[0], last.operands[0])}
+        in_order = all(op and op.name != "kiln.copy" for op in handed)
+        in_order &= not _swaps_batch_and_rows(last.operands[0])
+        return rows if same_rows and in_order and len(lengths) == len(counts) == 1 else None
+    if kinds == ["transform", "contract", "transform"] and handed[0] is first and handed[1]:
+        count = _contract_rows(middle).count
+        grids = {_tile_count(op) for op in (first, last)}
+        by_rows = all(map(_swaps_batch_and_rows, (middle.operands[0], handed[1].operands[0])))
+        plain = handed[1].name == "kiln.copy" and not first.attrs["image"]
+        return Rows((), count) if by_rows and plain and grids == {count} else None
+    return None
+
+
+def _tile_count(transform: Op) -> Size:
+    shape = shape_of(transform.operands[0])
+    return element_count(shape[: 1 + (len(shape) - 2) // 3 * 2])
+
+
+def _contract_rows(op: Op) -> Rows:
+    shape, batch = shape_of(op.result), op.attrs["batch"]
+    return Rows(shape[:batch], element_count(shape[batch:-1]))
+
+
+def _is_light(kernels: list[Op], target: Target) -> bool:
+    """Each block of rows reads all the panels of its batch again, so they must stay in cache."""
+    rows = chain_rows(kernels)
+    assert rows is not None
+    for op in (op for kernel in kernels for op in kernel.regions[0].ops):
+        if op.name == "kiln.contract":
+            panels = tensor_type(op.operands[1])
+            size = typical_count(panels.shape[len(rows.batch) :]) * panels.dtype.itemsize
+            if size > target.l2_bytes * (2 if rows.batch else 0.6):
+                return False
+    return rows.total != 0
+
+
+def _build_chain(kernels: list[Op], builder: Builder, new: dict[Value, Value]) -> tuple[Value, ...]:
+    """The first kernels were copied already, and are now dead."""
+    inner, operands = Builder(Region(), builder.loc), []
+    inside: dict[Value, Value] = {}
+
+    def lookup(value: Value) -> Value:
+        if value not in inside:
+            if beneath_reshapes(value).op in kernels and value.op is not None:
+                inside[value] = clone_op(value.op, inner, [lookup(value.op.operands[0])], []).result
+            else:
+                operands.append(new[value])
+                inner.region.args.append(inside.setdefault(value, Value(value.type)))
+        return inside[value]
+
+    for kernel in kernels:
+        copied = clone_op(kernel, inner, [lookup(v) for v in kernel.operands], list(kernel.regions))
+        inside.update(zip(kernel.results, copied.results, strict=True))
+    inner.create("kiln.yield", copied.results)
+    builder.loc = Location.fuse(kernel.loc for kernel in kernels)
+    types = [result.type for result in copied.results]
+    return builder.create("kiln.chain", operands, types, {}, [inner.region]).results

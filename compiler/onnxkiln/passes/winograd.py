@@ -1,0 +1,103 @@
+"""Winograd convolution: fewer multiplications, for transforms of the image and of the result.
+
+A tile of `points` samples on each axis gives `points - taps + 1` outputs, from one matrix product
+for each sample. A dilated axis is so many interleaved plain ones.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from onnxkiln.ir import Array, DType, element_count
+from onnxkiln.passes.products import contract
+from onnxkiln.prims import Tensor
+from onnxkiln.prims.index_maps import typical_count
+from onnxkiln.prims.rules import window_count
+from onnxkiln.symbolic import ceil_div
+from onnxkiln.target import Target
+
+Matrix = tuple[tuple[float, ...], ...]
+
+# Where the polynomials are evaluated, besides 0 and infinity. More would cost too much accuracy.
+_POINTS = {4: (1, -1), 6: (0.625, -0.625, 1.5, -1.5), 8: (1, -1, 0.5, -0.5, 2, -2)}
+_MOST_POINTS = {1: 8, 2: 6}  # by the number of spatial axes
+_LEAST_CHANNELS = 32
+# In multiply-adds: transforming one element, and fetching one weight from memory.
+_TRANSFORM_COST, _WEIGHT_COST = 6, 8
+_WORTHWHILE = 0.8
+
+
+def choose_points(
+    x: Tensor, w: Array, strides: Sequence[int], dilations: Sequence[int]
+) -> int | None:
+    """The best tile size for a channels-last `x`, or None where the direct form is as good."""
+    if x.dtype is not DType.f32 or set(strides) != {1}:
+        return None
+    (filters, channels, *taps), rank = w.shape, len(strides)
+    if len(set(taps)) > 1 or min(filters, channels) < _LEAST_CHANNELS or channels != x.shape[-1]:
+        return None
+    sizes = [size - (taps[0] - 1) * d for size, d in zip(x.shape[1:], dilations, strict=False)]
+    outputs = [typical_count([size]) for size in sizes]
+    direct = taps[0] ** rank * filters * channels * (math.prod(outputs) + _WEIGHT_COST)
+
+    def cost(points: int) -> int:
+        step = points - taps[0] + 1
+        tiles = math.prod(-(-n // (step * d)) * d for n, d in zip(outputs, dilations, strict=True))
+        products = filters * channels * (tiles + _WEIGHT_COST)
+        return int(points**rank * (products + tiles * (filters + channels) * _TRANSFORM_COST))
+
+    sizes_to_try = [points for points in _POINTS if taps[0] < points <= _MOST_POINTS.get(rank, 0)]
+    best = min(sizes_to_try, key=cost, default=None)
+    return best if best and min(outputs) > 0 and cost(best) < _WORTHWHILE * direct else None
+
+
+def winograd_conv(
+    x: Tensor, w: Array, dilations: Sequence[int], points: int, target: Target
+) -> Tensor:
+    """[N, *space, C] by [M, C, *taps] gives [N, *space, M]."""
+    graph, rank, (filters, channels, taps) = x.graph, len(dilations), w.shape[:3]
+    step = points - taps + 1
+    of_image, of_filter, of_product = _matrices(points, taps)
+    sizes = tuple(window_count(n, taps, 1, d) for n, d in zip(x.shape[1:], dilations, strict=False))
+    lengths = [
+        ceil_div(n, step * d) * step + taps - 1 for n, d in zip(sizes, dilations, strict=True)
+    ]
+    missing = [n * d - have for n, d, have in zip(lengths, dilations, x.shape[1:], strict=False)]
+    x = x.pad([0] * x.rank, [0, *missing, 0])
+    interleaved = [size for pair in zip(lengths, dilations, strict=True) for size in pair]
+    x = x.reshape_unchecked([x.shape[0], *interleaved, channels])
+    for axis in range(rank):
+        x = x.window(1 + 2 * axis, points, step)
+    tiles = x.moveaxis(1 + 2 * rank, -1)
+    grid = tiles.shape[: 1 + 2 * rank]
+    samples = graph.emit("kiln.transform", [tiles], matrix=of_image, image=())
+    samples = samples.reshape_unchecked([element_count(grid), points**rank, channels])
+
+    both_axes = of_filter if rank == 1 else np.kron(of_filter, of_filter)
+    by_tap = w.reshape(filters, channels, -1).transpose(2, 1, 0).reshape(taps**rank, -1)
+    weights = (both_axes.astype(np.float32) @ by_tap).reshape(-1, channels, filters)
+    products = contract(samples.transpose([1, 0, 2]), graph.constant(weights), 1, target)
+    products = graph.emit("kiln.copy", [products.transpose([1, 0, 2])])
+    products = products.reshape_unchecked([*grid, *[points] * rank, filters])
+    return graph.emit("kiln.transform", [products], matrix=of_product, image=sizes)
+
+
+def _matrices(count: int, taps: int) -> tuple[Matrix, Array, Matrix]:
+    """The transforms of the image, the filter and the product: Toom-Cook's, transposed."""
+    points = np.array([0, *_POINTS[count]], float)
+
+    def evaluation(terms: int) -> Array:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    of_image, of_filter = np.zeros((count, count)), evaluation(taps)
+    of_image[-1] = polynomial.polyfromroots(points)
+    for row, point in enumerate(points):
+        others = np.delete(points, row)
+        of_image[row, :-1] = polynomial.polyfromroots(others)
+        of_filter[row] /= np.prod(point - others)
+    of_product = evaluation(count - taps + 1).T
+    return tuple(map(tuple, of_image.tolist())), of_filter, tuple(map(tuple, of_product.tolist()))
