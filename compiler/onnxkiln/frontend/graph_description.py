@@ -34,6 +34,7 @@ class _Describer:
         self.operators: Json = {}
         self._opsets = module.attrs.get("kiln.opsets", {})
         self._ports: dict[Value, tuple[int, int]] = {}
+        self._blamed: set[tuple[str | None, ...]] = set()
         # An error is also the failure of each call and subgraph around it.
         places = (each.location.leaves()[0] for each in diagnostics if each.severity == "error")
         steps = [(*place.path, place.node) for place in places]
@@ -98,13 +99,18 @@ class _Describer:
         }
         if place.file:
             node |= {"file": _text(place.file), "line": place.line}
-        # Names need not be unique, so a name alone does not say that this node is at fault.
         if any(value.type == POISON for value in results or operands):
-            is_named = bool(results) and (*place.path, place.node) in self._failed
-            node["state"] = "failed" if is_named else "blocked"
+            node["state"] = "failed" if results and self._is_cause(place, operands) else "blocked"
         self._ports |= {value: (len(self.nodes), port) for port, value in enumerate(results)}
         self.nodes.append(node)
         return node
+
+    def _is_cause(self, place: Location, operands: Sequence[Value]) -> bool:
+        """Names need not be unique: a later namesake with a failed operand is only blocked."""
+        key = (*place.path, place.node)
+        is_namesake = key in self._blamed and any(value.type == POISON for value in operands)
+        self._blamed.add(key)
+        return key in self._failed and not is_namesake
 
     def _document(self, domain: str, name: str) -> str:
         """Gives the operator's full name, under which its documentation is filed."""

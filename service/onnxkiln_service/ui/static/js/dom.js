@@ -62,6 +62,11 @@ export function table(headings, rows) {
   return h("div", { class: "table" }, h("table", {}, h("thead", {}, row("th", headings)), body));
 }
 
+/** Text in which backticks enclose code. */
+export function withCode(text) {
+  return text.split(/`([^`]+)`/).map((piece, index) => index % 2 ? h("code", {}, piece) : piece);
+}
+
 export function announce(message) {
   document.querySelector(".toast")?.remove();
   const toast = h("div", { class: "toast", role: "alert" }, message);

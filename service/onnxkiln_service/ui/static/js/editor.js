@@ -31,7 +31,14 @@ export async function editorView({ job, products }, { stage, line, skeleton } = 
   const chooser = select(stages, stage, { "aria-label": "Stage to edit", onchange: open });
   const holder = h("div", { class: "fill" }, model);
   const notice = h("span", { class: "muted" });
+  const position = h("span", { class: "muted count push" });
   let lacksWeights = false;
+
+  // Diagnostics give lines, which a text area does not number.
+  model.onkeyup = model.onclick = model.onfocus = () => {
+    const before = model.value.slice(0, model.selectionStart).split("\n");
+    fill(position, `Line ${before.length}, column ${before.at(-1).length + 1}`);
+  };
 
   function open() {
     return load(holder, "the text", async () => {
@@ -70,14 +77,14 @@ export async function editorView({ job, products }, { stage, line, skeleton } = 
   return h(
     "div",
     { class: "split editor" },
-    h("section", { class: "pane" }, bar(stages.length > 0 && chooser, notice), holder),
+    h("section", { class: "pane" }, bar(stages.length > 0 && chooser, notice, position), holder),
     h("section", { class: "pane" }, bar(h("h2", {}, "Function library"), run), library),
   );
 }
 
 function goToLine(area, line) {
   const start = area.value.split("\n", line - 1).reduce((sum, text) => sum + text.length + 1, 0);
-  area.focus();
   area.setSelectionRange(start, start);
+  area.focus();
   area.scrollTop = line * parseFloat(getComputedStyle(area).lineHeight) - area.clientHeight / 2;
 }

@@ -10,7 +10,7 @@ import { submit } from "./submit.js";
 
 const PAGE_SIZE = 10;
 const EXAMPLES = [
-  { title: "AlexNet", about: "From convolutions to assembly", model: "alexnet" },
+  { title: "AlexNet", about: "A classic, down to assembly", model: "alexnet" },
   { title: "Dynamic Reshape", about: "Sizes that stay symbolic", model: "dynamic_reshape" },
   { title: "Concat mismatch", about: "An error, traced to its source", model: "concat_mismatch" },
   {

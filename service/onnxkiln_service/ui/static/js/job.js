@@ -33,7 +33,7 @@ export async function showJob(id) {
       : button("Try again", () => showJob(id));
     fill(
       page,
-      failureState(gone ? "There is no such job" : "Could not load the job", error, action),
+      failureState(gone ? "Job not found" : "Could not load the job", error, action),
     );
   }
 }

@@ -27,24 +27,22 @@ export async function showOptions({ job, products, tabs }) {
   const [verify, profile] = ["verify", "profile"].map((name) =>
     h("input", { type: "checkbox", checked: job.options[name] })
   );
-  const onsubmit = () =>
-    resubmit(
-      job,
-      {
-        target: target.value,
-        shape: shapes.values(),
-        dim: dims.values(),
-        verify: verify.checked,
-        profile: profile.checked,
-      },
-      [],
-      job.status === "succeeded" ? tabs.current : "",
-    );
+  const onsubmit = (event) => {
+    event.preventDefault(); // the dialog stays, in case the server refuses a value
+    const changes = {
+      target: target.value,
+      shape: shapes.values(),
+      dim: dims.values(),
+      verify: verify.checked,
+      profile: profile.checked,
+    };
+    resubmit(job, changes, [], job.status === "succeeded" ? tabs.current : "");
+  };
   const group = (title, fields) =>
     fields.length > 0 && h("fieldset", {}, h("legend", {}, title), fields);
   const form = h(
     "form",
-    { method: "dialog", onsubmit },
+    { onsubmit },
     h("h2", {}, "Sizes and target"),
     group("Named dimensions", dims.fields),
     group("Input shapes, as sizes or names between commas", shapes.fields),

@@ -1,6 +1,6 @@
 // The list of root causes, with their notes, help and cures.
 
-import { button, h } from "./dom.js";
+import { button, h, withCode } from "./dom.js";
 import { editorView } from "./editor.js";
 import { plural } from "./format.js";
 import { resubmit } from "./submit.js";
@@ -44,7 +44,7 @@ function problem(diagnostic, context) {
   };
   const summary = [
     h("span", { class: "code" }, `${severity} · ${code}`),
-    h("strong", {}, message),
+    h("strong", {}, withCode(message)),
     h("span", { class: "place" }, describePlace(location)),
   ];
   const note = ({ message, location }) =>
@@ -59,7 +59,7 @@ function problem(diagnostic, context) {
     { class: `problem ${severity}` },
     button(summary, () => show(location), { class: "summary", "aria-pressed": "false" }),
     notes.length > 0 && h("ul", { class: "notes" }, notes.map(note)),
-    help && h("p", { class: "help" }, h("b", {}, "Help: "), advice),
+    help && h("p", { class: "help" }, h("b", {}, "Help: "), withCode(advice)),
     skeleton && h("pre", { tabindex: 0 }, skeleton),
     cures(diagnostic, skeleton, context),
   );

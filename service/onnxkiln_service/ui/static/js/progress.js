@@ -5,7 +5,7 @@ import { duration } from "./format.js";
 
 export const IR_STAGES = ["imported", "inferred", "tensor", "fused", "loops"];
 export const TEXT_STAGES = [...IR_STAGES, "llvm", "asm"];
-const STEPS = [...IR_STAGES, "llvm", "obj", "so"];
+const STEPS = [...TEXT_STAGES, "obj", "so"];
 
 export const isFinished = (job) => !["queued", "running"].includes(job.status);
 

@@ -49,13 +49,18 @@ function showNodes({ selection, tabs }, names) {
   tabs.show("graph");
 }
 
+function kernelName({ label, nodes }) {
+  const others = nodes.length > 1 ? ` +${nodes.length - 1}` : "";
+  return [tail(nodes[0] ?? "", 44), h("span", { class: "muted" }, `${others} ${label}`)];
+}
+
 function kernelChart({ runs, seconds, kernels }, context) {
   const row = (kernel) => {
     const rate = kernel.gflops >= 1
       ? `${kernel.gflops.toFixed(0)} GFLOP/s`
       : `${kernel.gbytes_per_second.toFixed(1)} GB/s`;
     const cells = [
-      h("span", { title: kernel.label }, tail(kernel.label, 120)),
+      h("span", { title: kernel.nodes.join("\n") }, kernelName(kernel)),
       bar(kernel.seconds / kernels[0].seconds),
       h("span", {}, duration(kernel.seconds)),
       h("span", { class: "muted" }, `${(100 * kernel.share).toFixed(1)}%`),
@@ -79,7 +84,7 @@ function comparison(
   { passed, tolerance, reference, inputs, outputs, first_divergence: first },
   context,
 ) {
-  const number = (value) => value?.toExponential(1) ?? "–";
+  const number = (value) => value ? value.toExponential(1) : value ?? "–";
   const row = (output) => [
     [output.name, output.problem && h("div", { class: "refusal" }, output.problem)],
     h("span", { class: !output.passed && "refusal" }, number(output.relative_error)),

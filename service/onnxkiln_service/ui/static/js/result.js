@@ -45,7 +45,8 @@ function downloads({ job, products }) {
   const offer = (emit, label, className) => {
     const fetch = () =>
       download(`${products.path}/artifacts/${emit}`, stem(job) + EXTENSIONS[emit]);
-    return emit in job.artifacts && actionButton(label, fetch, { class: className });
+    const exists = (emit === "bundle" ? "so" : emit) in job.artifacts;
+    return exists && actionButton(label, fetch, { class: className });
   };
   const size = job.artifacts.so?.size;
   const stages = Object.keys(EXTENSIONS).filter((emit) => emit !== "so" && emit !== "bundle");

@@ -13,6 +13,7 @@ export function currentRoute() {
 export function newPage(className, title) {
   leaving.abort();
   leaving = new AbortController();
+  for (const dialog of document.querySelectorAll("dialog:not(#token)")) dialog.close();
   const page = document.createElement("main");
   page.className = className;
   page.tabIndex = -1;

@@ -17,12 +17,14 @@ export class Selection {
   origin = null; // the view that made the selection, and so need not scroll to it
   #listeners = [];
   #keys = new Set();
+  #enclosing = new Set();
   #names = new Set();
   #namesAnywhere = new Set();
 
   set(references, { diagnostic = null, origin = null } = {}) {
     Object.assign(this, { references, diagnostic, origin });
     this.#keys = new Set(references.map(keyOf));
+    this.#enclosing = new Set(references.flatMap(enclosingKeys));
     this.#names = new Set(references.map(({ node }) => node));
     this.#namesAnywhere = new Set(references.filter(({ path }) => !path).map(({ node }) => node));
     for (const listener of this.#listeners) listener();
@@ -30,6 +32,11 @@ export class Selection {
 
   onChange(listener) {
     this.#listeners.push(listener);
+  }
+
+  /** Whether a selected node lies inside `reference`, a call or a node with subgraphs. */
+  isInside(reference) {
+    return this.#enclosing.has(keyOf(reference));
   }
 
   /** Whether `reference` is a selected node, or lies inside one. */

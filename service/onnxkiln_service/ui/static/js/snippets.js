@@ -59,10 +59,10 @@ function c(job) {
       : "NULL";
     return `        ${value}, // ${type}\n`;
   };
-  return `// cc main.c ./${stem(job)}.so, with onnxkiln.h from the bundle
+  return `// cc main.c ./${stem(job)}.so, with model.h from the bundle
 #include <stdio.h>
 #include <string.h>
-#include "onnxkiln.h"
+#include "model.h"
 
 static OMTensor *zeros(const int64_t *shape, int64_t rank, OM_DATA_TYPE type) {
     OMTensor *tensor = omTensorCreateEmpty(shape, rank, type);

@@ -40,6 +40,7 @@ export class Tabs {
   /** Makes sure that the selection can be seen. */
   showSelection() {
     if (!["graph", "stages"].includes(this.current)) this.show("graph");
+    this.element.scrollIntoView({ block: "nearest" });
   }
 
   #open(name) {

@@ -33,14 +33,17 @@ export class Listing {
     return new Listing(lines, /^\s*\{/.test(text) ? "json" : "mlir", file, origins);
   }
 
-  /** The indices of the lines that the selection covers. */
+  /** The indices of the selected nodes' lines or, for nodes of a library, those of the call. */
   marked(selection) {
+    const own = this.#linesOf((reference) => selection.covers(reference));
+    return own.length ? own : this.#linesOf((reference) => selection.isInside(reference));
+  }
+
+  #linesOf(isWanted) {
     const verdicts = new Map();
     const found = [];
     this.origins.forEach((references, index) => {
-      if (!verdicts.has(references)) {
-        verdicts.set(references, references?.some((each) => selection.covers(each)));
-      }
+      if (!verdicts.has(references)) verdicts.set(references, references?.some(isWanted));
       if (verdicts.get(references)) found.push(index);
     });
     return found;

@@ -94,7 +94,7 @@ export class CodePane {
     const { selection } = this.context;
     const { location, severity } = selection.diagnostic ?? {};
     // A note's node is selected together with its diagnostic, but is not at fault.
-    const isProblem = location && (!location.node || selection.references[0] === location);
+    const isProblem = location && (selection.references[0] ?? location) === location;
     const kind = isProblem && severity === "error" ? "error" : "marked";
     if (isProblem && location.line && location.file === this.#listing.file) {
       return new Map([[location.line - 1, kind]]);

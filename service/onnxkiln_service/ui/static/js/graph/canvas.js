@@ -8,7 +8,7 @@ const WHOLE_GRAPH = 200; // nodes; a larger graph is shown by neighbourhood
 const NEIGHBOURHOOD = 40;
 const EXPANSION = 20;
 const MAX_SEEDS = 150;
-const READABLE_SCALE = 0.75;
+const READABLE_SCALE = 0.8;
 const PAN_STEP = 80;
 
 export class GraphCanvas {
@@ -105,7 +105,7 @@ export class GraphCanvas {
     // A kernel names its weights too, but is better shown by its operators.
     const operators = found.filter(({ kind }) => kind !== "constant");
     this.selected = operators.length ? operators : found;
-    this.#trace = model.trace(diagnostic ?? { location: {} });
+    this.#trace = model.trace(diagnostic);
     const [first] = this.selected;
     const stays = this.#drawing &&
       (!first || origin === this || this.shown.has(first) && !diagnostic);

@@ -4,12 +4,12 @@ import { svg } from "../dom.js";
 import { head, tail } from "../format.js";
 import { layOut } from "./layout.js";
 
-const NODE_HEIGHT = 44;
-const LABEL_HEIGHT = 16;
+const NODE_HEIGHT = 42;
+const LABEL_HEIGHT = 14;
 const PADDING = 14;
 // Upper bounds for the fonts in graph.css, which spares measuring each text.
-const TITLE_CHARACTER = 8.4;
-const LABEL_CHARACTER = 6.7;
+const TITLE_CHARACTER = 9;
+const LABEL_CHARACTER = 7.3;
 
 /** A box's two lines. */
 function captions(node, graph) {
@@ -38,9 +38,9 @@ export async function draw(model, graph, shown) {
     edges.map(({ source, target, type }) => ({
       v: String(source.id),
       w: String(target.id),
-      width: shapeOf(type).length * LABEL_CHARACTER + 8,
+      width: Math.max(1, shapeOf(type).length * LABEL_CHARACTER),
       height: LABEL_HEIGHT,
-      labelpos: "c",
+      labeloffset: 8,
     })),
   );
   const boxes = new Map(nodes.map((node, index) => [node, layout.nodes[index]]));
@@ -83,15 +83,15 @@ function drawNode(node, graph, { x, y, width, height }, hidden) {
     svg("title", {}, node.node),
     node.subgraphs && svg("rect", { ...frame, transform: "translate(4 4)" }),
     svg("rect", frame),
-    svg("text", { class: "title", y: -3 }, title),
-    svg("text", { class: "subtitle", y: 13 }, subtitle),
+    svg("text", { class: "title", y: -2 }, title),
+    svg("text", { class: "subtitle", y: 14 }, subtitle),
     node.state === "failed" && badge("fault", "!", [frame.x, frame.y], "This node has an error"),
     hidden > 0 &&
       badge("more", `+${Math.min(hidden, 99)}`, [-frame.x, -frame.y], "Show more neighbours"),
   );
 }
 
-function drawEdge({ type, target, isCapture }, { points, x, y, width, height }) {
+function drawEdge({ type, target, isCapture }, { points, x, y }) {
   const classes = ["edge", isCapture && "capture", !type && target.state && "blocked"];
   const [before, end] = points.slice(-2);
   const angle = Math.atan2(end.y - before.y, end.x - before.x) * 180 / Math.PI;
@@ -103,7 +103,6 @@ function drawEdge({ type, target, isCapture }, { points, x, y, width, height }) 
     svg("path", { class: "arrow", d: "M0 0L-7 3.5V-3.5z", transform: tip }),
     type && [
       svg("title", {}, type),
-      svg("rect", { x: x - width / 2, y: y - height / 2, width, height, rx: 4 }),
       svg("text", { x, y: y + 4 }, shapeOf(type)),
     ],
   );

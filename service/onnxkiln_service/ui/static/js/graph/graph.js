@@ -74,38 +74,16 @@ export class Graph {
     return found;
   }
 
-  /** The nodes and edges that carried the sizes of a diagnostic's notes to its node. */
-  trace({ location, notes }) {
+  /** The nodes and edges that carried the conflicting sizes to a diagnostic's node. */
+  trace(diagnostic) {
     const [nodes, edges] = [new Set(), new Set()];
-    const failing = location.node && this.find(location);
-    for (const note of failing ? notes : []) {
-      const steps = [...note.trail, note.location].filter((step) => step?.node);
-      let from = failing;
-      for (const step of steps.map((each) => this.find(each)).filter(Boolean)) {
-        const route = this.#routeBack(from, step);
-        for (const edge of route) {
-          edges.add(edge);
-          nodes.add(edge.source);
-        }
-        if (route.length) from = step;
+    for (const { trail } of diagnostic?.notes ?? []) {
+      const steps = new Set(trail.map((step) => this.find(step)).filter(Boolean));
+      for (const step of steps) nodes.add(step);
+      for (const user of [this.find(diagnostic.location), ...steps]) {
+        for (const edge of user?.incoming ?? []) if (steps.has(edge.source)) edges.add(edge);
       }
     }
     return { nodes, edges };
-  }
-
-  /** The edges of a shortest path from `source` to `user`; none if there is no path. */
-  #routeBack(user, source) {
-    const reachedBy = new Map([[user, null]]);
-    for (const node of reachedBy.keys()) {
-      if (reachedBy.has(source)) break;
-      for (const edge of node.incoming) {
-        if (!reachedBy.has(edge.source)) reachedBy.set(edge.source, edge);
-      }
-    }
-    const route = [];
-    for (let edge = reachedBy.get(source); edge; edge = reachedBy.get(edge.target)) {
-      route.push(edge);
-    }
-    return route;
   }
 }

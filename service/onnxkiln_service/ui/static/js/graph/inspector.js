@@ -1,6 +1,6 @@
 // One node in full: its types, attributes and operator documentation.
 
-import { button, h } from "../dom.js";
+import { button, h, withCode } from "../dom.js";
 import { head, plural, tail } from "../format.js";
 
 const MAX_LISTED = 30;
@@ -72,10 +72,7 @@ function paragraphs(text) {
   const prose = (paragraph) => {
     const plain = paragraph.replace(/\[([^\]]+)\]\([^)\s]+\)/g, "$1").replaceAll("**", "");
     const flowed = plain.replace(/\n(?!\s*([-*] |\d+\. ))\s*/g, " ").trim();
-    const pieces = flowed.split("`").map((piece, index) =>
-      index % 2 ? h("code", {}, piece) : piece
-    );
-    return flowed && h("p", { class: "documentation" }, pieces);
+    return flowed && h("p", { class: "documentation" }, withCode(flowed));
   };
   return text.split(/```\w*/).map((part, index) =>
     index % 2 ? h("pre", { tabindex: 0 }, part.trim()) : part.split(/\n\s*\n/).map(prose)

@@ -4,7 +4,7 @@ import { layout } from "../../vendor/dagre.js";
 
 self.onmessage = ({ data: { nodes, edges }, ports: [reply] }) => {
   try {
-    layout(nodes, edges, { nodesep: 24, edgesep: 14, ranksep: 24 }, {});
+    layout(nodes, edges, { nodesep: 24, edgesep: 14, ranksep: 20 }, {});
     reply.postMessage({ nodes, edges });
   } catch (error) {
     reply.postMessage({ error: error.message });

@@ -44,8 +44,8 @@ function graphPane(model, selection) {
     nodeSearch(model, selection),
     trail,
     count,
-    tool("−", "Zoom out", () => canvas.viewport.zoom(0.8)),
-    tool("+", "Zoom in", () => canvas.viewport.zoom(1.25)),
+    tool("−", "Zoom out (Ctrl+wheel)", () => canvas.viewport.zoom(0.8)),
+    tool("+", "Zoom in (Ctrl+wheel)", () => canvas.viewport.zoom(1.25)),
     tool("Fit", "Fit the graph", () => canvas.fit()),
   );
   return h(

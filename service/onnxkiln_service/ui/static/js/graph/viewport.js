@@ -1,5 +1,7 @@
 // Pans and zooms the content of an SVG element, by pointer, wheel and pinch.
 
+import { whenSized } from "../dom.js";
+
 const MIN_SCALE = 0.03;
 const MAX_SCALE = 3;
 const MARGIN = 24;
@@ -14,6 +16,12 @@ export class Viewport {
   constructor(canvas, content) {
     this.canvas = canvas;
     this.content = content;
+    let [windowWidth, centre] = [innerWidth, 0];
+    // The middle stays put when the window changes, but not when a panel opens under the pointer.
+    whenSized(canvas, () => {
+      if (innerWidth !== windowWidth) this.pan(this.#centre.x - centre, 0);
+      [windowWidth, centre] = [innerWidth, this.#centre.x];
+    });
     canvas.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
     canvas.addEventListener("pointerdown", (event) => this.#pointers.set(event.pointerId, event));
     canvas.addEventListener("pointermove", (event) => this.#drag(event));
