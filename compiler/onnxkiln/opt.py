@@ -12,6 +12,7 @@ from onnxkiln.diagnostics.expectations import unmet_expectations
 from onnxkiln.ir import Module, require_constants, stream_module
 from onnxkiln.loops.verify import verify_loops
 from onnxkiln.options import IR_STAGES, Options
+from onnxkiln.passes.verify_kernels import verify_kernels
 from onnxkiln.prims.verify import verify_primitives
 from onnxkiln.request import InternalError
 from onnxkiln.resume import resume
@@ -93,7 +94,7 @@ class _Run:
             self._require_stage(name, IR_STAGES[: IR_STAGES.index(name) + 1])
             self._advance_to(name)
         elif name in passes.PASSES:
-            self._require_stage(name, ("tensor",))
+            self._require_stage(name, ("tensor", "fused") if "form-" in name else ("tensor",))
             self._transform(name, lambda module: passes.PASSES[name](module, self._target))
         else:
             self._require_stage(name, _ONNX_STAGES)
@@ -116,6 +117,7 @@ class _Run:
         if stage != "tensor" and self._stage == "tensor":
             self._transform("fused", lambda module: passes.fuse(module, self._target))
         if stage == "loops" and self._stage == "fused":
+            verify_kernels(self.module)
             self._transform("loops", lambda module: lower.lower(module, self._target))
 
     def _elaborate(self, module: Module, *, decompose: bool) -> frontend.Elaboration:

@@ -27,6 +27,7 @@ CODES: dict[str, str] = {
     "undefined-value": "A name is used but nothing defines it.",
     "unknown-operator": "Neither ONNX nor a function library defines the operator.",
     "unknown-rank": "The rank of a value cannot be inferred, and code generation needs it.",
+    "unmet-expectation": "With --verify-diagnostics, a comment and the diagnostics disagree.",
     "unreadable-model": "The file is not a model in any form that the compiler reads.",
     "unsupported": "The model is valid, but uses something that the compiler does not implement.",
     "verify-failed": "The library's outputs differ from ONNX Runtime's.",

@@ -35,7 +35,7 @@ def printable(text: str) -> str:
 
 def describe_node(location: Location) -> str:
     """Such as `Concat 'join' in branch > then_branch`; empty if the location names no node."""
-    words = [location.op_type or "node" * (location.node is not None)]
+    words = [location.op_type]
     if location.node is not None:
         words.append(f"'{location.node}'")
     if location.path:

@@ -13,7 +13,7 @@ from onnxkiln.diagnostics.report import Report, describe_node, printable
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;32", "frame": "1;34", "message": "1"}
 # How much of a source line is shown around the column. One line may hold a whole weight.
 _BEFORE, _AFTER = 60, 120
-_MARKED = re.compile(r'"[^"]*"|[%#!@]?[\w$.]+|.')
+_MARKED = re.compile(r'"[^"]*"|\[[^][]*\]|[%#!@]?[\w$.]+|.')
 
 
 def render_text(report: Report, colour: bool) -> str:
@@ -45,7 +45,10 @@ class _Renderer:
         if diagnostic.help:
             first, *rest = map(printable, diagnostic.help.split("\n"))
             yield self._aside("help", first)
-            yield from (f"{self._margin}         {line}".rstrip() for line in rest)
+            for line in rest:
+                # A CI runner obeys a line of a log that starts with "::".
+                inert = re.sub(r"^( *)::", r"\1\\::", line)
+                yield f"{self._margin}         {inert}".rstrip()
 
     def _place(self, location: Location, style: str) -> Iterator[str]:
         report, node = self._report, describe_node(location)

@@ -6,7 +6,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from onnxkiln.ir import Function, Module, Op, TensorType, Type
-from onnxkiln.ir.onnx_types import NONE, MarkerType, OptionalType, SequenceType, UnrankedType
+from onnxkiln.ir.onnx_types import (
+    NONE,
+    POISON,
+    MarkerType,
+    OptionalType,
+    SequenceType,
+    UnrankedType,
+)
 from onnxkiln.ir.verify import Verifier, check_attributes, check_counts, require
 
 _Names, _Types = tuple[str, ...], tuple[Type, ...]
@@ -43,6 +50,9 @@ class _OnnxVerifier(Verifier):
             check_attributes(module.attrs, {"kiln.opsets": dict[str, int]}, others=True)
         check_attributes(attrs, _FUNCTION, others=True)
         _check_types([*(value.type for value in body.args), *attrs.get("onnx.claims", ())])
+        poisoned = any(value.type == POISON for value in body.args)
+        explained = not poisoned or any(op.name == "kiln.invalid" for op in body.ops)
+        require(explained, "an argument is !kiln.poison, but no kiln.invalid says why")
         self.verify_region(body, "func.return")
         _check_length(attrs, "input_names", len(body.args))
         _check_length(attrs, "output_names", len(body.yielded))

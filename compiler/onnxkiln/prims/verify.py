@@ -17,10 +17,17 @@ from onnxkiln.symbolic import Dim, Size, Symbol, equal, symbol
 
 _BINDS = {"binds": tuple[Dim, ...]}
 _CONDITION = TensorType(DType.bool, ())
-# In the `fused` stage, these primitives stand outside the kernels, and all others inside.
-_ONLY_OUTSIDE = frozenset(("kiln.sort", "kiln.nonce"))
-_ALSO_OUTSIDE = frozenset(("kiln.constant", "kiln.reshape", "kiln.from_dims"))
-_UNFUSED = frozenset(("kiln.matmul", "kiln.conv"))
+_CONTROL = {"kiln.check", "kiln.to_dim", "kiln.if", "kiln.while", "kiln.yield", "func.return"}
+_RUN_ALONE = {"kiln.sort", "kiln.nonce"}
+_FREE = {"kiln.constant", "kiln.reshape", "kiln.from_dims"}
+# The legal ops, by where they stand.
+_TENSOR, _FUSED = "in the `tensor` stage", "outside a kernel, in the `fused` stage"
+_LEGAL = {
+    _TENSOR: {*_CONTROL, *TYPE_RULES},
+    _FUSED: {*_CONTROL, *_RUN_ALONE, *_FREE, "kiln.kernel", "kiln.chain"},
+    "in kiln.chain": {"kiln.kernel", "kiln.reshape", "kiln.yield"},
+    "in kiln.kernel": {*TYPE_RULES, "kiln.yield"} - {*_RUN_ALONE, "kiln.matmul", "kiln.conv"},
+}
 
 
 def verify_primitives(module: Module) -> None:
@@ -29,15 +36,15 @@ def verify_primitives(module: Module) -> None:
     A declared type that fits the rule's is completed in place: what it leaves open is filled in,
     and a size that it adds is checked at run time.
     """
-    _PrimitiveVerifier(fused=module.attrs["kiln.stage"] == "fused").run(module)
+    _PrimitiveVerifier(_FUSED if module.attrs["kiln.stage"] == "fused" else _TENSOR).run(module)
 
 
 class _PrimitiveVerifier(Verifier):
     terminators = frozenset(("func.return", "kiln.yield"))
 
-    def __init__(self, *, fused: bool) -> None:
+    def __init__(self, place: str) -> None:
         super().__init__()
-        self._fused, self._in_kernel = fused, False
+        self._place = place
         self._bound: set[Symbol] = set()
         self._claims: dict[Op, list[tuple[Size, Size]]] = {}
 
@@ -66,7 +73,7 @@ class _PrimitiveVerifier(Verifier):
         outer = set(self._bound)
         sound = super().verify_region(region, terminator)
         self._bound = outer
-        if self._claims and not self._in_kernel:
+        if self._claims:
             region.ops = [each for op in region.ops for each in (*self._checks(op), op)]
         return sound
 
@@ -79,7 +86,8 @@ class _PrimitiveVerifier(Verifier):
         return builder.region.ops
 
     def verify_op(self, op: Op) -> None:
-        self._check_legal(op.name)
+        legal = op.name in _LEGAL[self._place]
+        require(legal, f"{op.name} is not allowed {self._place}", "illegal-op")
         if op.name in TYPE_RULES:
             self._primitive(op)
         elif op.name in self.terminators:
@@ -91,30 +99,11 @@ class _PrimitiveVerifier(Verifier):
     def skip_op(self, op: Op) -> None:
         self._bound.update(_symbols(op.attrs.get("binds")))
 
-    def _check_legal(self, name: str) -> None:
-        control = ("kiln.check", "kiln.to_dim", "kiln.if", "kiln.while", *self.terminators)
-        if self._in_kernel:
-            legal = name == "kiln.yield" or (
-                name in TYPE_RULES and name not in _ONLY_OUTSIDE | _UNFUSED
-            )
-            where = "inside a kernel"
-        elif self._fused:
-            legal = name in (*control, *_ONLY_OUTSIDE, *_ALSO_OUTSIDE, "kiln.kernel")
-            where = "outside a kernel, in the `fused` stage"
-        else:
-            legal, where = name in control or name in TYPE_RULES, "in the `tensor` stage"
-        require(legal, f"{name} is not allowed {where}", "illegal-op")
-
     def _tensor(self, value: Value) -> TensorType:
         type = value.type
         if not isinstance(type, TensorType):
             code = "unknown-rank" if isinstance(type, UnrankedType) else "type-mismatch"
             raise ModelError(code, f"this stage has only tensors of known rank, not {type}")
-        require(
-            not (self._fused and type.dtype.is_narrow),
-            f"{type.dtype} must be expanded before the `fused` stage",
-            "type-mismatch",
-        )
         negative = any(isinstance(size, int) and size < 0 for size in type.shape)
         require(not negative, f"{type} has a negative size", "invalid-value")
         return type
@@ -156,7 +145,8 @@ class _PrimitiveVerifier(Verifier):
         for size, claim in zip(type.shape, claims, strict=True):
             if claim not in (size, ANY_SIZE):
                 self._require_bound(claim)
-                require(equal(size, claim) != 0 and not self._in_kernel, message, "shape-mismatch")
+                checkable = equal(size, claim) != 0 and "kiln.check" in _LEGAL[self._place]
+                require(checkable, message, "shape-mismatch")
                 self._claims.setdefault(op, []).append((size, claim))
 
     def _verify_check(self, op: Op) -> None:
@@ -209,16 +199,18 @@ class _PrimitiveVerifier(Verifier):
         self._match(body.args, [self._tensor(v) for v in op.operands], set(), "the arguments")
         inside = {*body.args, *(result for inner in body.ops for result in inner.results)}
         closed = all(value in inside for inner in body.ops for value in inner.operands)
-        require(closed, "a kernel reads only its arguments")
-        self._in_kernel = True
+        require(closed, f"{op.name} reads only its arguments")
+        outer, self._place = self._place, f"in {op.name}"
         try:
             sound = self.verify_region(body, "kiln.yield")
         finally:
-            self._in_kernel = False
+            self._place = outer
         if sound:
             check_counts(op, None, len(body.yielded), regions=1)
             for result, value in zip(op.results, body.yielded, strict=True):
                 self._settle(op, result, self._tensor(value))
+
+    _verify_chain = _verify_kernel
 
     def _result_types(self, op: Op, binds: set[Symbol], unused: int = 0) -> list[TensorType]:
         """Each size that `op` binds stands alone, but for `unused` ones that no result has."""

@@ -147,10 +147,12 @@ class AttributeParser:
         return self._types.parse_dtype() if word in DTYPES else self._types.parse()
 
     def _number(self, text: str) -> Any:
-        scanner, is_integer = self._scanner, INTEGER.fullmatch(text) is not None
+        scanner = self._scanner
         if not scanner.accept(":"):
-            dtype = DType.i64 if is_integer or text.startswith("0x") else DType.f64
-        elif is_integer and (scanner.keyword("index") or scanner.keyword(_WIDE_INTEGER)):
+            dtype = DType.i64 if text.lstrip("-").isdigit() or text.startswith("0x") else DType.f64
+        elif INTEGER.fullmatch(text) and (
+            scanner.keyword("index") or scanner.keyword(_WIDE_INTEGER)
+        ):
             return int(text)
         else:
             dtype = self._types.parse_dtype()

@@ -6,6 +6,7 @@ A dump names nodes but no lines, since a diagnostic about a dump points into the
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -90,41 +91,39 @@ class LocationParser:
     def _named(self, name: str) -> Nodes:
         if self._scanner.match(_POSITION):
             return ()
-        inner = _first(self._parenthesised() if self._scanner.sees("(") else ())
+        inner = self._first(self._parenthesised() if self._scanner.sees("(") else ())
         return (Location(name or None, inner.node) if inner.node else Location(name),)
 
     def _callsite(self) -> Nodes:
         self._scanner.expect("(")
-        callee = self._parse()
+        callee = self._first(self._parse())
         self._scanner.expect_keyword("at")
-        caller = _first(self._parse())
+        caller = self._first(self._parse())
         self._scanner.expect(")")
         around = () if caller.node is None else (*caller.path, caller.node)
-        return tuple(
-            node if isinstance(node, str) else replace(node, path=(*around, *node.path))
-            for node in callee or (Location(),)
-        )
+        return (replace(callee, path=(*around, *callee.path)),)
+
+    def _first(self, nodes: Nodes) -> Location:
+        """MLIR defines an alias that is part of another location before that one."""
+        return next(self._expand(nodes), Location())
 
     def resolve(self, nodes: Nodes, place: Location, op_name: str) -> Location:
         """The location of the op at `place` in the text. Call this once all of the text is read."""
         if nodes not in self._resolved:
-            self._resolved[nodes] = self._expand(nodes)
+            self._resolved[nodes] = tuple(self._expand(nodes))
         first, *others = self._resolved[nodes] or (Location(),)
         op_type = first.op_type or _implied_op_type(op_name)
         first = Location(first.node, op_type, first.path, place.file, place.line, place.column)
         return Location(parts=(first, *others)) if others else first
 
-    def _expand(self, nodes: Nodes) -> tuple[Location, ...]:
+    def _expand(self, nodes: Nodes) -> Iterator[Location]:
         """An alias that is undefined, or part of a cycle, names nothing."""
-        seen: dict[Location | str, None] = {}
+        seen: set[Location | str] = set()
         pending = list(reversed(nodes))
         while pending and len(seen) < _MAX_ALIAS_STEPS:
             if (node := pending.pop()) not in seen:
-                seen[node] = None
+                seen.add(node)
                 if isinstance(node, str):
                     pending.extend(reversed(self.aliases.get(node, ())))
-        return tuple(node for node in seen if isinstance(node, Location))
-
-
-def _first(nodes: Nodes) -> Location:
-    return next((node for node in nodes if isinstance(node, Location)), Location())
+                else:
+                    yield node
