@@ -13,6 +13,7 @@ from typing import Any
 from onnxkiln.diagnostics import CompileError, Diagnostic
 from onnxkiln.driver import build
 from onnxkiln.files import replacing
+from onnxkiln.linking.elf import HUGE_PAGE
 from onnxkiln.options import EXTENSIONS, Options
 from onnxkiln.request import Request
 
@@ -31,8 +32,12 @@ class Artifact:
 
     def save(self, path: PathLike) -> None:
         """Writes it to `path`. A library that is loaded from there keeps working."""
-        with replacing(Path(path)) as scratch:
-            shutil.copyfile(self._path, scratch)
+        with (
+            replacing(Path(path)) as scratch,
+            open(self._path, "rb") as source,
+            open(scratch, "wb") as copy,
+        ):
+            shutil.copyfileobj(source, copy, HUGE_PAGE)  # to be cached, and mapped, in huge pages
 
 
 def compile(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,8 +17,11 @@ def replacing(path: Path) -> Iterator[Path]:
 
     Writing over a library in place would crash every process that has it loaded.
     """
-    if path.exists() and not path.is_file():  # such as /dev/stdout
-        yield path
+    if path.exists() and not path.is_file():  # a pipe or a device, such as /dev/stdout
+        with open(path, "wb") as stream, tempfile.TemporaryDirectory(prefix="onnxkiln-") as folder:
+            yield (scratch := Path(folder, "output"))
+            with open(scratch, "rb") as content:
+                shutil.copyfileobj(content, stream)
         return
     path = path.resolve()
     if not path.parent.is_dir():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -14,15 +13,12 @@ from onnxkiln.files import replacing
 from onnxkiln.ir import Module
 from onnxkiln.linking.bundle import write_bundle
 from onnxkiln.linking.description import Description
-from onnxkiln.linking.link import Objects
+from onnxkiln.linking.link import Linker
 from onnxkiln.options import EMITS, IR_STAGES
 from onnxkiln.request import Outcome, Request, running_stage
 from onnxkiln.resume import resume
 from onnxkiln.signature import signature_of_dump
 from onnxkiln.target import resolve_target
-
-# Above this many bytes of weights, collecting garbage at once is worth its time.
-_COLLECTED_BYTES = 64 << 20
 
 
 def run_stages(request: Request, outputs: Mapping[str, Path]) -> Outcome:
@@ -146,22 +142,24 @@ class _Stages:
             if not self.is_due("obj"):
                 return
             code = program.object()
+        description = Description(
+            self.outcome.signature or {},
+            self.target,
+            self.options.tag,
+            program.strings,
+            program.kernels,
+            program.weights_size,
+        )
         with self.stage("obj"):
-            signature, tag = self.outcome.signature or {}, self.options.tag
-            description = Description(signature, self.target, tag, program.strings, program.kernels)
-            objects = Objects(folder, description, code, program.weights())
-            # The linker needs twice the weights in memory, so ours go first. The IR has cycles.
-            del program
-            if objects.weight_bytes > _COLLECTED_BYTES:
-                gc.collect()
+            linker = Linker(folder, description, code)
             if "obj" in self.outputs:
-                objects.link_object(self.outputs["obj"])
+                linker.link_object(self.outputs["obj"], program.weights())
             self.finish("obj")
         if not self.is_due("so"):
             return
         library = self.outputs.get("so", folder / "model.so")
         with self.stage("so"):
-            objects.link_library(library)
+            linker.link_library(library, program.weights())
             self.finish("so")
         if "bundle" in self.outputs:
             with self.stage("bundle"):

@@ -8,7 +8,7 @@ import pytest
 import onnxkiln
 from onnxkiln.ir import DType
 from onnxkiln.linking.description import Description
-from onnxkiln.linking.link import Objects
+from onnxkiln.linking.link import Linker
 from onnxkiln.linking.toolchain import RUNTIME_SOURCES
 from onnxkiln.target import resolve_target
 from support.libraries import build_program, run_program
@@ -36,7 +36,7 @@ MAIN {
 }"""
 
 
-def link(folder, source, inputs, outputs, *, dtype=DType.i64, strings=()):
+def link(folder, source, inputs, outputs, *, dtype=DType.i64, strings=(), weights=()):
     """`inputs` and `outputs` give the rank of each port, by name."""
     (folder / "main.c").write_text(PRELUDE + source)
     flags = ["-O2", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector", f"-I{RUNTIME_SOURCES}"]
@@ -50,9 +50,10 @@ def link(folder, source, inputs, outputs, *, dtype=DType.i64, strings=()):
         ]
 
     signature = {"inputs": ports(inputs), "outputs": ports(outputs)}
-    description = Description(signature, resolve_target("host"), strings=strings)
-    objects = Objects(folder, description, (folder / "main.o").read_bytes(), [])
-    objects.link_library(folder / "model.so")
+    size = sum(map(len, weights))
+    description = Description(signature, resolve_target("host"), None, strings, (), size)
+    linker = Linker(folder, description, (folder / "main.o").read_bytes())
+    linker.link_library(folder / "model.so", map(memoryview, weights))
     return folder / "model.so"
 
 
@@ -101,6 +102,20 @@ def test_slots_keep_their_contents_as_they_grow(tmp_path):
     for size in (2**55, 2**63 - 1, -1):
         with pytest.raises(onnxkiln.RunError, match="out of memory"):
             model.run({"n": 1, "slot": 0, "first": size})
+
+
+@pytest.mark.parametrize("sizes", [[], [1], [5, 0, 2**21, 3 * 2**21 + 7, 100]])
+def test_weights_arrive_whole_and_aligned(tmp_path, sizes):
+    source = """MAIN {
+        int64_t n = kiln_model.weight_bytes;
+        memcpy(kiln_output(run, 0, 1, &n), weights, n);
+        return (uintptr_t)weights % 64;
+    }"""
+    chunks = [np.random.default_rng(size).bytes(size) for size in sizes]
+    library = link(tmp_path, source, {}, {"y": 1}, dtype=DType.u8, weights=chunks)
+    run_program(require_program("strip"), library, "-o", tmp_path / "stripped.so")
+    for path in (library, tmp_path / "stripped.so"):
+        assert onnxkiln.load(path).run({})[0].tobytes() == b"".join(chunks)
 
 
 def test_sorting_is_stable_for_any_count(tmp_path):

@@ -11,7 +11,7 @@ from onnxkiln import codegen, lower, passes
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Function, Module, Region
 from onnxkiln.linking.description import Description
-from onnxkiln.linking.link import Objects
+from onnxkiln.linking.link import Linker
 from onnxkiln.prims import Graph
 from onnxkiln.prims.evaluate import CheckFailed, evaluate
 from onnxkiln.symbolic import substitute, symbol
@@ -50,10 +50,17 @@ def trace(function, *types):
 def build(module, target=HOST):
     loops = lower.lower(passes.fuse(passes.simplify(module), target), target)
     program = codegen.generate(loops, target)
-    description = Description(module.attrs["kiln.signature"], target, None, program.strings, ())
+    description = Description(
+        module.attrs["kiln.signature"],
+        target,
+        None,
+        program.strings,
+        (),
+        weight_bytes=program.weights_size,
+    )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.so")
-        Objects(Path(folder), description, program.object(), program.weights()).link_library(path)
+        Linker(Path(folder), description, program.object()).link_library(path, program.weights())
         return onnxkiln.load(path, threads=2)
 
 

@@ -16,7 +16,7 @@ from onnxkiln.target import Target
 Port = Mapping[str, Any]  # an entry of `kiln.signature`
 
 FORMAT = 1  # raise it when a loader of an earlier version could not run the library
-_HEADER_WORDS = 20
+_HEADER_WORDS = 21
 KINDS = {"tensor": 0, "sequence": 1, "optional": 2, "optional_sequence": 3}
 _CPU_LEVELS = {"x86-64-v2": 2, "x86-64-v3": 3, "x86-64-v4": 4}
 
@@ -28,6 +28,7 @@ class Description:
     tag: str | None = None
     strings: Sequence[str] = ()
     kernels: Sequence[str] = ()
+    weight_bytes: int = 0
 
     def info(self) -> dict[str, Any]:
         """The answer of omCompilationInfo."""
@@ -66,6 +67,7 @@ class Description:
             len(in_order),
             blob.words(in_order),
             len(self.kernels),
+            self.weight_bytes,
             blob.text(f"run_main_graph_{self.tag}" if self.tag else ""),
             blob.text(json.dumps([_onnx_mlir_port(port) for port in inputs])),
             blob.text(json.dumps([_onnx_mlir_port(port) for port in outputs])),

@@ -1,19 +1,54 @@
-"""The little of ELF that we write ourselves: 64-bit, little-endian, relocatable."""
+"""The little of ELF that we read and write ourselves: 64-bit and little-endian."""
 
 from __future__ import annotations
 
 import struct
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
+
+HUGE_PAGE = 2 << 20
+# Linkers keep a section of this name away from code, whose relative addresses reach only 2 GiB.
+WEIGHTS_SECTION = ".lrodata"
 
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
+_SEGMENT = struct.Struct("<IIQQQQQQ")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _MACHINES = {"x86_64": 62, "aarch64": 183}
-_PROGBITS, _SYMTAB, _STRTAB = 1, 2, 3
-_ALLOC, _X86_64_LARGE = 0x2, 0x10000000
+_RELOCATABLE = 1
+_PROGBITS, _SYMTAB, _STRTAB, _NOBITS = 1, 2, 3, 8
+_WRITE, _ALLOC, _X86_64_LARGE = 0x1, 0x2, 0x10000000
 _GLOBAL, _WEAK, _OBJECT, _HIDDEN = 0x10, 0x20, 0x1, 2
+_ALIGNMENT = 64
+
+
+class _Header(NamedTuple):
+    identity: bytes = b"\x7fELF\x02\x01\x01"
+    type: int = _RELOCATABLE
+    machine: int = 0
+    version: int = 1
+    entry: int = 0
+    segments_at: int = 0
+    sections_at: int = 0
+    flags: int = 0
+    size: int = _HEADER.size
+    segment_size: int = 0
+    segment_count: int = 0
+    section_size: int = _SECTION.size
+    section_count: int = 0
+    names_section: int = 0
+
+
+class _Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    physical_address: int
+    file_size: int
+    memory_size: int
+    alignment: int
 
 
 class _Section(NamedTuple):
@@ -29,60 +64,124 @@ class _Section(NamedTuple):
     entry_size: int = 0
 
 
-def write_data_object(
-    path: Path, arch: str, symbol: str, chunks: Iterable[bytes | memoryview], *, large: bool = False
-) -> None:
-    """Streams an object whose one hidden symbol names the bytes of `chunks`, aligned to 64.
+class _File:
+    """An ELF file being changed. What grows goes at its end, and `finish` writes the tables."""
 
-    `large` data is kept away from the code, whose relative addresses reach only 2 GiB.
-    """
-    section = ".lrodata" if large else ".rodata"
-    names = [b"", section.encode(), b".symtab", b".strtab", b".note.GNU-stack", symbol.encode()]
-    at = [sum(len(name) + 1 for name in names[:i]) for i in range(len(names))]
-    strings = b"\0".join(names) + b"\0"
-    flags = _ALLOC | (_X86_64_LARGE if large and arch == "x86_64" else 0)
+    def __init__(self, file: BinaryIO, header: _Header, sections: list[_Section]) -> None:
+        self.file, self.header, self.sections = file, header, sections
+
+    @staticmethod
+    def of(file: BinaryIO) -> _File:
+        elf = _File(file, _Header(*_HEADER.unpack(file.read(_HEADER.size))), [])
+        table = elf.read(elf.header.sections_at, elf.header.section_count * _SECTION.size)
+        elf.sections = [_Section(*fields) for fields in _SECTION.iter_unpack(table)]
+        return elf
+
+    def read(self, offset: int, size: int) -> bytes:
+        self.file.seek(offset)
+        return self.file.read(size)
+
+    def write(self, offset: int, content: bytes | bytearray) -> None:
+        self.file.seek(offset)
+        self.file.write(content)
+
+    def end(self) -> int:
+        size = self.file.seek(0, 2)
+        return max(size + -size % _ALIGNMENT, _HEADER.size)
+
+    def append(self, section: _Section, content: bytes | bytearray) -> _Section:
+        self.write(offset := self.end(), content)
+        return section._replace(offset=offset, size=len(content))
+
+    def finish(self) -> None:
+        self.write(at := self.end(), b"".join(_SECTION.pack(*each) for each in self.sections))
+        header = self.header._replace(sections_at=at, section_count=len(self.sections))
+        self.write(0, _HEADER.pack(*header))
+
+
+def write_model_object(path: Path, arch: str, description: bytes, weight_bytes: int) -> None:
+    """Defines `kiln_model`, and `kiln_weights` as room that `fill_weights` fills after the link."""
+    names = [".rodata", WEIGHTS_SECTION, ".note.GNU-stack", ".symtab", ".strtab"]
+    strings = "\0".join(["", *names, "kiln_model", "kiln_weights", ""]).encode()
+
+    def name(text: str) -> int:
+        return strings.index(text.encode())
+
+    symbols = bytes(_SYMBOL.size)
+    symbols += _SYMBOL.pack(name("kiln_model"), _GLOBAL | _OBJECT, _HIDDEN, 1, 0, len(description))
+    symbols += _SYMBOL.pack(name("kiln_weights"), _GLOBAL | _OBJECT, _HIDDEN, 2, 0, weight_bytes)
+    large = _X86_64_LARGE if arch == "x86_64" else 0
+    room = _Section(name(WEIGHTS_SECTION), _NOBITS, _ALLOC | large, alignment=_ALIGNMENT)
+    table = _Section(name(".symtab"), _SYMTAB, link=5, info=1, alignment=8, entry_size=_SYMBOL.size)
     with open(path, "wb") as file:
-        file.seek(_HEADER.size)
-        size = sum(file.write(chunk) for chunk in chunks)
-        symbols_at = _HEADER.size + size + file.write(bytes(-size % 8))
-        symbols = bytes(_SYMBOL.size) + _SYMBOL.pack(at[5], _GLOBAL | _OBJECT, _HIDDEN, 1, 0, size)
-        strings_at = symbols_at + file.write(symbols)
-        table_at = strings_at + file.write(strings + bytes(-len(strings) % 8))
-        sections = [
+        elf = _File(file, _Header(machine=_MACHINES[arch], names_section=5), [])
+        elf.sections = [
             _Section(alignment=0),
-            _Section(at[1], _PROGBITS, flags, 0, _HEADER.size, size, alignment=64),
-            _Section(at[2], _SYMTAB, 0, 0, symbols_at, len(symbols), 3, 1, 8, _SYMBOL.size),
-            _Section(at[3], _STRTAB, 0, 0, strings_at, len(strings)),
-            _Section(at[4], _PROGBITS, 0, 0, table_at),  # says that the stack need not execute
+            elf.append(_Section(name(".rodata"), _PROGBITS, _ALLOC, alignment=8), description),
+            room._replace(size=max(weight_bytes, _ALIGNMENT)),  # a linker drops an empty one
+            _Section(name(".note.GNU-stack"), _PROGBITS),  # says that the stack need not execute
+            elf.append(table, symbols),
+            elf.append(_Section(name(".strtab"), _STRTAB), strings),
         ]
-        file.writelines(_SECTION.pack(*section) for section in sections)
-        file.seek(0)
-        identity = (b"\x7fELF\x02\x01\x01", 1, _MACHINES[arch], 1)
-        sizes = (_HEADER.size, 0, 0, _SECTION.size, len(sections), 3)
-        file.write(_HEADER.pack(*identity, 0, 0, table_at, 0, *sizes))
+        elf.finish()
+
+
+def fill_weights(path: Path, chunks: Iterable[memoryview]) -> None:
+    """Appends the weights to a linked library or object, and points their room at them."""
+    with open(path, "r+b") as file:
+        elf = _File.of(file)
+        (index,) = (
+            index
+            for index, section in enumerate(elf.sections)
+            if section.type == _NOBITS and not section.flags & _WRITE
+        )
+        room, offset = elf.sections[index], elf.end()
+        if elf.header.type != _RELOCATABLE:
+            offset += (room.address - offset) % HUGE_PAGE
+            _point_segment(elf, room, offset)
+        file.seek(offset)
+        _write_in_huge_pages(file, chunks)
+        if file.tell() > offset + room.size:
+            raise ValueError("the weights are larger than their room")
+        file.truncate(offset + room.size)
+        elf.sections[index] = room._replace(type=_PROGBITS, offset=offset)
+        elf.finish()
+
+
+def _point_segment(elf: _File, room: _Section, offset: int) -> None:
+    table = elf.read(elf.header.segments_at, elf.header.segment_count * _SEGMENT.size)
+    segments = [_Segment(*fields) for fields in _SEGMENT.iter_unpack(table)]
+    (index,) = (i for i, segment in enumerate(segments) if segment.address == room.address)
+    segment = segments[index]._replace(offset=offset, file_size=room.size)
+    elf.write(elf.header.segments_at + index * _SEGMENT.size, _SEGMENT.pack(*segment))
+
+
+def _write_in_huge_pages(file: BinaryIO, chunks: Iterable[memoryview]) -> None:
+    """Linux caches a file in pieces as large as the writes, and maps aligned ones as huge pages."""
+    page = memoryview(bytearray(HUGE_PAGE))
+    start = filled = file.tell() % HUGE_PAGE
+    for chunk in chunks:
+        while chunk:
+            count = min(len(chunk), HUGE_PAGE - filled)
+            page[filled : filled + count] = chunk[:count]
+            chunk, filled = chunk[count:], filled + count
+            if filled == HUGE_PAGE:
+                file.write(page[start:])
+                start = filled = 0
+    file.write(page[start:filled])
 
 
 def set_apart(path: Path, suffix: str) -> None:
-    """Lets an object link beside others of its kind, in place.
+    """Lets an object link beside others of its kind.
 
     Its hidden symbols get the suffix. Its public ones that lack it become weak.
     """
     with open(path, "r+b") as file:
-
-        def read(offset: int, size: int) -> bytes:
-            file.seek(offset)
-            return file.read(size)
-
-        header = _HEADER.unpack(read(0, _HEADER.size))
-        table_at, count = header[6], header[12]
-        table = read(table_at, count * _SECTION.size)
-        sections = [_Section(*fields) for fields in _SECTION.iter_unpack(table)]
-        (symbols,) = (section for section in sections if section.type == _SYMTAB)
-        names = sections[symbols.link]
-        strings = bytearray(read(names.offset, names.size))
-
-        changed = bytearray()
-        for symbol in _SYMBOL.iter_unpack(read(symbols.offset, symbols.size)):
+        elf = _File.of(file)
+        (table,) = (section for section in elf.sections if section.type == _SYMTAB)
+        names = elf.sections[table.link]
+        strings, symbols = bytearray(elf.read(names.offset, names.size)), bytearray()
+        for symbol in _SYMBOL.iter_unpack(elf.read(table.offset, table.size)):
             name_at, info, visibility, section, *place = symbol
             name = strings[name_at : strings.index(0, name_at)]
             if section and info & 0xF0 == _GLOBAL:
@@ -91,9 +190,7 @@ def set_apart(path: Path, suffix: str) -> None:
                     strings += name + b"." + suffix.encode() + b"\0"
                 elif not name.endswith(suffix.encode()):
                     info = _WEAK | info & 0xF
-            changed += _SYMBOL.pack(name_at, info, visibility, section, *place)
-        file.seek(symbols.offset)
-        file.write(changed)
-        grown = names._replace(offset=file.seek(0, 2), size=file.write(strings))
-        file.seek(table_at + symbols.link * _SECTION.size)
-        file.write(_SECTION.pack(*grown))
+            symbols += _SYMBOL.pack(name_at, info, visibility, section, *place)
+        elf.write(table.offset, symbols)
+        elf.sections[table.link] = elf.append(names, strings)
+        elf.finish()

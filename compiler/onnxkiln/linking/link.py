@@ -27,37 +27,45 @@ _LIBRARY_FLAGS = (
 )
 
 
-class Objects:
-    """A model's object files. Once they are on disk, the compiler can free all that it holds."""
+class Linker:
+    """Links one model, with `folder` for its own files.
 
-    def __init__(
-        self, folder: Path, description: Description, code: bytes, weights: Iterable[memoryview]
-    ) -> None:
-        self.folder, self.description = folder, description
+    The weights never pass through lld, which would hold them twice in memory and write them twice.
+    It lays out room for them, and they are streamed to the end of what it makes.
+    """
+
+    def __init__(self, folder: Path, description: Description, code: bytes) -> None:
+        self._folder, self._tag = folder, description.tag
         arch = description.target.arch
-        (folder / "code.o").write_bytes(code)
-        elf.write_data_object(folder / "model.o", arch, "kiln_model", [description.encode()])
-        elf.write_data_object(folder / "weights.o", arch, "kiln_weights", weights, large=True)
-        self.weight_bytes = (folder / "weights.o").stat().st_size
+        self._shared = link_inputs(arch)
+        self._objects = [folder / "model.o", folder / "code.o", self._shared / RUNTIME_OBJECT]
+        elf.write_model_object(
+            self._objects[0], arch, description.encode(), description.weight_bytes
+        )
+        self._objects[1].write_bytes(code)
 
-    def link_library(self, output: Path) -> None:
-        shared = link_inputs(self.description.target.arch)
+    def link_library(self, output: Path, weights: Iterable[memoryview]) -> None:
+        # The weights come last, in a segment of their own. One huge page lies between their place
+        # in the file and their address, and leaves room for the runtime's zeroed data.
+        linked_bytes = sum(path.stat().st_size for path in self._objects)
+        address = linked_bytes + -linked_bytes % 4096 + elf.HUGE_PAGE
+        section = f"{elf.WEIGHTS_SECTION} {address:#x} : {{ *({elf.WEIGHTS_SECTION}) }}"
+        (self._folder / "layout.ld").write_text(f"SECTIONS {{ {section} }} INSERT AFTER .bss;")
+        libraries = (self._shared / name for name in LIBRARIES)
         with replacing(output) as scratch:
-            self._link(scratch, *_LIBRARY_FLAGS, *(shared / name for name in LIBRARIES))
+            self._link(scratch, "--script=layout.ld", *_LIBRARY_FLAGS, *libraries)
+            elf.fill_weights(scratch, weights)
 
-    def link_object(self, output: Path) -> None:
+    def link_object(self, output: Path, weights: Iterable[memoryview]) -> None:
         """One object with the runtime in it, which needs only libc, libm and pthreads."""
         with replacing(output) as scratch:
             self._link(scratch, "--relocatable")
-            if self.description.tag:
-                elf.set_apart(scratch, f"_{self.description.tag}")
+            if self._tag:
+                elf.set_apart(scratch, f"_{self._tag}")
+            elf.fill_weights(scratch, weights)
 
     def _link(self, output: Path, *arguments: str | Path) -> None:
-        runtime = link_inputs(self.description.target.arch) / RUNTIME_OBJECT
-        tag = self.description.tag
-        aliases = [f"--defsym={name}_{tag}={name}" for name in TAGGED_FUNCTIONS if tag]
-        # The weights come first, so that they never lie between code and the data it addresses.
-        objects = ("weights.o", "model.o", "code.o", runtime)
+        aliases = [f"--defsym={name}_{self._tag}={name}" for name in TAGGED_FUNCTIONS if self._tag]
         # A mapped output would turn a full disk into a crash.
-        common = ("--threads=1", "--no-mmap-output-file")
-        run_zig(["ld.lld", *objects, *aliases, *common, *arguments, "-o", output], self.folder)
+        common = ("--threads=1", "--no-mmap-output-file", "-o", output)
+        run_zig(["ld.lld", *self._objects, *aliases, *common, *arguments], self._folder)

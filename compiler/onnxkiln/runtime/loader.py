@@ -22,7 +22,7 @@ _FORMAT = 1  # of omCompilationInfo and of the private entries
 _INLINE_BYTES = 16384  # as in the library's reply
 _STRING, _SEQUENCE, _OPTIONAL = 8, 126, 127
 _MACHINES = {62: "x86_64", 183: "aarch64"}
-_COPIED_BYTES = 16 << 20
+_COPIED_BYTES = 4 << 20
 
 _libc = ctypes.CDLL(None)
 _libc.free.argtypes = _libc.dlclose.argtypes = [c_void_p]

@@ -16,7 +16,8 @@ static _Thread_local char last_error[KILN_MESSAGE_SIZE];
 
 static const char *entry_points[3] = {ENTRY};
 
-__attribute__((constructor)) static void name_tagged_entry(void) {
+__attribute__((constructor)) static void set_up(void) {
+    kiln_prefer_huge_pages(weights, kiln_model.weight_bytes);
     const char *name = kiln_text(kiln_model.tagged_entry);
     entry_points[1] = *name ? name : NULL;
 }
@@ -47,8 +48,10 @@ static OMTensor *make_output(KilnRun *run, const KilnPort *port, OMTensor **resu
 }
 
 static bool collect_outputs(KilnRun *run) {
+    int64_t bytes = 0;
     for (int64_t i = 0; i < kiln_model.result_count; i++) {
         if (!run->results[i]) return kiln_error(run, EINVAL, "the model left an output unset");
+        bytes += omTensorGetBufferSize(run->results[i]);
     }
     const KilnPort *ports = kiln_at(kiln_model.outputs);
     OMTensor **results = run->results;
@@ -56,6 +59,7 @@ static bool collect_outputs(KilnRun *run) {
         if (!(run->outputs[i] = make_output(run, &ports[i], results))) return false;
         results += kiln_part_count(&ports[i]);
     }
+    kiln_expect_allocations(bytes);
     return true;
 }
 

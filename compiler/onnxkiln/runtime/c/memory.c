@@ -9,11 +9,22 @@
 #define HUGE_PAGE ((int64_t)2 << 20)
 /* From this size on, a block takes whole huge pages: one fault and one TLB entry for 2 MiB. */
 #define MAPPED_SIZE (HUGE_PAGE / 4)
+#define LARGEST_HEAP_BLOCK (31 << 20) /* glibc always maps larger ones */
 
 void kiln_prefer_huge_pages(const void *start, int64_t bytes) {
     int64_t first = kiln_round_up((uintptr_t)start, HUGE_PAGE);
     int64_t end = ((uintptr_t)start + bytes) / HUGE_PAGE * HUGE_PAGE;
     if (first < end) madvise((void *)first, end - first, MADV_HUGEPAGE);
+}
+
+/* glibc gives freed memory back to the system, so each run's outputs would fault in anew, unless
+ * it has once seen a block larger than all of them freed. */
+void kiln_expect_allocations(int64_t bytes) {
+    static _Atomic int64_t expected = 128 << 10;
+    if (bytes <= expected) return;
+    expected = 2 * bytes;
+    void *volatile block = malloc(2 * bytes < LARGEST_HEAP_BLOCK ? 2 * bytes : LARGEST_HEAP_BLOCK);
+    free(block);
 }
 
 static char *map_huge_pages(int64_t bytes) {

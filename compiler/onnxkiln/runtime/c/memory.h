@@ -19,3 +19,5 @@ bool kiln_grow(KilnBlock *block, int64_t bytes);
 void kiln_free_block(KilnBlock *block);
 
 void kiln_prefer_huge_pages(const void *start, int64_t bytes);
+/* Tells malloc that about this much will be allocated and freed again and again. */
+void kiln_expect_allocations(int64_t bytes);

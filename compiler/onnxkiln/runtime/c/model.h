@@ -38,8 +38,9 @@ typedef struct {
     KilnOffset strings; /* the offset of each constant string */
     int64_t sorted_count;
     KilnOffset sorted_strings; /* their numbers, in the order of strcmp */
-    int64_t kernel_count;      /* 0 without `profile` */
-    KilnOffset tagged_entry;   /* empty without `tag` */
+    int64_t kernel_count; /* 0 without `profile` */
+    int64_t weight_bytes;
+    KilnOffset tagged_entry; /* empty without `tag` */
     KilnOffset input_signature, output_signature, compilation_info;
 } KilnModel;
 
