@@ -27,18 +27,18 @@ DIAGNOSTIC_EXAMPLE: dict[str, Any] = {
 
 
 class Location(BaseModel):
-    node: str | None = Field(None, description="The node's name, or a stable made-up one.")
+    node: str | None = Field(default=None, description="The node's name, or a stable made-up one.")
     op_type: str | None = None
-    path: list[str] = Field([], description="The subgraphs and functions around the node.")
-    file: str | None = Field(None, description="The uploaded text, or the `imported` dump.")
-    line: int = Field(0, description="From 1; 0 where there is none.")
+    path: list[str] = Field(default=[], description="The subgraphs and functions around the node.")
+    file: str | None = Field(default=None, description="The uploaded text, or the `imported` dump.")
+    line: int = Field(default=0, description="From 1; 0 where there is none.")
     column: int = 0
 
 
 class Note(BaseModel):
     message: str
     location: Location | None = None
-    trail: list[Location] = Field([], description="The nodes that a size passed through.")
+    trail: list[Location] = Field(default=[], description="The nodes that a size passed through.")
 
 
 class Diagnostic(BaseModel):
@@ -50,7 +50,7 @@ class Diagnostic(BaseModel):
     location: Location = Location()
     notes: list[Note] = []
     help: str | None = None
-    options: list[tuple[str, str]] = Field([], description="The cure that `help` names.")
+    options: list[tuple[str, str]] = Field(default=[], description="The cure that `help` names.")
 
 
 def render(diagnostics: Sequence[Diagnostic], format: Literal["text", "sarif"], file: str) -> str:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import gc
+import os
+import select
 import signal
 import socket
 import threading
@@ -44,9 +47,11 @@ def work(settings: Settings) -> None:
 
 def _run(settings: Settings, port: int | None, *, operations_only: bool) -> None:
     configure_logs(settings.log_format)
-    stop = threading.Event()
+    # Any thread may receive a signal. That wakes the main one from a read, but not from a lock.
+    stopped, stop = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(stop, warn_on_full_buffer=False)
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda *_: None)
     with ExitStack() as parts:  # which stop in the reverse order
         listener = None if port is None else parts.enter_context(_listen(settings.host, port))
         storage = Storage(settings)
@@ -57,6 +62,7 @@ def _run(settings: Settings, port: int | None, *, operations_only: bool) -> None
         service = Service(settings, storage, Ledger(storage, settings.max_queued_jobs), sandbox)
         upkeep = Upkeep(settings, storage)
         parts.callback(upkeep.leave)
+        upkeep.start()
         if listener:
             parts.enter_context(_serving(service, listener, stop, operations_only))
         if sandbox:
@@ -65,7 +71,8 @@ def _run(settings: Settings, port: int | None, *, operations_only: bool) -> None
             worker.start()
             upkeep.repeat(worker.recover)
             log.info("working", extra={"workers": settings.workers, "id": storage.process})
-        stop.wait()
+        gc.freeze()  # or each full collection would stall every request while it walks the modules
+        select.select([stopped], [], [])
         log.info("stopping")
 
 
@@ -81,7 +88,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def _serving(
-    service: Service, listener: socket.socket, stop: threading.Event, operations_only: bool
+    service: Service, listener: socket.socket, stop: int, operations_only: bool
 ) -> Iterator[None]:
     """Answers in a thread, so that clients still get the results of the last compiles."""
     config = uvicorn.Config(
@@ -99,7 +106,7 @@ def _serving(
         try:
             server.run([listener])
         finally:
-            stop.set()
+            os.write(stop, b".")
 
     host, port = listener.getsockname()[:2]
     thread = threading.Thread(target=answer)

@@ -80,7 +80,7 @@ class Settings(BaseSettings):
     max_upload_bytes: ByteSize = _size(8 * GIB, "The size of one request's body.")
     max_upload_parts: int = Field(10_000, ge=1, description="The files and fields in one request.")
     max_upload_pause_seconds: float = Field(60, gt=0, description="How long an upload may stall.")
-    max_unpacked_bytes: ByteSize = _size(8 * GIB, "The size of a compressed model, unpacked.")
+    max_unpacked_bytes: ByteSize = _size(2 * GIB, "The size of a compressed model, unpacked.")
     max_nodes: int = Field(1_000_000, ge=1, description="The nodes in a model.")
     max_inlined_nodes: int = Field(
         1_000_000, ge=1, description="The nodes that function calls and loops expand to."

@@ -52,7 +52,8 @@ class Job(BaseModel):
 
     @staticmethod
     def of(job: records.Job) -> Job:
-        findings, artifacts = job.result.findings, {}
+        findings = job.result.findings
+        artifacts: dict[str, Artifact] = {}
         for emit in embedding.EMITS:
             url = f"/v1/jobs/{job.id}/artifacts/{emit}"
             if blob := job.result.products.get(product_name(emit, job.options.elide)):

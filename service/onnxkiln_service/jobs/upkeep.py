@@ -40,6 +40,8 @@ class Upkeep:
             with self.database.write() as db:
                 db.run("DELETE FROM processes")
         self.beat()  # before this process holds anything
+
+    def start(self) -> None:
         self.repeat(self.beat)
         self.repeat(self.sweep, _HEARTBEATS_PER_SWEEP)
 

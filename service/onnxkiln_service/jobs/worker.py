@@ -90,7 +90,9 @@ class Worker:
             DBOS.delete_workflows([workflow.workflow_id for workflow in ended])
 
     def _give_up(self, task: str) -> None:
-        error = internal_error(f"the worker died or was stopped on {_RECOVERIES + 1} tries running")
+        error = internal_error(
+            f"the worker died or was stopped during each of {_RECOVERIES + 1} tries"
+        )
         with self.storage.database.write() as db:
             tasks.finish(task, Result(findings=Findings(diagnostics=[error])), db)
 

@@ -26,7 +26,7 @@ class Session:
         """Returns the number of rows changed."""
         return self.connection.execute(sa.text(sql), values).rowcount
 
-    def rows(self, sql: str, /, **values: Any) -> Sequence[sa.Row[Any]]:
+    def rows(self, sql: str, /, **values: Any) -> Sequence[Any]:
         return self.connection.execute(sa.text(sql), values).all()
 
     def column(self, sql: str, /, **values: Any) -> list[Any]:
