@@ -35,10 +35,6 @@ def convert(x: Tensor, to: DType, *, saturate: bool = True, round_mode: str = "u
     if saturate and to in _GREATEST:
         greatest = _GREATEST[to]
         x = clip(x if x.dtype.is_float else x.cast(DType.f32), -greatest, greatest)
-    if x.dtype.is_float and to.is_integer and to.is_narrow:
-        # ONNX leaves a value out of range undefined, but its tests expect 0.
-        least = -(2 ** (to.bits - 1)) if to.kind == "signed" else 0
-        x = where((x > least - 1) & (x < least + 2**to.bits), x.widened(), 0)
     return x.cast(to)
 
 

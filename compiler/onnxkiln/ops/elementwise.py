@@ -21,7 +21,7 @@ def _define_unary(name: str) -> None:
 
 
 for _name in (
-    *("Abs", "Neg", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Floor", "Ceil", "Round"),
+    *("Abs", "Neg", "Sqrt", "Exp", "Expm1", "Log1p", "Floor", "Ceil", "Round"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
     *("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
 ):
