@@ -109,6 +109,22 @@ def test_loop_with_a_growing_value_an_early_exit_and_stacked_rows():
     agrees(graph, *([ints(n), go, x] for n in (0, 2, 100) for go in (YES, NO)))
 
 
+def test_only_later_iterations_read_a_value_that_starts_empty():
+    graph = """
+    g (int64 n, float[1,2] x) => (float[?,2] y) <float[0,2] none = {}, int64[1] last = {-1}> {
+        y = Loop (n, "", none) <body = b (int64 i, bool c, float[?,2] rows)
+                => (bool again, float[?,2] more) {
+            again = Identity (c)
+            later = Cast <to = 9> (i)
+            row = If (later) <
+                then_branch = t () => (float[1,2] a) { r = Gather (rows, last)  a = Add (r, x) },
+                else_branch = e () => (float[1,2] b) { b = Identity (x) }>
+            more = Concat <axis = 0> (rows, row)
+        }>
+    }"""
+    agrees(graph, [ints(3), floats(1, 2)], [ints(0), floats(1, 2)])
+
+
 def test_a_counted_loop_knows_how_many_rows_it_stacks():
     graph = """
     g (float[N] x) => (int64[] steps) {

@@ -149,6 +149,19 @@ def test_elided_constants_serve_inference_but_not_code_generation():
     assert only_error(dump).code == "elided-constant"
 
 
+def test_an_elided_attribute_leaves_the_result_unranked():
+    keys = onnx.numpy_helper.from_array(np.arange(5000))
+    node = helper.make_node(
+        "LabelEncoder", ["x"], ["y"], domain="ai.onnx.ml", keys_tensor=keys, values_tensor=keys
+    )
+    ports = [[helper.make_tensor_value_info(name, 7, [2])] for name in "xy"]
+    opsets = [helper.make_opsetid("ai.onnx.ml", 4)]
+    model = helper.make_model(helper.make_graph([node], "g", *ports), opset_imports=opsets)
+    dump = ir.print_module(frontend.read_model(model), elide=True)
+    assert not errors(dump, decompose=False)
+    assert only_error(dump).code == "elided-constant"
+
+
 @pytest.mark.parametrize("node", ["Elu <alpha = 0.5> (x)", "Elu (x)", "Softmax <axis = 0> (x)"])
 def test_an_operator_without_a_definition_expands_from_its_schema(node, monkeypatch):
     model = text_model(f"g (float[N,3] x) => (float[] y) {{ [n] y = {node} }}")

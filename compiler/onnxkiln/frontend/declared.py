@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import product
 from typing import cast
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.frontend.forks import Build
 from onnxkiln.frontend.values import Known, Poison, Skipped, type_of
-from onnxkiln.ir import Region, TensorType, Type
+from onnxkiln.ir import Op, Region, TensorType, Type
 from onnxkiln.ir.onnx_types import MarkerType, OptionalType, SequenceType, UnrankedType
 from onnxkiln.ops.branching import Forked
 from onnxkiln.ops.registry import Unranked, placeholder
@@ -76,12 +76,11 @@ def choose_rank(value: Known, declared: Type) -> Known:
     return value
 
 
-def fill_in_rank(
-    graph: Graph, operands: list[Known], declared: Sequence[Type], build: Build
-) -> list[Known] | None:
+def fill_in_rank(graph: Graph, operands: list[Known], op: Op, build: Build) -> list[Known] | None:
     """For a node whose rank hangs on the length of a list of sizes or axes: its results, under a
     check that the list has the length that gives the declared ranks. None if there is none."""
-    ranks = {i: len(type.shape) for i, type in enumerate(declared) if isinstance(type, TensorType)}
+    declared = [*enumerate(op.attrs.get("onnx.hints", ())), *enumerate(v.type for v in op.results)]
+    ranks = {i: len(type.shape) for i, type in declared if isinstance(type, TensorType)}
     lists = [
         (position, x)
         for position, x in enumerate(operands)

@@ -17,9 +17,10 @@ from onnxkiln.frontend import schemas
 from onnxkiln.frontend.importing import Importer
 from onnxkiln.frontend.limits import Limits
 from onnxkiln.frontend.proto_types import write_type
+from onnxkiln.frontend.values import Known, Skipped
 from onnxkiln.ir import Attrs, Function, Type
-from onnxkiln.ir.onnx_types import NONE
-from onnxkiln.ops.registry import OPERATORS, Node, Operator, find_operator
+from onnxkiln.ir.onnx_types import NONE, Elided
+from onnxkiln.ops.registry import OPERATORS, Node, Operator, Unranked, find_operator
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,15 @@ class Definition:
     schema: schemas.Schema
     operator: Operator | None
     source: defs.OpSchema | None
+
+    def can_build(self, operands: Sequence[Known], attrs: Attrs) -> bool:
+        """If not, the node is skipped, and its results are unranked."""
+        takes_unranked = self.operator is not None and self.operator.accepts_unranked
+        unusable = Skipped if takes_unranked else (Skipped, Unranked)
+        lacks_data = any(isinstance(each, Elided) for each in attrs.values())
+        if lacks_data and self.schema.name != "Constant":
+            return False
+        return not any(isinstance(each, unusable) for each in operands)
 
     def apply(self, inputs: Sequence[Any], attrs: Attrs, node: Node) -> list[Any]:
         assert self.operator is not None

@@ -83,8 +83,8 @@ class Inference:
             self._finish(outputs)
 
     def _input(self, name: str, type: Type) -> Known:
-        if type is POISON:  # the `kiln.invalid` beside it says why
-            return Poison(frozenset())
+        if type is POISON and any(op.name == "kiln.invalid" for op in self._main.body.ops):
+            return Poison(frozenset())  # that op says why
         loc = ports.input_location(self._main, name)
         value = ports.add_input(self.walk.graph, type)
         if self._setting.decompose and isinstance(value, Unranked | Skipped):
@@ -98,7 +98,8 @@ class Inference:
 
     def _finish(self, outputs: Sequence[Known]) -> None:
         graph, results = self.walk.graph, []
-        if any(op.name == "kiln.placeholder" for op in graph.region.walk()):
+        is_incomplete = any(isinstance(each, Skipped | Unranked) for each in outputs)
+        if is_incomplete or any(op.name == "kiln.placeholder" for op in graph.region.walk()):
             require_constants(self._setting.module)
         for output in outputs:
             assert not (output is None or isinstance(output, Poison | Skipped | Unranked | Forked))

@@ -17,7 +17,7 @@ from onnxkiln.frontend.limits import Limits
 from onnxkiln.frontend.tracing import Origins
 from onnxkiln.frontend.values import Known, Poison, Skipped, type_of
 from onnxkiln.ir import Attrs, DType, Function, Op, Region, Type, Value
-from onnxkiln.ir.onnx_types import NONE, UNKNOWN
+from onnxkiln.ir.onnx_types import NONE
 from onnxkiln.ops.registry import Node, Unranked
 from onnxkiln.prims import Graph, Tensor
 from onnxkiln.symbolic import Size, Symbol
@@ -136,8 +136,6 @@ class Walk:
         bound = schema.bind_types([type_of(each) for each in operands])
         dtypes = [schema.result_dtype(position, bound) for position in range(len(op.results))]
         poisons = [each for each in operands if isinstance(each, Poison)]
-        takes_unranked = definition.operator and definition.operator.accepts_unranked
-        unusable = Skipped if takes_unranked else (Skipped, Unranked)
 
         def build(inputs: list[Known]) -> list[Known]:
             results = self._build(definition, opset or 1, op, inputs, attrs, frame)
@@ -145,19 +143,15 @@ class Walk:
             return [x.cast(dtype) if dtype and isinstance(x, Tensor) else x for x, dtype in pairs]
 
         try:
-            if not poisons and not any(isinstance(each, unusable) for each in operands):
+            if not poisons and definition.can_build(operands, attrs):
                 return build_forked(build, operands)
         except Stopped as stopped:
             poisons = stopped.poisons
         except ModelError as error:
             if error.code != "unknown-rank" or frame.is_expansion:
                 raise
-            hints = op.attrs.get("onnx.hints") or [UNKNOWN] * len(op.results)
-            types = [
-                h if v.type is UNKNOWN else v.type for v, h in zip(op.results, hints, strict=True)
-            ]
             with suppress(Stopped):
-                if results := declared.fill_in_rank(self.graph, operands, types, build):
+                if results := declared.fill_in_rank(self.graph, operands, op, build):
                     return results
             if self._needs_ranks:
                 raise

@@ -108,7 +108,8 @@ def loop(
     def unrolled() -> list[Data] | None:
         if count is None or not 0 < count <= _MAX_UNROLLED:
             return None
-        carried, steps = list(initial), []
+        carried = list(initial)
+        steps: list[list[Tensor]] = []
         while never_stops and len(steps) < count:
             _, carried, rows = step(graph.constant(len(steps), DType.i64), carried)
             steps.append(rows)
@@ -120,7 +121,7 @@ def loop(
     if reads_list and (results := unrolled()):
         return results
     try:
-        final, stacked = iterate(start, limit, initial, step)
+        final, stacked = iterate(start, limit, list(map(_expected_to_grow, initial)), step)
     except ModelError as error:
         if error.code == "unknown-rank" and (results := unrolled()):
             return results
@@ -129,6 +130,16 @@ def loop(
         trips = graph.as_size(size_max(graph.to_dim(limit), 0), "the trip count")
         stacked = [each.reshape_unchecked((trips, *each.shape[1:])) for each in stacked]
     return [*final, *stacked]
+
+
+def _expected_to_grow(value: Data) -> Data:
+    """Hides the sizes of 0. Else a branch that only later iterations take would seem to fail."""
+    if not isinstance(value, Tensor) or 0 not in value.shape:
+        return value
+    graph = value.graph
+    empty = graph.new_symbol()
+    graph.create("kiln.to_dim", [graph.constant(0, DType.i64).value], (), {"binds": (empty,)})
+    return value.reshape_unchecked(empty if size == 0 else size for size in value.shape)
 
 
 Step = Callable[[Tensor, list[Data]], tuple[Tensor, list[Data], list[Tensor]]]
