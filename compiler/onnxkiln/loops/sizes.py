@@ -19,6 +19,7 @@ from onnxkiln.symbolic import (
     Symbol,
     bounds,
     less,
+    size_min,
     split_terms,
     stride_of,
     symbol,
@@ -63,6 +64,11 @@ class SizeBuilder(LoopBuilder):
     def in_range(self, index: Size, extent: Size) -> Size:
         """The same index, in a form that is known to lie below `extent`."""
         return 0 if extent == 1 else self.name(self.size(index), extent)
+
+    def at_most(self, size: Size, limit: Size) -> Size:
+        """The lesser of two sizes that are not negative, as a symbol, which keeps algebra cheap."""
+        least = size_min(size, limit)
+        return least if isinstance(least, int) else self.name(self.size(least), limit + 1)
 
     def varies(self, size: Size | None) -> bool:
         return isinstance(size, Dim) and not self._varying.isdisjoint(size.symbols)

@@ -14,7 +14,7 @@ from onnxkiln.passes.chains import chain_rows
 from onnxkiln.passes.fusion import beneath_reshapes
 from onnxkiln.passes.rewrite import tensor_type
 from onnxkiln.prims.index_maps import count_of, delinearize, linearize
-from onnxkiln.symbolic import Size, ceil_div, exact_quotient, size_min
+from onnxkiln.symbolic import Size, ceil_div, exact_quotient
 
 _HEIGHT = 24  # a multiple of every tile's
 
@@ -36,9 +36,9 @@ def lower_chain(chain: Kernel) -> None:
         return Kernel(task, body, inputs, {inner: buffers[outer] for inner, outer in results})
 
     def block(number: Size) -> None:
-        *batch, position = delinearize(number, units)
+        *batch, position = map(b.in_range, delinearize(number, units), units)
         first = position * _HEIGHT
-        count = size_min(rows.count - first, _HEIGHT)
+        count = b.at_most(rows.count - first, _HEIGHT)
         overall = linearize(batch, rows.batch) * rows.count + first
         for op in ops[:-1]:
             length = exact_quotient(count_of(op.result), rows.total)

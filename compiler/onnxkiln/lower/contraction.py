@@ -30,7 +30,7 @@ from onnxkiln.prims.index_maps import (
     view_chain,
     view_offset,
 )
-from onnxkiln.symbolic import Size, ceil_div, equal, less, size_max, size_min
+from onnxkiln.symbolic import Size, ceil_div, equal, less, size_max
 from onnxkiln.target import Target
 
 
@@ -114,10 +114,10 @@ class Contraction:
         share = self.kernel.task.share(element_count(units))
 
         def unit(number: Size) -> None:
-            *batch, block, panel = delinearize(number, units)
+            *batch, block, panel = map(self.b.in_range, delinearize(number, units), units)
             first = block * self.height
-            count = size_min(self.row_count - first, self.height)
-            is_new = size_max(equal(panel, 0), equal(number, share[0]))
+            count = self.b.at_most(self.row_count - first, self.height)
+            is_new = equal(panel * (number - share[0]), 0)
             self.b.when(is_new, lambda: self.locate_rows(tuple(batch), first, count))
             self.block(tuple(batch), first, count, panel)
 
@@ -137,7 +137,7 @@ class Contraction:
         b, shape = self.b, shape_of(self.a)
 
         def locate(row: Size) -> None:
-            index = self.row_index(first + size_min(row, count - 1))
+            index = self.row_index(first + b.at_most(row, count - 1))
             index = (*batch, *index, *[0] * (len(shape) - len(batch) - len(index)))
             offset = view_offset(self.a, stretched_index(index, shape))
             b.store(self.row_table, row, SCALAR, b.size(offset, I64))
@@ -159,14 +159,14 @@ class Contraction:
         def one_pass(number: Size) -> None:
             *outer, chunk = delinearize(number, (*depth.outer, depth.chunks))
             skipped = chunk * depth.chunk
-            steps = size_min(depth.steps - skipped, depth.chunk)
+            steps = b.at_most(depth.steps - skipped, depth.chunk)
             a_start = sum(map(operator.mul, outer, depth.outer_strides), skipped * tile.run)
             done = linearize(outer, depth.outer) * depth.taps * depth.steps + skipped
             start, pace = panel_start + done * line, ceil_div(line, tiles)
 
             def one_tile(position: Size) -> None:
                 top = position * tile.rows
-                rows = size_min(count - top, tile.rows)
+                rows = b.at_most(count - top, tile.rows)
                 first_sum = 0 if depth.passes == 1 else top * tile.width
                 ahead = start + depth.taps * steps * (line + position * pace)
                 sizes = (a_start - left.first, top, start, first_sum, depth.taps, depth.tap_stride)
@@ -201,7 +201,7 @@ class Contraction:
         """Takes a tile of sums through the elementwise tail into the results."""
         b, width = self.b, self.tile.width
         is_whole = self.columns % width == 0
-        columns = width if is_whole else size_min(self.columns - panel * width, width)
+        columns = width if is_whole else b.at_most(self.columns - panel * width, width)
 
         def one_row(row: Size) -> None:
             outer = (*batch, *self.row_index(first + row))

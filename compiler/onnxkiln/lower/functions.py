@@ -37,8 +37,8 @@ SCHEDULES: dict[str, Callable[[Kernel], None]] = {
     "map": lower_map,
 }
 
-# A task is worth waking a thread for from about this many elements or products on.
-_TASK_ELEMENTS, _TASK_PRODUCTS = 8_192, 131_072
+# A task is worth a thread from about this many multiply-adds on, of which an element costs several.
+_TASK_PRODUCTS, _ELEMENT_COST = 65_536, 16
 _MAX_TASKS = 64
 
 
@@ -123,8 +123,8 @@ def _task_count(region: Region) -> Size:
         return 1
     counted = [op.operands[0] for op in region.ops if op.name == "kiln.reduce"][:1]
     elements = count_of((*counted, *region.yielded)[0])
-    wanted = elements // _TASK_ELEMENTS + products_in(region) // _TASK_PRODUCTS
-    return size_max(size_min(wanted // 2 * 2, _MAX_TASKS), 1)
+    work = elements * _ELEMENT_COST + products_in(region)
+    return size_min(size_max(work // (2 * _TASK_PRODUCTS) * 2, 1), _MAX_TASKS)
 
 
 def _sizes_in(region: Region) -> tuple[Dim, ...]:

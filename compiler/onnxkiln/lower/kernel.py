@@ -53,7 +53,10 @@ class Task:
 
     def share(self, extent: Size) -> tuple[Size, Size]:
         """This task's part of the indices below `extent`."""
-        return extent * self.number // self.count, extent * (self.number + 1) // self.count
+        if self.count == 1:
+            return 0, extent
+        total = extent if isinstance(extent, int) else self.b.name(self.b.size(extent), None)
+        return total * self.number // self.count, total * (self.number + 1) // self.count
 
     def allocate(self, element: ScalarType, length: Size) -> Value:
         assert self.scratch is not None

@@ -24,6 +24,8 @@ Operand: TypeAlias = "Tensor | Array | np.generic | Dim | int | float | str"
 Axes: TypeAlias = int | Iterable[int] | None
 Subscript: TypeAlias = Size | slice | EllipsisType | None
 
+_MOST_DIMS = 4096
+
 
 class Tensor:
     __slots__ = ("dtype", "graph", "shape", "type", "value")
@@ -87,6 +89,8 @@ class Tensor:
                 help="fix its size with the `shape` or `dim` option",
                 culprits=[(self.value, i) for i, n in enumerate(self.shape) if isinstance(n, Dim)],
             )
+        if self.size > _MOST_DIMS:
+            raise ModelError("invalid-value", f"{self} is too long to hold sizes or axes")
         flat = self.reshape([self.size])
         return [self.graph.to_dim(flat[i]) for i in range(self.size)]
 

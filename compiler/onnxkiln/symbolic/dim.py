@@ -8,8 +8,9 @@ Conditions are sizes that are 0 or 1. Division rounds down; x // 0 is 0 and x % 
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Set
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 Bound: TypeAlias = int | float  # a float only for the infinities
@@ -73,25 +74,25 @@ Terms: TypeAlias = dict[Monomial, int]
 class Dim:
     """A size that is not constant. Build one with `symbol` and arithmetic."""
 
-    __slots__ = ("interval", "key", "symbols", "terms")
-
     def __init__(self, terms: Terms) -> None:
-        self.terms = dict(sorted(terms.items(), key=lambda term: [a.key for a in term[0]]))
-        self.key: str = "+".join(
-            "*".join((str(factor), *(atom.key for atom in atoms)))
-            for atoms, factor in self.terms.items()
-        )
-        self.symbols: frozenset[Symbol] = frozenset().union(
-            *(atom.symbols for atoms in terms for atom in atoms)
-        )
+        named = sorted(("*".join([atom.key for atom in atoms]), atoms) for atoms in terms)
+        self.terms: Terms = {atoms: terms[atoms] for _, atoms in named}
+        self.key: str = "+".join([f"{terms[atoms]}*{name}" for name, atoms in named])
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        return frozenset().union(*(atom.symbols for atoms in self.terms for atom in atoms))
+
+    @cached_property
+    def interval(self) -> Interval:
         low: Bound = 0
         high: Bound = 0
-        for atoms, factor in terms.items():
+        for atoms, factor in self.terms.items():
             interval: Interval = (factor, factor)
             for atom in atoms:
                 interval = _interval_product(interval, atom.interval)
             low, high = low + interval[0], high + interval[1]
-        self.interval: Interval = (low, high)
+        return low, high
 
     @property
     def atom(self) -> Atom | None:
@@ -109,6 +110,10 @@ class Dim:
         raise TypeError(f"the value of {self} is not known until run time")
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         from onnxkiln.symbolic.text import format_size
 
         return format_size(self)
@@ -366,6 +371,10 @@ def _interval_product(left: Interval, right: Interval) -> Interval:
 
 def _long_division(size: Size, divisor: Size) -> tuple[Size, Size]:
     """(q, r) with size == q * divisor + r, moving into q each term that divides without rest."""
+    if isinstance(divisor, int):
+        terms = _terms(size).items()
+        whole = {atoms: factor // divisor for atoms, factor in terms if factor % divisor == 0}
+        return _of_terms(whole), _of_terms({atoms: f for atoms, f in terms if atoms not in whole})
     leading, leading_factor = max(_terms(divisor).items(), key=lambda t: (len(t[0]), t[0]))
     quotient: Size = 0
     rest: Terms = {}
@@ -434,6 +443,7 @@ def _at_most(left: Size, right: Size) -> bool:
 
 
 _PROOF_DEPTH = 4
+_TRIALS = 6
 
 
 @lru_cache(maxsize=1 << 16)
@@ -442,8 +452,12 @@ def _is_natural(size: Size, depth: int) -> bool:
     low, high = bounds(size)
     if low >= 0 or high < 0 or depth == 0 or not isinstance(size, Dim):
         return low >= 0
+    if any(_sample(size, trial) < 0 for trial in range(_TRIALS)):
+        return False
     for atom in dict.fromkeys(atom for atoms in size.terms for atom in atoms):
-        slope, rest = _long_division(size, _of_atom(atom))
+        if not _limits(atom, lower=True)[0]:
+            continue
+        slope, rest = _factor_out(size, atom)
         rising = bounds(slope)[0] >= 0
         if not rising and not _is_natural(-slope, depth - 1):
             continue
@@ -455,6 +469,34 @@ def _is_natural(size: Size, depth: int) -> bool:
         if limits and (all(proofs) if needs_all else any(proofs)):
             return True
     return False
+
+
+def _factor_out(size: Dim, atom: Atom) -> tuple[Size, Size]:
+    """(a, b) with size == a * atom + b."""
+    slope: Terms = {}
+    for atoms, factor in size.terms.items():
+        if atom in atoms:
+            slope[atoms[: atoms.index(atom)] + atoms[atoms.index(atom) + 1 :]] = factor
+    return _of_terms(slope), _of_terms({m: f for m, f in size.terms.items() if atom not in m})
+
+
+def _sample(size: Size, trial: int) -> int:
+    """Its value for some valid choice of the symbols. Most false claims fail on one, quickly."""
+    terms = _terms(size).items()
+    return sum(math.prod([_sample_atom(atom, trial) for atom in atoms]) * f for atoms, f in terms)
+
+
+@lru_cache(maxsize=1 << 16)
+def _sample_atom(atom: Atom, trial: int) -> int:
+    if isinstance(atom, Apply):
+        value = FUNCTIONS[atom.function](_sample(atom.left, trial), _sample(atom.right, trial))
+        assert isinstance(value, int)
+        return value
+    assert isinstance(atom, Symbol)
+    chance = zlib.crc32(f"{trial}{atom.name}".encode(errors="replace"))
+    if atom.extent is not None:
+        return max(_sample(atom.extent, trial) - 1, 0) * (trial % 2 if trial < 4 else chance % 2)
+    return (1 + chance % 1009 if trial < 2 else 1 + chance % 67) * (-1) ** (atom.signed * trial)
 
 
 def _limits(atom: Atom, *, lower: bool) -> tuple[tuple[Size, ...], bool, int]:
