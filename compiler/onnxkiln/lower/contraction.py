@@ -31,7 +31,7 @@ from onnxkiln.prims.index_maps import (
     view_offset,
 )
 from onnxkiln.symbolic import Size, ceil_div, equal, less, size_max
-from onnxkiln.target import Target
+from onnxkiln.target import CACHE_LINE, Target
 
 
 @dataclass(frozen=True)
@@ -171,11 +171,13 @@ class Contraction:
                 ahead = start + depth.taps * steps * (line + position * pace)
                 sizes = (a_start - left.first, top, start, first_sum, depth.taps, depth.tap_stride)
                 buffers = [left.memory, self.row_table, right.memory, self.sums]
+                is_last = equal(number, depth.passes - 1)
+                b.when(is_last, partial(self.prefetch, batch, first + top, rows, panel))
                 self.call_tile(
                     rows, buffers + [b.size(s) for s in (*sizes, steps, number, ahead, pace)]
                 )
                 finish = partial(self.finish, batch, first + top, rows, panel, first_sum)
-                b.when(equal(number, depth.passes - 1), finish)
+                b.when(is_last, finish)
 
             b.each(tiles, one_tile)
 
@@ -196,6 +198,17 @@ class Contraction:
             )
             self.b.when(fits, partial(self.b.effect, "func.call", arguments, callee=tile.name))
             lower = height
+
+    def prefetch(self, batch: Index, first: Size, rows: Size, panel: Size) -> None:
+        """What the tail reads and writes then arrives while the tile is summed."""
+        width = self.tile.width
+
+        def one_row(row: Size) -> None:
+            outer = (*batch, *self.row_index(first + row))
+            for column in range(0, width, CACHE_LINE // self.tile.dtype.itemsize):
+                self.kernel.prefetch_tail(self.op.result, (*outer, panel * width + column))
+
+        self.b.each(rows, one_row)
 
     def finish(self, batch: Index, first: Size, rows: Size, panel: Size, first_sum: Size) -> None:
         """Takes a tile of sums through the elementwise tail into the results."""

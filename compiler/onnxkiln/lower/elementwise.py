@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from onnxkiln.ir import Shape, Value
 from onnxkiln.loops.sizes import Lanes
-from onnxkiln.lower.kernel import Kernel, Output, Reader, reads_of
+from onnxkiln.lower.kernel import Kernel, Output, Reader, aligned_values, reads_of
 from onnxkiln.lower.nests import for_each_element
-from onnxkiln.prims.index_maps import Index, count_of, linearize, reshape_index, shape_of
+from onnxkiln.prims.index_maps import Index, linearize, reshape_index, shape_of
 from onnxkiln.prims.tensor import replaced
 from onnxkiln.symbolic import Size
 
@@ -34,21 +34,6 @@ def lower_map(kernel: Kernel) -> None:
         lambda index: [each.offset(place) for each, place in places(index)],
         body,
     )
-
-
-def aligned_values(roots: Sequence[Value]) -> list[Value]:
-    """`roots`, and the values that they are computed from element for element."""
-    found = dict.fromkeys(roots)
-    pending = list(roots)
-    while pending:
-        value = pending.pop()
-        if value.op is not None and value.op.name in ("kiln.map", "kiln.reshape"):
-            new = [
-                v for v in value.op.operands if v not in found and count_of(v) == count_of(value)
-            ]
-            found.update(dict.fromkeys(new))
-            pending += new
-    return list(found)
 
 
 def lower_concat(kernel: Kernel) -> None:

@@ -105,6 +105,20 @@ class Kernel:
             outputs.append(Output(value, core, tuple(reversed(path))))
         return outputs
 
+    def prefetch_tail(self, anchor: Value, index: Index) -> None:
+        """Asks for the cache lines that the tail will touch for an element of `anchor`."""
+        outputs = self.outputs()
+        for value in aligned_values([output.core for output in outputs]):
+            if value in self.inputs:
+                self._prefetch(self.inputs[value], linearize(index, shape_of(anchor)))
+        for output in outputs:
+            offset = output.offset(reshape_index(index, shape_of(anchor), shape_of(output.core)))
+            self._prefetch(self.results[output.value], offset)
+
+    def _prefetch(self, buffer: Buffer, offset: Size) -> None:
+        if buffer.settled:  # otherwise it is scratch, which is in cache
+            self.b.effect("kiln.prefetch", [buffer.memory, self.b.size(offset)])
+
     def write_tail(self, anchor: Value, index: Index, lanes: Lanes, element: Value) -> None:
         """Takes an element of `anchor` through the elementwise tail, into the results."""
         reader = Reader(self, lanes, {anchor: element})
@@ -205,6 +219,21 @@ class Reader:
             below_end = b.apply("arith.minsi", position, b.resize(b.size(last), element))
             positions.append(b.name(b.apply("arith.maxsi", below_end, 0), size))
         return self.read(table, (*before, *positions, *after))
+
+
+def aligned_values(roots: Sequence[Value]) -> list[Value]:
+    """`roots`, and the values that they are computed from element for element."""
+    found = dict.fromkeys(roots)
+    pending = list(roots)
+    while pending:
+        value = pending.pop()
+        if value.op is not None and value.op.name in ("kiln.map", "kiln.reshape"):
+            new = [
+                v for v in value.op.operands if v not in found and count_of(v) == count_of(value)
+            ]
+            found.update(dict.fromkeys(new))
+            pending += new
+    return list(found)
 
 
 def split_gather_index(op: Op, index: Index) -> tuple[Index, Index, Index]:

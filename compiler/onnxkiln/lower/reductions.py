@@ -13,8 +13,7 @@ from onnxkiln.ir import Op, Value, element_count
 from onnxkiln.loops.elementwise import scalar_function
 from onnxkiln.loops.ops import register_type, with_lanes
 from onnxkiln.loops.sizes import SCALAR, Lanes
-from onnxkiln.lower.elementwise import aligned_values
-from onnxkiln.lower.kernel import Kernel, Output, Reader, reads_of
+from onnxkiln.lower.kernel import Kernel, Output, Reader, aligned_values, reads_of
 from onnxkiln.lower.nests import (
     NO_LOOP,
     Loop,
