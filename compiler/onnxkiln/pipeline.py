@@ -17,7 +17,6 @@ from onnxkiln.linking.link import Linker
 from onnxkiln.options import EMITS, IR_STAGES
 from onnxkiln.request import Outcome, Request, running_stage
 from onnxkiln.resume import resume
-from onnxkiln.signature import signature_of_dump
 from onnxkiln.target import resolve_target
 
 
@@ -93,7 +92,6 @@ class _Stages:
             self.target = resume(self.module, self.options, self.outputs)
             if stage in IR_STAGES[2:] and self.last > EMITS.index(stage):
                 ir.require_constants(self.module)
-                self.module.attrs["kiln.signature"] = signature_of_dump(self.module)
             self.outcome.target = self.target.name
             if stage != "inferred":  # which is inferred again, as `shape` and `dim` may change it
                 self.finish_module(stage)

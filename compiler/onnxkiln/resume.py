@@ -9,6 +9,7 @@ from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import Module
 from onnxkiln.loops.verify import verify_loops
 from onnxkiln.options import EMITS, IR_STAGES, Options
+from onnxkiln.passes.verify_kernels import verify_kernels
 from onnxkiln.signature import signature_of_dump
 from onnxkiln.target import Target, resolve_target
 
@@ -16,7 +17,7 @@ _START_AGAIN = "compile the model, or its `imported` or `inferred` dump, instead
 
 
 def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
-    """The target to go on with: the dump's own, where it has one."""
+    """Settles the signature, and gives the target: the dump's own, where it has one."""
     try:
         stage = module.attrs.get("kiln.stage", "imported")
         _check_stage(stage, wanted)
@@ -26,8 +27,10 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
         if options.shape or options.dim:
             message = f"`shape` and `dim` cannot change a `{stage}` dump, as its sizes are settled"
             raise ModelError("dump-mismatch", message, help=_START_AGAIN)
-        if stage == "loops":
-            module.attrs["kiln.signature"] = signature_of_dump(module)
+        module.attrs["kiln.signature"] = signature_of_dump(module)
+        if stage == "fused":
+            verify_kernels(module)
+        elif stage == "loops":
             verify_loops(module)
         return _choose_target(module, options)
     except ModelError as error:

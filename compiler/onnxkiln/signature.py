@@ -9,22 +9,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from onnxkiln.diagnostics import CompileError, ModelError
-from onnxkiln.ir import DType, Module, TensorType, Value
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import DType, Module, Shape, TensorType, Value
 from onnxkiln.linking.description import KINDS, Port, part_types
-from onnxkiln.symbolic import Size, Symbol
+from onnxkiln.symbolic import Symbol
 
 
 def signature_of_dump(module: Module) -> dict[str, tuple[Port, ...]]:
-    """At the `tensor` stage the function's types decide; later it is too low-level to say."""
-    try:
-        return _signature(module)
-    except ModelError as error:
-        raise CompileError([error.at(module.main.loc)]) from None
-
-
-def _signature(module: Module) -> dict[str, tuple[Port, ...]]:
-    from_types = module.attrs["kiln.stage"] == "tensor"
+    """The function's types decide, except at the `loops` stage, where it has none."""
+    from_types = module.attrs["kiln.stage"] != "loops"
     body = module.main.body
     signature = module.attrs.get("kiln.signature")
     if signature is None and from_types:
@@ -69,17 +62,32 @@ def _retyped(side: str, ports: Sequence[Port], values: Sequence[Value]) -> tuple
     for port in ports:
         count = len(part_types(port))
         parts, types = types[:count], types[count:]
+        stored = map(_is_stored_as, part_types(port), (part.dtype for part in parts))
         if port["kind"] == "tensor":
-            dims = tuple(map(_spelling, parts[0].shape))
-            port = {**port, "dtype": parts[0].dtype.code, "dims": dims}
-        elif [part.dtype for part in parts] != part_types(port):
+            code = port["dtype"] if all(stored) else parts[0].dtype.code
+            recorded = port["dims"] if side == "outputs" else ()
+            port = {**port, "dtype": code, "dims": _dims(parts[0].shape, recorded)}
+        elif not all(stored):
             message = f"the types of {port['name']!r} are not those of a {port['kind']}"
             raise ModelError("invalid-ir", message)
         retyped.append(port)
     return tuple(retyped)
 
 
-def _spelling(size: Size) -> int | str:
-    if isinstance(size, int):
-        return size
-    return size.atom.name if isinstance(size.atom, Symbol) else str(size)
+def _is_stored_as(dtype: DType, storage: DType) -> bool:
+    """Narrow types end up as integers of their width."""
+    is_bits = storage.is_integer and not storage.is_narrow and storage.itemsize == dtype.itemsize
+    return storage is dtype or (dtype.is_narrow and is_bits)
+
+
+def _dims(shape: Shape, recorded: Sequence[int | str]) -> tuple[int | str, ...]:
+    """`recorded` has the words for sizes that vary, if it is of this rank."""
+    dims: list[int | str] = []
+    for axis, size in enumerate(shape):
+        if isinstance(size, int):
+            dims.append(size)
+        elif len(recorded) == len(shape) and isinstance(recorded[axis], str):
+            dims.append(recorded[axis])
+        else:
+            dims.append(size.atom.name if isinstance(size.atom, Symbol) else str(size))
+    return tuple(dims)

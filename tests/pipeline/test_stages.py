@@ -91,6 +91,16 @@ def test_dumps_that_cannot_go_on(dump):
     assert refusal(unsigned) == "invalid-ir: kiln.signature does not describe the inputs"
 
 
+@pytest.mark.parametrize("stage", ["tensor", "fused", "loops"])
+def test_a_dump_keeps_its_signature(tmp_path, stage):
+    graph = """g (float16[N, ?] x, seq(bfloat16[?]) s) => (float16[?, ?] y, int64[2, ?] at) {
+        y = Concat<axis = 0>(x, x)
+        at = NonZero(x)
+    }"""
+    first = build(graph, tmp_path / "dump", options={"emit": stage})
+    assert embedding.build(embedding.Request(tmp_path / "dump"), None).signature == first.signature
+
+
 def test_input_checks_follow_an_edited_type(tmp_path):
     graph = "g (float[2] x) => (float[2] y) { y = Neg(x) }"
     text = compile_to(tmp_path / "dump", graph, emit="tensor").read_bytes()
