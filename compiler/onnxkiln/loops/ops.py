@@ -2,11 +2,27 @@
 
 Buffers are flat and integers are signless. The first function takes nothing and returns nothing:
 it reaches the run's inputs, outputs and memory through `kiln` ops, and stops where one fails.
+signatures.py lists every op with its types. Ours mean:
+
+    kiln.input {index}, kiln.input_size {index, axis}, kiln.output(sizes...) {index}
+    kiln.weights {value}           a constant, as a buffer
+    kiln.reserve(bytes) {slot}     memory that keeps the slot's contents
+    kiln.bytes(sizes...)           their product, saturated at more than can be allocated
+    kiln.copy_bytes(target, target's byte offset, source, bytes)
+    kiln.launch(tasks, scratch bytes, arguments...) {callee}   callee(task, scratch, arguments...)
+    kiln.dot(sums, a, b)           sums + a . b, for n x i32, k x u8|i16 and n*k x i8|i16; k is 4|2
+    kiln.prefetch(buffer, offset)  into the second-level cache, and harmless out of range
+    kiln.assert(condition, values...) {message}
+    kiln.order(keys, order, rows, length, count)   the primitive `kiln.sort`
+    kiln.draw {reproducible}       the primitive `kiln.nonce`
+    kiln.profile(flops, bytes) {kind}   ends a stretch of time that belongs to this op's location
 """
 
 from __future__ import annotations
 
 from onnxkiln.ir import DType, Type
+from onnxkiln.ir.text.templates import FLOAT_PREDICATES as FLOAT_PREDICATES
+from onnxkiln.ir.text.templates import INTEGER_PREDICATES as INTEGER_PREDICATES
 from onnxkiln.ir.types import ScalarType, VectorType
 
 INDEX, I1, I8, I16, I32, I64, F32, F64 = map(
@@ -66,56 +82,6 @@ LIBM = {
         *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
     )
 } | {"math.powf": "pow"}
-
-# The `predicate` attribute of `arith.cmpi` and `arith.cmpf` is a position in these.
-INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-FLOAT_PREDICATES = (
-    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
-    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
-)
-
-# The other ops: (operands) {attributes} -> results.
-OTHERS = {
-    "arith.constant": "() {value: a bool, int or float, or a tuple with one for each lane} -> T",
-    "arith.negf": "(x) -> T",
-    "arith.cmpi": "(a, b) {predicate} -> i1",
-    "arith.cmpf": "(a, b) {predicate} -> i1",
-    "arith.select": "(condition, a, b) -> T",
-    "vector.splat": "(scalar) -> vector",
-    "vector.shuffle": "(a, b) {mask: lanes} -> vector",
-    "vector.extract": "(vector) {static_position: (lane,)} -> scalar",
-    "vector.create_mask": "(count) -> vector of i1",
-    "vector.load": "(buffer, offset) -> vector",
-    "vector.store": "(vector, buffer, offset)",
-    "vector.maskedload": "(buffer, offset, mask, otherwise) -> vector",
-    "vector.maskedstore": "(buffer, offset, mask, vector)",
-    "vector.gather": "(buffer, offset, offsets, mask, otherwise) -> vector",
-    "vector.scatter": "(buffer, offset, offsets, mask, vector)",
-    "memref.load": "(buffer, offset) -> scalar",
-    "memref.store": "(scalar, buffer, offset)",
-    "memref.view": "(bytes, byte offset, length) -> buffer; always of dynamic length",
-    "scf.for": "(start, stop, step, initial...) -> carried...",
-    "scf.if": "(condition) -> results...; two regions",
-    "scf.while": "(initial...) -> carried...; two regions",
-    "scf.condition": "(condition, carried...)",
-    "scf.yield": "(values...)",
-    "func.call": "(arguments...) {callee}",
-    "func.return": "()",
-    "kiln.dot": "(sums: n x i32, a: k x u8|i16, b: n*k x i8|i16) -> sums + a . b; k is 4|2",
-    "kiln.prefetch": "(buffer, offset); into the second-level cache, and harmless out of range",
-    "kiln.weights": "() {value: array} -> buffer",
-    "kiln.input": "() {index} -> buffer",
-    "kiln.input_size": "() {index, axis} -> index",
-    "kiln.output": "(sizes...) {index} -> buffer",
-    "kiln.bytes": "(sizes...) -> their product, saturated at more than can be allocated",
-    "kiln.reserve": "(bytes) {slot} -> bytes; keeps the slot's contents",
-    "kiln.copy_bytes": "(target, target's byte offset, source, bytes)",
-    "kiln.launch": "(tasks, scratch bytes, arguments...) {callee: takes task, scratch, ...}",
-    "kiln.assert": "(condition, values...) {message}",
-    "kiln.order": "(keys, order, rows, length, count): the primitive `kiln.sort`",
-    "kiln.draw": "() {reproducible} -> i64: the primitive `kiln.nonce`",
-    "kiln.profile": "(flops, bytes): ends a stretch of time that belongs to this op's location",
-}
 
 
 def element_of(type: Type) -> ScalarType:

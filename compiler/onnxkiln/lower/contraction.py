@@ -162,13 +162,15 @@ class Contraction:
             steps = b.at_most(depth.steps - skipped, depth.chunk)
             a_start = sum(map(operator.mul, outer, depth.outer_strides), skipped * tile.run)
             done = linearize(outer, depth.outer) * depth.taps * depth.steps + skipped
-            start, pace = panel_start + done * line, ceil_div(line, tiles)
+            start = panel_start + done * line
 
             def one_tile(position: Size) -> None:
                 top = position * tile.rows
                 rows = b.at_most(count - top, tile.rows)
                 first_sum = 0 if depth.passes == 1 else top * tile.width
-                ahead = start + depth.taps * steps * (line + position * pace)
+                # Each tile prefetches a part of what follows, in proportion to the time it takes.
+                pace = ceil_div(line * rows, count)
+                ahead = start + depth.taps * steps * (line + line * top // count)
                 sizes = (a_start - left.first, top, start, first_sum, depth.taps, depth.tap_stride)
                 buffers = [left.memory, self.row_table, right.memory, self.sums]
                 is_last = equal(number, depth.passes - 1)

@@ -11,7 +11,7 @@ from onnxkiln.ir.types import MemRefType
 from onnxkiln.loops.ops import I64, INDEX, storage_type, with_lanes
 from onnxkiln.loops.sizes import SCALAR, SizeBuilder
 from onnxkiln.symbolic import Size, equal
-from onnxkiln.target import Target
+from onnxkiln.target import CACHE_LINE, Target
 
 # Each row of a tile takes a general register for its address.
 _MAX_ROWS = 8
@@ -68,6 +68,10 @@ def build_tile(tile: Tile, target: Target) -> Function:
         for r in range(tile.rows)
     ]
 
+    # A single row only waits for memory, and the hardware's own prefetcher serves it better.
+    lines = range(0, tile.width * tile.run, CACHE_LINE // tile.factor.itemsize)
+    prefetched = lines if tile.rows > 1 else lines[:1]
+
     def multiply_add(left: Value, right: Value, total: Value) -> Value:
         if tile.run == 1:
             return b.multiply_add(left, right, total)
@@ -76,7 +80,8 @@ def build_tile(tile: Tile, target: Target) -> Function:
     def tap(t: Size, totals: Sequence[Value]) -> Sequence[Value]:
         def step(k: Size, totals: Sequence[Value]) -> Sequence[Value]:
             done = t * steps + k
-            b.effect("kiln.prefetch", [panels, b.size(ahead + done * pace)])
+            for offset in prefetched:
+                b.effect("kiln.prefetch", [panels, b.size(ahead + done * pace + offset)])
             line = panel + done * tile.width * tile.run + wide.position
             right = [b.load(panels, line + column * tile.run, wide) for column in columns]
             results: list[Value] = []

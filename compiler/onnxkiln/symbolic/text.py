@@ -48,13 +48,15 @@ def _format_atom(atom: Atom, alone: bool) -> str:
 
 def parse_size(text: str) -> Size:
     """The inverse of `format_size`. Raises ValueError on anything else."""
+    # A printed size is expanded already, but a product of sums would grow exponentially.
+    limit = 1000 + 20 * len(text)
     try:
-        return _evaluate(ast.parse(text.strip(), mode="eval").body)
+        return _evaluate(ast.parse(text.strip(), mode="eval").body, limit)
     except (SyntaxError, RecursionError, MemoryError, ValueError):
-        raise ValueError(f"{text!r} is not a size expression") from None
+        raise ValueError(f"{text[:200]!r} is not a size expression") from None
 
 
-def _evaluate(node: ast.expr) -> Size:
+def _evaluate(node: ast.expr, limit: int) -> Size:
     match node:
         case ast.Constant(value=int(number)):
             return int(number)
@@ -62,10 +64,15 @@ def _evaluate(node: ast.expr) -> Size:
             return symbol(name)
         case ast.Call(ast.Name(id="int"), [ast.Name(id=name) | ast.Constant(value=str(name))], []):
             return symbol(name, signed=True)
-        case ast.Call(ast.Name(id=function), [left, right], []) if function in FUNCTIONS:
-            return FUNCTIONS[function](_evaluate(left), _evaluate(right))
         case ast.UnaryOp(ast.USub(), operand):
-            return -_evaluate(operand)
+            return -_evaluate(operand, limit)
+        case ast.Call(ast.Name(id=name), [left, right], []) if name in FUNCTIONS:
+            function = FUNCTIONS[name]
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](_evaluate(left), _evaluate(right))
-    raise ValueError
+            function = _OPERATORS[type(op)]
+        case _:
+            raise ValueError
+    size = function(_evaluate(left, limit), _evaluate(right, limit))
+    if not isinstance(size, int) and len(size.key) > limit:
+        raise ValueError
+    return size
