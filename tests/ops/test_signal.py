@@ -21,10 +21,10 @@ def as_pairs(z):
     return np.stack([z.real, z.imag], -1)
 
 
-def assert_gives(subject, expected):
+def assert_gives(subject, expected, compiled="static"):
     for form in FORMS:
         assert_matches(run_in_numpy(*subject.build(form)), expected)
-    assert_matches(run_compiled(*subject.build("dynamic")), expected)
+    assert_matches(run_compiled(*subject.build(compiled)), expected)
 
 
 @pytest.mark.parametrize("length", [1, 2, 67, 400, 2 * 257, 30011, 1 << 16])
@@ -49,7 +49,9 @@ def test_real_transforms(length, axis):
 def test_inverse_transform():
     z = data(3, 100, 2)
     signal = np.fft.ifft(z.array[..., 0] + 1j * z.array[..., 1].astype(float))
-    assert_gives(case("DFT", z, opset=17, inverse=1), [as_pairs(signal).astype(np.float32)])
+    assert_gives(
+        case("DFT", z, opset=17, inverse=1), [as_pairs(signal).astype(np.float32)], "dynamic"
+    )
 
 
 @pytest.mark.parametrize("window", [None, weights(80)])

@@ -48,10 +48,15 @@ class _Ensemble:
         groups = self._roots_by_target(count)
         table = np.full((self.leaf_count, count if groups is None else 1), neutral, x.dtype.numpy)
         combine.at(table, (self.voters, self.targets * (groups is None)), self.weights)
-        roots = self.roots if groups is None else groups.ravel()
+        # Most leaves of a classifier vote alike, and sharing them keeps the tables in the cache.
+        table, shared = np.unique(table, axis=0, return_inverse=True)
+        numbers = np.concatenate([shared, len(table) + np.arange(len(self.branches.modes))])
+        if_true, if_false = numbers[self.branches.if_true], numbers[self.branches.if_false]
+        branches = replace(self.branches, if_true=if_true, if_false=if_false)
+        roots = numbers[self.roots if groups is None else groups.ravel()]
 
         def combined_votes(rows: Tensor) -> Tensor:
-            leaves = find_leaves(rows, self.branches, self.leaf_count, roots)
+            leaves = find_leaves(rows, branches, len(table), roots)
             if groups is None:
                 return gather(x.graph.constant(table), [leaves]).reduce(fn, 0)
             votes = gather(x.graph.constant(table[:, 0]), [leaves])
