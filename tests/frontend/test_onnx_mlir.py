@@ -48,7 +48,7 @@ def test_dim_params_name_sizes():
 
 
 def function(body, keyword="func.func"):
-    """`body` takes %x and gives %y. T stands for an unranked tensor of floats."""
+    """`body` takes %x and gives %y. $T stands for an unranked tensor of floats."""
     text = f"{keyword} @main_graph(%x: tensor<2x3x4xf32>) -> $Y {{\n{body}\nreturn %y : $Y\n}}"
     result = body.rpartition("->")[2].strip() if "%y = " in body.split("\n")[-1] else "$T"
     return text.replace("$Y", result).replace("$T", "tensor<*xf32>")
@@ -85,7 +85,8 @@ RMS = """%s = onnx.Constant dense<2.0> : tensor<3x4xf32>
         ),
         (
             """%c = "onnx.Constant"() {value = dense<4.0> : tensor<3xf32>} : () -> tensor<3xf32>
-            %y = "onnx.BatchNormalizationTestMode"(%x, %c, %c, %c, %c) {epsilon = 0.0 : f32} : ($T, $T, $T, $T, $T) -> $T""",
+            %y = "onnx.BatchNormalizationTestMode"(%x, %c, %c, %c, %c) {epsilon = 0.0 : f32}
+                : ($T, $T, $T, $T, $T) -> $T""",
             (X - 4) * 2 + 4,
         ),
         (
@@ -104,6 +105,7 @@ def test_2020(body, expected):
     ("body", "expected"),
     [
         ('%y = "onnx.Softmax"(%x) {axis = 1 : si64} : ($T) -> $T', softmax(X, 1)),
+        ('// func @old\n%y = "onnx.Softmax"(%x) {axis = 1 : si64} : ($T) -> $T', softmax(X, 1)),
         ('%y = "onnx.SoftmaxV11"(%x) <{axis = 1 : si64}> : ($T) -> $T', softmax(X, (1, 2))),
         ('%y = "onnx.UnsqueezeV11"(%x) {axes = [0]} : ($T) -> $T', X[None]),
         ('%y = "onnx.ClipV6"(%x) {min = 0.0 : f32} : ($T) -> $T', X.clip(0)),
@@ -125,17 +127,18 @@ def test_2020(body, expected):
         (RMS.format("z", "y") + "\n", 1 / rms(X)),
         (
             """%s = onnx.Constant {value_ints = [1, 2]} : tensor<2xi64>
-            %y = onnx.ConstantOfShape(%s) {value = dense<0x7F800000> : tensor<1xf32>} : (tensor<2xi64>) -> $T""",
+            %y = onnx.ConstantOfShape(%s) {value = dense<0x7F800000> : tensor<1xf32>}
+                : (tensor<2xi64>) -> $T""",
             np.full((1, 2), np.inf, np.float32),
         ),
         (
-            """%s = onnx.Constant {sparse_value = sparse<[[1]], [5.0]> : tensor<4xf32>} : tensor<4xf32>
+            """%s = onnx.Constant {sparse_value = sparse<[[1]], [5.0]> : tensor<4xf32>} : $T
             %y = "onnx.Mul"(%x, %s) : ($T, $T) -> $T""",
             X * np.float32([0, 5, 0, 0]),
         ),
         (
             """%none = "onnx.NoValue"() : () -> none
-            %p:2 = "onnx.Split"(%x, %none) {axis = 2 : si64, num_outputs = 2 : si64} : ($T, none) -> ($T, $T)
+            %p:2 = "onnx.Split"(%x, %none) {axis = 2 : si64} : ($T, none) -> ($T, $T)
             %y = "onnx.Sub"(%p#1, %p#0) : ($T, $T) -> $T""",
             X[..., 2:] - X[..., :2],
         ),
@@ -156,7 +159,7 @@ def test_2020(body, expected):
             np.concatenate([X, X]),
         ),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_later_generations(body, expected):
     assert_same(run(function(body), X), [expected], atol=1e-6)
@@ -193,6 +196,7 @@ def test_elided_constants_infer_but_give_no_code(elided):
     ],
 )
 def test_an_error_names_its_node_and_line(attribute, location, node):
-    op = f'  %y = "onnx.Transpose"(%x) <{{perm = [0, 0, 1]}}> {{{attribute}}} : ($T) -> $T {location}'
+    op = f'  %y = "onnx.Transpose"(%x) <{{perm = [0, 0, 1]}}> {{{attribute}}} : ($T) -> $T'
+    op += f" {location}"
     (error,) = errors(function(op + "\n") + '\n#late = loc("named")')
     assert (error.location.node, error.location.line, error.location.column) == (node, 2, 3)

@@ -109,6 +109,14 @@ def test_deep_nesting_is_refused(text):
     assert error_in(text).code == "limit-exceeded"
 
 
+@pytest.mark.parametrize(
+    "size",
+    ["*".join(f"(a{i} + 1)" for i in range(60)), "N" + "".join(f" % M{i}" for i in range(60))],
+)
+def test_a_size_that_would_expand_without_end_is_refused(size):
+    assert "not a size expression" in error_in(attribute(f'#kiln.size<"{size}">')).message
+
+
 def test_location_aliases_that_multiply_or_loop_are_harmless():
     aliases = "".join(f"#l{i} = loc(fused[#l{i + 1}, #l{i + 1}])\n" for i in range(80))
     text = in_function('"t.op"() : () -> () loc(#l0)') + aliases + '#l80 = loc(fused["n", #l0])'

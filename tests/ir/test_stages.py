@@ -19,6 +19,7 @@ def floats(*shape, dtype=np.float32):
 
 
 INPUTS = {
+    "attention": {"q": floats(2, 5, 8), "k": floats(2, 8, 16), "v": floats(2, 16, 8)},
     "broadcast": {"x": floats(3, 19), "y": floats(1, 1)},
     "control_flow": {"x": -np.abs(floats(3)), "steps": np.array(2)},
     "convolution": {"image": floats(2, 2, 6, 6), "head": floats(12, 5)},

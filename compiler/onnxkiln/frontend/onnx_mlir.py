@@ -17,7 +17,7 @@ from onnxkiln.symbolic import symbol
 # The opset that a plain name means, in 2020 and since.
 _OPSETS_2020 = {"": 11, ML_DOMAIN: 2}
 _OPSETS = {"": 22, ML_DOMAIN: 3}
-_FUNCTION_2020 = re.compile(r"func(?<![\w.]func)\s+@")
+_FUNCTION_2020 = re.compile(r'^[^/"\n]*?(?<![\w.])func +(?:private +)?@', re.MULTILINE)
 
 _RETURNS = ("func.return", "std.return", "onnx.Return")
 _NOT_ONNX_ATTRIBUTES = ("device", "input_names", "output_names", "onnx_node_name")

@@ -12,7 +12,7 @@ from onnxkiln.diagnostics import CompileError, Diagnostic, Location
 T = TypeVar("T")
 
 # Regions, lists and types together; well within Python's own limit on recursion.
-MAX_NESTING = 100
+MAX_NESTING = 128
 MAX_DIGITS = 40
 
 WORD = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
