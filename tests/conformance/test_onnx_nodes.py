@@ -1,0 +1,40 @@
+"""ONNX's own node tests, on generated code. A listed failure that passes fails the run too."""
+
+import tomllib
+from pathlib import Path
+
+import onnx
+import pytest
+from onnx.backend.test import BackendTest
+
+from onnxkiln import CompileError, backend
+from support.elaboration import node_cases
+
+CASES = node_cases()
+ERRORS = {"refused": CompileError, "differs": AssertionError, "incomparable": TypeError}
+LISTED = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())
+KNOWN_FAILURES = {
+    name: pytest.mark.xfail(reason=group["reason"], raises=ERRORS[kind], strict=True)
+    for kind, groups in LISTED.items()
+    for group in groups
+    for name in group["tests"]
+}
+
+
+def arrays(values):
+    return [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=KNOWN_FAILURES.get(name, ())) for name in CASES]
+)
+def test_node(name):
+    case = CASES[name]
+    model = backend.prepare(case.model)
+    for inputs, expected in case.data_sets:
+        outputs = model.run(arrays(inputs))
+        BackendTest.assert_similar_outputs(arrays(expected), outputs, case.rtol, case.atol)
+
+
+def test_every_known_failure_is_a_test():
+    assert set(KNOWN_FAILURES) <= set(CASES)
