@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +22,7 @@ _SMALL_MODEL = b'<ir_version: 10, opset_import: ["" : 21]> g (float x) => (float
 
 def preload() -> None:
     """Does the set-up that every compile needs, so that processes forked from here need not."""
-    run_stages(Request(_SMALL_MODEL), {})
+    run_stages(Request(_SMALL_MODEL), {"asm": Path(os.devnull)})  # which loads LLVM too
 
 
 def build(request: Request, output: Path | None) -> Outcome:

@@ -2,7 +2,10 @@
 
 import gc
 import importlib.metadata
+import os
+import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -10,7 +13,7 @@ import pytest
 
 import onnxkiln
 from onnxkiln import CompileError, Options, embedding, passes
-from support.libraries import compile_to, model_text
+from support.libraries import compile_to, model_text, run_program
 
 GRAPH = """g (float[N, 3] x) => (float[N, 2] y) <float[3, 2] w = {1, 2, 3, 4, 5, -6}> {
     p = MatMul(x, w)
@@ -149,6 +152,26 @@ def test_every_module_is_freed_before_the_link(tmp_path):
 
     build(GRAPH, tmp_path / "out", on_stage=note_alive, on_module=remember)
     assert (alive["fused"], alive["loops"], alive["so"]) == (["tensor"], ["fused"], [])
+
+
+def test_a_pipe_is_written_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor() as pool:
+        content = pool.submit(pipe.read_bytes)
+        assert build(GRAPH, pipe).written
+    build(GRAPH, tmp_path / "file")
+    assert pipe.is_fifo() and content.result() == (tmp_path / "file").read_bytes()
+
+
+def test_preloading_starts_no_thread_that_a_fork_would_lose():
+    script = """if True:
+        import os, sys, numpy
+        from onnxkiln import embedding
+        before = os.listdir("/proc/self/task")
+        embedding.preload()
+        print(os.listdir("/proc/self/task") == before, "llvmlite.binding" in sys.modules)
+    """
+    assert run_program(sys.executable, "-c", script) == "True True\n"
 
 
 def test_every_lazy_name_exists():

@@ -5,7 +5,8 @@
 
 static OMTensor *holding(OM_DATA_TYPE type, OMTensor **elements, int64_t count) {
     OMTensor *container = omTensorCreateEmpty(&count, 1, type);
-    for (int64_t i = 0; i < count; i++) ((OMTensor **)omTensorGetDataPtr(container))[i] = elements[i];
+    OMTensor **held = omTensorGetDataPtr(container);
+    for (int64_t i = 0; i < count; i++) held[i] = elements[i];
     return container;
 }
 
@@ -15,7 +16,8 @@ static OMTensor *floats(int64_t count) {
 }
 
 static void show(const char **texts, OMTensor *sequence, OMTensor *optional) {
-    OMTensorList *inputs = LIST(omTensorCreate(texts, SHAPE(2), ONNX_TYPE_STRING), sequence, optional);
+    OMTensor *strings = omTensorCreate(texts, SHAPE(2), ONNX_TYPE_STRING);
+    OMTensorList *inputs = LIST(strings, sequence, optional);
     OMTensorList *outputs = run_main_graph(inputs);
     omTensorListDestroy(inputs);
     if (!outputs) puts(kiln_last_error());
