@@ -87,7 +87,9 @@ async def get_graph(request: Request, service: TheService, job: TheJob) -> Respo
     """Its form serves the page, and may change with it."""
     _require_finished(job)
     if GRAPH not in job.result.products:
-        raise Refusal(404, "The job has no graph, as it did not reach `inferred`.", job=job.id)
+        raise Refusal(
+            404, "The job has no graph: only a model that is inferred has one.", job=job.id
+        )
     blob = job.result.products[GRAPH]
     return await send_blob(request, service, blob, "graph.json", "application/json")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.blobs import BlobLost, LocalFile
 from onnxkiln_service.storage.folder import is_disk_full
+
+_LOOK_SECONDS = 0.1
 
 
 class Interrupted(BaseException):
@@ -42,6 +45,7 @@ class Attempt:
         self.database, self.sandbox, self.stop = storage.database, sandbox, stop
         self.stage: str | None = None
         self.jobs: list[str] = []
+        self.next_look = time.monotonic() + _LOOK_SECONDS
 
     def run(self) -> None:
         """Goes on until the database has the outcome, however long the database is away."""
@@ -82,7 +86,6 @@ class Attempt:
             order = self.fetch(request, Path(folder))
             seconds = self.settings.max_compile_seconds
             progress = self.sandbox.compile(order, seconds, self.watch, self.jobs)
-            self.watch(self.stage)
             self.finish(progress.findings, [order.folder / name for name in progress.products])
 
     def fetch(self, request: Request, folder: Path) -> Order:
@@ -101,6 +104,10 @@ class Attempt:
     def watch(self, stage: str | None) -> None:
         if self.stop.is_set():
             raise Interrupted
+        is_first_stage = stage and not self.stage
+        if time.monotonic() < self.next_look and not is_first_stage:
+            return  # a small model would spend longer on its reports than in its stages
+        self.next_look = time.monotonic() + _LOOK_SECONDS
         with suppress(OperationalError):  # a compile can go on without the database
             if stage != self.stage:
                 with self.database.write() as db:

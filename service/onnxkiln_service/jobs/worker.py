@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 
 from dbos import DBOS, DBOSPortableJSONSerializer
 from dbos import error as dbos_error
+from sqlalchemy.exc import DBAPIError
 
 from onnxkiln_service.diagnostics import internal_error
 from onnxkiln_service.jobs import tasks
@@ -105,17 +106,17 @@ class Worker:
             with self._changed:
                 self._running -= 1
                 self._changed.notify_all()
-        threading.Thread(target=_wake_when_free, daemon=True).start()
+        threading.Thread(target=self._wake_when_free, daemon=True).start()
+
+    def _wake_when_free(self) -> None:
+        """DBOS frees a slot some time after its workflow returns, and then waits to poll."""
+        for seconds in (0.01, 0.04, 0.15):
+            time.sleep(seconds)
+            with suppress(DBAPIError), self.storage.database.read() as db:
+                _wake(*db.column("SELECT DISTINCT queue FROM tasks WHERE status = 'queued'"))
 
 
 def _wake(*queues: str) -> None:
     for queue in queues:
         with suppress(dbos_error.DBOSException):  # it is not launched yet, or no longer
             DBOS.wake_queue(queue)
-
-
-def _wake_when_free() -> None:
-    """DBOS frees a slot some time after the workflow returns, and then waits for its next poll."""
-    for seconds in (0.01, 0.04, 0.15):
-        time.sleep(seconds)
-        _wake(*QUEUES)

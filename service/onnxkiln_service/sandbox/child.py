@@ -10,6 +10,7 @@ import socket
 import tempfile
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -54,7 +55,8 @@ class _Compile:
 
     def run(self) -> None:
         limits = self.order.limits
-        embedding.cache_folder().mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):  # only a link needs it, and says so
+            embedding.cache_folder().mkdir(parents=True, exist_ok=True)
         confine(
             [self.model.parent, embedding.cache_folder()],
             self.order.folder,
@@ -109,18 +111,30 @@ class _Compile:
     ) -> None:
         self.findings.reached.append(stage)
         self.record(diagnostics)
-        options, folder = self.options, self.order.folder
-        if stage == "imported" and self.order.previews:
-            embedding.write_dump(module, folder / _ELIDED_DUMP, elide=True)
-            self.progress.products.append(_ELIDED_DUMP)
-        if stage == "inferred" and self.order.previews:
-            (folder / GRAPH).write_text(json.dumps(embedding.describe_graph(module, diagnostics)))
-            self.progress.products.append(GRAPH)
+        if self.order.previews:
+            self.write_preview(stage, module, diagnostics)
+        options = self.options
         links = options.emit in ("so", "bundle") or options.verify or options.profile
         if stage == "loops" and links:  # only now is the target known: a dump may name its own
             target = module.attrs["kiln.target"]
             _send(self.channel, self.progress.model_copy(update={"link_target": target}))
             self.channel.recv(1)
+
+    def write_preview(
+        self, stage: str, module: embedding.Module, diagnostics: Sequence[onnxkiln.Diagnostic]
+    ) -> None:
+        try:
+            if stage == "imported":
+                embedding.write_dump(module, self.order.folder / _ELIDED_DUMP, elide=True)
+                self.progress.products.append(_ELIDED_DUMP)
+            elif stage == "inferred":
+                graph = embedding.describe_graph(module, diagnostics)
+                (self.order.folder / GRAPH).write_text(json.dumps(graph))
+                self.progress.products.append(GRAPH)
+        except (OSError, MemoryError):
+            raise
+        except Exception:  # a fault in a view must not cost the library
+            self.progress.warning = traceback.format_exc()
 
     def record(self, diagnostics: Sequence[onnxkiln.Diagnostic]) -> Sequence[onnxkiln.Diagnostic]:
         if (surplus := len(diagnostics) - _MAX_DIAGNOSTICS) > 0:

@@ -65,4 +65,5 @@ class Progress(BaseModel):
     stage: str | None = None
     link_target: str | None = None  # the child waits for a byte: that this target's linker is ready
     confinement: list[str] = []
+    warning: str | None = None  # for the server's log
     done: bool = False

@@ -70,6 +70,8 @@ class Sandbox:
             log.error("compile broke off", extra={"jobs": ids, "exit": code, "output": output})
             if failure := failure or _explain(progress, code, output, order.folder):
                 progress.findings.add_error(failure)
+        if progress.warning:
+            log.warning("a preview failed", extra={"jobs": ids, "error": progress.warning[-8192:]})
         allowed = (product_name(order.options.emit, order.options.elide), *PREVIEWS)
         written = [name for name in dict.fromkeys(allowed) if name in progress.products]
         progress.products = [name for name in written if _is_plain_file(order.folder / name)]
