@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-PATIENCE = 240  # seconds; only a failing test waits this long
+PATIENCE = 180  # seconds; only a failing test waits this long
 _NOT_INHERITED = ("AWS_", "DBOS", "PG", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "ONNXKILN_")
 _INHERITED = ("ONNXKILN_CACHE_DIR", "ONNXKILN_THREADS")
 
@@ -63,7 +63,7 @@ class Server:
         return self.launch().wait_until_ready()
 
     def __exit__(self, *_):
-        self.stop()
+        self.stop(signal.SIGKILL)  # an orderly stop takes a second or two
 
     def launch(self):
         variables = {f"ONNXKILN_{name.upper()}": str(each) for name, each in self.settings.items()}

@@ -1,0 +1,18 @@
+import pytest
+
+from onnxkiln import embedding
+from support.server import Server
+
+
+@pytest.fixture(scope="package", autouse=True)
+def warm_linker():
+    """Or each short-lived server would begin the warm-up again."""
+    embedding.warm_up()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One worker, so that a frozen job fills its queue. It has a secret that no job may see."""
+    folder = tmp_path_factory.mktemp("server") / "data"
+    with Server(folder, workers=1, s3_secret_access_key="hush-hush") as server:
+        yield server

@@ -1,0 +1,96 @@
+"""What a compile can and cannot do. Every file and socket here is the test's own."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.server import children_of, is_running, wait_until
+from support.server_jobs import codes, freeze_compile, fresh_model, slow_model, start_frozen
+
+PROBE = """
+import json, os, resource, socket, sys
+from pathlib import Path
+from onnxkiln_service.sandbox.confinement import confine
+
+top, port = Path(sys.argv[1]), int(sys.argv[2])
+active = confine([top / "in"], top / "out", memory_bytes=1 << 30, file_bytes=1000)
+tries = {
+    "read an input": lambda: (top / "in/model").read_text(),
+    "write an output": lambda: (top / "out/product").write_text("x"),
+    "import a module": lambda: __import__("wave"),
+    "write a large file": lambda: (top / "out/large").write_text("x" * 2000),
+    "take much memory": lambda: bytearray(2 << 30),
+    "raise a limit": lambda: resource.setrlimit(resource.RLIMIT_DATA, (-1, -1)),
+    "read another file": lambda: (top / "secret").read_text(),
+    "change an input": lambda: (top / "in/model").write_text("x"),
+    "make a link": lambda: (top / "out/link").symlink_to(top / "secret"),
+    "connect": lambda: socket.create_connection(("127.0.0.1", port)),
+    "signal its parent": lambda: os.kill(os.getppid(), 0),
+    "leave its group": os.setsid,
+}
+allowed = []
+for name, attempt in tries.items():
+    try:
+        attempt()
+        allowed.append(name)
+    except (OSError, MemoryError, ValueError):
+        pass
+print(json.dumps([active, allowed]))
+"""
+DENIED_BY = {
+    "rlimits": ["write a large file", "take much memory", "raise a limit"],
+    "landlock": ["read another file", "change an input", "make a link"],
+    "seccomp": ["connect", "signal its parent", "leave its group"],
+}
+
+
+@pytest.fixture(scope="module")
+def probed(tmp_path_factory):
+    top = tmp_path_factory.mktemp("confined")
+    (top / "in").mkdir()
+    (top / "out").mkdir()
+    (top / "in/model").write_text("model")
+    (top / "secret").write_text("secret")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-P", "-c", PROBE, top, str(listener.getsockname()[1])]
+        return json.loads(subprocess.check_output(command))
+
+
+@pytest.mark.parametrize("mechanism", DENIED_BY)
+def test_confinement(probed, mechanism):
+    active, allowed = probed
+    assert allowed[:3] == ["read an input", "write an output", "import a module"]
+    if mechanism not in active:
+        pytest.skip(f"this kernel has no {mechanism}")
+    assert not set(allowed) & set(DENIED_BY[mechanism])
+
+
+def test_a_compile_is_confined_as_the_log_says_and_has_no_secrets(server, probed):
+    assert server.wait_for_log("compiles are confined")["by"] == probed[0]
+    id = server.submit(slow_model(20_000), emit="tensor")
+    wait_until(lambda: server.job(id)["stage"])
+    _, pid = freeze_compile(server)
+    process = Path(f"/proc/{pid}")
+    assert "NoNewPrivs:\t1" in (process / "status").read_text()
+    assert str(16 << 30) in (process / "limits").read_text()
+    assert b"hush-hush" not in (process / "environ").read_bytes()
+    opened = [os.readlink(each) for each in (process / "fd").iterdir()]
+    assert sum(name.startswith("socket:") for name in opened) == 1
+    assert not [name for name in opened if "sqlite" in name]
+    server.http.delete(f"/v1/jobs/{id}")
+    wait_until(lambda: not is_running(pid))
+
+
+def test_the_fork_server_is_started_again(server):
+    id, pid = start_frozen(server)
+    (fork_server,) = children_of(server.process.pid)
+    os.kill(fork_server, signal.SIGKILL)
+    assert codes(server.finished(id)) == ["internal-error"]
+    assert not is_running(pid)
+    assert server.finished(server.submit(fresh_model(), emit="tensor"))["status"] == "succeeded"

@@ -1,0 +1,158 @@
+"""Retention, migrations, and refusals to start. All but one run without a server."""
+
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from sqlalchemy.exc import OperationalError
+
+from onnxkiln import Options
+from onnxkiln_service import main
+from onnxkiln_service.jobs import tasks
+from onnxkiln_service.jobs.ledger import Ledger
+from onnxkiln_service.jobs.records import Result, Upload
+from onnxkiln_service.jobs.upkeep import Upkeep
+from onnxkiln_service.settings import Settings, StartupError
+from onnxkiln_service.storage import Storage
+from onnxkiln_service.storage.blobs import BlobLost, LocalFile
+from onnxkiln_service.storage.migrations import MIGRATIONS, migrate
+from support.server import Server, clean_environment
+from support.server_jobs import codes
+
+ROOT = Path(__file__).parents[2]
+
+
+class Shelf:
+    """Stored jobs, with no worker and nothing running in the background."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.storage = Storage(Settings(data_dir=folder / "data"))
+        self.ledger = Ledger(self.storage, max_queued=100)
+
+    def file(self, content):
+        path = self.folder / content[:20].hex()
+        if not path.exists():
+            path.write_bytes(content)
+        return LocalFile.of(path)
+
+    def add(self, content, *, finished=True, parent=None, **options):
+        uploads = [Upload("model", "model", self.file(content))]
+        job = self.ledger.submit("", uploads, Options(**options), parent)
+        if finished:
+            with self.storage.database.write() as db:
+                tasks.finish(job.task, Result(), db)
+        return job.id
+
+    def sweep(self, **settings):
+        """The jobs that are left, oldest first."""
+        Upkeep(Settings(**{"retention_grace_seconds": 0, **settings}), self.storage).sweep()
+        return [job.id for job in reversed(self.ledger.page("", None, 100))]
+
+    def contents(self):
+        return sorted(path.read_bytes() for path in (self.folder / "data/blobs").iterdir())
+
+
+@pytest.fixture
+def shelf(tmp_path):
+    shelf = Shelf(tmp_path)
+    yield shelf
+    shelf.storage.close()
+
+
+def test_age_removes_finished_jobs_but_not_what_live_ones_need(shelf):
+    old, shared = shelf.add(b"old"), shelf.add(b"shared")
+    live = shelf.add(b"shared", finished=False, emit="asm")
+    busy = shelf.add(b"busy")
+    shelf.add(b"busy", finished=False, parent=busy, emit="loops")  # a stage on demand
+    assert shelf.sweep() == [old, shared, live, busy]
+    assert shelf.contents() == [b"busy", b"old", b"shared"]
+    assert shelf.sweep(retention_seconds=1e-9) == [live, busy]
+    assert shelf.contents() == [b"busy", b"shared"]
+
+
+def test_size_removes_the_oldest_finished_jobs_after_their_grace(shelf):
+    live = shelf.add(b"0" * 100, finished=False)
+    jobs = [shelf.add(digit * 100) for digit in (b"1", b"2", b"3")]
+    assert shelf.sweep(retention_bytes=0, retention_grace_seconds=600) == [live, *jobs]
+    assert shelf.sweep(retention_bytes=300) == [live, *jobs[1:]]
+    assert shelf.sweep(retention_bytes=0) == [live]
+    assert shelf.contents() == [b"0" * 100]
+
+
+def test_a_blob_on_its_way_to_a_job_is_kept_only_while_its_process_lives(shelf):
+    with shelf.storage.blobs.holding([shelf.file(b"new")]) as hold:
+        shelf.sweep()
+        assert shelf.contents() == [b"new"]
+        shelf.storage.process = "the next to start"
+        shelf.sweep()
+        assert shelf.contents() == []
+        with pytest.raises(BlobLost), shelf.storage.database.write() as db:
+            hold.hand_to("a task", db)
+
+
+def test_a_migration_applies_wholly_or_not_at_all_and_is_never_undone(shelf):
+    id, database = shelf.add(b"model"), shelf.storage.database
+    add_column = "ALTER TABLE jobs ADD COLUMN colour TEXT DEFAULT 'red'"
+    with pytest.raises(OperationalError):
+        migrate(database, [*MIGRATIONS, [add_column, "DROP TABLE absent"]])
+    for _ in range(2):
+        migrate(database, [*MIGRATIONS, [add_column]])
+    with database.read() as db:
+        assert db.rows("SELECT id, colour FROM jobs") == [(id, "red")]
+    with pytest.raises(StartupError, match="upgrade onnxkiln"):
+        migrate(database)
+
+
+@pytest.mark.parametrize(
+    "release", sorted((Path(__file__).parent / "data").iterdir()), ids=lambda path: path.name
+)
+def test_the_data_of_each_release_still_works(release, tmp_path):
+    shutil.copytree(release / "blobs", tmp_path / "data/blobs")
+    with closing(sqlite3.connect(tmp_path / "data/onnxkiln.sqlite")) as database:
+        database.executescript((release / "onnxkiln.sql").read_text())
+    with Server(tmp_path / "data", retention_seconds=1e10) as server:
+        listed = server.http.get("/v1/jobs").json()["jobs"]
+        jobs = {Path(job["name"]).stem: server.finished(job["id"]) for job in listed}
+        assert {name: job["status"] for name, job in jobs.items()} == {
+            **dict.fromkeys(("succeeded", "running", "queued"), "succeeded"),
+            "failed": "failed",
+            "cancelled": "cancelled",
+        }
+        assert codes(jobs["failed"]) == ["shape-mismatch"]
+        path = f"/v1/jobs/{jobs['succeeded']['id']}/artifacts"
+        assert "main_graph" in server.http.get(f"{path}/tensor").text
+        assert server.http.get(f"{path}/so").content.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("start", "settings", "reason"),
+    [
+        (main.serve, {"host": "0.0.0.0"}, "ONNXKILN_TOKENS"),
+        (main.serve, {"workers": 0}, "database_url"),
+        (main.work, {}, "database_url"),
+        (Storage, {"database_url": "mysql://"}, "postgresql://"),
+        (Storage, {"storage_url": "blobs"}, "s3://BUCKET"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(tmp_path, start, settings, reason):
+    with pytest.raises(StartupError, match=reason):
+        start(Settings(data_dir=tmp_path, **settings))
+
+
+def test_a_data_folder_or_a_port_has_one_owner(server, tmp_path):
+    with pytest.raises(StartupError, match="another onnxkiln process"):
+        Storage(Settings(data_dir=server.data_dir))
+    flags = ["--data-dir", tmp_path, "--port", server.url.rpartition(":")[2]]
+    command = [sys.executable, "-m", "onnxkiln_service.cli", "serve", *flags]
+    done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
+    assert done.returncode != 0 and "already in use" in done.stderr
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/service.md").read_text()
+    assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
