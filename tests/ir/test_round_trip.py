@@ -69,6 +69,7 @@ ATTRIBUTES = (
     *(np.float32(0.1), np.int64(3), np.uint8(200), np.bool_(True), np.float16(-np.inf)),
     *((), (1, 1.0, True, "1"), ((), ((N,),)), {}, {"a b": {"c": 1}}, {"": 17, "ai.onnx.ml": 3}),
     *(N * M - 1, symbol("n0", signed=True) // 3, Elided(TensorType(DType.f32, (300, 2)))),
+    *((3, -4), (0.5, -0.0, float(np.float32(1e-9))), (0.5, 0.1, -math.inf), (2**63, 1)),
     *ODD_NAMES,
     *DType,
     *TYPES,

@@ -108,3 +108,9 @@ def test_an_elided_dump_infers():
     inferred = emit(emit(model, "imported", elide=True), "inferred")
     assert inferred == emit(model, "inferred", elide=True)
     assert 'tensor<?x30xf32, #kiln.dims<"N", 30>>' in inferred
+
+
+def test_a_dump_of_another_version_is_refused_as_such():
+    text = dump("broadcast", "tensor").replace("kiln.map", "kiln.renamed")
+    with pytest.raises(onnxkiln.CompileError, match=r"dump-mismatch.*onnxkiln 0\.0\.1"):
+        emit(text.replace(f'"{onnxkiln.__version__}"', '"0.0.1"'), "llvm")

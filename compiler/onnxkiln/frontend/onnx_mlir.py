@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from onnxkiln import __version__
 from onnxkiln.diagnostics import CompileError, Diagnostic, Location, ModelError
 from onnxkiln.frontend.onnx_mlir_operators import ML_DOMAIN, convert_operator
 from onnxkiln.frontend.onnx_mlir_verify import verify_onnx_stage
@@ -37,7 +38,9 @@ def read_mlir(text: str, file: str) -> Module:
             for function in module.functions:
                 _name_nodes(function.body)
         case str("tensor" | "fused"):
-            verify_primitives(module)
+            # Another version's ops may differ. The pipeline refuses such a dump, with that reason.
+            if str(module.attrs.get("kiln.version", __version__)) == __version__:
+                verify_primitives(module)
         case str("loops"):
             pass
         case _:

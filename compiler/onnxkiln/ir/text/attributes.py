@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -27,6 +28,11 @@ from onnxkiln.symbolic import Dim, format_size
 
 _WORDS = {"true": True, "false": False, "unit": None}
 _WIDE_INTEGER = "i256"
+_F32_MAX = float(np.finfo(np.float32).max)
+# The lists of a tree ensemble have millions of items, so plain ones are read in one step.
+_INTEGERS = re.compile(r"\[(-?[0-9]{1,18}(?:, -?[0-9]{1,18})*+)\]")
+_F32 = r"-?[0-9]+\.[0-9]+(?:e[-+][0-9]+)? : f32"
+_FLOATS = re.compile(rf"\[({_F32}(?:, {_F32})*+)\]")
 
 
 def format_attributes(attrs: Mapping[str, Any], elide: bool) -> Iterator[str]:
@@ -39,7 +45,9 @@ def format_attributes(attrs: Mapping[str, Any], elide: bool) -> Iterator[str]:
 
 def format_attribute(attr: Any, elide: bool) -> Iterator[str]:
     """In pieces, as a constant may run to gigabytes."""
-    if isinstance(attr, tuple | list):
+    if isinstance(attr, tuple) and set(map(type, attr)) <= {int, float, str}:
+        yield f"[{', '.join(map(_format_simple, attr))}]"
+    elif isinstance(attr, tuple | list):
         yield "["
         for i, item in enumerate(attr):
             if i:
@@ -52,18 +60,20 @@ def format_attribute(attr: Any, elide: bool) -> Iterator[str]:
         yield from format_attributes(attr, elide)
         yield ">" * ("" in attr)
     elif isinstance(attr, np.ndarray):
-        type = TensorType(DType.of(attr), attr.shape)
+        tensor = TensorType(DType.of(attr), attr.shape)
         if elide and attr.size > LARGE_CONSTANT:
-            yield _format_simple(Elided(type))
+            yield _format_simple(Elided(tensor))
         else:
             yield "dense<"
             yield from format_elements(attr)
-            yield f"> : {format_type(type)}"
+            yield f"> : {format_type(tensor)}"
     else:
         yield _format_simple(attr)
 
 
 def _format_simple(attr: Any) -> str:
+    if type(attr) is int and -(2**63) <= attr < 2**63:
+        return str(attr)
     if isinstance(attr, str):
         return quote(attr)
     if isinstance(attr, np.generic):
@@ -72,11 +82,10 @@ def _format_simple(attr: Any) -> str:
     if attr is None or isinstance(attr, bool):
         return "unit" if attr is None else str(attr).lower()
     if isinstance(attr, int):
-        return str(attr) if -(2**63) <= attr < 2**63 else f"{attr} : {_WIDE_INTEGER}"
+        return f"{attr} : {_WIDE_INTEGER}"
     if isinstance(attr, float):
         # ONNX's attributes are f32, and are shorter when printed so.
-        with np.errstate(over="ignore"):
-            narrow = float(np.float32(attr)) == attr
+        narrow = not _F32_MAX < abs(attr) < math.inf and float(np.float32(attr)) == attr
         dtype = DType.f32 if narrow else DType.f64
         return f"{format_element(attr, dtype)} : {dtype}"
     if isinstance(attr, Dim):
@@ -127,7 +136,7 @@ class AttributeParser:
         if scanner.sees('"'):
             return scanner.string()
         if scanner.sees("["):
-            return tuple(scanner.items("[", self.parse, "]"))
+            return self._list()
         if scanner.sees("{"):
             return self.parse_dict()
         if scanner.sees("#"):
@@ -145,6 +154,15 @@ class AttributeParser:
             scanner.expect("<")
             return self._array() if word == "array" else self._constant(word)
         return self._types.parse_dtype() if word in DTYPES else self._types.parse()
+
+    def _list(self) -> tuple[Any, ...]:
+        if match := self._scanner.match(_INTEGERS):
+            return tuple(map(int, match[1].split(",")))
+        if match := self._scanner.match(_FLOATS):
+            with np.errstate(over="ignore"):
+                numbers = map(float, match[1].replace(" : f32", "").split(","))
+                return tuple(np.array(list(numbers), np.float32).tolist())
+        return tuple(self._scanner.items("[", self.parse, "]"))
 
     def _number(self, text: str) -> Any:
         scanner = self._scanner

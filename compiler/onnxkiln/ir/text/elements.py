@@ -31,13 +31,14 @@ def format_element(element: Any, dtype: DType) -> str:
         return "true" if element else "false"
     if dtype.is_integer:
         return str(int(element))
-    scalar = np.asarray(element, dtype.numpy)
-    if np.isfinite(scalar):
-        mantissa, e, exponent = str(scalar[()]).partition("e")
+    with np.errstate(over="ignore"):
+        scalar = dtype.numpy.type(element)
+    if math.isfinite(scalar):
+        mantissa, e, exponent = str(scalar).partition("e")
         text = mantissa + ".0" * ("." not in mantissa) + e + exponent
-        if parse_element(text, dtype).tobytes() == scalar.tobytes():
+        if dtype.numpy.type(float(text)) == scalar:
             return text
-    return "0x" + scalar.tobytes()[::-1].hex().upper()
+    return "0x" + np.asarray(scalar).tobytes()[::-1].hex().upper()
 
 
 def parse_element(text: str, dtype: DType) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TypeVar
 
 from onnxkiln.diagnostics import CompileError, Diagnostic, Location
@@ -25,6 +26,7 @@ _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 
 
+@lru_cache(maxsize=1 << 10)
 def quote(text: str) -> str:
     return f'"{_NOT_PLAIN.sub(_escape, text)}"'
 
