@@ -47,6 +47,15 @@ def test_only_the_cause_fails_though_others_have_its_name():
     assert states == [None, None, None, "failed", "blocked", "blocked"]
 
 
+def test_each_use_of_an_unknown_operator_fails_though_one_error_covers_them():
+    graph = describe("""g (float[2] x) => (float[2] y) {
+        a = Mystery(x)
+        b = Mystery(x)
+        y = Add(a, b)
+    }""")
+    assert [node.get("state") for node in graph["nodes"][1:4]] == ["failed", "failed", "blocked"]
+
+
 def test_a_subgraph_refers_to_its_owner_and_to_outer_values():
     graph = describe("""g (bool c, float[2] x) => (float[2] y) {
         [choose] y = If<

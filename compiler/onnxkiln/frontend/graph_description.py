@@ -1,4 +1,11 @@
-"""An `inferred` module, failed or not, as JSON for drawing. docs/ui.md describes the form."""
+"""An `inferred` module, failed or not, as JSON for the web page to draw.
+
+graphs     `name`, and `owner`: the index of the node that holds it, or None for the main graph
+nodes      `kind` (input, output, constant, operator), `graph`, `node` and `path` as in diagnostics,
+           `inputs` as (node, port) or None, `outputs` as types or None; and where they apply `op`,
+           `attributes`, `subgraphs`, `dims`, `file`, `line` and `state` (failed, blocked)
+operators  ONNX's documentation of each `op`, or None
+"""
 
 from __future__ import annotations
 
@@ -34,11 +41,10 @@ class _Describer:
         self.operators: Json = {}
         self._opsets = module.attrs.get("kiln.opsets", {})
         self._ports: dict[Value, tuple[int, int]] = {}
-        self._blamed: set[tuple[str | None, ...]] = set()
         # An error is also the failure of each call and subgraph around it.
         places = (each.location.leaves()[0] for each in diagnostics if each.severity == "error")
         steps = [(*place.path, place.node) for place in places]
-        self._failed = {each[: n + 1] for each in steps for n in range(len(each))}
+        self._blamed = {each[: n + 1] for each in steps for n in range(len(each))}
 
     def graph(
         self,
@@ -68,9 +74,11 @@ class _Describer:
         place, index = op.loc.leaves()[0], len(self.nodes)
         kind = "constant" if op.name == "onnx.Constant" else "operator"
         node = self._add(kind, graph, place, op.operands, op.results)
+        if "state" in node and self._is_cause(op, place):
+            node["state"] = "failed"
         name = op.name.removeprefix("onnx.")
         if op.name == "kiln.invalid":
-            node["op"] = _text(place.op_type or "Invalid")
+            node["op"] = _text(op.attrs.get("code"))
         else:
             node["op"] = self._document(op.attrs.get("onnx.domain", ""), name)
             own = (key for key in op.attrs if not key.startswith(("onnx.", "kiln.")))
@@ -100,17 +108,18 @@ class _Describer:
         if place.file:
             node |= {"file": _text(place.file), "line": place.line}
         if any(value.type == POISON for value in results or operands):
-            node["state"] = "failed" if results and self._is_cause(place, operands) else "blocked"
+            node["state"] = "blocked"
         self._ports |= {value: (len(self.nodes), port) for port, value in enumerate(results)}
         self.nodes.append(node)
         return node
 
-    def _is_cause(self, place: Location, operands: Sequence[Value]) -> bool:
-        """Names need not be unique: a later namesake with a failed operand is only blocked."""
+    def _is_cause(self, op: Op, place: Location) -> bool:
+        """Names need not be unique, so an error blames only the first failure of its name."""
         key = (*place.path, place.node)
-        is_namesake = key in self._blamed and any(value.type == POISON for value in operands)
-        self._blamed.add(key)
-        return key in self._failed and not is_namesake
+        is_blamed = key in self._blamed
+        if op.name != "kiln.invalid":  # which stands in for an operand of the node that it names
+            self._blamed.discard(key)
+        return is_blamed or not (op.regions or any(each.type == POISON for each in op.operands))
 
     def _document(self, domain: str, name: str) -> str:
         """Gives the operator's full name, under which its documentation is filed."""

@@ -67,10 +67,12 @@ async def highlight(request: Request, language: Language) -> JSONResponse:
 
 def _spans(lexer: Lexer, line: str) -> list[tuple[str, str]]:
     head = line[:_MAX_COLUMNS]
-    tokens = [
-        (next((name for parent, name in _CLASSES if kind in parent), ""), text.rstrip("\n"))
-        for _, kind, text in lexer.get_tokens_unprocessed(head + "\n")
-    ]
+    found = lexer.get_tokens_unprocessed(head + "\n")
+    tokens = [(_class_of(kind), text.rstrip("\n")) for _, kind, text in found]
     tokens.append(("", line[_MAX_COLUMNS:]))
     runs = groupby((token for token in tokens if token[1]), key=lambda token: token[0])
     return [(name, "".join(text for _, text in run)) for name, run in runs]
+
+
+def _class_of(kind: Any) -> str:
+    return next((name for parent, name in _CLASSES if kind in parent), "")

@@ -32,7 +32,7 @@ export async function editorView({ job, products }, { stage, line, skeleton } = 
   const holder = h("div", { class: "fill" }, model);
   const notice = h("span", { class: "muted" });
   const position = h("span", { class: "muted count push" });
-  let lacksWeights = false;
+  let onlyInfers = false;
 
   // Diagnostics give lines, which a text area does not number.
   model.onkeyup = model.onclick = model.onfocus = () => {
@@ -45,8 +45,8 @@ export async function editorView({ job, products }, { stage, line, skeleton } = 
       const elide = isLarge && chooser.value !== "source";
       const text = await products.text(chooser.value, { elide });
       model.value = model.defaultValue = text.replaceAll("\r\n", "\n");
-      lacksWeights = elide;
-      fill(notice, elide && "Weights are left out, so edits get as far as shape inference.");
+      onlyInfers = elide && IR_STAGES.indexOf(chooser.value) < 2;
+      fill(notice, elide && "Weights are left out, so only shape inference can run.");
       return model;
     });
   }
@@ -57,7 +57,7 @@ export async function editorView({ job, products }, { stage, line, skeleton } = 
     if (model.value !== model.defaultValue) {
       const name = chooser.value === "source" ? job.name : "edited.mlir";
       parts.push(["model", new File([model.value], name)]);
-      if (lacksWeights) Object.assign(changes, { emit: "inferred", verify: false, profile: false });
+      if (onlyInfers) Object.assign(changes, { emit: "inferred", verify: false, profile: false });
       // The later stages have the sizes in them already.
       if (IR_STAGES.indexOf(chooser.value) > 0) Object.assign(changes, { shape: [], dim: [] });
     }

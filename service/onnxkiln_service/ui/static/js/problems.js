@@ -65,9 +65,10 @@ function problem(diagnostic, context) {
   );
 }
 
-function describePlace({ node, op_type, path, file, line }) {
+function describePlace({ node, op_type, path, file, line, column }) {
   const name = node && [...path, node].join(" › ");
-  return [op_type, name, file && `${file}${line ? `:${line}` : ""}`].filter(Boolean).join(" · ");
+  return [op_type, name, file && [file, line, column].filter(Boolean).join(":")].filter(Boolean)
+    .join(" · ");
 }
 
 /** The help for an unknown operator ends in a function to fill in. */

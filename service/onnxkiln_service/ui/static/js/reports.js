@@ -10,7 +10,8 @@ const FIRST_KERNELS = 25;
 export function reportsView(context) {
   const { job } = context;
   const { profile, verify } = job.reports;
-  const run = (parts) => resubmit(job, { verify: true, profile: true }, parts, "profile");
+  const run = (parts) =>
+    resubmit(job, { emit: "so", verify: true, profile: true }, parts, "profile");
   const chooser = h("input", {
     type: "file",
     accept: ".npz",

@@ -57,16 +57,21 @@ export class CodePane {
     this.edit.hidden = !["source", ...IR_STAGES].includes(stage);
     this.#view = null;
     fill(this.#count);
-    load(this.#body, `the ${stage} text`, async () => {
-      const listing = await this.context.products.listing(stage);
-      if (stage !== this.chooser.value) return null;
-      const pick = (index) =>
-        this.context.selection.set(listing.origins[index] ?? [], { origin: this });
-      this.#listing = listing;
-      this.#view = new LineView(listing, `The ${stage} text`, pick);
-      this.#update();
-      return this.#view.element;
-    });
+    const isStored = ["source", "imported"].includes(stage);
+    load(
+      this.#body,
+      `the ${stage} text${isStored ? "" : ", which is compiled on demand"}`,
+      async () => {
+        const listing = await this.context.products.listing(stage);
+        if (stage !== this.chooser.value) return null;
+        const pick = (index) =>
+          this.context.selection.set(listing.origins[index] ?? [], { origin: this });
+        this.#listing = listing;
+        this.#view = new LineView(listing, `The ${stage} text`, pick);
+        this.#update();
+        return this.#view.element;
+      },
+    );
   }
 
   #update(scroll = true) {

@@ -2,6 +2,9 @@
 
 import { enclosingKeys, keyOf } from "../selection.js";
 
+// A mask or a shape may have hundreds of users, which would leave a neighbourhood no depth.
+const MAX_FAN_OUT = 4;
+
 export class Graph {
   #byKey = new Map();
 
@@ -66,9 +69,12 @@ export class Graph {
     const found = new Set(seeds);
     const limit = found.size + count;
     for (const node of found) {
-      for (const next of this.neighbours(node, graph)) {
+      const fresh = this.neighbours(node, graph).filter((next) =>
+        !known.has(next) && !found.has(next)
+      );
+      for (const next of fresh.slice(0, node === seeds[0] ? MAX_FAN_OUT * 2 : MAX_FAN_OUT)) {
         if (found.size >= limit) return found;
-        if (!known.has(next)) found.add(next);
+        found.add(next);
       }
     }
     return found;
