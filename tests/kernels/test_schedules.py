@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from onnxkiln import prims as p
 from onnxkiln.ir import DType
 from onnxkiln.passes import fuse
+from onnxkiln.symbolic import size_min
 from support.kernels import TARGETS, assert_matches_numpy, random_array, trace
 
 F32, I64 = DType.f32, DType.i64
@@ -38,6 +39,8 @@ def everything(x, y):
     return [
         p.maximum(x * y + x.graph.iota(n).cast(F32), 0),
         p.where(x < y, x.cast(I64), 7).transpose([1, 0]),
+        (x * 2).transpose([1, 0]),
+        x.sum(1).reshape_unchecked([size_min(m, m * m)]) + 1,
         x.flip(1).pad([1, 0], [2, 3], 9.0),
         p.concat([x, p.tanh(y), x.flip(0)], 1),
         softmax(x),

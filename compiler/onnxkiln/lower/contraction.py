@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import Op, Value, element_count
+from onnxkiln.ir import Value, element_count
 from onnxkiln.loops.ops import I64, storage_type
 from onnxkiln.loops.sizes import SCALAR, Lanes
+from onnxkiln.lower.blocking import plan_depth, tiles_per_block
 from onnxkiln.lower.kernel import Kernel
 from onnxkiln.lower.nests import outer_loops, vector_loop
 from onnxkiln.lower.tiles import Tile, tallest_tile
@@ -23,67 +24,18 @@ from onnxkiln.prims.index_maps import (
     Index,
     delinearize,
     depth_strides,
+    from_prefixes,
     linearize,
+    prefixes,
     shape_of,
     stretched_index,
-    typical_count,
     view_chain,
     view_offset,
 )
-from onnxkiln.symbolic import Size, ceil_div, equal, less, size_max
-from onnxkiln.target import CACHE_LINE, Target
+from onnxkiln.symbolic import Dim, Size, ceil_div, equal, less
+from onnxkiln.target import CACHE_LINE
 
-
-@dataclass(frozen=True)
-class Depth:
-    """How the summed axes are walked: `outer` axes and `chunks` outside a tile, the rest inside."""
-
-    outer: tuple[Size, ...]
-    outer_strides: tuple[Size, ...]
-    taps: Size
-    tap_stride: Size
-    steps: Size  # along the dense axis, in runs
-    chunk: Size
-    chunks: Size
-
-    @property
-    def passes(self) -> Size:
-        return element_count(self.outer) * self.chunks
-
-
-def plan_depth(sizes: Sequence[Size], strides: Sequence[Size], run: int, limit: int) -> Depth:
-    """At most `limit` steps a pass, which keeps that part of a panel in cache."""
-    axes: list[tuple[Size, Size]] = [(sizes[-1], 1)]
-    for size, stride in zip(sizes[-2::-1], strides[-2::-1], strict=True):
-        if stride == axes[0][0] * axes[0][1]:
-            axes[0] = (size * axes[0][0], axes[0][1])
-        elif size != 1:
-            axes.insert(0, (size, stride))
-    steps = axes.pop()[0] // run
-    taps, tap_stride = axes.pop() if axes and less(limit, axes[-1][0] * steps) == 0 else (1, 0)
-    chunks = size_max(ceil_div(steps, limit), 1)
-    chunk = ceil_div(steps, chunks) if isinstance(steps, int) else limit
-    outer, outer_strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
-    return Depth(outer, outer_strides, taps, tap_stride, steps, chunk, chunks)
-
-
-def block_height(op: Op, tile_rows: int, target: Target) -> int:
-    """Few rows if all panels stay in cache; else as many as can stay there while panels stream."""
-    (a, panels), batch = op.operands, op.attrs["batch"]
-    itemsize = tensor_type(a).dtype.itemsize
-    panel_bytes = typical_count(shape_of(panels)[batch:]) * itemsize
-    if panel_bytes <= target.l2_bytes // 4:
-        return 4 * tile_rows
-    rows = typical_count(shape_of(op.result)[batch:-1])
-    # Overlapping windows take no more cache than the image beneath them.
-    row_bytes = (
-        min(typical_count(shape_of(a)), typical_count(shape_of(view_chain(a)[0]))) * itemsize
-    )
-    row_bytes //= max(rows * typical_count(shape_of(a)[:batch]), 1)
-    tiles = min(max(target.l2_bytes // 2 // max(row_bytes * tile_rows, 1), 8), 48)
-    if isinstance(element_count(shape_of(op.result)[batch:-1]), int):
-        tiles = -(-rows // (-(-rows // (tiles * tile_rows)) * tile_rows))  # blocks of equal height
-    return tiles * tile_rows
+_PRECISION = 256  # of a fixed-point fraction, which saves a division for each tile
 
 
 class Contraction:
@@ -104,19 +56,28 @@ class Contraction:
         self.tile = Tile(tallest_tile(width, dtype, task.target), width, factor, dtype, run)
         limit = task.target.l2_bytes // 8 // (width * run * factor.itemsize)
         self.depth = plan_depth(shape_of(self.a)[-len(depth) :], strides, run, max(limit, 1))
-        self.height = height or block_height(op, self.tile.rows, task.target)
+        self.height = height or tiles_per_block(op, self.tile.rows, task.target) * self.tile.rows
         self.row_table = task.allocate(I64, self.height + self.tile.rows)
+        # Dividing by a dynamic size is slow, so each row's quotients are kept beside its offset.
+        self.quotients = {
+            axis: task.allocate(I64, self.height + self.tile.rows)
+            for axis, size in enumerate(self.row_shape)
+            if size != 1 and isinstance(element_count(self.row_shape[axis + 1 :]), Dim)
+        }
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height + self.tile.rows
         self.sums = task.allocate(storage_type(dtype), kept_rows * width)
 
     def run(self) -> None:
-        units = (*self.batch_shape, ceil_div(self.row_count, self.height), self.panel_count)
+        blocks = ceil_div(self.row_count, self.height)
+        even = ceil_div(ceil_div(self.row_count, self.tile.rows), blocks) * self.tile.rows
+        height = self.b.at_most(even, self.height)
+        units = (*self.batch_shape, ceil_div(self.row_count, height), self.panel_count)
         share = self.kernel.task.share(element_count(units))
 
         def unit(number: Size) -> None:
             *batch, block, panel = map(self.b.in_range, delinearize(number, units), units)
-            first = block * self.height
-            count = self.b.at_most(self.row_count - first, self.height)
+            first = block * height
+            count = self.b.at_most(self.row_count - first, height)
             is_new = equal(panel * (number - share[0]), 0)
             self.b.when(is_new, lambda: self.locate_rows(tuple(batch), first, count))
             self.block(tuple(batch), first, count, panel)
@@ -137,15 +98,24 @@ class Contraction:
         b, shape = self.b, shape_of(self.a)
 
         def locate(row: Size) -> None:
-            index = self.row_index(first + b.at_most(row, count - 1))
-            index = (*batch, *index, *[0] * (len(shape) - len(batch) - len(index)))
+            number = b.in_range(first + b.at_most(row, count - 1), self.row_count)
+            flat = prefixes(number, self.row_shape)
+            index = (*batch, *from_prefixes(flat, self.row_shape), *[0] * len(shape))[: len(shape)]
             offset = view_offset(self.a, stretched_index(index, shape))
             b.store(self.row_table, row, SCALAR, b.size(offset, I64))
+            for axis, table in self.quotients.items():
+                b.store(table, row, SCALAR, b.size(flat[axis], I64))
 
         b.each(ceil_div(count, self.tile.rows) * self.tile.rows, locate)
 
-    def row_index(self, number: Size) -> Index:
-        return delinearize(self.b.in_range(number, self.row_count), self.row_shape)
+    def row_index(self, first: Size, row: Size) -> Index:
+        """Of a row of the block that was located last."""
+        b, shape = self.b, self.row_shape
+        flat = list(prefixes(b.in_range(first + row, self.row_count), shape))
+        for axis, table in self.quotients.items():
+            quotient = b.load(table, row, SCALAR, settled=False)
+            flat[axis] = b.name(quotient, element_count(shape[: axis + 1]))
+        return from_prefixes(tuple(flat), shape)
 
     def block(self, batch: Index, first: Size, count: Size, panel: Size) -> None:
         """`count` rows from `first` on, by one panel."""
@@ -155,6 +125,7 @@ class Contraction:
         corner = (*batch, panel, *[0] * (len(shape) - len(batch) - 1))
         panel_start = linearize(stretched_index(corner, shape), shape) - right.first
         tiles, line = ceil_div(count, tile.rows), tile.width * tile.run
+        part = line * _PRECISION // count
 
         def one_pass(number: Size) -> None:
             *outer, chunk = delinearize(number, (*depth.outer, depth.chunks))
@@ -169,16 +140,16 @@ class Contraction:
                 rows = b.at_most(count - top, tile.rows)
                 first_sum = 0 if depth.passes == 1 else top * tile.width
                 # Each tile prefetches a part of what follows, in proportion to the time it takes.
-                pace = ceil_div(line * rows, count)
-                ahead = start + depth.taps * steps * (line + line * top // count)
+                pace = ceil_div(part * rows, _PRECISION)
+                ahead = start + depth.taps * steps * (line + part * top // _PRECISION)
                 sizes = (a_start - left.first, top, start, first_sum, depth.taps, depth.tap_stride)
                 buffers = [left.memory, self.row_table, right.memory, self.sums]
                 is_last = equal(number, depth.passes - 1)
-                b.when(is_last, partial(self.prefetch, batch, first + top, rows, panel))
+                b.when(is_last, partial(self.prefetch, batch, first, top, rows, panel))
                 self.call_tile(
                     rows, buffers + [b.size(s) for s in (*sizes, steps, number, ahead, pace)]
                 )
-                finish = partial(self.finish, batch, first + top, rows, panel, first_sum)
+                finish = partial(self.finish, batch, first, top, rows, panel, first_sum)
                 b.when(is_last, finish)
 
             b.each(tiles, one_tile)
@@ -195,31 +166,32 @@ class Contraction:
         for height in sorted(heights):
             tile = replace(self.tile, rows=height)
             self.kernel.task.tiles.add(tile)
-            fits = (less(lower, rows) if lower else 1) * (
-                less(rows, height + 1) if height < max(heights) else 1
-            )
+            too_many = less(height, rows) if height < max(heights) else 0
+            fits = (less(lower, rows) if lower else 1) - too_many
             self.b.when(fits, partial(self.b.effect, "func.call", arguments, callee=tile.name))
             lower = height
 
-    def prefetch(self, batch: Index, first: Size, rows: Size, panel: Size) -> None:
+    def prefetch(self, batch: Index, first: Size, top: Size, rows: Size, panel: Size) -> None:
         """What the tail reads and writes then arrives while the tile is summed."""
         width = self.tile.width
 
         def one_row(row: Size) -> None:
-            outer = (*batch, *self.row_index(first + row))
+            outer = (*batch, *self.row_index(first, top + row))
             for column in range(0, width, CACHE_LINE // self.tile.dtype.itemsize):
                 self.kernel.prefetch_tail(self.op.result, (*outer, panel * width + column))
 
         self.b.each(rows, one_row)
 
-    def finish(self, batch: Index, first: Size, rows: Size, panel: Size, first_sum: Size) -> None:
+    def finish(
+        self, batch: Index, first: Size, top: Size, rows: Size, panel: Size, first_sum: Size
+    ) -> None:
         """Takes a tile of sums through the elementwise tail into the results."""
         b, width = self.b, self.tile.width
         is_whole = self.columns % width == 0
         columns = width if is_whole else b.at_most(self.columns - panel * width, width)
 
         def one_row(row: Size) -> None:
-            outer = (*batch, *self.row_index(first + row))
+            outer = (*batch, *self.row_index(first, top + row))
 
             def step(column: Size, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
                 total = b.load(self.sums, first_sum + row * width + column, lanes, settled=False)

@@ -7,10 +7,14 @@ from collections.abc import Iterator
 from onnxkiln.ir import Shape, Value
 from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.kernel import Kernel, Output, Reader, aligned_values, reads_of
-from onnxkiln.lower.nests import for_each_element
+from onnxkiln.lower.nests import for_each_element, plan_loops, run_loops
+from onnxkiln.lower.transposition import transpose_blocks
+from onnxkiln.passes.rewrite import tensor_type
 from onnxkiln.prims.index_maps import Index, linearize, reshape_index, shape_of
 from onnxkiln.prims.tensor import replaced
-from onnxkiln.symbolic import Size
+from onnxkiln.symbolic import Size, less_equal, size_min
+
+_FEW_MAPS = 8  # a block repeats the loop body once for each lane
 
 
 def lower_map(kernel: Kernel) -> None:
@@ -27,13 +31,34 @@ def lower_map(kernel: Kernel) -> None:
         for output, place in places(index):
             reader.write(output, place)
 
-    for_each_element(
-        kernel.task,
+    def read(index: Index, lanes: Lanes) -> Value:
+        ((output, place),) = places(index)
+        return Reader(kernel, lanes).read(output.core, place)
+
+    def write(index: Index, lanes: Lanes, element: Value) -> None:
+        ((output, place),) = places(index)
+        kernel.store(output.value, output.offset(place), lanes, element)
+
+    if 0 in space:
+        return
+    task, width = kernel.task, kernel.task.target.lanes
+    outer, inner = plan_loops(
         space,
         lambda index: {o for each, place in places(index) for o in reads_of(each.core, place)},
         lambda index: [each.offset(place) for each, place in places(index)],
-        body,
+        width,
     )
+    source = next((loop for loop in reversed(outer) if not loop.sparse_reads), None)
+    is_copy = len(outputs) == 1 and len(kernel.ops_named("kiln.map")) <= _FEW_MAPS
+    is_copy &= tensor_type(outputs[0].value).dtype.itemsize == 4 and not kernel.ops_named(
+        "kiln.gather"
+    )
+    turns: Size = 0
+    if source and is_copy and inner.sparse_reads >= 1 and not inner.sparse_writes:
+        turns = less_equal(width, size_min(source.extent, inner.extent))
+        loops = [*(loop for loop in outer if loop is not source), source, inner]
+        kernel.b.when(turns, lambda: transpose_blocks(task, len(space), loops, read, write))
+    kernel.b.when(1 - turns, lambda: run_loops(task, len(space), outer, inner, body))
 
 
 def lower_concat(kernel: Kernel) -> None:

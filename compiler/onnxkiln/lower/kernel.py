@@ -128,7 +128,7 @@ class Kernel:
     def tail_width(self, anchor: Value, most: int) -> int:
         """Several vectors at once hide latency, if no reshape cuts a row shorter than that."""
         lanes = self.task.target.lanes
-        width = math.gcd(most, 4 * lanes)
+        width = most if most <= 4 * lanes else math.gcd(most, 4 * lanes)
         for value in (anchor, *(op.result for op in self.ops_named("kiln.reshape"))):
             last = shape_of(value)[-1:]
             if last and isinstance(last[0], int) and count_of(value) == count_of(anchor):

@@ -27,7 +27,8 @@ class Loop:
 
     axes: tuple[int, ...]
     sizes: Shape
-    lane_cost: float = 0  # of the accesses that are not dense along it
+    sparse_reads: float = 0  # how many accesses are not dense along it
+    sparse_writes: float = 0
 
     @property
     def extent(self) -> Size:
@@ -47,28 +48,27 @@ def plan_loops(
     """The outer loops and the one to vectorise. Axes in `apart` merge only with each other."""
     symbols = generic_index(shape)
     index = stretched_index(symbols, shape)
-    accesses = [(offset, _READ_COST) for offset in reads(index)]
-    accesses += [(offset, _WRITE_COST) for offset in writes(index)]
+    read_offsets = list(reads(index))
+    accesses, count = [*read_offsets, *writes(index)], len(read_offsets)
     loops: list[Loop] = []
     previous: list[Size | None] = []
     for axis, size in enumerate(shape):
         if size == 1:
             continue
-        strides = [stride_of(offset, symbols[axis]) for offset, _ in accesses]
-        cost = sum(
-            c * _sparseness(stride) for stride, (_, c) in zip(strides, accesses, strict=True)
-        )
+        strides = [stride_of(offset, symbols[axis]) for offset in accesses]
+        sparse = (sum(map(_sparseness, each)) for each in (strides[:count], strides[count:]))
         merged = NO_LOOP
         if loops and (axis in apart) == (loops[-1].axes[0] in apart):
             pairs = zip(previous, strides, strict=True)
             if all(inner is not None and outer == inner * size for outer, inner in pairs):
                 merged = loops.pop()
-        loops.append(Loop((*merged.axes, axis), (*merged.sizes, size), cost))
+        loops.append(Loop((*merged.axes, axis), (*merged.sizes, size), *sparse))
         previous = strides
 
     def cost_per_element(loop: Loop) -> float:
         filled = min(loop.extent, lanes) if isinstance(loop.extent, int) else lanes - 1
-        return (len(accesses) + 1) / max(filled, 1) + loop.lane_cost
+        by_lane = loop.sparse_reads * _READ_COST + loop.sparse_writes * _WRITE_COST
+        return (len(accesses) + 1) / max(filled, 1) + by_lane
 
     inner = min(reversed(loops), key=cost_per_element, default=NO_LOOP)
     return [loop for loop in loops if loop is not inner], inner
@@ -89,7 +89,7 @@ def vector_loop(
     *,
     shared: Task | None = None,
 ) -> Sequence[Value]:
-    """Whole vectors, and then what is left under a mask. `width` is a power of two."""
+    """Whole vectors, and then what is left under a mask."""
     whole, rest = extent // width, extent % width
 
     def step(number: Size, values: Sequence[Value]) -> Sequence[Value]:
@@ -175,15 +175,20 @@ def for_each_element(
     reads: Offsets,
     writes: Offsets,
     body: Callable[[Index, Lanes], object],
-    *,
-    shared: bool = True,
 ) -> None:
-    if 0 in shape:
-        return
-    outer, inner = plan_loops(shape, reads, writes, task.target.lanes)
+    if 0 not in shape:
+        outer, inner = plan_loops(shape, reads, writes, task.target.lanes)
+        run_loops(task, len(shape), outer, inner, body)
 
+
+def run_loops(
+    task: Task,
+    rank: int,
+    outer: Sequence[Loop],
+    inner: Loop,
+    body: Callable[[Index, Lanes], object],
+) -> None:
     def element(positions: Index, position: Size, lanes: Lanes) -> None:
-        body(place_all([*outer, inner], (0,) * len(shape), (*positions, position)), lanes)
+        body(place_all([*outer, inner], (0,) * rank, (*positions, position)), lanes)
 
-    extents = [loop.extent for loop in outer]
-    vector_nest(task, extents, inner.extent, task.target.lanes, element, shared=shared)
+    vector_nest(task, [loop.extent for loop in outer], inner.extent, task.target.lanes, element)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ops.arguments import require_choice, require_length, require_positive
@@ -77,7 +77,11 @@ def plan_windows(
             total = last_start + (kernel[i] - 1) * dilations[i] + 1 - length
             amounts = share_padding(size_max(total, 0), auto_pad)
         rounds_up = bool(ceil_mode) and not auto_pad.startswith("SAME")
-        windows.append(Window(length, kernel[i], strides[i], dilations[i], *amounts, rounds_up))
+        window = Window(length, kernel[i], strides[i], dilations[i], *amounts, rounds_up)
+        if rounds_up and window.count == 1:  # a global pool may be spelt as one huge window
+            inside = ceil_div(window.padded_length, window.dilation)
+            window = replace(window, size=size_min(window.size, inside))
+        windows.append(window)
     return windows
 
 

@@ -134,7 +134,10 @@ def chain_rows(kernels: list[Op]) -> Rows | None:
         rows, space = _contract_rows(first), shape_of(middle.operands[0])
         same_rows = rows == _contract_rows(last) and middle.attrs["axes"] == (len(space) - 1,)
         lengths = {shape_of(first.result)[-1], space[-1], shape_of(last.operands[0])[-1]}
-        counts = {count_of(v) for v in (first.result, bodies[1].yielded[0], last.operands[0])}
+        counts = {
+            count_of(v)
+            for v in (first.result, middle.operands[0], bodies[1].yielded[0], last.operands[0])
+        }
         in_order = all(op and op.name != "kiln.copy" for op in handed)
         in_order &= not _swaps_batch_and_rows(last.operands[0])
         return rows if same_rows and in_order and len(lengths) == len(counts) == 1 else None

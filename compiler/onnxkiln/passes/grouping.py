@@ -11,7 +11,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from onnxkiln.ir import Op, Region, Shape, Value
-from onnxkiln.prims.index_maps import VIEWS, count_of, shape_of, view_chain
+from onnxkiln.prims.index_maps import VIEWS, count_of, matching_axes, shape_of, view_chain
+from onnxkiln.symbolic import Size
 
 # Computed wherever they are read, like views.
 SOURCES = frozenset({"kiln.iota", "kiln.from_dims"})
@@ -118,10 +119,17 @@ class _Grouper:
         kinds = {view.name for view in chain}
         if source.op.name in _STORES or count_of(source) == 0:
             return False
+        # Schedules tell values apart by their counts, so these must agree in form, too.
+        if any(count_of(view.result) != count_of(source) for view in chain):
+            return False
         if op.name in _STORES:
             in_order = all(map(_keeps_innermost, chain)) or group.is_plain
             return position == 0 and kinds <= {"kiln.reshape", "kiln.transpose"} and in_order
         if not kinds <= {"kiln.reshape"} or (op.name == "kiln.gather" and position == 0):
+            return False
+        # A reduction's loops cannot follow a reshape that cuts or joins the rows they run along.
+        recut = _innermost(shape_of(source)) != _innermost(shape_of(operand))
+        if recut and (op.name == "kiln.reduce" or group.reduces):
             return False
         if op.name == "kiln.reduce":
             return group.anchor is None or (group.reduces and _same_rows(op, group.anchor))
@@ -153,6 +161,8 @@ class _Grouper:
                 return False
             if op.name in _ELEMENTWISE and count_of(operand) != count_of(op.result):
                 return False
+            if any(map(_joins_innermost, view_chain(operand)[1])):
+                return False
             if (op.name, position) in (("kiln.gather", 0), ("kiln.pad", 1)):
                 return False
         return True
@@ -160,6 +170,18 @@ class _Grouper:
 
 def _same_rows(a: Op, b: Op) -> bool:
     return (shape_of(a.operands[0]), a.attrs["axes"]) == (shape_of(b.operands[0]), b.attrs["axes"])
+
+
+def _innermost(shape: Shape) -> Size:
+    return next((size for size in reversed(shape) if size != 1), 1)
+
+
+def _joins_innermost(view: Op) -> bool:
+    """Whoever reads through it has to divide, to find the axes beneath."""
+    if view.name != "kiln.reshape":
+        return False
+    runs = matching_axes(shape_of(view.operands[0]), shape_of(view.result))
+    return bool(runs) and len(runs[-1][0]) > 1
 
 
 def _keeps_innermost(view: Op) -> bool:

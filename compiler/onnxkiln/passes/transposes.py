@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxkiln.ir import Op
+from onnxkiln.ir import Op, Shape
 from onnxkiln.prims import Tensor
 from onnxkiln.prims.index_maps import count_of, matching_axes, shape_of
 
@@ -63,16 +63,23 @@ def sink_transpose(op: Op, operands: Sequence[Tensor]) -> Tensor | None:
 
 
 def _reshape_beneath(op: Op, x: Tensor, perm: Perm) -> Tensor | None:
-    """Possible where the axes that it merges are also neighbours beneath the transpose."""
+    """Free where the axes that it merges are also neighbours beneath the transpose."""
     shape = shape_of(op.result)
     stored = [axis for axis in inverse(perm) if x.shape[axis] != 1]
     runs = matching_axes(x.shape, shape)
-    if not all(old for old, _ in runs):
+    if not runs or not all(old for old, _ in runs):
         return None
-    runs = sorted(runs, key=lambda run: stored.index(run[0][0]))
-    if [axis for old, _ in runs for axis in old] != stored:
-        return None
-    order = [axis for axis, size in enumerate(shape) if size == 1]
-    order += [axis for _, new in runs for axis in new]
-    beneath = x.operand(0).reshape_unchecked(shape[axis] for axis in order)
-    return permuted(beneath, inverse(order))
+    merges_innermost = len(runs[-1][0]) > 1
+    runs = sorted(runs, key=lambda run: max(map(stored.index, run[0])))
+    needed, beneath = [axis for old, _ in runs for axis in old], x.operand(0)
+    if needed != stored:
+        if not merges_innermost:
+            return None
+        # Read in place, every lane of a vector would need a division to find its element.
+        beneath = x.graph.emit("kiln.copy", [permuted(x, _units(x.shape) + needed)])
+    order = _units(shape) + [axis for _, new in runs for axis in new]
+    return permuted(beneath.reshape_unchecked(shape[axis] for axis in order), inverse(order))
+
+
+def _units(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size == 1]

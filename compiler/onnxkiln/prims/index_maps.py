@@ -50,10 +50,19 @@ def linearize(index: Sequence[Size], shape: Sequence[Size]) -> Size:
 
 def delinearize(offset: Size, shape: Sequence[Size]) -> Index:
     """Written so that `linearize` undoes it by plain arithmetic."""
+    return from_prefixes(prefixes(offset, shape), shape)
+
+
+def prefixes(offset: Size, shape: Sequence[Size]) -> Index:
+    """For each axis, the flat position within the axes up to it."""
+    return tuple(floor_div(offset, element_count(shape[axis + 1 :])) for axis in range(len(shape)))
+
+
+def from_prefixes(flat: Index, shape: Sequence[Size]) -> Index:
     index: list[Size] = []
     outer: Size = 0
-    for axis, size in enumerate(shape):
-        prefix = outer if size == 1 else floor_div(offset, element_count(shape[axis + 1 :]))
+    for prefix, size in zip(flat, shape, strict=True):
+        prefix = outer if size == 1 else prefix
         index.append(prefix - outer * size)
         outer = prefix
     return tuple(index)
@@ -63,7 +72,9 @@ def delinearize(offset: Size, shape: Sequence[Size]) -> Index:
 def matching_axes(source: Shape, target: Shape) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of axes that a reshape turns into each other, without axes of size 1."""
     left, right = ([i for i, n in enumerate(shape) if n != 1] for shape in (source, target))
-    runs = []
+    runs, ends = [], []
+    while len(left) > 1 and len(right) > 1 and source[left[-1]] == target[right[-1]]:
+        ends.append(([left.pop()], [right.pop()]))
     while left or right:
         lengths = next(
             (
@@ -77,7 +88,7 @@ def matching_axes(source: Shape, target: Shape) -> list[tuple[list[int], list[in
         )
         runs.append((left[: lengths[0]], right[: lengths[1]]))
         left, right = left[lengths[0] :], right[lengths[1] :]
-    return runs
+    return runs + ends[::-1]
 
 
 def reshape_index(index: Index, source: Shape, target: Shape) -> Index:

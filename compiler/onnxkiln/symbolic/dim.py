@@ -496,7 +496,8 @@ def _sample_atom(atom: Atom, trial: int) -> int:
     chance = zlib.crc32(f"{trial}{atom.name}".encode(errors="replace"))
     if atom.extent is not None:
         return max(_sample(atom.extent, trial) - 1, 0) * (trial % 2 if trial < 4 else chance % 2)
-    return (1 + chance % 1009 if trial < 2 else 1 + chance % 67) * (-1) ** (atom.signed * trial)
+    magnitude = 1 + chance % (1009 if trial < 2 else 67)
+    return -magnitude if atom.signed and trial % 2 else magnitude
 
 
 def _limits(atom: Atom, *, lower: bool) -> tuple[tuple[Size, ...], bool, int]:
