@@ -64,6 +64,7 @@ services:
       - -dir=/data
       - -ip=s3
       - -ip.bind=0.0.0.0
+      - -master.telemetry=false
       - -master.volumeSizeLimitMB=1024
       - -volume.max=0
     environment:
