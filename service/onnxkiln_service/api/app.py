@@ -39,7 +39,7 @@ def create_app(service: Service, *, operations_only: bool = False) -> ASGIApp:
         app.include_router(ui.pages)
         app.include_router(ui.helpers, dependencies=[Depends(authenticate)])
     app.include_router(about.operations, responses=openapi.problems(403))
-    openapi.describe(app)
+    openapi.describe(app, has_tokens=bool(service.settings.tokens))
     return _Observed(RefuseForeignSites(app, service.settings))
 
 

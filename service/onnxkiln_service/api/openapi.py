@@ -10,7 +10,7 @@ from fastapi import APIRouter, FastAPI
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, HTMLResponse
 
-from onnxkiln import Options
+from onnxkiln import Options, embedding
 from onnxkiln_service.api.downloads import BINARY
 from onnxkiln_service.api.models import Problem
 from onnxkiln_service.api.problems import MEANINGS, MEDIA_TYPE
@@ -31,6 +31,8 @@ _OPTIONS = {
     name: {**schema.get("anyOf", [schema])[0], "description": schema["description"]}
     for name, schema in Options.model_json_schema()["properties"].items()
 }
+_OPTIONS["target"]["enum"] = list(embedding.TARGET_NAMES)
+_OPTIONS["shape"]["examples"] = [["x:batch,3"]]  # one that suits the example model
 _PARTS = {
     "model": {**_FILE, "description": "In any input form, which is told by its content."},
     "data": {
@@ -91,13 +93,15 @@ def download(whole: Description) -> Responses:
     }
 
 
-def describe(app: FastAPI) -> None:
+def describe(app: FastAPI, *, has_tokens: bool) -> None:
     """FastAPI believes that errors are plain JSON, and that a bad parameter gives 422."""
     description = app.openapi()
     schema = {"$ref": "#/components/schemas/Problem"}
     for path in description["paths"].values():
         for operation in path.values():
             responses = operation["responses"]
+            if not has_tokens:
+                operation.pop("security", None)
             if responses.get("422", {}).get("description") != MEANINGS[422]:
                 responses.pop("422", None)
             for status in MEANINGS.keys() & map(int, responses):

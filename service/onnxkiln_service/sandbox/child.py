@@ -68,7 +68,8 @@ class _Compile:
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # frees the memory, if that is what ran out
             self.findings.add_error(self.explain(error))
-            traceback.print_exc()
+            with suppress(OSError):  # the log is on the disk that may be full
+                traceback.print_exc()
         self.progress.done = True
         _send(self.channel, self.progress)
 
