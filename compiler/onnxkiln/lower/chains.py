@@ -13,8 +13,8 @@ from onnxkiln.lower.transforms import Transform
 from onnxkiln.passes.chains import chain_rows
 from onnxkiln.passes.fusion import beneath_reshapes
 from onnxkiln.passes.rewrite import tensor_type
-from onnxkiln.prims.index_maps import count_of, delinearize, linearize
-from onnxkiln.symbolic import Size, ceil_div, exact_quotient
+from onnxkiln.prims.index_maps import delinearize, linearize
+from onnxkiln.symbolic import Size, ceil_div
 
 _HEIGHT = 24  # a multiple of every tile's
 
@@ -40,9 +40,7 @@ def lower_chain(chain: Kernel) -> None:
         first = position * _HEIGHT
         count = b.at_most(rows.count - first, _HEIGHT)
         overall = linearize(batch, rows.batch) * rows.count + first
-        for op in ops[:-1]:
-            length = exact_quotient(count_of(op.result), rows.total)
-            assert length is not None
+        for op, length in zip(ops, rows.lengths, strict=False):
             memory = task.allocate(storage_type(tensor_type(op.result).dtype), _HEIGHT * length)
             buffers[op.result] = Buffer(memory, overall * length, settled=False)
         for kernel in map(stage, ops):

@@ -25,10 +25,7 @@ class Rows:
 
     batch: Shape
     count: Size
-
-    @property
-    def total(self) -> Size:
-        return element_count(self.batch) * self.count
+    lengths: tuple[Size, Size]  # of a row, as the first and the second kernel hand it on
 
 
 def form_chains(module: Module, target: Target) -> Module:
@@ -49,12 +46,8 @@ def _form_chains(region: Region, new: dict[Value, Value], target: Target) -> Reg
     chained: set[Op] = set()
     for op in region.ops:
         kernels = _feeders(op, uses)
-        if (
-            len(kernels) == 3
-            and chained.isdisjoint(kernels)
-            and chain_rows(kernels)
-            and _is_light(kernels, target)
-        ):
+        rows = chain_rows(kernels) if len(kernels) == 3 and chained.isdisjoint(kernels) else None
+        if rows and _is_light(kernels, rows, target):
             chained.update(kernels)
             results = _build_chain(kernels, builder, new)
         else:
@@ -123,31 +116,44 @@ def _keeps_order(body: Region) -> bool:
 def chain_rows(kernels: list[Op]) -> Rows | None:
     """The rows that three kernels agree on, if each needs only its own rows from the one before."""
     bodies = [kernel.regions[0] for kernel in kernels]
-    first, middle, last = anchors = [anchor_of(body) for body in bodies]
-    if first is None or middle is None or last is None:
-        return None
-    kinds = [anchor.name.removeprefix("kiln.") for anchor in anchors if anchor]
+    anchors = [anchor for anchor in map(anchor_of, bodies) if anchor]
+    handed = [op for body in bodies[:2] if (op := body.yielded[0].op)]
     if any(op.name in ("kiln.pad", "kiln.gather") for body in bodies[:2] for op in body.ops):
         return None
-    handed = [body.yielded[0].op for body in bodies[:2]]
-    if kinds == ["contract", "reduce", "contract"]:
-        rows, space = _contract_rows(first), shape_of(middle.operands[0])
-        same_rows = rows == _contract_rows(last) and middle.attrs["axes"] == (len(space) - 1,)
-        lengths = {shape_of(first.result)[-1], space[-1], shape_of(last.operands[0])[-1]}
-        counts = {
-            count_of(v)
-            for v in (first.result, middle.operands[0], bodies[1].yielded[0], last.operands[0])
-        }
-        in_order = all(op and op.name != "kiln.copy" for op in handed)
-        in_order &= not _swaps_batch_and_rows(last.operands[0])
-        return rows if same_rows and in_order and len(lengths) == len(counts) == 1 else None
-    if kinds == ["transform", "contract", "transform"] and handed[0] is first and handed[1]:
-        count = _contract_rows(middle).count
-        grids = {_tile_count(op) for op in (first, last)}
-        by_rows = all(map(_swaps_batch_and_rows, (middle.operands[0], handed[1].operands[0])))
-        plain = handed[1].name == "kiln.copy" and not first.attrs["image"]
-        return Rows((), count) if by_rows and plain and grids == {count} else None
+    match [anchor.name for anchor in anchors]:
+        case ["kiln.contract", "kiln.reduce", "kiln.contract"]:
+            return _attention_rows(anchors, handed)
+        case ["kiln.transform", "kiln.contract", "kiln.transform"]:
+            return _winograd_rows(anchors, handed)
     return None
+
+
+def _attention_rows(anchors: list[Op], handed: list[Op]) -> Rows | None:
+    first, middle, last = anchors
+    passed = [first.result, middle.operands[0], handed[1].result, last.operands[0]]
+    length, space = shape_of(first.result)[-1], shape_of(middle.operands[0])
+    same_rows = _contract_rows(first) == _contract_rows(last) and middle.attrs["axes"] == (
+        len(space) - 1,
+    )
+    same_rows &= space[-1] == length == shape_of(last.operands[0])[-1]
+    in_order = all(op.name != "kiln.copy" for op in handed) and not _swaps_batch_and_rows(
+        passed[-1]
+    )
+    if same_rows and in_order and len(set(map(count_of, passed))) == 1:
+        return Rows(*_contract_rows(first), (length, length))
+    return None
+
+
+def _winograd_rows(anchors: list[Op], handed: list[Op]) -> Rows | None:
+    first, middle, last = anchors
+    if handed[0] is not first or first.attrs["image"] or handed[1].name != "kiln.copy":
+        return None
+    samples, products = middle.operands[0], handed[1].operands[0]
+    if not (_swaps_batch_and_rows(samples) and _swaps_batch_and_rows(products)):
+        return None
+    points, count, channels = shape_of(samples)
+    lengths = points * channels, points * shape_of(products)[-1]
+    return Rows((), count, lengths) if _tile_count(first) == count == _tile_count(last) else None
 
 
 def _tile_count(transform: Op) -> Size:
@@ -155,22 +161,20 @@ def _tile_count(transform: Op) -> Size:
     return element_count(shape[: 1 + (len(shape) - 2) // 3 * 2])
 
 
-def _contract_rows(op: Op) -> Rows:
+def _contract_rows(op: Op) -> tuple[Shape, Size]:
     shape, batch = shape_of(op.result), op.attrs["batch"]
-    return Rows(shape[:batch], element_count(shape[batch:-1]))
+    return shape[:batch], element_count(shape[batch:-1])
 
 
-def _is_light(kernels: list[Op], target: Target) -> bool:
+def _is_light(kernels: list[Op], rows: Rows, target: Target) -> bool:
     """Each block of rows reads all the panels of its batch again, so they must stay in cache."""
-    rows = chain_rows(kernels)
-    assert rows is not None
     for op in (op for kernel in kernels for op in kernel.regions[0].ops):
         if op.name == "kiln.contract":
             panels = tensor_type(op.operands[1])
             size = typical_count(panels.shape[len(rows.batch) :]) * panels.dtype.itemsize
             if size > target.l2_bytes * (2 if rows.batch else 0.6):
                 return False
-    return rows.total != 0
+    return 0 not in (*rows.batch, rows.count, *rows.lengths)
 
 
 def _build_chain(kernels: list[Op], builder: Builder, new: dict[Value, Value]) -> tuple[Value, ...]:
