@@ -6,6 +6,7 @@ import { Viewport } from "./viewport.js";
 
 const WHOLE_GRAPH = 200; // nodes; a larger graph is shown by neighbourhood
 const NEIGHBOURHOOD = 40;
+const SURROUNDINGS = 10; // of a trace or a kernel, which more nodes would only obscure
 const EXPANSION = 20;
 const MAX_SEEDS = 150;
 const READABLE_SCALE = 0.8;
@@ -50,7 +51,7 @@ export class GraphCanvas {
         ...members,
         ...members.flatMap((node) => this.model.neighbours(node, graph)),
       ])
-      : this.model.around(start, graph, NEIGHBOURHOOD);
+      : this.model.around(start, graph, start.length > 1 ? SURROUNDINGS : NEIGHBOURHOOD);
     return this.#show(graph, shown, () => this.#frame(start));
   }
 
