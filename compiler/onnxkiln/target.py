@@ -51,7 +51,6 @@ TARGET_NAMES = (*LEVELS, "host")
 _DOT_PRODUCTS = {
     "x86-64-v3": ("avxvnni", "avx_vnni"),
     "x86-64-v4": ("avx512vnni", "avx512_vnni"),
-    "aarch64": ("dotprod", "asimddp"),
 }
 _V3_FLAGS = {"avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe"}
 _V4_FLAGS = _V3_FLAGS | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}

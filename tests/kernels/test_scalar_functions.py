@@ -53,8 +53,9 @@ def test_casts(dtype):
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
 def test_approximations_keep_their_error_bounds(target):
-    bounds = {"exp": 2e-7, "log": 2e-7, "tanh": 5e-7, "erf": 5e-7}
-    exact = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
+    bounds = dict.fromkeys(("exp", "log", "sin", "cos"), 2e-7)
+    bounds |= dict.fromkeys(("expm1", "log1p", "tanh", "erf"), 5e-7)
+    exact = {name: getattr(np, name, np.vectorize(math.erf)) for name in bounds}
     library = build(trace(lambda x: [prims.apply(n, x) for n in bounds], (DType.f32, "n")), target)
     every_magnitude = np.arange(0, 2**32, 21_601, np.uint32).view(np.float32)
     x = np.concatenate([every_magnitude, np.linspace(-110, 110, 200_001, dtype=np.float32)])

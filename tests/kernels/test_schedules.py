@@ -1,5 +1,10 @@
 """Each kind of kernel against NumPy, on sizes around the edges of vectors, tiles and blocks."""
 
+import io
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,8 +13,12 @@ from hypothesis import strategies as st
 from onnxkiln import prims as p
 from onnxkiln.ir import DType
 from onnxkiln.passes import fuse
+from onnxkiln.prims.evaluate import evaluate
 from onnxkiln.symbolic import size_min
-from support.kernels import TARGETS, assert_matches_numpy, random_array, trace
+from onnxkiln.target import LEVELS
+from support.kernels import TARGETS, assert_close, assert_matches_numpy, link, random_array, trace
+from support.libraries import run_program
+from support.programs import require_program
 
 F32, I64 = DType.f32, DType.i64
 AWKWARD = (0, 1, 2, 5, 7, 13, 16, 17, 33, 65, 131)
@@ -176,3 +185,36 @@ def test_control_flow():
         return final + stacked
 
     assert_matches_numpy(trace(grow, (F32, "m", "n")), [{"m": m, "n": 5} for m in AWKWARD])
+
+
+def test_neon_under_emulation(tmp_path):
+    def layers(x, y, image, codes):
+        filtered = p.conv(image, weights(x, 64, 64, 3, 3), [1, 1], [1, 1])
+        return [
+            *everything(x, y),
+            p.matmul(softmax(p.matmul(x, y.transpose([1, 0])) * 0.1), y),
+            p.erf(p.conv(filtered, weights(x, 64, 1, 3, 3), [2, 2], [1, 1], 64) * 0.01),
+            p.conv(image, weights(x, 40, 64, 2, 2), [2, 2], [1, 1]),
+            p.matmul(codes, weights(x, 67, 50, dtype=DType.i8)),
+        ]
+
+    types = (F32, "m", "n"), (F32, "m", "n"), (F32, 1, 64, 18, 21), (DType.u8, "m", 67)
+    module = trace(layers, *types)
+    qemu = require_program("qemu-aarch64")
+    root = Path(require_program("/usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1")).parents[1]
+    link(module, LEVELS["aarch64"], tmp_path / "model.so")
+    cc = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu.2.17", "-O2", "-s"]
+    source = Path(__file__).with_name("run_raw.c")
+    run_program(*cc, source, "./model.so", "-Wl,-rpath,$ORIGIN", "-oa.out", cwd=tmp_path)
+    rng, sizes = np.random.default_rng(0), {"m": 37, "n": 71}
+    inputs = [random_array(rng, dtype, [sizes.get(n, n) for n in shape]) for dtype, *shape in types]
+    stream = b"".join(
+        np.array([DType.of(x).code, x.ndim, x.nbytes, *x.shape]).tobytes() + x.tobytes()
+        for x in inputs
+    )
+    written = io.BytesIO(
+        subprocess.check_output([qemu, "-L", root, "./a.out"], input=stream, cwd=tmp_path)
+    )
+    for want in evaluate(module.main, inputs):
+        got = np.frombuffer(written.read(want.nbytes), want.dtype).reshape(want.shape)
+        assert_close(got, want, tolerance=1e-4)

@@ -47,7 +47,7 @@ def trace(function, *types):
     return Module([Function("main_graph", body)], {"kiln.signature": signature})
 
 
-def build(module, target=HOST):
+def link(module, target, path):
     loops = lower.lower(passes.fuse(passes.simplify(module), target), target)
     program = codegen.generate(loops, target)
     description = Description(
@@ -58,9 +58,12 @@ def build(module, target=HOST):
         (),
         weight_bytes=program.weights_size,
     )
+    Linker(path.parent, description, program.object()).link_library(path, program.weights())
+
+
+def build(module, target=HOST):
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.so")
-        Linker(Path(folder), description, program.object()).link_library(path, program.weights())
+        link(module, target, path := Path(folder, "model.so"))
         return onnxkiln.load(path, threads=2)
 
 

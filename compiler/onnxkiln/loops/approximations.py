@@ -1,4 +1,4 @@
-"""exp, log, tanh and erf on vectors of f32. NaN and the infinities keep their meaning.
+"""Transcendental functions on vectors of f32. NaN and the infinities keep their meaning.
 
 The coefficients are minimax fits of the relative error; the tests hold each function to its bound.
 """
@@ -7,22 +7,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from onnxkiln.ir import Value
 from onnxkiln.loops.builder import LoopBuilder
-from onnxkiln.loops.ops import F32, I32
+from onnxkiln.loops.ops import F32, F64, I32
 
 _LN2_HIGH = 0.693359375  # so short that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
 _MANTISSA_BITS = 23
 _BIAS = 127
+_PI_PARTS = (3.1415926218032837, 3.178650954705639e-08)  # the first has 26 bits, for exact products
+_LARGEST_ANGLE = 2.0**24
 
 _EXP = (1, 1, 0.499999934, 0.1666652, 0.0416683958, 0.00836879693, 0.00138144333)
 _LOG1P_REST = (  # (log1p(x) - x) / x^2
     *(-0.499999883, 0.333333255, -0.25001587, 0.200019888, -0.166089946),
     *(0.141814702, -0.132433881, 0.129069817, -0.0762396555),
 )
+_SIN = (1, -0.166666666, 0.0083333311, -0.00019840867, 2.75253199e-06, -2.38877463e-08)
 _TANH = (
     (1, 0.13400469, 0.00351874679, 2.09938786e-05, 1.38976943e-08),
     (1, 0.467337892, 0.0259649044, 0.000332365253, 7.99655334e-07),
@@ -77,6 +81,44 @@ def _log(b: LoopBuilder, x: Value) -> Value:
     return b.select(b.compare("oeq", x, 0), -math.inf, result)
 
 
+def _expm1(b: LoopBuilder, x: Value) -> Value:
+    near_zero = b.compare("olt", b.apply("math.absf", x), math.log(2) / 2)
+    return b.select(near_zero, b.mul(x, _polynomial(b, x, _EXP[1:])), b.sub(_exp(b, x), 1))
+
+
+def _log1p(b: LoopBuilder, x: Value) -> Value:
+    """The quotient undoes the rounding of 1 + x."""
+    rounded = b.add(x, 1)
+    corrected = b.mul(_log(b, rounded), b.apply("arith.divf", x, b.sub(rounded, 1)))
+    unchanged = b.apply("arith.ori", b.compare("oeq", rounded, 1), b.compare("oeq", x, math.inf))
+    return b.select(unchanged, x, corrected)
+
+
+def _wave(name: str, phase: float) -> Callable[[LoopBuilder, Value], Value]:
+    """sin(x + phase * pi), reduced in f64. A vector with a huge angle goes to the C library."""
+
+    def reduced(b: LoopBuilder, x: Value) -> Value:
+        wide = b.convert("arith.extf", x, F64)
+        turns = b.apply("math.roundeven", b.multiply_add(wide, 1 / math.pi, phase))
+        half_turns = b.sub(turns, phase)
+        for part in _PI_PARTS:
+            wide = b.multiply_add(half_turns, -part, wide)
+        rest = b.convert("arith.truncf", wide, F32)
+        sine = b.convert("arith.bitcast", b.mul(rest, _polynomial(b, b.mul(rest, rest), _SIN)), I32)
+        sign = b.apply("arith.shli", b.convert("arith.fptosi", turns, I32), 31)
+        return _clamp(b, b.convert("arith.bitcast", b.apply("arith.xori", sine, sign), F32), -1, 1)
+
+    def approximate(b: LoopBuilder, x: Value) -> Value:
+        huge = b.compare("ugt", b.apply("math.absf", x), _LARGEST_ANGLE)
+        return b.if_else(
+            b.fold_lanes(huge, partial(b.apply, "arith.ori")),
+            lambda: [b.effect(f"math.{name}", [x], [x.type])[0]],
+            lambda: [reduced(b, x)],
+        )[0]
+
+    return approximate
+
+
 def _saturating(
     fraction: tuple[Sequence[float], Sequence[float]], limit: float
 ) -> Callable[[LoopBuilder, Value], Value]:
@@ -92,7 +134,11 @@ def _saturating(
 
 APPROXIMATIONS: dict[str, Callable[[LoopBuilder, Value], Value]] = {
     "exp": _exp,
+    "expm1": _expm1,
     "log": _log,
+    "log1p": _log1p,
+    "sin": _wave("sin", 0),
+    "cos": _wave("cos", 0.5),
     "tanh": _saturating(_TANH, 11),
     "erf": _saturating(_ERF, 4.5),
 }

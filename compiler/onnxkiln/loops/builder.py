@@ -231,15 +231,16 @@ class LoopBuilder(Builder):
         return self.select(risky, self.mul(a, b), self.apply(name, a, self.select(risky, 1, b)))
 
     def fold_lanes(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
-        """Combines the lanes, a power of two in number, into a scalar."""
+        """Combines the lanes into a scalar. Unless their number is a power of two, some twice."""
         element = element_of(vector.type)
-        while (half := lanes_of(vector.type) // 2) > 1:
-            masks, type = (range(half), range(half, 2 * half)), with_lanes(element, half)
+        while (count := lanes_of(vector.type)) > 2:
+            half = (count + 1) // 2
+            masks, type = (range(half), range(count - half, count)), with_lanes(element, half)
             low, high = (
                 self.pure("vector.shuffle", [vector] * 2, type, mask=tuple(m)) for m in masks
             )
             vector = combine(low, high)
-        if half == 0:
+        if count == 1:
             return vector
         low, high = (
             self.pure("vector.extract", [vector], element, static_position=(i,)) for i in (0, 1)

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from onnxkiln.ir import Op, Value, element_count
+from onnxkiln.loops.approximations import APPROXIMATIONS
 from onnxkiln.loops.elementwise import scalar_function
 from onnxkiln.loops.ops import register_type, with_lanes
 from onnxkiln.loops.sizes import SCALAR, Lanes
@@ -37,7 +38,7 @@ from onnxkiln.prims.scalar import reduction_identity
 from onnxkiln.symbolic import Size, size_min
 
 _UNROLLED_TAPS = 9
-_COSTLY = {"exp", "log", "tanh", "erf", "pow", "sin", "cos"}
+_COSTLY = {*APPROXIMATIONS, "pow"}
 
 Step = Callable[[list[Index], Lanes, Sequence[Value]], Sequence[Value]]
 
