@@ -1,8 +1,9 @@
 """Sizes must stay simple expressions, or the kernels that follow cannot see that they are equal."""
 
+import numpy as np
 import pytest
 
-from support.elaboration import elaborate
+from support.elaboration import elaborate, run
 
 
 def result_type(body):
@@ -34,3 +35,18 @@ def ints(name, *values):
 )
 def test_size_stays_simple(body, expected):
     assert result_type(body) == f"f32[{expected}]"
+
+
+def test_a_check_in_a_branch_says_nothing_about_sizes_outside_it():
+    text = """<ir_version: 10, opset_import: ["": 22]>
+        main (bool c, float[N] x) => (float a, float[?] last) {
+            minus_one = Constant<value_int = -1>()
+            a = If(c) <
+                then_branch = g () => (float v) { v = Gather(x, minus_one) },
+                else_branch = h () => (float v) { v = Constant<value_float = 0.0>() }
+            >
+            start = Constant<value_ints = [-1]>()
+            end = Constant<value_ints = [9223372036854775807]>()
+            last = Slice(x, start, end)
+        }"""
+    assert run(text, False, np.zeros(0))[1].shape == (0,)
