@@ -25,6 +25,7 @@ Matrix = tuple[tuple[float, ...], ...]
 # Where the polynomials are evaluated, besides 0 and infinity. More would cost too much accuracy.
 _POINTS = {4: (1, -1), 6: (0.625, -0.625, 1.5, -1.5), 8: (1, -1, 0.5, -0.5, 2, -2)}
 _MOST_POINTS = {1: 8, 2: 6}  # by the number of spatial axes
+_LONGEST_STEP = 4  # a longer one makes the weights larger for little gain
 _LEAST_CHANNELS = 32
 # In multiply-adds: transforming one element, and fetching one weight from memory.
 _TRANSFORM_COST, _WEIGHT_COST = 6, 8
@@ -50,7 +51,8 @@ def choose_points(
         products = filters * channels * (tiles + _WEIGHT_COST)
         return int(points**rank * (products + tiles * (filters + channels) * _TRANSFORM_COST))
 
-    sizes_to_try = [points for points in _POINTS if taps[0] < points <= _MOST_POINTS.get(rank, 0)]
+    most = min(_MOST_POINTS.get(rank, 0), taps[0] + _LONGEST_STEP - 1)
+    sizes_to_try = [points for points in _POINTS if taps[0] < points <= most]
     best = min(sizes_to_try, key=cost, default=None)
     return best if best and min(outputs) > 0 and cost(best) < _WORTHWHILE * direct else None
 

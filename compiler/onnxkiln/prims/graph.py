@@ -12,7 +12,14 @@ import numpy as np
 
 from onnxkiln.diagnostics import Location, ModelError
 from onnxkiln.ir import Array, Attrs, Builder, DType, Region, Shape, TensorType, Value
-from onnxkiln.prims.folding import constant_of, fold_sizes, has_symbols, sizes_of, static_count
+from onnxkiln.prims.folding import (
+    constant_of,
+    fold_sizes,
+    has_symbols,
+    is_long,
+    sizes_of,
+    static_count,
+)
 from onnxkiln.prims.numpy_rules import evaluate_primitive
 from onnxkiln.prims.rules import TYPE_RULES
 from onnxkiln.prims.shortcuts import find_shortcut
@@ -155,11 +162,15 @@ class Graph(Builder):
         self.require(less_equal(0, size), f"{what} cannot be negative, but is {{}}", size)
         bounded = low > -float("inf") and high < float("inf")
         if isinstance(size, Dim) and bounded and not any(each.signed for each in size.symbols):
-            return size
+            return self.abbreviated(size)
         self.require(less_equal(size, MAX_SIZE), f"{what} is too large: {{}}", size)
         if isinstance(size, int):
             return size
         return self._bind(self.from_dim(size), signed=False)
+
+    def abbreviated(self, size: Size) -> Size:
+        """A new symbol in place of a long expression for the size of an axis."""
+        return self._bind(self.from_dim(size), signed=False) if is_long(size) else size
 
     def _bind(self, scalar: Tensor, *, signed: bool) -> Dim:
         key = ("kiln.to_dim", scalar.value, signed)

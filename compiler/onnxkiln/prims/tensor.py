@@ -373,7 +373,7 @@ def align(tensors: Sequence[Tensor], skip: int = 0) -> list[Tensor]:
                     culprits=[(source, source.rank + axis), (tensor, tensor.rank + axis)],
                 )
             source = tensor if size == 1 else source
-            size = broadcast_size(size, other)
+            size = graph.abbreviated(broadcast_size(size, other))
         shape.append(size)
 
     def stretch(tensor: Tensor) -> Tensor:
