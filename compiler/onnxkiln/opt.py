@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from onnxkiln import __version__, frontend, lower, passes
 from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError, Report
@@ -32,6 +33,7 @@ class Opt:
     options: Options
     split_input_file: bool = False
     verify_diagnostics: bool = False
+    functions: Sequence[Path] = ()
 
     def run(self, source: bytes, file: str, write: Write, trace: Write | None = None) -> Report:
         """Writes the resulting IR, and to `trace` the IR after each pass."""
@@ -48,12 +50,14 @@ class Opt:
                 diagnostics += error.diagnostics
         if self.verify_diagnostics:
             diagnostics = unmet_expectations(text or "", file, diagnostics)
-        return Report(file, diagnostics, {} if text is None else {file: text})
+        texts = {file: text} | {str(path): frontend.source_text(path) for path in self.functions}
+        return Report(file, diagnostics, {name: each for name, each in texts.items() if each})
 
     def _run_part(
         self, source: bytes, file: str, found: list[Diagnostic], write: Write, trace: Write | None
     ) -> None:
-        run = _Run(frontend.read_model(source, name=file), self.options, found)
+        module = frontend.read_model(source, name=file, functions=self.functions)
+        run = _Run(module, self.options, found)
         for name in self.passes:
             run.apply(name)
             if run.failed:
@@ -139,6 +143,7 @@ class _Run:
             ).inferred
             for graph in graphs
         ]
+        definitions = definitions if graphs[1:] else inferred[0].functions[1:]
         self.module = Module([*(each.main for each in inferred), *definitions], inferred[0].attrs)
 
     def _decompose(self) -> None:

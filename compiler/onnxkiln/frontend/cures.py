@@ -41,10 +41,16 @@ def with_cures(setting: Setting, failed: Inference) -> list[Diagnostic]:
             trials -= len(_RANKS)
             options = _find_rank(setting, failed, loc)
         elif each.severity == "error":
-            for knob in islice(_knobs(setting, failed, loc), trials):
+            if trials and (declared := _as_declared(setting)).types != setting.types:
                 trials -= 1
-                if options := _find_size(setting, failed, loc, knob):
-                    break
+                options = _changes(setting, declared) if _is_cured(declared, failed, loc) else ()
+            for knob in islice(_knobs(setting, failed, loc), 0 if options else trials):
+                trials -= 1
+                size = _find_size(setting, failed, loc, knob)
+                if size is not None and not (options and size == 1):
+                    options = _changes(setting, _turned(setting, knob, size))
+                    if size != 1:  # which cures any broadcast, and is rarely what was meant
+                        break
         if options:
             spelt = " and ".join(f"`{name}={value}`" for name, value in options)
             each = replace(each, help=f"this error goes away with {spelt}", options=options)
@@ -57,6 +63,24 @@ def _is_cured(cured: Setting, failed: Inference, loc: Location) -> bool:
     others = {each.location for each in failed.diagnostics} - {loc}
     found = Inference(cured).diagnostics
     return all(each.location in others for each in found if each.severity != "note")
+
+
+def _as_declared(setting: Setting) -> Setting:
+    """With each size that the model states as a number, whatever `shape` said."""
+    types = list(setting.types)
+    for position, argument in enumerate(setting.module.main.body.args):
+        if stated := ports.sizes_in(argument.type):
+            pairs = zip(stated, ports.sizes_in(types[position]), strict=True)
+            sizes = [own if isinstance(own, int) else given for own, given in pairs]
+            types[position] = ports.with_sizes(types[position], sizes)
+    return replace(setting, types=types)
+
+
+def _changes(setting: Setting, cured: Setting) -> _Options:
+    dims = [f"{s.name}={size}" for s, size in cured.fixed.items() if size != setting.fixed[s]]
+    inputs = zip(cured.names, cured.types, setting.types, strict=True)
+    shapes = [_spell(name, new) for name, new, old in inputs if new != old]
+    return (*(("dim", each) for each in dims), *(("shape", each) for each in shapes))
 
 
 def _find_rank(setting: Setting, failed: Inference, loc: Location) -> _Options:
@@ -82,6 +106,16 @@ def _knobs(setting: Setting, failed: Inference, loc: Location) -> Iterator[_Knob
             yield size.atom
     yield from (tuple(group) for group in groups.values() if len(group) > 1)
     yield from ((place,) for group in groups.values() for place in group)
+    # A size may be tied to equal ones that this error does not reach, as a mask's is to the text's.
+    for size, group in groups.items():
+        equal = [
+            (position, axis)
+            for position, type in enumerate(setting.types)
+            for axis, each in enumerate(ports.sizes_in(type))
+            if each == size
+        ]
+        if len(equal) > len(group):
+            yield tuple(equal)
 
 
 def _turned(setting: Setting, knob: _Knob, size: Size) -> Setting:
@@ -95,26 +129,18 @@ def _turned(setting: Setting, knob: _Knob, size: Size) -> Setting:
     return replace(setting, types=types)
 
 
-def _find_size(setting: Setting, failed: Inference, loc: Location, knob: _Knob) -> _Options:
+def _find_size(setting: Setting, failed: Inference, loc: Location, knob: _Knob) -> int | None:
     """With the size left open, the run-time checks are the equations for it."""
     opened = Inference(_turned(setting, knob, _SOUGHT))
     if any(error.location == loc for error in opened.errors):
-        return ()
+        return None
     if isinstance(knob, Symbol):
         current = setting.fixed[knob]
     else:
         current = ports.sizes_in(setting.types[knob[0][0]])[knob[0][1]]
     assert isinstance(current, int)
     size = _solve(opened.walk.graph.region, loc, opened.symbols, current)
-    if size is None:
-        return ()
-    cured = _turned(setting, knob, size)
-    if not _is_cured(cured, failed, loc):
-        return ()
-    if isinstance(knob, Symbol):
-        return (("dim", f"{knob.name}={size}"),)
-    positions = dict.fromkeys(position for position, _ in knob)
-    return tuple(("shape", _spell(cured.names[i], cured.types[i])) for i in positions)
+    return size if size and _is_cured(_turned(setting, knob, size), failed, loc) else None
 
 
 def _solve(region: Region, loc: Location, symbols: set[Symbol], current: int) -> int | None:
@@ -129,7 +155,6 @@ def _solve(region: Region, loc: Location, symbols: set[Symbol], current: int) ->
     conditions = [each for each in conditions if free_symbols(each) == {sought}]
     mentioned = [n for op in checks[:1] for n in op.attrs["values"] if isinstance(n, int)]
     nearby = range(max(current - _SEARCH_RADIUS, 1), current + _SEARCH_RADIUS)
-    # 1 cures any broadcast, and is rarely what was meant.
     candidates = sorted({*nearby, *mentioned}, key=lambda n: (n == 1, abs(n - current)))
     for size in (each for each in candidates if each > 0 and each != current):
         if all(substitute(condition, {sought: size}) != 0 for condition in conditions):

@@ -124,12 +124,13 @@ def has_body(schema: defs.OpSchema) -> bool:
     return bool(schema.all_function_opset_versions)  # type: ignore[attr-defined]
 
 
-def similar_operator(domain: str, name: str) -> str | None:
-    """One that differs by a slip, or by its domain alone."""
-    for other_domain, other in OPERATORS:
+def similar_operator(domain: str, name: str, defined: Sequence[tuple[str, str]]) -> str | None:
+    """One that differs by a slip, or by its domain alone. `defined` are the functions'."""
+    known = [each for each in (*defined, *OPERATORS) if each != (domain, name)]
+    for other_domain, other in known:
         if other == name and other_domain != domain:
             return f"{name} of the {f'domain {other_domain}' if other_domain else 'default domain'}"
-    names = {other.lower(): other for each, other in OPERATORS if each == domain}
+    names = {other.lower(): other for each, other in known if each == domain}
     return next((names[n] for n in difflib.get_close_matches(name.lower(), names, 1, 0.8)), None)
 
 

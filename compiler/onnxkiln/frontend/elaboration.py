@@ -53,11 +53,12 @@ def elaborate(
 
 
 def _with_types(module: Module, types: Mapping[Value, Sequence[Type]], attrs: Attrs) -> Module:
-    """A copy of `module` whose main graph has the types that were found."""
+    """A copy of `module` with the types that were found."""
     copies: dict[Value, Value] = {}
 
     def type_of(value: Value) -> Type:
-        return _joint_type(types[value]) if value in types and value.type != NONE else value.type
+        found = _joint_type(types[value]) if value in types else NONE
+        return value.type if NONE in (found, value.type) else found
 
     def copy(region: Region) -> Region:
         new = Region([Value(type_of(each)) for each in region.args])
@@ -71,13 +72,12 @@ def _with_types(module: Module, types: Mapping[Value, Sequence[Type]], attrs: At
                 new.ops[-1].attrs = {k: v for k, v in op.attrs.items() if k != "onnx.hints"}
         return new
 
-    main = module.main
-    functions = [Function(main.name, copy(main.body), main.attrs, main.loc), *module.functions[1:]]
+    functions = [Function(f.name, copy(f.body), f.attrs, f.loc) for f in module.functions]
     return Module(functions, {**module.attrs, **attrs, "kiln.stage": "inferred"})
 
 
 def _joint_type(types: Sequence[Type]) -> Type:
-    """What holds in every visit to a value in a loop."""
+    """What holds in every visit to a value in a loop or a function."""
     if len(types) == 1 or len(set(types)) == 1 or types[-1] is POISON:
         return types[-1]
     tensors = [type for type in types if isinstance(type, TensorType)]

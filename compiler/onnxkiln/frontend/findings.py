@@ -47,13 +47,17 @@ class Findings:
     def _with_counts(self, position: int, diagnostic: Diagnostic) -> Diagnostic:
         notes = list(diagnostic.notes)
         if repeats := list(self._repeats[position]):
-            names = ", ".join(f"'{loc.node}'" for loc in repeats[:5]) + ", ..." * (len(repeats) > 5)
+            names = ", ".join(map(_title, repeats[:5])) + ", ..." * (len(repeats) > 5)
             notes.append(Note(f"likewise at {_nodes(len(repeats), 'other')}: {names}", repeats[0]))
         if blocked := self._blocked[position] - {
             (e.node, e.path) for e in (diagnostic.location, *repeats)
         }:
             notes.append(Note(f"this blocks {_nodes(len(blocked), 'later')} from being checked"))
         return replace(diagnostic, notes=tuple(notes))
+
+
+def _title(loc: Location) -> str:
+    return f"'{loc.node}' in '{loc.path[0]}'" if loc.path else f"'{loc.node}'"
 
 
 def _nodes(count: int, adjective: str) -> str:

@@ -24,6 +24,7 @@ _MLIR = re.compile(
 _EXPORT = "export the model to ONNX, with torch.onnx.export"
 _CONVERT = "convert it to ONNX, for example with tf2onnx"
 _DOWNLOAD = "download the model again; on a hosting site, use the link to the raw file"
+_AS_BINARY = "copy or download it again as a binary file; in Git, mark it `binary`"
 
 # A pattern for the first bytes, what such a file is, and what to do.
 _FOREIGN_BINARY = (
@@ -44,6 +45,9 @@ _FOREIGN_BINARY = (
     (rb"ML\xefR", "MLIR bytecode", "print it as text, with mlir-opt"),
     (rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d|7z\xbc\xaf|\x1f\x8b", "compressed", "unpack it first"),
     (rb".{257}ustar", "a tar archive", "unpack it and send the .onnx file"),
+    (rb"\x00+\Z", "filled with zeros, like a download that never finished", _DOWNLOAD),
+    (rb"\x08(?=.*\r\n)(\r\n|[^\n])*+\Z", "binary data with converted line ends", _AS_BINARY),
+    (rb"(\xef\xbb\xbf|\xff\xfe)\x08|\x08.*\xef\xbf\xbd", "binary data saved as text", _AS_BINARY),
 )
 _FOREIGN_TEXT = (
     (r"version https://git-lfs", "a Git LFS pointer", "fetch the model with `git lfs pull`"),
@@ -51,6 +55,7 @@ _FOREIGN_TEXT = (
     (r"<\?xml.*<net\b", "an OpenVINO model", "send the ONNX model it was made from"),
     (r"<\?xml|<error>", "an XML document, perhaps a server's error reply", _DOWNLOAD),
     (r"node\s*\{.*\bop:", "a TensorFlow GraphDef", _CONVERT),
+    (r"graph [^\n]*\(\s*%", "a summary from `printable_graph`", "use `onnx.printer.to_text`"),
 )
 
 

@@ -29,6 +29,7 @@ class Library:
             for function in reversed(functions)
             if "onnx.name" in function.attrs
         }
+        self.names = [(domain, name) for domain, name, _ in self._functions]
         self._limits = limits
         self._sizes: dict[Function, int] = {}
 

@@ -44,6 +44,7 @@ class Importer:
         self._builder = Builder(Region(), Location())
         self._scope: ChainMap[str, Value] = ChainMap()
         self._data_faults: set[str] = set()
+        self._references: Sequence[str] = ()  # the attributes of the function being read
         self._undefined_count = self._node_count = 0
 
     def model(self, model: ModelProto) -> Module:
@@ -79,6 +80,7 @@ class Importer:
         self._builder.loc, self._scope = loc, ChainMap()
         with self._builder.inside(Region()) as body:
             attrs["onnx.defaults"] = self._attributes(proto.attribute_proto)[0]
+            self._references = (*attrs["onnx.attributes"], *attrs["onnx.defaults"])
             body.args = [self._define(each, Value(UNKNOWN)) for each in attrs["input_names"]]
             self._nodes(proto.node, {}, ())
             self._finish("func.return", attrs["output_names"], loc)
@@ -202,8 +204,12 @@ class Importer:
         return attrs, None
 
     def _attribute(self, proto: AttributeProto) -> Any:
-        if proto.ref_attr_name:
-            return {"ref": text_of(proto.ref_attr_name)}
+        if reference := text_of(proto.ref_attr_name):
+            if reference not in self._references:
+                message = f"@{reference} is not an attribute of a function around this node"
+                help = f"those are: {', '.join(self._references) or 'none'}"
+                raise ModelError("invalid-attribute", message, help=help)
+            return {"ref": reference}
         # The oldest models do not state an attribute's type.
         fields = (field.name for field, _ in proto.ListFields() if field.name in _FIELDS.values())
         match field := _FIELDS.get(proto.type) or next(fields, None):

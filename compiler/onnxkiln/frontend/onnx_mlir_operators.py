@@ -25,6 +25,8 @@ _RENAMED = {
     "GemmNoBias": "Gemm",
     "MaxPoolSingleOut": "MaxPool",
 }
+# The operands after the first that 2020's optimiser turned into attributes once they were constant.
+_PROMOTED = {"Pad": ("pads", "constant_value"), "Reshape": ("shape",)}
 _VERSIONED = re.compile(r"(.+)V([0-9]{1,3})")
 _CUSTOM_HINTS = ("inputs_for_infer", "output_element_type", "shape_infer_pattern")
 _MAX_LIST = 1 << 16
@@ -48,8 +50,21 @@ def convert_operator(op: Op, builder: Builder, opsets: dict[str, int]) -> None:
     if name not in _schemas() and (match := _VERSIONED.fullmatch(name)) and match[1] in _schemas():
         name, named = match[1], int(match[2])
     op.name = f"onnx.{name}"
+    if name in _PROMOTED and op.operands:
+        _restore_operands(op, builder, _PROMOTED[name])
     if versions := _schemas().get(name):
         _choose_version(op, versions, named, opsets)
+
+
+def _restore_operands(op: Op, builder: Builder, names: Sequence[str]) -> None:
+    operands = list(op.operands)
+    for position, name in enumerate(names, 1):
+        if isinstance(value := op.attrs.get(name), np.ndarray):
+            value = value if name == "constant_value" else value.astype(np.int64)
+            constant = builder.create("onnx.Constant", (), [UNKNOWN], {"value": value})
+            operands[position : position + 1] = constant.results
+            del op.attrs[name]
+    op.operands = tuple(operands)
 
 
 @cache

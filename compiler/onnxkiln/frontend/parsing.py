@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
-from google.protobuf import json_format, text_format
+from google.protobuf import json_format, message_factory, text_format
 from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto, parser
 
@@ -18,6 +20,8 @@ from onnxkiln.frontend.positions import Positions
 # ONNX's parser reads several functions only after a graph.
 _EMPTY_MODEL = "<ir_version: 10> library () => () {}\n"
 _PARSER_MESSAGE = re.compile(r"\(line: (\d+) column: (\d+)\)\]\nError context: .*\n((?s:.*))")
+_JSON_STRING = re.compile(r'("(?:[^"\\]|\\.)*+")\s*(:?)')
+_JSON_FAULTS = (json_format.ParseError, ValueError, TypeError)
 
 
 def parse_binary(content: memoryview, *, is_library: bool) -> ModelProto:
@@ -59,6 +63,10 @@ def parse_text(
         model = _parse_onnx_text(text, file, _EMPTY_MODEL if is_bare else "")
     if is_library and not model.functions:
         raise ModelError("unreadable-model", "the file holds no ONNX function")
+    is_typed = any(each.HasField("type") for each in model.graph.input)
+    if not is_library and model.domain and not (model.ir_version or is_typed):
+        message = "the file is a library of functions, not a model"
+        raise ModelError("unreadable-model", message, help="give it as `functions`, with a model")
     places.attach(model)
     return model, places
 
@@ -80,6 +88,7 @@ def _parse_onnx_text(text: str, file: str, prefix: str) -> ModelProto:
 
 
 def _parse_json(text: str, file: str) -> ModelProto:
+    document: dict[str, Any] = {}
     try:
         document = json.loads(text)
         if "graph" not in document and "functions" not in document:
@@ -88,10 +97,35 @@ def _parse_json(text: str, file: str) -> ModelProto:
         return json_format.ParseDict(document, ModelProto())
     except json.JSONDecodeError as error:
         raise _syntax_error(f"invalid JSON: {error.msg}", file, error.lineno, error.colno) from None
-    except (json_format.ParseError, ValueError, TypeError) as error:
+    except _JSON_FAULTS as error:
         # The message wraps the cause in one sentence for each message around it.
         cause = re.sub(r"Failed to parse \w+ field: ", "", str(error)).split("\n")[0]
-        raise _syntax_error(cause.rstrip("."), file) from None
+        keys = (match for match in _JSON_STRING.finditer(text) if match[2])
+        faults = zip(keys, _faulty_keys(document, ModelProto.DESCRIPTOR), strict=False)
+        key = next((match for match, is_faulty in faults if is_faulty), None)
+        if key is None:
+            raise _syntax_error(cause.rstrip("."), file) from None
+        lines = text[: key.start()].split("\n")
+        message = f"the field {key[1]} is wrong: {cause.rstrip('.')}"
+        raise _syntax_error(message, file, len(lines), len(lines[-1]) + 1) from None
+
+
+def _faulty_keys(document: dict[str, Any], kind: Any) -> Iterator[bool]:
+    """For each key in the order of the text, whether its own value is refused."""
+    for key, value in document.items():
+        field = kind.fields_by_camelcase_name.get(key) or kind.fields_by_name.get(key)
+        items = value if isinstance(value, list) else [value]
+        inner = [each for each in items if isinstance(each, dict)]
+        hollow = [{} if isinstance(each, dict) else each for each in items]
+        try:
+            own = {key: hollow if isinstance(value, list) else hollow[0]}
+            json_format.ParseDict(own, message_factory.GetMessageClass(kind)())
+        except _JSON_FAULTS:
+            yield True
+            return
+        yield False
+        for each in inner if field.message_type else ():
+            yield from _faulty_keys(each, field.message_type)
 
 
 def _syntax_error(

@@ -9,7 +9,7 @@ from pathlib import Path
 from onnxkiln.diagnostics import Diagnostic, Location, ModelError, Note
 from onnxkiln.frontend.definitions import similar_operator
 from onnxkiln.frontend.frames import Frame
-from onnxkiln.frontend.functions import skeleton
+from onnxkiln.frontend.functions import Library, skeleton
 from onnxkiln.frontend.values import Known, describe
 from onnxkiln.ir import Attrs, Op, Type
 
@@ -33,10 +33,10 @@ def unforeseen(error: BaseException, op: Op) -> ModelError:
     return ModelError("invalid-operands", f"{message} ({detail[:200]})")
 
 
-def unknown_operator(op: Op, attrs: Attrs, opsets: dict[str, int]) -> ModelError:
+def unknown_operator(op: Op, attrs: Attrs, opsets: dict[str, int], library: Library) -> ModelError:
     domain, name = op.attrs.get("onnx.domain", ""), op.name.removeprefix("onnx.")
     message = f"unknown operator {name}" + (f" of the domain {domain}" if domain else "")
-    similar = similar_operator(domain, name)
+    similar = similar_operator(domain, name, library.names)
     help = f"did you mean {similar}? If not, define" if similar else "define"
     help += " it from other operators, in a file given as `functions`:\n"
     return ModelError("unknown-operator", message, help=help + skeleton(op, attrs, opsets))

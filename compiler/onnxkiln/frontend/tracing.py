@@ -16,11 +16,13 @@ from onnxkiln.diagnostics import Location, ModelError, Note
 from onnxkiln.frontend.values import Known
 from onnxkiln.ir import Shape, TensorType, Value
 from onnxkiln.prims import Tensor
+from onnxkiln.prims.folding import sizes_of
 
 Axis: TypeAlias = tuple[Tensor, int]
 
 _MAX_NOTES, _MAX_SOURCES = 6, 3
 _MAX_STEPS_IN_NODE = 200
+_MAX_NODES_RESHAPED = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,13 +45,43 @@ class Origins:
             self._origins[value] = _Origin(loc, operands)
         return value
 
+    def enter(self, value: Known, loc: Location, operand: Known) -> Known:
+        """An argument of a subgraph, which has the sizes of the operand that it is fed from."""
+        return self.record(value, loc, [operand]) if isinstance(operand, Tensor) else value
+
     def explain(self, error: ModelError, loc: Location, operands: Sequence[Known]) -> list[Note]:
         self.operands[loc], self.suspects[loc] = operands, []
         starts = [each for culprit in error.culprits for each in _in_operands(*culprit, operands)]
         if len(starts) > 2:
             starts = [(tensor, axis) for tensor, axis in starts if tensor.shape[axis] != 1]
         starts = [start for start in dict.fromkeys(starts) if start[0] in self._origins]
-        return [self._trace(start, self.suspects[loc]) for start in starts[:_MAX_NOTES]]
+        notes = [self._trace(start, self.suspects[loc]) for start in starts[:_MAX_NOTES]]
+        if error.code in ("shape-mismatch", "invalid-value"):
+            notes += filter(None, map(self._list_source, operands[1:_MAX_NOTES]))
+        return notes
+
+    def _list_source(self, operand: Known) -> Note | None:
+        """Where a known list of sizes, such as the shape of a Reshape, was made."""
+        if not isinstance(operand, Tensor) or operand not in self._origins:
+            return None
+        elements = sizes_of(operand.value) if operand.dtype.is_integer else None
+        if elements is None or elements.size > 8:
+            return None
+        loc = self._origins[operand].loc
+        return Note(f"{elements.tolist()} comes from {loc.op_type} '{loc.node}'", loc)
+
+    def _earlier(self, tensor: Tensor, axis: int) -> list[Axis]:
+        found = _in_operands(tensor.value, axis, self._origins[tensor].operands)
+        return [each for each in found if each[0] in self._origins]
+
+    def _before_reshaping(self, tensor: Tensor, axis: int) -> list[Axis]:
+        """Where a Reshape restores a size that an earlier one merged away: that size."""
+        front = [(tensor, axis)]
+        for _ in range(_MAX_NODES_RESHAPED):
+            front = list(dict.fromkeys(each for step in front for each in self._earlier(*step)))
+            if same := [(t, a) for t, a in front if t.shape[a] == tensor.shape[axis]]:
+                return [min(same, key=lambda each: abs(each[1] - axis))]
+        return []
 
     def _trace(self, start: Axis, suspects: list[tuple[str, int]]) -> Note:
         size = start[0].shape[start[1]]
@@ -64,13 +96,15 @@ class Origins:
             if origin.loc.op_type in (None, "Constant"):
                 sources.append((tensor, axis))
                 continue
-            earlier = _in_operands(tensor.value, axis, origin.operands)
-            earlier = [each for each in earlier if each[0] in self._origins]
+            earlier = self._earlier(tensor, axis)
+            if origin.loc.op_type == "Reshape":
+                earlier = self._before_reshaping(tensor, axis) or earlier
             if maker is None and [t.shape[a] for t, a in earlier] != [size]:
                 maker = origin.loc
             pending.extend(each for each in earlier if each not in seen)
             seen.update(earlier)
         described = []
+        sources.sort(key=lambda each: self._origins[each[0]].loc.op_type is not None)
         for tensor, axis in sources:
             loc = self._origins[tensor].loc
             what = "weight" if loc.op_type else "input"
@@ -107,8 +141,10 @@ def _in_operands(value: Value, axis: int, operands: Sequence[Known]) -> list[Axi
     first = operands[0] if operands else None
     if found or not is_lost or not isinstance(first, Tensor):
         return found
-    # The node was folded.
+    # The node was folded, or `value` is an argument of its subgraph.
     size = _shape(value)[axis]
+    if first.shape == _shape(value):
+        return [(first, axis)]
     if first.shape.count(size) == 1:
         return [(first, first.shape.index(size))]
     return [(first, each) for each in _through_reshape(first.shape, _shape(value), axis)]

@@ -19,6 +19,7 @@ from onnxkiln.frontend.values import Known, Poison, Skipped, type_of
 from onnxkiln.ir import Attrs, DType, Function, Op, Region, Type, Value
 from onnxkiln.ir.onnx_types import NONE
 from onnxkiln.ops.registry import Node, Unranked
+from onnxkiln.ops.sequence_values import NothingToRead
 from onnxkiln.prims import Graph, Tensor
 from onnxkiln.symbolic import Size, Symbol
 
@@ -42,7 +43,7 @@ class Walk:
         self.graph, self._library, self._limits, self._sizes = graph, library, limits, sizes
         self._needs_ranks, self._checks_hints = needs_ranks, checks_hints
         self.findings, self.origins = Findings(), Origins()
-        self.types: dict[Value, list[Type]] = {}  # from each visit to a value of the main graph
+        self.types: dict[Value, list[Type]] = {}  # from each visit to a value
         self._depth = self.inlined = 0
 
     def claim(self, value: Known, type: Type) -> Known:
@@ -69,7 +70,7 @@ class Walk:
     def _define(self, values: Sequence[Value], knowns: Sequence[Known], frame: Frame) -> None:
         for value, known in zip(values, knowns, strict=True):
             frame.values[value] = known
-            if not frame.calls:
+            if not frame.is_expansion:
                 self.types.setdefault(value, []).append(type_of(known))
 
     def _visit(self, op: Op, frame: Frame) -> list[Known]:
@@ -83,6 +84,8 @@ class Walk:
             results = [self.claim(x, v.type) for x, v in zip(results, op.results, strict=True)]
             results = self._with_hints(op, results, frame) if "onnx.hints" in op.attrs else results
         except (ModelError, *reporting.UNFORESEEN) as raised:
+            if isinstance(raised, NothingToRead) and self._depth > 1:
+                raise
             error = raised if isinstance(raised, ModelError) else reporting.unforeseen(raised, op)
             return [self._report(error, op, operands, frame)] * len(op.results)
         return [self.origins.record(each, self.graph.loc, operands) for each in results]
@@ -90,7 +93,7 @@ class Walk:
     def _results(self, op: Op, operands: list[Known], frame: Frame) -> list[Known]:
         if op.name == "kiln.invalid":
             raise ModelError(op.attrs["code"], op.attrs["message"], help=op.attrs.get("help"))
-        attrs = self._attributes(op, frame)
+        attrs = self._attributes(op, operands, frame)
         if not frame.is_expansion and (function := self._library.find(op)):
             results = self._call(function, op, operands, attrs, frame)
         else:
@@ -101,7 +104,12 @@ class Walk:
             raise ModelError("invalid-operands", message)
         return [*results, *[None] * len(op.results)][: len(op.results)]
 
-    def _attributes(self, op: Op, frame: Frame) -> Attrs:
+    def _attributes(self, op: Op, operands: list[Known], frame: Frame) -> Attrs:
+        def walk_subgraph(region: Region, arguments: Sequence[Known], frame: Frame) -> list[Known]:
+            fed = zip(arguments, [*operands, *[None] * len(arguments)], strict=False)
+            traced = [self.origins.enter(each, self.graph.loc, source) for each, source in fed]
+            return self.region(region, traced, frame)
+
         attrs = {}
         for name, value in op.attrs.items():
             value = frame.attrs.get(value["ref"]) if isinstance(value, dict) else value
@@ -109,7 +117,7 @@ class Walk:
                 attrs[name] = value
         names = op.attrs.get("onnx.regions") or _DEFAULT_REGIONS.get(len(op.regions), ())
         for name, region in zip(names, op.regions, strict=True):
-            attrs[name] = Closure(self.region, region, frame)
+            attrs[name] = Closure(walk_subgraph, region, frame)
         return attrs
 
     def _call(
@@ -129,7 +137,7 @@ class Walk:
         opset = op.attrs.get("onnx.opset", frame.opsets.get(domain))
         definition = find_definition(domain, name, opset)
         if definition is None:
-            raise reporting.unknown_operator(op, attrs, frame.opsets)
+            raise reporting.unknown_operator(op, attrs, frame.opsets, self._library)
         schema = definition.schema
         schema.check_counts([each is not None for each in operands], len(op.results))
         attrs = schema.complete_attributes(attrs)
@@ -155,7 +163,7 @@ class Walk:
                     return results
             if self._needs_ranks:
                 raise
-        self._check_skipped_subgraphs(attrs, operands, poisons)
+        self._check_skipped_subgraphs(op, attrs, operands, poisons)
         if poisons:
             return [self.findings.block(self.graph.loc, poisons)] * len(op.results)
         named = DType.from_code(attrs.get("to") or attrs.get("dtype") or 0)
@@ -183,7 +191,7 @@ class Walk:
         return self.region(body.body, arguments, inner)
 
     def _check_skipped_subgraphs(
-        self, attrs: Attrs, operands: list[Known], poisons: list[Poison]
+        self, op: Op, attrs: Attrs, operands: list[Known], poisons: list[Poison]
     ) -> None:
         """They may hold faults of their own, unless a known condition left them out."""
         first = operands[0] if operands else None
@@ -191,9 +199,13 @@ class Walk:
             return
         for each in attrs.values():
             if isinstance(each, Closure) and not each.was_called:
-                unknown = poisons[0] if poisons else Skipped()
+                arguments: list[Known] = [poisons[0] if poisons else Skipped()]
+                arguments *= len(each.region.args)
+                if op.name == "onnx.Loop" and len(operands) == len(arguments):
+                    # The first iteration sees the carried values as they go in.
+                    arguments[2:] = map(_if_settled, operands[2:], arguments[2:])
                 with self.graph.inside(Region()):
-                    self.region(each.region, [unknown] * len(each.region.args), each.frame)
+                    self.region(each.region, arguments, each.frame)
 
     def _note(self, code: str, message: str) -> None:
         self.findings.add(Diagnostic("note", code, message, self.graph.loc), (code, message))
@@ -213,3 +225,8 @@ class Walk:
         is_shared = error.code in ("unknown-operator", "invalid-opset", "recursive-function")
         cause = error.message if is_shared else (op, error.message if frame.calls else None)
         return self.findings.add(error.at(loc, notes), cause)
+
+
+def _if_settled(value: Known, otherwise: Known) -> Known:
+    """An empty value is bound to grow, and what later iterations do with it may fail at first."""
+    return value if isinstance(value, Tensor) and 0 not in value.shape else otherwise

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from onnxkiln import Options, embedding
+from onnxkiln_service.cli.arguments import existing_file
 from onnxkiln_service.cli.exits import Exit
 from onnxkiln_service.cli.flags import add_fields, read_fields
 
@@ -39,6 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ):
         # MLIR's test files spell their flags with one dash as often as with two.
         parser.add_argument(f"--{flag}", f"-{flag}", action="store_true", help=help)
+    help = "ONNX functions that define custom operators; repeatable"
+    parser.add_argument(
+        "--functions", type=existing_file, action="append", default=[], metavar="FILE", help=help
+    )
     add_fields(parser, "options", Options, skip=("emit", "tag", "verify", "profile"))
 
 
@@ -53,7 +58,9 @@ def _pass_names(text: str) -> list[str]:
 
 def run(args: argparse.Namespace) -> Exit:
     options = read_fields(Options, args)
-    opt = embedding.Opt(args.passes, options, args.split_input_file, args.verify_diagnostics)
+    opt = embedding.Opt(
+        args.passes, options, args.split_input_file, args.verify_diagnostics, args.functions
+    )
     piped = args.file == "-"
     source = sys.stdin.buffer.read() if piped else Path(args.file).read_bytes()
     # A file is written only once the passes have run, as it may be the input itself.

@@ -100,7 +100,10 @@ class OpReader:
         name = scanner.take(WORD, "an op")
         read = self._syntax.get(name) or self._syntax.get(name[: name.find(".") + 1])
         if read is None:
-            raise scanner.error(f"{name} is not an op of any stage", start, code="illegal-op")
+            message = f"{name} is not an op of any stage"
+            if name.startswith(("krnl.", "affine.", "memref.alloc", "llvm.", "zhigh.")):
+                message += "; of onnx-mlir's text, only that of --EmitONNXIR or earlier is read"
+            raise scanner.error(message, start, code="illegal-op")
         return read(self, name)
 
     def properties(self) -> Attrs:
