@@ -200,14 +200,66 @@ def test_pieces_of_one_have_a_known_length():
     agrees(graph, [ints([3, 5, 2]), ints(1)])
 
 
-def test_a_carried_value_may_change_its_rank_once_the_trip_count_is_known():
+def test_a_carried_value_may_change_its_rank_in_the_first_step():
+    ours = prepare(
+        text_model("""
+    g (float[N] x, int64 n) => (float[] y, int64[] steps) <float zero = {0}> {
+        y, steps = Loop (n, "", zero) <body = b (i, c, total) => (c, sum, i) {
+            sum = Add (total, x)
+        }>
+    }""")
+    )
+    for trips in (1, 3):
+        assert_same(ours([floats(2), ints(trips)]), [floats(2) * trips, ints(range(trips))])
+    with pytest.raises(CheckFailed, match="at least once"):
+        ours([floats(2), ints(0)])
+
+
+def test_a_carried_value_may_change_its_rank_in_each_step_once_the_trip_count_is_known():
     model = text_model("""
-    g (float[N] x) => (float[] y) <float zero = {0}> {
+    g (float[N] x) => (float[] y) <int64[1] front = {0}> {
         n = Size (x)
-        y = Loop (n, "", zero) <body = b (i, c, total) => (c, sum) { sum = Add (total, x) }>
+        y = Loop (n, "", x) <body = b (i, c, old) => (c, new) { new = Unsqueeze (old, front) }>
     }""")
     assert only_error(model).help.endswith("`shape=x:SIZE`")
-    assert_same(run(model, floats(3), dim={"N": 3}), [floats(3) * 3])
+    assert_same(run(model, floats(2), dim={"N": 2}), [floats(2).reshape(1, 1, 2)])
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        """later = Cast <to = 9> (i)
+        item = If (later) <
+            then_branch = t () => (float[N] a) { r = SequenceAt (items, last)  a = Add (r, x) },
+            else_branch = e () => (float[N] b) { b = Identity (x) }>""",
+        """item = Loop (i, "", x) <body = e (int64 j, bool k, float[N] sum)
+                => (bool k, float[N] a) {
+            r = SequenceAt (items, j)
+            a = Add (sum, r)
+        }>""",
+    ],
+    ids=["branch", "loop"],
+)
+def test_only_later_iterations_read_a_sequence_that_starts_empty(read):
+    graph = """
+    g (int64 n, float[N] x) => (seq(float[N]) y) <int64 last = {-1}> {
+        none = SequenceEmpty ()
+        y = Loop (n, "", none) <body = b (int64 i, bool c, seq(float[N]) items)
+                => (bool c, seq(float[N]) more) {
+            READ
+            more = SequenceInsert (items, item)
+        }>
+    }"""
+    agrees(graph.replace("READ", read), [ints(4), floats(3)], [ints(0), floats(3)])
+
+
+def test_a_body_may_list_its_weights_as_inputs():
+    graph = """
+    g (int64 n, float[2] x) => (float[2] y) {
+        y = Loop (n, "", x) <body = b (int64 i, bool c, float[2] old, float[1] w = {3})
+            => (bool c, float[2] new) { new = Mul (old, w) }>
+    }"""
+    agrees(graph, [ints(2), floats(2)])
 
 
 EDITS = """

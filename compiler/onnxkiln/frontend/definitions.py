@@ -22,6 +22,9 @@ from onnxkiln.ir import Attrs, Function, Type
 from onnxkiln.ir.onnx_types import NONE, Elided
 from onnxkiln.ops.registry import OPERATORS, Node, Operator, Unranked, find_operator
 
+# Older models hold these too, from ONNX Runtime's optimiser or as experimental operators.
+_USED_BEFORE_STANDARD = {("", "LayerNormalization"): 17, ("", "ThresholdedRelu"): 10}
+
 
 @dataclass(frozen=True)
 class Definition:
@@ -105,8 +108,7 @@ def find_definition(domain: str, name: str, opset: int | None) -> Definition | N
     if not 1 <= opset <= newest:
         message = f"the model imports opset {opset} of {title}, but only 1 to {newest} are known"
         raise ModelError("invalid-opset", message, help=f"export it with opset {newest} or lower")
-    if (domain, name) == ("", "LayerNormalization"):
-        opset = max(opset, 17)  # ONNX Runtime's optimiser writes it into older models too
+    opset = max(opset, _USED_BEFORE_STANDARD.get((domain, name), 1))
     source = schemas.find_onnx_schema(domain, name, opset)
     if source is None:
         first = next(v for v in range(opset, newest + 1) if defs.has(name, v, domain))

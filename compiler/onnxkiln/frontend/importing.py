@@ -50,15 +50,12 @@ class Importer:
     def model(self, model: ModelProto) -> Module:
         self._check_size(model.graph.node)
         graph = model.graph
-        weights = {each.name for each in graph.initializer}
-        weights.update(each.values.name for each in graph.sparse_initializer)
-        inputs = [each for each in graph.input if each.name not in weights]
         attrs = {
-            "input_names": tuple(text_of(each.name) for each in inputs),
+            "input_names": tuple(text_of(each.name) for each in _true_inputs(graph)),
             "output_names": tuple(text_of(each.name) for each in graph.output),
         }
         loc = self._places.of_name(text_of(graph.name) or "main_graph", ())
-        main = Function("main_graph", self._graph(graph, inputs, loc, "func.return"), attrs, loc)
+        main = Function("main_graph", self._graph(graph, loc, "func.return"), attrs, loc)
         # Models had no opset imports before IR version 3.
         opsets = _read_opsets(model.opset_import) or ({"": 1} if model.ir_version < 3 else {})
         functions = [main, *map(self.function, model.functions)]
@@ -92,12 +89,10 @@ class Importer:
         self._limits.enforce("max_nodes", self._node_count, "the number of nodes")
         self._limits.enforce("max_nesting", max(depths, default=0), "the nesting of subgraphs")
 
-    def _graph(
-        self, graph: GraphProto, inputs: Iterable[ValueInfoProto], loc: Location, terminator: str
-    ) -> Region:
+    def _graph(self, graph: GraphProto, loc: Location, terminator: str) -> Region:
         self._scope = self._scope.new_child()
         with self._builder.inside(Region()) as region:
-            for each in inputs:
+            for each in _true_inputs(graph):
                 self._builder.loc = self._places.of_name(name := text_of(each.name), loc.path)
                 try:
                     type = read_type(each.type)
@@ -164,7 +159,7 @@ class Importer:
         assert loc.node is not None
         nested = {text_of(attribute.name): attribute.g for attribute in subgraphs(node)}
         regions = [
-            self._graph(graph, graph.input, replace(loc, path=(*loc.path, loc.node, name)), _YIELD)
+            self._graph(graph, replace(loc, path=(*loc.path, loc.node, name)), _YIELD)
             for name, graph in nested.items()
         ]
         self._builder.loc = loc
@@ -293,6 +288,13 @@ def _domain(name: str) -> str:
 
 def _read_opsets(protos: Iterable[OpsetProto]) -> dict[str, int]:
     return {_domain(each.domain): each.version for each in sorted(protos, key=lambda p: p.version)}
+
+
+def _true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """Before IR version 4 each weight had to be listed as an input too, in subgraphs as well."""
+    weights = {each.name for each in graph.initializer}
+    weights.update(each.values.name for each in graph.sparse_initializer)
+    return [each for each in graph.input if each.name not in weights]
 
 
 def _read_hints(infos: Iterable[ValueInfoProto]) -> dict[str, Type]:

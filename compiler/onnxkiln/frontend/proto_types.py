@@ -44,7 +44,7 @@ def _read_size(dim: TensorShapeProto.Dimension) -> Size:
     if dim.HasField("dim_value"):
         return dim.dim_value if 0 <= dim.dim_value <= MAX_SIZE else ANY_SIZE
     name = text_of(dim.dim_param)
-    return ANY_SIZE if name in ("", "-1") else symbol(name)
+    return ANY_SIZE if name in ("", "-1", "None") else symbol(name)
 
 
 def write_type(type: Type) -> TypeProto:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,8 +13,17 @@ from onnxkiln.ir import Array, DType, TensorType, Type
 from onnxkiln.ir.onnx_types import Elided
 from onnxkiln.ops.branching import Branch, Outcome, join
 from onnxkiln.ops.registry import Node, op, placeholder
-from onnxkiln.ops.sequence_values import Data, Layout, Listed, Maybe, joint_layout, layout_of
-from onnxkiln.prims import Tensor, gather, repeat, same_size, stack, while_loop
+from onnxkiln.ops.sequence_values import (
+    Data,
+    Layout,
+    Listed,
+    Maybe,
+    NothingToRead,
+    Packed,
+    joint_layout,
+    layout_of,
+)
+from onnxkiln.prims import Graph, Tensor, concat, gather, repeat, same_size, stack, while_loop
 from onnxkiln.symbolic import Size, equal, size_max
 
 # A short counted loop is unrolled where it reads a compile-time list, so that the list stays one,
@@ -75,8 +85,22 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> S
         raise ModelError("invalid-operands", f"the branches have {counts} outputs")
     if condition.const is not None:
         return then_branch() if condition.const else else_branch()
-    branches = [Branch.build(condition, each) for each in (then_branch, else_branch)]
-    return join(condition, branches[0], branches[1])
+    branches = {}
+    for holds, subgraph in ((True, then_branch), (False, else_branch)):
+        with suppress(NothingToRead):
+            branches[holds] = Branch.build(condition, subgraph)
+    if len(branches) == 2:
+        return join(condition, branches[True], branches[False])
+    if not branches:
+        raise NothingToRead
+    ((holds, branch),) = branches.items()
+    _rule_out_empty_read(condition.eq(not holds))
+    condition.graph.region.ops.extend(branch.region.ops)
+    return branch.values
+
+
+def _rule_out_empty_read(happens: Tensor) -> None:
+    happens.graph.require(~happens, NothingToRead().message, code="invalid-value")
 
 
 @op("Loop")
@@ -120,12 +144,21 @@ def loop(
     reads_list = any(isinstance(x, Listed) and x.items for x in (*initial, *body.captures()))
     if reads_list and (results := unrolled()):
         return results
+    enters = start if limit is None else start & (limit > 0)
     try:
         final, stacked = iterate(start, limit, list(map(_expected_to_grow, initial)), step)
+    except NothingToRead:
+        if body.result_count > 1 + carried_count:
+            raise
+        _rule_out_empty_read(enters)
+        return list(initial)
     except ModelError as error:
-        if error.code == "unknown-rank" and (results := unrolled()):
+        if error.code != "unknown-rank":
+            raise
+        if results := unrolled():
             return results
-        raise
+        graph.require(enters, "the loop must run at least once, as a carried value changes rank")
+        final, stacked = _iterate_after_first_step(graph, limit, list(initial), step)
     if never_stops and limit is not None and stacked:
         trips = graph.as_size(size_max(graph.to_dim(limit), 0), "the trip count")
         stacked = [each.reshape_unchecked((trips, *each.shape[1:])) for each in stacked]
@@ -133,13 +166,22 @@ def loop(
 
 
 def _expected_to_grow(value: Data) -> Data:
-    """Hides the sizes of 0. Else a branch that only later iterations take would seem to fail."""
-    if not isinstance(value, Tensor) or 0 not in value.shape:
+    """Hides the sizes of 0, and those of a sequence. Else a branch that only later iterations take
+    would seem to fail."""
+    if isinstance(value, Listed | Packed):
+        packed = value.packed()
+        return Packed(_hidden(packed.data, [0]), _hidden(packed.shapes, [0]), packed.patterns)
+    if isinstance(value, Maybe):
         return value
-    graph = value.graph
-    empty = graph.new_symbol()
-    graph.create("kiln.to_dim", [graph.constant(0, DType.i64).value], (), {"binds": (empty,)})
-    return value.reshape_unchecked(empty if size == 0 else size for size in value.shape)
+    return _hidden(value, [axis for axis, size in enumerate(value.shape) if size == 0])
+
+
+def _hidden(x: Tensor, axes: Sequence[int]) -> Tensor:
+    graph, shape = x.graph, list(x.shape)
+    for axis in axes:
+        size, shape[axis] = graph.from_dim(shape[axis]), graph.new_symbol()
+        graph.create("kiln.to_dim", [size.value], (), {"binds": (shape[axis],)})
+    return x.reshape_unchecked(shape)
 
 
 Step = Callable[[Tensor, list[Data]], tuple[Tensor, list[Data], list[Tensor]]]
@@ -182,6 +224,17 @@ def iterate(
         for result, yielded in zip(_rebuild(layouts, final), last, strict=True)
     ]
     return results, stacked
+
+
+def _iterate_after_first_step(
+    graph: Graph, limit: Tensor | None, initial: list[Data], step: Step
+) -> tuple[list[Data], list[Tensor]]:
+    """For values that get their lasting rank in the first step, as a sum that starts at 0 does."""
+    again, carried, rows = step(graph.constant(0, DType.i64), initial)
+    rest = None if limit is None else limit - 1
+    final, stacked = iterate(again, rest, carried, lambda index, state: step(index + 1, state))
+    pairs = zip(rows, stacked, strict=True)
+    return final, [concat([row[None], x.reshape([x.shape[0], *row.shape])], 0) for row, x in pairs]
 
 
 @op("Scan", since=9)

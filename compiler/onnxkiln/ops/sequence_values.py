@@ -18,6 +18,14 @@ MAX_ELEMENT_RANK = 8
 Pattern: TypeAlias = tuple[int | None, ...] | None
 
 
+class NothingToRead(ModelError):
+    """A read of a sequence that no element has reached. An If or Loop around it rules out that
+    path, until a later pass over the enclosing loop knows what the elements are like."""
+
+    def __init__(self) -> None:
+        super().__init__("invalid-value", "a sequence is read while it is empty")
+
+
 @dataclass(frozen=True, eq=False)
 class Listed:
     """A sequence whose length is known at compile time."""
@@ -79,7 +87,9 @@ class Packed:
         return self.graph.as_size(self.graph.to_dim(before), "an offset")
 
     def pattern(self) -> tuple[int | None, ...]:
-        if len(self.patterns) != 1 or self.patterns[0] is None:
+        if not self.patterns:
+            raise NothingToRead
+        if self.patterns[0] is None:
             help = "if the sequence is an input, give its elements' sizes with the `shape` option"
             message = "the rank of the sequence's elements is unknown, or not the same for all"
             raise ModelError("unknown-rank", message, help=help)

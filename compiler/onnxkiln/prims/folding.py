@@ -14,6 +14,7 @@ from onnxkiln.prims.scalar import SCALAR_FUNCTIONS, cast_size, reduction_identit
 from onnxkiln.symbolic import Dim, Size
 
 MAX_SYMBOLIC_ELEMENTS = 64
+_LONGEST_EXPRESSION = 1000
 SIZE_DTYPES = (DType.i64, DType.i32, DType.bool)
 _MOVEMENTS = {f"kiln.{name}" for name in ("reshape", "transpose", "broadcast", "slice", "concat")}
 
@@ -43,6 +44,11 @@ def has_symbols(attrs: Attrs) -> bool:
     return any(isinstance(value, Dim) for value in values)
 
 
+def is_long(size: Size) -> bool:
+    """Such a size is left to run time, as a chain of ops may double its text at each step."""
+    return isinstance(size, Dim) and len(size.key) > _LONGEST_EXPRESSION
+
+
 def fold_sizes(
     name: str, operands: Sequence[Value], attrs: Attrs, result: TensorType
 ) -> list[Size] | None:
@@ -64,6 +70,8 @@ def fold_sizes(
     elif name == "kiln.map":
         rows = zip(*(table.flat for table in np.broadcast_arrays(*tables)), strict=True)
         elements = [_apply(attrs["fn"], row, result.dtype) for row in rows]
+        if any(is_long(element) for element in elements if element is not None):
+            return None
     elif name == "kiln.reduce":
         elements = list(_reduce(tables[0], attrs["fn"], attrs["axes"], count, result.dtype))
     else:
