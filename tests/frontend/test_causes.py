@@ -117,6 +117,15 @@ def test_a_damaged_or_mistaken_file_is_named(damage, cause):
     assert cause in only_error(damage(model.SerializeToString())).message
 
 
+def test_an_error_at_a_fused_op_has_its_line():
+    text = """func.func @main_graph(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %0 = "kiln.map"(%x) {fn = "no"} : (tensor<2xf32>) -> tensor<2xf32> loc(fused["a", "b"])
+      return %0 : tensor<2xf32>
+    }"""
+    place = only_error(text).location
+    assert (place.node, place.line) == ("a", 2)
+
+
 def test_operands_that_2020_text_holds_as_attributes():
     text = """func @main_graph(%x: tensor<2xf32>) -> tensor<*xf32> {
       %n = constant unit
@@ -127,3 +136,13 @@ def test_operands_that_2020_text_holds_as_attributes():
       return %1 : tensor<*xf32>
     }"""
     assert run(text, [1, 2])[0].tolist() == [[7, 1], [2, 7]]
+
+
+def test_a_constant_without_a_value_in_2020_text_is_elided():
+    text = """func @main_graph() -> tensor<*xf32> {
+      %0 = "onnx.Constant"() : () -> tensor<3x4xf32>
+      %1 = "onnx.Transpose"(%0) : (tensor<3x4xf32>) -> tensor<*xf32>
+      return %1 : tensor<*xf32>
+    }"""
+    assert elaborate(text, decompose=False).inferred.main.body.yielded[0].type.shape == (4, 3)
+    assert only_error(text).code == "elided-constant"

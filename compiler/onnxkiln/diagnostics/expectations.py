@@ -43,7 +43,7 @@ def unmet_expectations(text: str, file: str, diagnostics: Sequence[Diagnostic]) 
     pending = list(_expectations(text, file))
 
     def meet(kind: str, location: Location, message: str) -> bool:
-        line = location.leaves()[0].line
+        line = location.line
         found = next((each for each in pending if each.matches(kind, line, message)), None)
         if found:
             pending.remove(found)
@@ -55,7 +55,7 @@ def unmet_expectations(text: str, file: str, diagnostics: Sequence[Diagnostic]) 
         if not meet(each.severity, each.location, message):
             failures.append((f"unexpected {each.severity}: {message}", each.location))
         for note in each.notes:
-            has_line = note.location and note.location.leaves()[0].line
+            has_line = note.location and note.location.line
             meet(
                 "note", note.location if note.location and has_line else each.location, note.message
             )

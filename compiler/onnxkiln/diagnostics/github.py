@@ -15,7 +15,7 @@ def render_github(report: Report) -> str:
 
 
 def _command(report: Report, diagnostic: Diagnostic) -> str:
-    location = diagnostic.location.leaves()[0]
+    location = diagnostic.location
     file, line = report.place(location)
     properties = {"file": printable(file)}
     if line:

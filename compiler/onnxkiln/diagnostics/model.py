@@ -36,6 +36,9 @@ class Note:
     location: Location | None = None
     trail: tuple[Location, ...] = ()  # the nodes that a traced size passed through, last first
 
+    def __post_init__(self) -> None:
+        _point_at_first_node(self)
+
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
@@ -46,6 +49,15 @@ class Diagnostic:
     notes: tuple[Note, ...] = ()
     help: str | None = None
     options: tuple[tuple[str, str], ...] = ()  # the cure that `help` names, as (option, value)
+
+    def __post_init__(self) -> None:
+        _point_at_first_node(self)
+
+
+def _point_at_first_node(message: Note | Diagnostic) -> None:
+    """Of a fused op's nodes, the first holds its place in the text."""
+    if message.location is not None:
+        object.__setattr__(message, "location", message.location.leaves()[0])
 
 
 class CompileError(Exception):

@@ -32,13 +32,13 @@ def sarif_log(reports: Sequence[Report]) -> dict[str, Any]:
 
 
 def _result(report: Report, diagnostic: Diagnostic) -> dict[str, Any]:
-    location = diagnostic.location.leaves()[0]
+    location = diagnostic.location
     lines = [": ".join(filter(None, (describe_node(location), diagnostic.message)))]
     lines += [f"note: {note.message}" for note in diagnostic.notes]
     if diagnostic.help:
         lines += f"help: {diagnostic.help}".split("\n")
     related = [
-        {"id": i, **_location(report, note.location.leaves()[0]), "message": _message(note.message)}
+        {"id": i, **_location(report, note.location), "message": _message(note.message)}
         for i, note in enumerate(diagnostic.notes)
         if note.location
     ]

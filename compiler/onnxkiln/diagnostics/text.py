@@ -29,8 +29,8 @@ class _Renderer:
         self._margin = ""
 
     def lines(self, diagnostic: Diagnostic) -> Iterator[str]:
-        location, severity = diagnostic.location.leaves()[0], diagnostic.severity
-        notes = [(note, (note.location or Location()).leaves()[0]) for note in diagnostic.notes]
+        location, severity = diagnostic.location, diagnostic.severity
+        notes = [(note, note.location or Location()) for note in diagnostic.notes]
         last_line = max([location.line, *(place.line for _, place in notes)])
         self._margin = " " * len(str(last_line))
         title = self._paint(f"{severity}[{printable(diagnostic.code)}]", severity)

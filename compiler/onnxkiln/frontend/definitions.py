@@ -133,7 +133,9 @@ def similar_operator(domain: str, name: str, defined: Sequence[tuple[str, str]])
         if other == name and other_domain != domain:
             return f"{name} of the {f'domain {other_domain}' if other_domain else 'default domain'}"
     names = {other.lower(): other for each, other in known if each == domain}
-    return next((names[n] for n in difflib.get_close_matches(name.lower(), names, 1, 0.8)), None)
+    close = difflib.get_close_matches(name.lower(), names, 3, 0.8)
+    close.sort(key=lambda each: each[0] != name[0].lower())  # a slip is rarely in the first letter
+    return names[close[0]] if close else None
 
 
 @lru_cache(maxsize=256)

@@ -42,7 +42,7 @@ class _Describer:
         self._opsets = module.attrs.get("kiln.opsets", {})
         self._ports: dict[Value, tuple[int, int]] = {}
         # An error is also the failure of each call and subgraph around it.
-        places = (each.location.leaves()[0] for each in diagnostics if each.severity == "error")
+        places = (each.location for each in diagnostics if each.severity == "error")
         steps = [(*place.path, place.node) for place in places]
         self._blamed = {each[: n + 1] for each in steps for n in range(len(each))}
 

@@ -13,7 +13,7 @@ from onnx import TensorProto, defs
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Builder, DType, Op, TensorType, Value
-from onnxkiln.ir.onnx_types import UNKNOWN, UnrankedType
+from onnxkiln.ir.onnx_types import UNKNOWN, Elided, UnrankedType
 from onnxkiln.ir.verify import check_attributes, check_counts
 
 ML_DOMAIN = "ai.onnx.ml"
@@ -45,6 +45,9 @@ def convert_operator(op: Op, builder: Builder, opsets: dict[str, int]) -> None:
         name = _rms_layer_normalization(op, builder)
     elif name == "Constant" and "sparse_value" in op.attrs:
         op.attrs["value"] = op.attrs.pop("sparse_value")
+    elif name == "Constant" and not op.attrs and op.results:
+        if isinstance(type := op.results[0].type, TensorType) and _is_static(type):
+            op.attrs["value"] = Elided(type)  # as 2020's constant-free dumps have it
     check_attributes(op.attrs, {"onnx_opset": int | None}, others=True)
     name, named = _RENAMED.get(name, name), op.attrs.pop("onnx_opset", None)
     if name not in _schemas() and (match := _VERSIONED.fullmatch(name)) and match[1] in _schemas():
@@ -56,14 +59,21 @@ def convert_operator(op: Op, builder: Builder, opsets: dict[str, int]) -> None:
         _choose_version(op, versions, named, opsets)
 
 
+def _is_static(type: TensorType) -> bool:
+    return all(isinstance(size, int) for size in type.shape)
+
+
 def _restore_operands(op: Op, builder: Builder, names: Sequence[str]) -> None:
     operands = list(op.operands)
     for position, name in enumerate(names, 1):
         if isinstance(value := op.attrs.get(name), np.ndarray):
-            value = value if name == "constant_value" else value.astype(np.int64)
-            constant = builder.create("onnx.Constant", (), [UNKNOWN], {"value": value})
+            type = TensorType(DType.of(value), value.shape)
+            constant = builder.create("onnx.Constant", (), [type], {"value": value})
             operands[position : position + 1] = constant.results
             del op.attrs[name]
+    if operands[1:] and _type_name(operands[1]) == "tensor(int32)":  # which 2020 let pass
+        wide = {"to": DType.i64.code}
+        operands[1] = builder.create("onnx.Cast", operands[1:2], [UNKNOWN], wide).result
     op.operands = tuple(operands)
 
 

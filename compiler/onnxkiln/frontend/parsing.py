@@ -101,7 +101,7 @@ def _parse_json(text: str, file: str) -> ModelProto:
         # The message wraps the cause in one sentence for each message around it.
         cause = re.sub(r"Failed to parse \w+ field: ", "", str(error)).split("\n")[0]
         keys = (match for match in _JSON_STRING.finditer(text) if match[2])
-        faults = zip(keys, _faulty_keys(document, ModelProto.DESCRIPTOR), strict=False)
+        faults = zip(keys, list(_faulty_keys(document, ModelProto.DESCRIPTOR)), strict=False)
         key = next((match for match, is_faulty in faults if is_faulty), None)
         if key is None:
             raise _syntax_error(cause.rstrip("."), file) from None
@@ -116,7 +116,7 @@ def _faulty_keys(document: dict[str, Any], kind: Any) -> Iterator[bool]:
         field = kind.fields_by_camelcase_name.get(key) or kind.fields_by_name.get(key)
         items = value if isinstance(value, list) else [value]
         inner = [each for each in items if isinstance(each, dict)]
-        hollow = [{} if isinstance(each, dict) else each for each in items]
+        hollow: list[Any] = [{} if isinstance(each, dict) else each for each in items]
         try:
             own = {key: hollow if isinstance(value, list) else hollow[0]}
             json_format.ParseDict(own, message_factory.GetMessageClass(kind)())
