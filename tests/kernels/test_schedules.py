@@ -16,7 +16,16 @@ from onnxkiln.passes import fuse
 from onnxkiln.prims.evaluate import evaluate
 from onnxkiln.symbolic import size_min
 from onnxkiln.target import LEVELS
-from support.kernels import TARGETS, assert_close, assert_matches_numpy, link, random_array, trace
+from support.kernels import (
+    TARGETS,
+    assert_close,
+    assert_matches_numpy,
+    build,
+    link,
+    random_array,
+    run,
+    trace,
+)
 from support.libraries import run_program
 from support.programs import require_program
 
@@ -170,6 +179,12 @@ def test_attention(queries, keys, target):
         for b, m, n in ((1, 1, 1), (2, 7, 65), (1, 131, 600), (1, 0, 3), (1, 3, 0))
     ]
     assert_matches_numpy(trace(attend, *types), sizes, target)
+
+
+def test_long_sums_keep_small_terms():
+    library = build(trace(lambda x: [x.sum(), x.sum(0)], (F32, "n", 16)))
+    total, columns = run(library, np.full((1 << 20, 16), 0.1, np.float32))
+    np.testing.assert_allclose([total / 16, *columns], 0.1 * (1 << 20), rtol=5e-5)
 
 
 def test_control_flow():

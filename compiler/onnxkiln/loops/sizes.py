@@ -57,7 +57,7 @@ class SizeBuilder(LoopBuilder):
     def name(self, value: Value, extent: Size | None) -> Dim:
         """A new symbol for an integer that is not negative, and below `extent`."""
         if (value, extent) not in self._names:
-            self._names[value, extent] = symbol(f"%{len(self._names)}", extent=extent)
+            self._names[value, extent] = symbol(f"<register {len(self._names)}>", extent=extent)
             self.bind(self._names[value, extent], value)
         return self._names[value, extent]
 

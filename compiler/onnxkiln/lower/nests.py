@@ -10,13 +10,15 @@ from onnxkiln.ir import Shape, Value, element_count
 from onnxkiln.loops.sizes import SCALAR, Lanes, SizeBuilder
 from onnxkiln.lower.kernel import Task
 from onnxkiln.prims.index_maps import Index, delinearize, generic_index, stretched_index
-from onnxkiln.symbolic import Dim, Size, equal, stride_of
+from onnxkiln.symbolic import Dim, Size, ceil_div, equal, size_min, stride_of
 
 # Enough iterations to divide evenly between threads.
 _SHARED_ITERATIONS = 32
 # What reading or writing one lane alone costs, where a whole vector costs 1.
 _READ_COST, _WRITE_COST = 0.5, 1.0
+_SUM_BLOCK = 256
 
+LoopBody = Callable[[Size, Sequence[Value]], Sequence[Value]]
 Offsets = Callable[[Index], Iterable[Size]]
 VectorBody = Callable[[Size, Lanes, Sequence[Value]], Sequence[Value]]
 
@@ -88,6 +90,7 @@ def vector_loop(
     carried: Sequence[Value] = (),
     *,
     shared: Task | None = None,
+    sums: bool = False,
 ) -> Sequence[Value]:
     """Whole vectors, and then what is left under a mask."""
     whole, rest = extent // width, extent % width
@@ -100,11 +103,27 @@ def vector_loop(
         lanes = b.lanes(width if carried else fitted_width(rest, width), rest)
         return body(whole * width + lanes.position, lanes, carried)
 
-    carried = b.loop(whole, step, carried, within=shared.share(whole) if shared else None)
+    if sums:
+        carried = summing_loop(b, whole, step, carried)
+    else:
+        carried = b.loop(whole, step, carried, within=shared.share(whole) if shared else None)
     wanted = (1 - equal(rest, 0)) * (equal(shared.number, 0) if shared else 1)
     if isinstance(wanted, int):
         return tail() if wanted else carried
     return b.if_else(b.condition(wanted), tail, lambda: carried)
+
+
+def summing_loop(
+    b: SizeBuilder, extent: Size, body: LoopBody, sums: Sequence[Value]
+) -> Sequence[Value]:
+    """Sums in blocks that each start from zero, as one long running sum loses small terms."""
+
+    def block(number: Size, totals: Sequence[Value]) -> Sequence[Value]:
+        start, zeros = number * _SUM_BLOCK, [b.constant(0, total.type) for total in totals]
+        parts = b.loop(extent, body, zeros, within=(start, size_min(start + _SUM_BLOCK, extent)))
+        return parts if totals == zeros else list(map(b.add, totals, parts))
+
+    return b.loop(ceil_div(extent, _SUM_BLOCK), block, sums)
 
 
 def fitted_width(extent: Size, width: int) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from onnxkiln.ir import Op, Value, element_count
 from onnxkiln.loops.approximations import APPROXIMATIONS
@@ -22,6 +23,7 @@ from onnxkiln.lower.nests import (
     outer_loops,
     place_all,
     plan_loops,
+    summing_loop,
     vector_loop,
     vector_nest,
 )
@@ -198,7 +200,14 @@ class Reductions:
 
         type = with_lanes(register_type(dtype), self.width_along if is_along else lanes.count)
         nothing = b.constant(reduction_identity(fn, dtype), type)
-        sums = self.sweep(self.reduced, starts, lanes, step, [nothing] * len(starts))
+        sums = self.sweep(
+            self.reduced,
+            starts,
+            lanes,
+            step,
+            [nothing] * len(starts),
+            sums=fn == "add" and dtype.is_float,
+        )
         if not is_along:
             return sums
         return [
@@ -212,8 +221,10 @@ class Reductions:
         lanes: Lanes,
         step: Step,
         carried: Sequence[Value],
+        *,
+        sums: bool = False,
     ) -> Sequence[Value]:
-        """One pass over the rows."""
+        """One pass over the rows. With `sums`, each step adds to the carried floats."""
         if not loops:
             if self.along is NO_LOOP:
                 return step(indices, lanes, carried)
@@ -223,15 +234,16 @@ class Reductions:
                 self.width_along,
                 lambda i, lanes, values: step([self.along.place(indices[0], i)], lanes, values),
                 carried,
+                sums=sums,
             )
 
         def body(position: Size, values: Sequence[Value]) -> Sequence[Value]:
             placed = [loops[0].place(index, position) for index in indices]
-            return self.sweep(loops[1:], placed, lanes, step, values)
+            return self.sweep(loops[1:], placed, lanes, step, values, sums=sums)
 
         extent, taps = loops[0].extent, element_count(loop.extent for loop in loops)
         if isinstance(extent, int) and taps in range(_UNROLLED_TAPS + 1) and self.along is NO_LOOP:
             for position in range(extent if taps else 0):
                 carried = body(position, carried)
             return carried
-        return self.b.loop(extent, body, carried)
+        return (partial(summing_loop, self.b) if sums else self.b.loop)(extent, body, carried)
