@@ -19,7 +19,9 @@ from support.server import clean_environment, wait_until
 
 def free_ports(count):
     with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [each.getsockname()[1] for each in sockets]
 
 
@@ -28,7 +30,9 @@ def _running(command, folder, stop_signal, **options):
     """Gives a function that waits until its argument no longer raises."""
     with (folder / "log").open("w") as log:
         environment = clean_environment() | {"HOME": str(folder)}
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log, **options)
+        process = subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=log, stderr=log, **options
+        )
 
     def answers(ask):
         assert process.poll() is None, (folder / "log").read_text()
@@ -55,7 +59,18 @@ def postgresql():
             shutil.chown(folder, **account)
         create = [initdb, "--no-sync", "--auth=trust", "--username=kiln", "--encoding=UTF8", "data"]
         subprocess.run(create, cwd=folder, check=True, capture_output=True, **account)
-        command = [initdb.with_name("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        command = [
+            initdb.with_name("postgres"),
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(port),
+            "-k",
+            "",
+            "-F",
+        ]
         url = f"postgresql://kiln@127.0.0.1:{port}/postgres"
         with _running(command, folder, signal.SIGQUIT, **account) as wait_for:
             wait_for(lambda: psycopg.connect(url).close())
@@ -72,7 +87,11 @@ def s3(folder):
         "actions": ["Admin", "Read", "Write", "List"],
     }
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    names = [
+        f"{part}.port{kind}"
+        for part in ("master", "volume", "filer", "s3")
+        for kind in ("", ".grpc")
+    ]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = [
         *(require_program("weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
@@ -83,7 +102,10 @@ def s3(folder):
     ]
     bucket = f"http://127.0.0.1:{ports['filer.port']}/buckets/kiln/"
     endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-    with _running(command, folder, signal.SIGKILL) as wait_for, httpx.Client(trust_env=False) as http:
+    with (
+        _running(command, folder, signal.SIGKILL) as wait_for,
+        httpx.Client(trust_env=False) as http,
+    ):
         wait_for(lambda: http.post(bucket).raise_for_status())
         wait_for(lambda: http.get(endpoint))
         settings = {

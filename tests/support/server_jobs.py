@@ -72,7 +72,11 @@ def begin_upload(server, size, sent):
 
 
 def temporary_files(server):
-    return [os.path.join(top, name) for top, _, names in os.walk(server.data_dir / "tmp") for name in names]
+    return [
+        os.path.join(top, name)
+        for top, _, names in os.walk(server.data_dir / "tmp")
+        for name in names
+    ]
 
 
 def wait_until_tidy(server):
