@@ -32,7 +32,7 @@ BAD_VALUES = [
     (case("Split", CUBE, [4, -1], outputs=2), "negative"),
     (case("Pad", data(3), [-2, -2]), "negative"),
     (case("Pad", data(3), [LEAST, MOST]), "too large"),
-    (case("Pad", data(3), [LEAST, 0], mode="edge"), "negative"),
+    (case("Pad", data(3), [-4, 0], mode="edge"), "negative"),
     (case("Pad", data(0), [1, 1], mode="edge"), "empty"),
     (case("Gather", CUBE, 3), "out of range"),
     (case("Gather", CUBE, [0, LEAST]), "out of range"),

@@ -141,13 +141,13 @@ def pad_or_crop(
     graph = x.graph
     sizes = [a + n + b for a, n, b in zip(before, x.shape, after, strict=True)]
     shape = checked_shape(graph, sizes, "a padded size")
-    front, back = (
-        [graph.as_size(_at_least_zero(graph, amount), "an amount of padding") for amount in amounts]
-        for amounts in (before, after)
-    )
-    x = x.pad(front, back, fill)
+
+    def positive_part(amount: Size) -> Size:
+        return graph.as_size(_at_least_zero(graph, amount), "an amount of padding")
+
+    x = x.pad(map(positive_part, before), map(positive_part, after), fill)
     for axis, size in enumerate(shape):
-        x = x.slice(axis, front[axis] - before[axis], size)
+        x = x.slice(axis, positive_part(-before[axis]), size)
     return x
 
 
@@ -171,7 +171,7 @@ def pad(
             return pad_or_crop(x, before, after, "" if x.dtype is DType.string else 0)
         return pad_or_crop(x, before, after, scalar(value, "constant_value"))
     for axis, (front, back) in enumerate(zip(before, after, strict=True)):
-        start = size_max(-front, 0)
+        start = x.graph.as_size(size_max(-front, 0), "an amount of cropping")
         kept = x.graph.as_size(x.shape[axis] - start + size_min(back, 0), "a cropped size")
         x = _extend(x.slice(axis, start, kept), axis, size_max(front, 0), size_max(back, 0), mode)
     return x
