@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import require_choice, scalar, with_shape
 from onnxkiln.ops.elementwise import as_float, stretchable_to
 from onnxkiln.ops.registry import op
@@ -16,7 +15,6 @@ from onnxkiln.prims import (
     clip,
     erf,
     exp,
-    log,
     maximum,
     minimum,
     sigmoid,
@@ -140,43 +138,11 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     shifted = x - x.max(axis, keepdims=True)
-    return shifted - _log_sum_exp(shifted, [axis])
-
-
-def _log_sum_exp(shifted: Tensor, axes: Sequence[int]) -> Tensor:
-    """The greatest element is 0. Its term, 1, stays out of the sum: it would swallow small ones."""
+    # The greatest element's term, 1, stays out of the sum, where it would swallow small ones.
     is_peak = shifted.eq(0)
-    others = where(is_peak, 0, exp(shifted)).sum(axes, keepdims=True)
-    ties = is_peak.cast(shifted.dtype).sum(axes, keepdims=True) - 1
-    return apply("log1p", others + ties)
-
-
-@op("Log")
-def logarithm(x: Tensor) -> Tensor:
-    """`log(sum(exp(v - max(v))))`, a LogSoftmax spelt out, is as accurate as the operator."""
-    steps = [x.widened()]
-    for fn, operand in (("add", 0), ("exp", 0), ("sub", 1), ("max", 0)):
-        step = steps[-1] = _before_rounding(steps[-1])
-        if step.value.op is None or step.value.op.attrs.get("fn") != fn:
-            return log(x)
-        steps.append(step.operand(operand))
-    total, _, shifted, peak, values = steps
-    summed, searched = total.made_by("kiln.reduce"), peak.made_by("kiln.reduce")
-    same_axes = summed and searched and summed.attrs["axes"] == searched.attrs["axes"]
-    if summed and same_axes and shifted.operand(0).value is values.value:
-        return _log_sum_exp(shifted, summed.attrs["axes"])
-    return log(x)
-
-
-def _before_rounding(x: Tensor) -> Tensor:
-    """Looks through the casts from f32 to f16 and back that lie between two operators."""
-    source = x
-    for dtype in (DType.f32, DType.f16):
-        step = source.made_by("kiln.map")
-        if step is None or step.attrs["fn"] != "cast" or source.dtype is not dtype:
-            return x
-        source = source.operand(0)
-    return source if source.dtype is x.dtype else x
+    others = where(is_peak, 0, exp(shifted)).sum(axis, keepdims=True)
+    ties = is_peak.cast(shifted.dtype).sum(axis, keepdims=True) - 1
+    return shifted - apply("log1p", others + ties)
 
 
 def hardmax(x: Tensor, axis: int = -1) -> Tensor:

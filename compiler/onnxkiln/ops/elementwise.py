@@ -21,7 +21,7 @@ def _define_unary(name: str) -> None:
 
 
 for _name in (
-    *("Abs", "Neg", "Sqrt", "Exp", "Expm1", "Log1p", "Floor", "Ceil", "Round"),
+    *("Abs", "Neg", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Floor", "Ceil", "Round"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
     *("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
 ):
@@ -102,11 +102,14 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
 
 
 def _small_power(x: Tensor, exponent: float) -> Tensor | None:
-    if exponent in (-0.5, -1):
-        return 1 / (x if exponent == -1 else sqrt(x))
+    if exponent == -1:
+        return 1 / x
+    if exponent in (0.5, -0.5):
+        root = abs(sqrt(where(x.eq(-math.inf), math.inf, x)))  # unlike sqrt at -inf and -0
+        return root if exponent > 0 else 1 / root
     if exponent in (1, 2, 3, 4):
         return functools.reduce(operator.mul, [x] * int(exponent))
-    return sqrt(x) if exponent == 0.5 else None
+    return None
 
 
 def _integer_power(x: Tensor, exponent: Tensor) -> Tensor:
