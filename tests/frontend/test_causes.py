@@ -53,6 +53,20 @@ def test_a_wrong_shape_says_where_it_was_made_and_help_prefers_the_declared_size
     assert error.options == (("shape", "x:1,9"),)
 
 
+@pytest.mark.parametrize(
+    ("node", "mention"),
+    [
+        ("Conv (x, w, b)", "8 is dimension 0 of input 'w'"),
+        ("BatchNormalization (x, b, b, b, b)", "3 is dimension 1 of input 'x'"),
+        ("Conv (x, b)", "differ in rank"),
+        ("MaxPool <kernel_shape = [7, 7]> (x)", "the window spans 7"),
+    ],
+)
+def test_both_sides_of_a_conflict_are_named(node, mention):
+    graph = f"g (float[1,3,4,4] x, float[8,3,1,1] w, float[5] b) => (float[] y) {{ y = {node} }}"
+    assert mention in wording(only_error(text_model(graph)))
+
+
 def test_help_changes_equal_sizes_together_before_it_offers_a_size_of_1():
     graph = """g (float[N] ids, float[M] mask) => (float[] y) <float[2] table = {1,2}> {
         placed = Add (ids, table)  y = Mul (placed, mask) }"""

@@ -2,11 +2,11 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 from onnxkiln.prims.evaluate import CheckFailed
 from support.elaboration import assert_same, elaborate, only_error, prepare, run, text_model
+from support.peers import onnx_runtime
 
 
 def floats(*shape):
@@ -19,9 +19,7 @@ def ints(values):
 
 def agrees(graph, *input_lists, opset=21):
     model = onnx.parser.parse_model(text_model(graph, opset))
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = onnx_runtime(model.SerializeToString())
     ours = prepare(model)
     for inputs in input_lists:
         feeds = {each.name: x for each, x in zip(model.graph.input, inputs, strict=True)}

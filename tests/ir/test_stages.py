@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import onnxkiln
@@ -12,6 +11,7 @@ from onnxkiln.frontend.onnx_mlir import read_mlir
 from onnxkiln.ir import print_module
 from support.dumps import MODELS, STAGES, dump, emit, mlir_opt
 from support.elaboration import assert_same
+from support.peers import onnx_runtime
 
 
 def floats(*shape, dtype=np.float32):
@@ -41,9 +41,7 @@ def run(source, inputs, folder):
 @cache
 def expected(name):
     model = onnx.parser.parse_model(MODELS[name].read_text(encoding="utf-8"))
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, INPUTS[name])
+    return onnx_runtime(model.SerializeToString()).run(None, INPUTS[name])
 
 
 @pytest.mark.parametrize("stage", STAGES)

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import onnxruntime
 from onnx import helper, numpy_helper
 
 from onnxkiln import backend
-from support import elaboration
+from support import elaboration, peers
 
 # static: all sizes are fixed. dynamic: none of the data's are. run-time: nor are the parameters.
 FORMS = ("static", "dynamic", "run-time")
@@ -76,9 +75,7 @@ class Case:
 
     def onnx_runtime(self):
         model, feeds = self.build("run-time")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+        return peers.onnx_runtime(model.SerializeToString()).run(None, feeds)
 
 
 def case(op_type, *inputs, opset=22, outputs=1, **attributes):

@@ -4,39 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from itertools import product
-from typing import cast
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.frontend.forks import Build
 from onnxkiln.frontend.values import Known, Poison, Skipped, type_of
 from onnxkiln.ir import Op, Region, TensorType, Type
-from onnxkiln.ir.onnx_types import MarkerType, OptionalType, SequenceType, UnrankedType
+from onnxkiln.ir.onnx_types import MarkerType, UnrankedType, conflict
 from onnxkiln.ops.branching import Forked
 from onnxkiln.ops.registry import Unranked, placeholder
 from onnxkiln.prims import Graph, Tensor
 from onnxkiln.symbolic import Dim, Size, Symbol, equal, free_symbols, substitute
 
 _LONGEST_LIST = 8
-
-
-def contradicts(declared: Type, inferred: Type) -> bool:
-    """Whether they differ in kind, element type, rank or a static size."""
-    if isinstance(declared, MarkerType) or isinstance(inferred, MarkerType):
-        return False
-    if isinstance(declared, SequenceType | OptionalType):
-        if type(inferred) is not type(declared):
-            return True
-        return contradicts(declared.element, cast(SequenceType, inferred).element)
-    tensors = TensorType | UnrankedType
-    if not (isinstance(declared, tensors) and isinstance(inferred, tensors)):
-        return True
-    if declared.dtype is not inferred.dtype:
-        return True
-    if isinstance(declared, UnrankedType) or isinstance(inferred, UnrankedType):
-        return False
-    pairs = zip(declared.shape, inferred.shape, strict=False)
-    differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
-    return differ or len(declared.shape) != len(inferred.shape)
 
 
 def apply_claim(graph: Graph, value: Known, claim: Type, sizes: Mapping[Symbol, Size]) -> Known:
@@ -46,9 +25,8 @@ def apply_claim(graph: Graph, value: Known, claim: Type, sizes: Mapping[Symbol, 
     value = choose_rank(value, claim)
     inferred = type_of(value)
     message = f"the result is declared as {claim}, but is {inferred}"
-    if contradicts(claim, inferred):
-        same_dtype = getattr(claim, "dtype", None) is getattr(inferred, "dtype", None)
-        raise ModelError("shape-mismatch" if same_dtype else "type-mismatch", message)
+    if code := conflict(claim, inferred):
+        raise ModelError(code, message)
     if isinstance(claim, UnrankedType) and isinstance(value, Skipped):
         return Unranked(graph, claim.dtype)
     if not isinstance(claim, TensorType) or isinstance(value, Forked):

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError
-from onnxkiln.frontend import declared, ports
+from onnxkiln.frontend import ports
 from onnxkiln.frontend.frames import Frame
 from onnxkiln.frontend.functions import Library
 from onnxkiln.frontend.limits import Limits
 from onnxkiln.frontend.values import Known, Poison, Skipped
 from onnxkiln.frontend.walk import Walk
 from onnxkiln.ir import Attrs, Module, Region, TensorType, Type, require_constants
-from onnxkiln.ir.onnx_types import POISON, UnrankedType
+from onnxkiln.ir.onnx_types import POISON, UnrankedType, conflict
 from onnxkiln.ops.branching import Forked
 from onnxkiln.ops.registry import Unranked
 from onnxkiln.ops.sequence_values import layout_of
@@ -43,7 +43,7 @@ class Inference:
         sizes = {**{each: symbol(each.name) for each in self.symbols}, **setting.fixed}
         # Stored types are bound to be out of date once an option has changed an input's size.
         given = [argument.type for argument in self._main.body.args]
-        checks_hints = not any(map(declared.contradicts, given, setting.types))
+        checks_hints = not any(map(conflict, given, setting.types))
         self.walk = Walk(graph, library, setting.limits, sizes, setting.decompose, checks_hints)
         self.signature: Attrs | None = None
         refusals: list[Diagnostic] = []

@@ -9,11 +9,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, defs
+from onnx import defs
 
 from onnxkiln.diagnostics import ModelError
+from onnxkiln.frontend.schemas import spell_type
 from onnxkiln.ir import Builder, DType, Op, TensorType, Value
-from onnxkiln.ir.onnx_types import UNKNOWN, Elided, UnrankedType
+from onnxkiln.ir.onnx_types import UNKNOWN, Elided
 from onnxkiln.ir.verify import check_attributes, check_counts
 
 ML_DOMAIN = "ai.onnx.ml"
@@ -46,7 +47,8 @@ def convert_operator(op: Op, builder: Builder, opsets: dict[str, int]) -> None:
     elif name == "Constant" and "sparse_value" in op.attrs:
         op.attrs["value"] = op.attrs.pop("sparse_value")
     elif name == "Constant" and not op.attrs and op.results:
-        if isinstance(type := op.results[0].type, TensorType) and _is_static(type):
+        type = op.results[0].type
+        if isinstance(type, TensorType) and all(isinstance(size, int) for size in type.shape):
             op.attrs["value"] = Elided(type)  # as 2020's constant-free dumps have it
     check_attributes(op.attrs, {"onnx_opset": int | None}, others=True)
     name, named = _RENAMED.get(name, name), op.attrs.pop("onnx_opset", None)
@@ -59,10 +61,6 @@ def convert_operator(op: Op, builder: Builder, opsets: dict[str, int]) -> None:
         _choose_version(op, versions, named, opsets)
 
 
-def _is_static(type: TensorType) -> bool:
-    return all(isinstance(size, int) for size in type.shape)
-
-
 def _restore_operands(op: Op, builder: Builder, names: Sequence[str]) -> None:
     operands = list(op.operands)
     for position, name in enumerate(names, 1):
@@ -71,7 +69,7 @@ def _restore_operands(op: Op, builder: Builder, names: Sequence[str]) -> None:
             constant = builder.create("onnx.Constant", (), [type], {"value": value})
             operands[position : position + 1] = constant.results
             del op.attrs[name]
-    if operands[1:] and _type_name(operands[1]) == "tensor(int32)":  # which 2020 let pass
+    if operands[1:] and spell_type(operands[1].type) == "tensor(int32)":  # which 2020 let pass
         wide = {"to": DType.i64.code}
         operands[1] = builder.create("onnx.Cast", operands[1:2], [UNKNOWN], wide).result
     op.operands = tuple(operands)
@@ -121,15 +119,9 @@ def _accepts(schema: defs.OpSchema, op: Op) -> bool:
         return False
     formals = schema.inputs
     return all(
-        _type_name(value) in (None, *formals[min(i, len(formals) - 1)].types)
+        spell_type(value.type) in (None, *formals[min(i, len(formals) - 1)].types)
         for i, value in enumerate(op.operands)
     )
-
-
-def _type_name(value: Value) -> str | None:
-    if not isinstance(value.type, TensorType | UnrankedType):
-        return None
-    return f"tensor({TensorProto.DataType.Name(value.type.dtype.code).lower()})"
 
 
 def _as_kind(attr: Any, kind: defs.OpSchema.AttrType) -> Any:

@@ -116,7 +116,7 @@ class Schema:
         bound: dict[str, str] = {}
         first: dict[str, Type] = {}
         for position, type in enumerate(types):
-            if type is NONE or (spelling := _spell(type)) is None:
+            if type is NONE or (spelling := spell_type(type)) is None:
                 continue
             formal = _nth(self.inputs, position)
             if formal.allowed and spelling not in formal.allowed:
@@ -209,10 +209,11 @@ def _default(proto: AttributeProto) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _spell(type: Type) -> str | None:
+def spell_type(type: Type) -> str | None:
+    """As ONNX's schemas do."""
     if isinstance(type, TensorType | UnrankedType):
         return _SPELLINGS[type.dtype]
-    if isinstance(type, SequenceType | OptionalType) and (element := _spell(type.element)):
+    if isinstance(type, SequenceType | OptionalType) and (element := spell_type(type.element)):
         return f"{'seq' if isinstance(type, SequenceType) else 'optional'}({element})"
     return None
 

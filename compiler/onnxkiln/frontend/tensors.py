@@ -61,7 +61,10 @@ class TensorReader:
             raise ValueError
         if offset + length > content.size:
             message = f"external data file '{location}' is too short, at {content.size:,} bytes"
-            raise ModelError("external-data", message, help="is it cut off, or another model's?")
+            help = "is it cut off, or another model's?"
+            if content[:23].tobytes() == b"version https://git-lfs":
+                help = "it is a Git LFS pointer; fetch the data with `git lfs pull`"
+            raise ModelError("external-data", message, help=help)
         data = content[offset : offset + length]
         if is_packed:
             inline = TensorProto(data_type=dtype.code, dims=tensor.dims, raw_data=data.tobytes())

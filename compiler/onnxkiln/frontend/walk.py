@@ -17,7 +17,7 @@ from onnxkiln.frontend.limits import Limits
 from onnxkiln.frontend.tracing import Origins
 from onnxkiln.frontend.values import Known, Poison, Skipped, type_of
 from onnxkiln.ir import Attrs, DType, Function, Op, Region, Type, Value
-from onnxkiln.ir.onnx_types import NONE
+from onnxkiln.ir.onnx_types import NONE, conflict
 from onnxkiln.ops.registry import Node, Unranked
 from onnxkiln.ops.sequence_values import NothingToRead
 from onnxkiln.prims import Graph, Tensor
@@ -214,7 +214,8 @@ class Walk:
         hints = op.attrs["onnx.hints"]
         results = list(map(declared.choose_rank, results, hints))
         for hint, inferred in zip(hints, map(type_of, results), strict=True):
-            if self._checks_hints and not frame.calls and declared.contradicts(hint, inferred):
+            is_stale = inferred is not NONE and conflict(hint, inferred)
+            if is_stale and self._checks_hints and not frame.calls:
                 self.findings.add(reporting.stale_hint(hint, inferred, self.graph.loc), "hints")
         return results
 

@@ -78,3 +78,20 @@ class Elided:
     """Stands, as an attribute, for an array that a dump left out."""
 
     type: TensorType
+
+
+def conflict(a: Type, b: Type) -> str | None:
+    """The code of the diagnostic, if no value can have both types."""
+    if a == b or a in (UNKNOWN, POISON) or b in (UNKNOWN, POISON):
+        return None
+    for container in (SequenceType, OptionalType):
+        if isinstance(a, container) and isinstance(b, container):
+            return conflict(a.element, b.element)
+    tensors = (TensorType, UnrankedType)
+    if not (isinstance(a, tensors) and isinstance(b, tensors)) or a.dtype is not b.dtype:
+        return "type-mismatch"
+    if isinstance(a, UnrankedType) or isinstance(b, UnrankedType):
+        return None
+    sizes = zip(a.shape, b.shape, strict=False)
+    differ = any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in sizes)
+    return "shape-mismatch" if differ or len(a.shape) != len(b.shape) else None

@@ -9,8 +9,7 @@ from typing import Any, get_type_hints
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Builder, DType, Function, Module, Op, Region, Shape, TensorType, Type, Value
-from onnxkiln.ir.onnx_types import ANY_SIZE, Elided, UnrankedType
-from onnxkiln.ir.text.op_reader import conflict
+from onnxkiln.ir.onnx_types import ANY_SIZE, Elided, UnrankedType, conflict
 from onnxkiln.ir.verify import Verifier, check_attributes, check_counts, require
 from onnxkiln.prims.rules import TYPE_RULES
 from onnxkiln.symbolic import Dim, Size, Symbol, equal, symbol

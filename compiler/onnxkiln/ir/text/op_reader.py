@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from onnxkiln.diagnostics import CompileError, Diagnostic, Location, Note
 from onnxkiln.ir.core import Attrs, Op, Region, Value
-from onnxkiln.ir.onnx_types import POISON, UNKNOWN, OptionalType, SequenceType, UnrankedType
+from onnxkiln.ir.onnx_types import conflict
 from onnxkiln.ir.text.attributes import AttributeParser
 from onnxkiln.ir.text.locations import LocationParser, Nodes
 from onnxkiln.ir.text.scanner import WORD, Scanner
 from onnxkiln.ir.text.types import TypeParser, format_type
-from onnxkiln.ir.types import TensorType, Type
+from onnxkiln.ir.types import Type
 
 _VALUE = re.compile(r"%[\w$.-]+", re.ASCII)
 _USE = re.compile(rf"({_VALUE.pattern})(?:#([0-9]{{1,9}}))?", re.ASCII)
@@ -200,20 +200,3 @@ class OpReader:
         if value.op is None:
             return Diagnostic("error", code, message, used)
         return Diagnostic("error", code, message, value.op.loc, (Note("it is used here", used),))
-
-
-def conflict(a: Type, b: Type) -> str | None:
-    """The code of the diagnostic, if no value can have both types."""
-    if a == b or a in (UNKNOWN, POISON) or b in (UNKNOWN, POISON):
-        return None
-    for container in (SequenceType, OptionalType):
-        if isinstance(a, container) and isinstance(b, container):
-            return conflict(a.element, b.element)
-    tensors = (TensorType, UnrankedType)
-    if not (isinstance(a, tensors) and isinstance(b, tensors)) or a.dtype is not b.dtype:
-        return "type-mismatch"
-    if isinstance(a, UnrankedType) or isinstance(b, UnrankedType):
-        return None
-    sizes = zip(a.shape, b.shape, strict=False)
-    differ = any(isinstance(m, int) and isinstance(n, int) and m != n for m, n in sizes)
-    return "shape-mismatch" if differ or len(a.shape) != len(b.shape) else None
