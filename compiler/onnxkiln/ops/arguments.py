@@ -69,12 +69,16 @@ def require_rank(name: str, x: Tensor, rank: int, *, or_more: bool = False) -> N
         raise ModelError("shape-mismatch", f"{name} must have rank {needed}, but is {x}")
 
 
-def with_shape(name: str, x: Tensor, shape: Sequence[Size]) -> Tensor:
-    """Requires `x` to have `shape`, and gives it in those terms."""
+def with_shape(name: str, x: Tensor, shape: Sequence[Size], *sources: tuple[Tensor, int]) -> Tensor:
+    """Requires `x` to have `shape`, and gives it in those terms.
+
+    `sources` are the axes that sizes of `shape` were taken from, for a diagnostic to trace.
+    """
     require_rank(name, x, len(shape))
     for axis, (have, want) in enumerate(zip(x.shape, shape, strict=True)):
         message = f"dimension {axis} of {name} is {{}}, but must be {{}}"
-        x.graph.require(equal(have, want), message, have, want, culprits=[(x, axis)])
+        wanted = [(source, its) for source, its in sources if source.shape[its] == want]
+        x.graph.require(equal(have, want), message, have, want, culprits=[(x, axis), *wanted[:1]])
     return x.reshape_unchecked(shape)
 
 

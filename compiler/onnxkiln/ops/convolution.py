@@ -25,7 +25,8 @@ Ints = Sequence[int] | None
 
 def check_weights(x: Tensor, w: Tensor, group: int, kernel_shape: Ints) -> None:
     require_rank("the input", x, 3, or_more=True)
-    require_rank("the weights", w, x.rank)
+    if w.rank != x.rank:
+        raise ModelError("shape-mismatch", f"the input {x} and the weights {w} differ in rank")
     require_positive("group", group)
     if kernel_shape:
         require_length("kernel_shape", kernel_shape, x.rank - 2)
@@ -34,7 +35,7 @@ def check_weights(x: Tensor, w: Tensor, group: int, kernel_shape: Ints) -> None:
 
 def by_channel(name: str, values: Tensor, x: Tensor) -> Tensor:
     """A vector with an element for each channel of `x`, shaped to broadcast against it."""
-    return with_shape(name, values, [x.shape[1]]).reshape([x.shape[1], *[1] * (x.rank - 2)])
+    return with_shape(name, values, [x.shape[1]], (x, 1)).reshape([x.shape[1], *[1] * (x.rank - 2)])
 
 
 def convolve(

@@ -79,7 +79,7 @@ def batch_normalization(
     shape = batch.shape[1:2] if spatial else batch.shape[1:]
     named = {"scale": scale, "the bias": bias, "the mean": mean, "the variance": variance}
     scale, bias, mean, variance = (
-        with_shape(name, each, shape).cast(batch.dtype) for name, each in named.items()
+        with_shape(name, each, shape, (batch, 1)).cast(batch.dtype) for name, each in named.items()
     )
     statistics = []
     if any(node.outputs[1:]) if training_mode is None else training_mode:

@@ -19,14 +19,20 @@ from onnxkiln.ops.registry import Node, op
 from onnxkiln.ops.windows import Window, plan_windows, slide
 from onnxkiln.prims import Tensor, scatter, where
 from onnxkiln.prims.scalar import reduction_identity
-from onnxkiln.symbolic import Size
+from onnxkiln.symbolic import Size, less_equal
 
 Ints = Sequence[int] | None
 
 
 def _plan(x: Tensor, kernel_shape: Sequence[int], **attributes: Any) -> list[Window]:
     require_rank("the input", x, 3, or_more=True)
-    return plan_windows(x.shape[2:], kernel_shape, **attributes)
+    windows = plan_windows(x.shape[2:], kernel_shape, **attributes)
+    for axis, window in enumerate(windows, 2):
+        # A window that is only a little too large gives an empty result, as in ONNX Runtime.
+        fits = less_equal(window.span, window.padded_length + 2 * window.stride - 1)
+        message = f"the window spans {{}}, but dimension {axis} of the padded input is only {{}}"
+        x.graph.require(fits, message, window.span, window.padded_length, culprits=[(x, axis)])
+    return windows
 
 
 def _taps(windows: Sequence[Window]) -> range:
@@ -161,7 +167,8 @@ def max_unpool(
     strides: Ints = None,
 ) -> Tensor:
     graph = x.graph
-    windows = _plan(x, kernel_shape, pads=pads, strides=strides)
+    require_rank("the input", x, 3, or_more=True)
+    windows = plan_windows(x.shape[2:], kernel_shape, pads=pads, strides=strides)
     space = [(w.length - 1) * w.stride + w.span - w.before - w.after for w in windows]
     wanted = [*x.shape[:2], *space] if output_shape is None else output_shape.dims()
     require_length("output_shape", wanted, x.rank)

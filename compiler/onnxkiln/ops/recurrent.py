@@ -100,7 +100,7 @@ def _layer(
     x = x.moveaxis(0, 1) if layout else x
     graph, (steps, batch, features) = x.graph, x.shape
     count, hidden = len(_BACKWARDS[direction]), hidden_size or r.shape[2]
-    w = with_shape("W", w, [count, gates * hidden, features])
+    w = with_shape("W", w, [count, gates * hidden, features], (x, 2))
     r = with_shape("R", r, [count, gates * hidden, hidden])
     bias = bias or graph.full([count, 2 * gates * hidden], 0, x.dtype)
     bias = with_shape("B", bias.widened(), [count, 2 * gates * hidden])
