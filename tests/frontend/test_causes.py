@@ -67,6 +67,20 @@ def test_both_sides_of_a_conflict_are_named(node, mention):
     assert mention in wording(only_error(text_model(graph)))
 
 
+@pytest.mark.parametrize("fill", [np.zeros, np.arange])
+def test_sizes_are_traced_to_the_weights_of_a_linear_layer(fill):
+    def notes(rows, columns, biases):
+        graph = "g (float[N,4] x) => (float[] y) { y = Gemm <transB = 1> (x, w, b) }"
+        model = onnx.parser.parse_model(text_model(graph))
+        for name, shape in ("w", (rows, columns)), ("b", (biases,)):
+            array = fill(np.prod(shape)).reshape(shape).astype(np.float32)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        return wording(only_error(model))
+
+    assert "5 is dimension 1 of weight 'w'" in notes(3, 5, 3)
+    assert "4 is dimension 0 of weight 'b'\n3 is dimension 0 of weight 'w'" in notes(3, 4, 4)
+
+
 def test_help_changes_equal_sizes_together_before_it_offers_a_size_of_1():
     graph = """g (float[N] ids, float[M] mask) => (float[] y) <float[2] table = {1,2}> {
         placed = Add (ids, table)  y = Mul (placed, mask) }"""

@@ -12,17 +12,20 @@ from itertools import accumulate
 from operator import mul
 from typing import TypeAlias
 
+import numpy as np
+
 from onnxkiln.diagnostics import Location, ModelError, Note
 from onnxkiln.frontend.values import Known
 from onnxkiln.ir import Shape, TensorType, Value
 from onnxkiln.prims import Tensor
-from onnxkiln.prims.folding import sizes_of
+from onnxkiln.prims.folding import constant_of, sizes_of
 
 Axis: TypeAlias = tuple[Tensor, int]
 
 _MAX_NOTES, _MAX_SOURCES = 6, 3
 _MAX_STEPS_IN_NODE = 200
 _MAX_NODES_RESHAPED = 8
+_SAMPLE = 256  # elements enough to tell a reshaped constant from a transposed one
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +138,8 @@ def _in_operands(value: Value, axis: int, operands: Sequence[Known]) -> list[Axi
             found.append((tensors[step[0]], step[1]))
         elif tensor := reshaped.get(step[0]):
             found += [(tensor, a) for a in _through_reshape(tensor.shape, _shape(step[0]), step[1])]
+        elif weights := _in_weights(*step, operands):
+            found += weights
         else:
             pending += _in_primitive(*step)
             is_lost |= step[0].op is None or step[0].op.name == "kiln.constant"
@@ -148,6 +153,23 @@ def _in_operands(value: Value, axis: int, operands: Sequence[Known]) -> list[Axi
     if first.shape.count(size) == 1:
         return [(first, first.shape.index(size))]
     return [(first, each) for each in _through_reshape(first.shape, _shape(value), axis)]
+
+
+def _in_weights(value: Value, axis: int, operands: Sequence[Known]) -> list[Axis]:
+    """For a constant that was folded from a transposed or reshaped operand: that one's axis."""
+    if (folded := constant_of(value)) is None:
+        return []
+    size = folded.shape[axis]
+    for x in operands:
+        if isinstance(x, Tensor) and x.const is not None and x.const.size == folded.size:
+            in_order = np.array_equal(x.const.flat[:_SAMPLE], folded.flat[:_SAMPLE])
+            is_permuted = sorted(x.const.shape) == sorted(folded.shape)
+            if is_permuted and not (in_order and x.shape == folded.shape):
+                axes = [each for each in range(x.rank) if x.shape[each] == size]
+                return [(x, min(axes, key=lambda each: each == axis))]
+            if in_order:
+                return [(x, each) for each in _through_reshape(x.shape, folded.shape, axis)]
+    return []
 
 
 def _in_primitive(value: Value, axis: int) -> list[tuple[Value, int]]:

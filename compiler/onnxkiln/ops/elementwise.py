@@ -12,6 +12,7 @@ from onnxkiln.ir import DType
 from onnxkiln.ops.arguments import require_choice, with_shape
 from onnxkiln.ops.registry import op
 from onnxkiln.prims import Tensor, apply, maximum, minimum, sqrt, where
+from onnxkiln.symbolic import equal, size_max
 
 Binary = Callable[[Tensor, Tensor], Tensor]
 
@@ -142,7 +143,10 @@ def stretchable_to(x: Tensor, target: Tensor) -> Tensor:
     x = x.with_rank(max(x.rank, target.rank))
     if x.rank > target.rank:
         return x.broadcast_to(target.shape)
-    pairs = zip(x.shape, target.shape, strict=True)
+    pairs = list(zip(x.shape, target.shape, strict=True))
+    for axis, (have, want) in enumerate(pairs):
+        fits, culprits = size_max(equal(have, want), equal(have, 1)), [(x, axis), (target, axis)]
+        x.graph.require(fits, "size {} cannot be broadcast to {}", have, want, culprits=culprits)
     return x.broadcast_to(1 if have == 1 else want for have, want in pairs)
 
 
