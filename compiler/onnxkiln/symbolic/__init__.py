@@ -8,22 +8,24 @@ from onnxkiln.symbolic.dim import (
     Size,
     Symbol,
     bounds,
+    exact_quotient,
+    free_symbols,
+    split_terms,
+    stride_of,
+    symbol,
+)
+from onnxkiln.symbolic.functions import (
     broadcast_size,
     ceil_div,
     equal,
-    exact_quotient,
     floor_div,
-    free_symbols,
     less,
     less_equal,
     modulo,
     size_max,
     size_min,
     size_select,
-    split_terms,
-    stride_of,
     substitute,
-    symbol,
 )
 from onnxkiln.symbolic.text import format_size, parse_size
 

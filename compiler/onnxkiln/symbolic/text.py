@@ -7,7 +7,8 @@ import keyword
 import operator
 from collections.abc import Callable
 
-from onnxkiln.symbolic.dim import FUNCTIONS, Apply, Atom, Size, Symbol, floor_div, modulo, symbol
+from onnxkiln.symbolic.dim import Apply, Atom, Size, Symbol, symbol
+from onnxkiln.symbolic.functions import FUNCTIONS, floor_div, modulo
 
 _OPERATORS: dict[type[ast.operator], Callable[[Size, Size], Size]] = {
     ast.Add: operator.add,
