@@ -119,6 +119,9 @@ def scatter_elements(
 def scatter_tuples(
     x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
+    if indices.rank and not isinstance(indices.shape[-1], int):  # the ranks tell what it must be
+        depth = max(x.rank + indices.rank - 1 - updates.rank, 0)
+        indices = with_shape("the indices", indices, [*indices.shape[:-1], depth])
     positions = _tuple_positions(x, indices)
     updates = with_shape("the updates", updates, indices.shape[:-1] + x.shape[len(positions) :])
     if positions:

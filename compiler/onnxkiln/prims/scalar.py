@@ -37,6 +37,11 @@ def _divide(a: Array, b: Array) -> Array:
     return np.asarray((a - np.fmod(a, b)) // b)
 
 
+def _power(a: Array, b: Array) -> Array:
+    """`np.power` takes a square root for 0.5, which differs at -inf and -0."""
+    return np.asarray(np.float_power(a, b), a.dtype)
+
+
 def _erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
 
@@ -98,7 +103,7 @@ SCALAR_FUNCTIONS: dict[str, ScalarFunction] = {
     "mul": ScalarFunction(2, NUMBERS, np.multiply, operator.mul),
     "div": ScalarFunction(2, NUMBERS, _divide, _divide_sizes),
     "rem": ScalarFunction(2, NUMBERS, np.fmod, _remainder_of_sizes),
-    "pow": ScalarFunction(2, FLOATS, np.power),
+    "pow": ScalarFunction(2, FLOATS, _power),
     "min": ScalarFunction(2, ORDERED, np.minimum, symbolic.size_min),
     "max": ScalarFunction(2, ORDERED, np.maximum, symbolic.size_max),
     "neg": ScalarFunction(1, NUMBERS, np.negative, operator.neg),
