@@ -32,7 +32,7 @@ from onnxkiln.prims.index_maps import (
     view_chain,
     view_offset,
 )
-from onnxkiln.symbolic import Dim, Size, ceil_div, equal, less
+from onnxkiln.symbolic import Dim, Size, ceil_div, equal
 from onnxkiln.target import CACHE_LINE
 
 _PRECISION = 256  # of a fixed-point fraction, which saves a division for each tile
@@ -57,14 +57,14 @@ class Contraction:
         limit = task.target.l2_bytes // 8 // (width * run * factor.itemsize)
         self.depth = plan_depth(shape_of(self.a)[-len(depth) :], strides, run, max(limit, 1))
         self.height = height or tiles_per_block(op, self.tile.rows, task.target) * self.tile.rows
-        self.row_table = task.allocate(I64, self.height + self.tile.rows)
+        self.row_table = task.allocate(I64, self.height)
         # Dividing by a dynamic size is slow, so each row's quotients are kept beside its offset.
         self.quotients = {
-            axis: task.allocate(I64, self.height + self.tile.rows)
+            axis: task.allocate(I64, self.height)
             for axis, size in enumerate(self.row_shape)
             if size != 1 and isinstance(element_count(self.row_shape[axis + 1 :]), Dim)
         }
-        kept_rows = self.tile.rows if self.depth.passes == 1 else self.height + self.tile.rows
+        kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
         self.sums = task.allocate(storage_type(dtype), kept_rows * width)
 
     def run(self) -> None:
@@ -94,11 +94,10 @@ class Contraction:
         outer_loops(self.kernel.task, self.batch_shape[len(batch) :], one_batch, shared=False)
 
     def locate_rows(self, batch: Index, first: Size, count: Size) -> None:
-        """A tile that is taller than the rows that remain repeats the last of them."""
         b, shape = self.b, shape_of(self.a)
 
         def locate(row: Size) -> None:
-            number = b.in_range(first + b.at_most(row, count - 1), self.row_count)
+            number = b.in_range(first + row, self.row_count)
             flat = prefixes(number, self.row_shape)
             index = (*batch, *from_prefixes(flat, self.row_shape), *[0] * len(shape))[: len(shape)]
             offset = view_offset(self.a, stretched_index(index, shape))
@@ -106,7 +105,7 @@ class Contraction:
             for axis, table in self.quotients.items():
                 b.store(table, row, SCALAR, b.size(flat[axis], I64))
 
-        b.each(ceil_div(count, self.tile.rows) * self.tile.rows, locate)
+        b.each(count, locate)
 
     def row_index(self, first: Size, row: Size) -> Index:
         """Of a row of the block that was located last."""
@@ -157,19 +156,15 @@ class Contraction:
         b.each(depth.passes, one_pass)
 
     def call_tile(self, rows: Size, arguments: list[Value]) -> None:
-        """Calls the lowest tile that has `rows` rows, of the heights that can occur."""
+        """Calls the tile that has `rows` rows, of the heights that can occur."""
         tallest = self.tile.rows
-        heights = {tallest, *(height for height in (1, 2, 4) if height < tallest)}
+        heights = set(range(1, tallest + 1))
         if isinstance(self.row_count, int):
             heights = {min(tallest, self.row_count), self.row_count % tallest} - {0}
-        lower = 0
         for height in sorted(heights):
-            tile = replace(self.tile, rows=height)
-            self.kernel.task.tiles.add(tile)
-            too_many = less(height, rows) if height < max(heights) else 0
-            fits = (less(lower, rows) if lower else 1) - too_many
-            self.b.when(fits, partial(self.b.effect, "func.call", arguments, callee=tile.name))
-            lower = height
+            self.kernel.task.tiles.add(tile := replace(self.tile, rows=height))
+            call = partial(self.b.effect, "func.call", arguments, callee=tile.name)
+            self.b.when(equal(rows, height) if len(heights) > 1 else 1, call)
 
     def prefetch(self, batch: Index, first: Size, top: Size, rows: Size, panel: Size) -> None:
         """What the tail reads and writes then arrives while the tile is summed."""
