@@ -1,6 +1,7 @@
 """Times onnxkiln beside ONNX Runtime and OpenVINO, and prints the tables of docs/performance.md."""
 
 import argparse
+import ctypes
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 import onnx
 
 import engines
+import onnxkiln
 from engines import Feeds
 from measuring import (
     alternate,
@@ -26,7 +28,7 @@ from measuring import (
 
 LARGE = ("resnet50", "mobilenetv2", "minilm", "dinov2", "distilgpt2", "whisper_encoder", "piper")
 SPECIAL = ("minilm_int8", "gpt2_decode", "lstm", "mlp", "forest")
-TABLES = ("large", "special", "sizes", "startup", "scaling")
+TABLES = ("large", "special", "sizes", "peak", "startup", "scaling")
 
 
 class Benchmark:
@@ -109,6 +111,27 @@ class Benchmark:
                 print_row(
                     name, "x".join(map(str, shape)), threads, milliseconds(times["ours"]), *ratios
                 )
+
+    def peak(self) -> None:
+        source, built = Path(__file__).with_name("peak.c"), self.scratch / "peak.so"
+        flags = "-O3", "-march=native", "-ffp-contract=fast", "-shared"
+        subprocess.check_call([sys.executable, "-m", "ziglang", "cc", *flags, source, "-o", built])
+        multiply_add = ctypes.CDLL(built).multiply_add
+        multiply_add.restype = ctypes.c_int64
+        print_heading("Share of one core's peak", "model", "GFLOP", "GFLOP/s", "peak", "share")
+        for name in self.chosen(LARGE):
+            feeds = self.feeds(name)
+            report = onnxkiln.compile(
+                self.model(name), target=self.arguments.target, profile=True, inputs=feeds
+            ).reports["profile"]
+            flops = sum(kernel["flops"] for kernel in report["kernels"])
+            runs = {"ours": engines.ours(self.library(name), 1), "peak": lambda _: multiply_add()}
+            times = alternate(runs, feeds, self.arguments.rounds, 1)
+            rates = [
+                work / statistics.median(times[key]) / 1e9
+                for key, work in zip(runs, (flops, multiply_add()), strict=True)
+            ]
+            print_row(name, flops / 1e9, *map(round, rates), f"{rates[0] / rates[1]:.0%}")
 
     def startup(self) -> None:
         columns = "load and first answer, ms", "ONNX Runtime", "peak memory, MB", "ONNX Runtime"
