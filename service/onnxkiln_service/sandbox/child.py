@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import errno
 import json
+import mmap
 import os
 import socket
 import tempfile
@@ -25,6 +26,7 @@ from onnxkiln_service.settings import GIB, MIB
 
 _MESSAGE: TypeAdapter[Order | Preparation] = TypeAdapter(Order | Preparation)
 _ELIDED_DUMP = product_name("imported", elide=True)
+_SPARE_BYTES = 16 << 20
 _MAX_DIAGNOSTICS = 1000
 _MAX_QUOTED_BYTES = 64 * MIB
 
@@ -64,9 +66,10 @@ class _Compile:
             file_bytes=limits["max_output_bytes"],
         )
         try:
-            self.build()
+            # Set aside, so that there is memory to report with if the compile uses all the rest.
+            with mmap.mmap(-1, _SPARE_BYTES, flags=mmap.MAP_PRIVATE):
+                self.build()
         except Exception as error:
-            traceback.clear_frames(error.__traceback__)  # frees the memory, if that is what ran out
             self.findings.add_error(self.explain(error))
             with suppress(OSError):  # the log is on the disk that may be full
                 traceback.print_exc()
