@@ -87,7 +87,7 @@ class Settings(BaseSettings):
     )
     max_nesting: int = Field(30, ge=1, description="Subgraphs and calls inside one another.")
     max_folded_elements: int = Field(
-        1 << 29, ge=0, description="What constant folding may add; the rest is done at run time."
+        1 << 30, ge=0, description="The elements that folding large constants may add."
     )
     max_compile_seconds: float = Field(900, gt=0, description="The time that one compile takes.")
     max_memory_bytes: ByteSize = _size(16 * GIB, "The memory that one compile takes.")

@@ -100,16 +100,16 @@ def test_a_full_queue_asks_to_retry_but_still_serves_the_cache(strict):
     assert strict.finished(queued)["status"] == "succeeded" and not is_running(pid)
 
 
-def test_past_the_folding_limit_constants_are_left_for_run_time(server, strict):
+def test_the_folding_limit_is_named(server, strict):
     model = HEADER + (
         "g () => (bool[2, 60000] y) <int64[2] shape = {2, 60000}> {"
         f"{COUNTING}  odd = Cast <to = 9> (v0)  y = Expand(odd, shape) }}"
     )
-    folded, left = (
-        each.http.post("/v1/compile?emit=tensor&elide=true", content=model).raise_for_status().text
-        for each in (server, strict)
-    )
-    assert "kiln.broadcast" in left and "kiln.broadcast" not in folded
+    assert server.http.post("/v1/compile?emit=tensor&elide=true", content=model).status_code == 200
+    reply = strict.http.post("/v1/compile?emit=tensor&elide=true", content=model)
+    (error,) = reply.json()["diagnostics"]
+    assert (reply.status_code, error["code"]) == (422, "limit-exceeded")
+    assert "max_folded_elements" in error["help"]
 
 
 def test_a_token_sees_only_its_own_jobs(strict):

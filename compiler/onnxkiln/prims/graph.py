@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxkiln.diagnostics import Location, ModelError
+from onnxkiln.diagnostics import CompileError, Location, ModelError
 from onnxkiln.ir import Array, Attrs, Builder, DType, Region, Shape, TensorType, Value
 from onnxkiln.prims.folding import (
     constant_of,
@@ -35,10 +35,10 @@ from onnxkiln.symbolic import (
     symbol,
 )
 
-# Folding may always make a small constant. A larger one may be at most twice its operands, and
-# all of those together add at most FOLD_BUDGET elements. The rest is computed at run time.
+# Folding may always make a small constant, and a larger one of at most twice its operands. The rest
+# is computed at run time. A model whose large folds add more than FOLD_BUDGET elements is refused.
 SMALL_CONSTANT = 1 << 16
-FOLD_BUDGET = ContextVar("FOLD_BUDGET", default=1 << 29)
+FOLD_BUDGET = ContextVar("FOLD_BUDGET", default=1 << 30)
 _SHARED_CONSTANT = 64
 _LEAST_SIZE_SOUGHT = 32
 
@@ -104,9 +104,13 @@ class Graph(Builder):
             return None if sizes is None else self.from_dims(sizes, type.dtype, type.shape)
         given = sum(array.size for array in arrays)
         if count > max(SMALL_CONSTANT, given):
-            if count > 2 * given or count - given > self._fold_budget:
+            if count > 2 * given:
                 return None
             self._fold_budget -= count - given
+            if self._fold_budget < 0:
+                message = f"folded constants exceed the limit of {FOLD_BUDGET.get():,} elements"
+                help = "raise the `max_folded_elements` setting"
+                raise CompileError([ModelError("limit-exceeded", message, help=help).at(self.loc)])
         return self.constant(evaluate_primitive(name, arrays, attrs))
 
     def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
