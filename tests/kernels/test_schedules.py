@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -200,6 +201,21 @@ def test_control_flow():
         return final + stacked
 
     assert_matches_numpy(trace(grow, (F32, "m", "n")), [{"m": m, "n": 5} for m in AWKWARD])
+
+
+def test_avx512_schedules_on_any_machine():
+    """LLVM splits vectors that are wider than the CPU's."""
+    wide = LEVELS["x86-64-v4"]
+    target = replace(TARGETS[0], vector_bytes=wide.vector_bytes, registers=wide.registers)
+
+    def layers(x, y):
+        return [
+            *everything(x, y),
+            p.matmul(softmax(p.matmul(x, weights(x, 71, 128))), weights(x, 128, 96)),
+        ]
+
+    module = trace(layers, (F32, "m", 71), (F32, "m", 71))
+    assert_matches_numpy(module, [{"m": m} for m in AWKWARD], target, tolerance=1e-4)
 
 
 def test_neon_under_emulation(tmp_path):
