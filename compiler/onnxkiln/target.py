@@ -18,7 +18,6 @@ class Target:
     registers: int
     has_fma: bool
     l2_bytes: int
-    l1_bytes: int = 32 * KIB
     extensions: tuple[str, ...] = ()  # beyond the level, in LLVM's spelling
 
     @property

@@ -215,10 +215,11 @@ class SizeBuilder(LoopBuilder):
         else:
             self.effect("vector.store", [value, *place])
 
-    def view(self, raw: Value, offset: Size | Value, element: ScalarType, length: Size) -> Value:
+    def view(self, raw: Value, offset: Size, element: ScalarType, length: Size) -> Value:
         """`length` elements that start `offset` bytes into a buffer of bytes."""
-        start = offset if isinstance(offset, Value) else self.size(offset)
-        return self.pure("memref.view", [raw, start, self.size(length)], MemRefType(element))
+        return self.pure(
+            "memref.view", [raw, self.size(offset), self.size(length)], MemRefType(element)
+        )
 
     def _address(self, offset: Size, lanes: Lanes) -> tuple[Size, Size, Size | None]:
         """The part that all lanes share, the rest, and its stride if it has one."""

@@ -22,8 +22,8 @@ from onnxkiln.lower.tiles import Tile, build_tile
 from onnxkiln.lower.transforms import Transform
 from onnxkiln.passes.grouping import anchor_of
 from onnxkiln.passes.rewrite import symbols_in, tensor_type
-from onnxkiln.prims.index_maps import count_of, shape_of
-from onnxkiln.symbolic import Dim, Size, free_symbols, size_max, size_min, symbol
+from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
+from onnxkiln.symbolic import Dim, Size, size_max, size_min, symbol
 from onnxkiln.target import Target
 
 SCHEDULES: dict[str, Callable[[Kernel], None]] = {
@@ -129,7 +129,7 @@ def _task_count(region: Region) -> Size:
 
 def _sizes_in(region: Region) -> tuple[Dim, ...]:
     found = {each for op in region.walk() for each in symbols_in(op)}
-    found.update(s for value in region.args for size in shape_of(value) for s in free_symbols(size))
+    found |= symbols_of(*region.args)
     return tuple(symbol(each.name, signed=each.signed) for each in sorted(found))
 
 

@@ -12,6 +12,7 @@ from onnxkiln.loops import elementwise
 from onnxkiln.loops.ops import I32, I64, register_type
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
 from onnxkiln.lower.tiles import Tile
+from onnxkiln.passes.grouping import STORES
 from onnxkiln.passes.rewrite import tensor_type
 from onnxkiln.prims.index_maps import (
     VIEWS,
@@ -26,8 +27,6 @@ from onnxkiln.prims.index_maps import (
 )
 from onnxkiln.symbolic import Size, bounds, ceil_div, size_min
 from onnxkiln.target import CACHE_LINE, Target
-
-STORES = ("kiln.pad", "kiln.copy")
 
 
 @dataclass(frozen=True)

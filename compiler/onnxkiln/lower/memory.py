@@ -14,8 +14,7 @@ from onnxkiln.ir import Region, Value
 from onnxkiln.passes.fusion import beneath_reshapes
 from onnxkiln.passes.grouping import inputs_of
 from onnxkiln.passes.rewrite import tensor_type
-from onnxkiln.prims.index_maps import shape_of, typical_count
-from onnxkiln.symbolic import free_symbols
+from onnxkiln.prims.index_maps import shape_of, symbols_of, typical_count
 
 
 @dataclass(eq=False)
@@ -27,12 +26,12 @@ class Slot:
 
 def plan_memory(body: Region, elsewhere: Collection[Value]) -> list[Slot]:
     """Slots for all the tensors that `body` computes, but those that live `elsewhere`."""
-    known = {s for value in body.args for size in shape_of(value) for s in free_symbols(size)}
+    known = symbols_of(*body.args)
     slots: list[Slot] = []
     free: list[Slot] = []
 
     def take(value: Value) -> Slot:
-        in_arena = all(free_symbols(size) <= known for size in shape_of(value))
+        in_arena = symbols_of(value) <= known
         need = typical_count(shape_of(value)) * tensor_type(value).dtype.itemsize
         # The tightest fit, else the largest; of equals the last freed, which is likely in cache.
         candidates = [slot for slot in reversed(free) if slot.in_arena == in_arena]

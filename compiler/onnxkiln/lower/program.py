@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial, reduce
 
@@ -15,7 +16,7 @@ from onnxkiln.lower.functions import KernelFunctions, buffer_type, kind_of, prod
 from onnxkiln.lower.memory import plan_memory
 from onnxkiln.passes.fusion import beneath_reshapes
 from onnxkiln.passes.rewrite import tensor_type
-from onnxkiln.prims.index_maps import count_of, shape_of
+from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
 from onnxkiln.symbolic import Dim, Size, ceil_div
 from onnxkiln.target import CACHE_LINE, Target
 
@@ -40,7 +41,7 @@ class _Program:
         self.b = SizeBuilder(main.loc, has_fma=target.has_fma)
         self.kernels = KernelFunctions(target)
         self.buffers: dict[Value, Value] = {}
-        self.arena_offsets: dict[Value, Size | Value] = {}
+        self.arena_offsets: dict[Value, Size] = {}
         self.late_slots: dict[Value, int] = {}
         # A kernel writes straight into the first output that it computes.
         self.direct: dict[Value, int] = {}
@@ -55,10 +56,7 @@ class _Program:
 
     def may_be_direct(self, output: Value) -> bool:
         """Its shape must be known by the time that the kernel runs."""
-        known = {
-            s for value in (beneath_reshapes(output), *self.body.args) for s in _symbols(value)
-        }
-        return _symbols(output) <= known
+        return symbols_of(output) <= symbols_of(beneath_reshapes(output), *self.body.args)
 
     def build(self) -> None:
         b = self.b
@@ -100,14 +98,12 @@ class _Program:
     def bytes_of(self, value: Value, shape: Shape | None = None) -> Size:
         """Sizes from data can overflow a product, so it saturates, and the allocation fails."""
         b, shape = self.b, shape_of(value) if shape is None else shape
-        known = (
-            element_count(n for n in shape if isinstance(n, int))
-            * tensor_type(value).dtype.itemsize
+        known = tensor_type(value).dtype.itemsize * math.prod(
+            n for n in shape if isinstance(n, int)
         )
         factors = [size for size in shape if isinstance(size, Dim)]
-        if not factors and isinstance(known, int) and known < 2**48:
+        if not factors and known < 2**48:
             return known
-        assert isinstance(known, int)
         sizes = [b.size(min(known, 2**62)), *map(b.size, factors)]
         return b.name(b.pure("kiln.bytes", sizes, INDEX), None)
 
@@ -279,10 +275,6 @@ class _Program:
 
 def _bound_axes(op: Op, value: Value) -> list[int]:
     return [axis for axis, size in enumerate(shape_of(value)) if size in op.attrs["binds"]]
-
-
-def _symbols(value: Value) -> set[object]:
-    return {each for size in shape_of(value) if isinstance(size, Dim) for each in size.symbols}
 
 
 def _node_prefix(location: Location) -> str:

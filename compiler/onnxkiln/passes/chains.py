@@ -10,10 +10,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from onnxkiln.diagnostics import Location
-from onnxkiln.ir import Builder, Function, Module, Op, Region, Shape, Value, element_count
+from onnxkiln.ir import Builder, Module, Op, Region, Shape, Value, element_count
 from onnxkiln.passes.fusion import beneath_reshapes, clone_op, start_region
 from onnxkiln.passes.grouping import anchor_of, inputs_of
-from onnxkiln.passes.rewrite import remove_dead_ops, tensor_type
+from onnxkiln.passes.rewrite import tensor_type, with_body
 from onnxkiln.prims.index_maps import count_of, shape_of, typical_count
 from onnxkiln.symbolic import Size
 from onnxkiln.target import Target
@@ -29,10 +29,7 @@ class Rows:
 
 
 def form_chains(module: Module, target: Target) -> Module:
-    main = module.main
-    body = _form_chains(main.body, {}, target)
-    remove_dead_ops(body)
-    return Module([Function(main.name, body, main.attrs, main.loc)], dict(module.attrs))
+    return with_body(module, _form_chains(module.main.body, {}, target))
 
 
 def _form_chains(region: Region, new: dict[Value, Value], target: Target) -> Region:

@@ -6,7 +6,7 @@ Outside the kernels remain only constants, reshapes, checks, sizes, control flow
 from __future__ import annotations
 
 from onnxkiln.diagnostics import Location
-from onnxkiln.ir import Builder, DType, Function, Module, Op, Region, Value
+from onnxkiln.ir import Builder, DType, Module, Op, Region, Value
 from onnxkiln.passes.grouping import (
     KERNEL_OPS,
     SOURCES,
@@ -15,7 +15,7 @@ from onnxkiln.passes.grouping import (
     inputs_of,
     users_beneath_views,
 )
-from onnxkiln.passes.rewrite import remove_dead_ops, tensor_type
+from onnxkiln.passes.rewrite import tensor_type, with_body
 from onnxkiln.prims.index_maps import VIEWS, count_of
 
 _FREE = VIEWS | SOURCES
@@ -25,9 +25,7 @@ def form_kernels(module: Module) -> Module:
     main = module.main
     if any(op.name in ("kiln.matmul", "kiln.conv", "kiln.kernel") for op in main.body.walk()):
         return module  # layouts have not been chosen yet, or kernels are formed already
-    body = _form_kernels(_store_views(main.body, {}), {})
-    remove_dead_ops(body)
-    return Module([Function(main.name, body, main.attrs, main.loc)], dict(module.attrs))
+    return with_body(module, _form_kernels(_store_views(main.body, {}), {}))
 
 
 def clone_op(op: Op, builder: Builder, operands: list[Value], regions: list[Region]) -> Op:

@@ -17,11 +17,11 @@ from onnxkiln.symbolic import Size
 # Computed wherever they are read, like views.
 SOURCES = frozenset({"kiln.iota", "kiln.from_dims"})
 _ELEMENTWISE = frozenset({"kiln.map", "kiln.gather"})
-_STORES = frozenset({"kiln.pad", "kiln.copy"})
+STORES = frozenset({"kiln.pad", "kiln.copy"})
 _TILED = frozenset({"kiln.contract", "kiln.transform"})
 _ALONE = frozenset({"kiln.concat", "kiln.scan", "kiln.scatter"})
 _ANCHORS = _TILED | _ALONE | {"kiln.reduce"}
-KERNEL_OPS = _ELEMENTWISE | _STORES | _ANCHORS
+KERNEL_OPS = _ELEMENTWISE | STORES | _ANCHORS
 
 # Bounds the size of a loop body, and the depth of the recursion that lowers it.
 _MAX_OPS = 120
@@ -117,12 +117,12 @@ class _Grouper:
         source, chain = view_chain(operand)
         assert source.op is not None
         kinds = {view.name for view in chain}
-        if source.op.name in _STORES or count_of(source) == 0:
+        if source.op.name in STORES or count_of(source) == 0:
             return False
         # Schedules tell values apart by their counts, so these must agree in form, too.
         if any(count_of(view.result) != count_of(source) for view in chain):
             return False
-        if op.name in _STORES:
+        if op.name in STORES:
             in_order = all(map(_keeps_innermost, chain)) or group.is_plain
             return position == 0 and kinds <= {"kiln.reshape", "kiln.transpose"} and in_order
         if not kinds <= {"kiln.reshape"} or (op.name == "kiln.gather" and position == 0):

@@ -22,10 +22,7 @@ class Rewriter:
         self.uses = Counter(value for op in module.main.body.walk() for value in op.operands)
 
     def run(self) -> Module:
-        main = self.module.main
-        body = self.rewrite_region(main.body)
-        remove_dead_ops(body)
-        return Module([Function(main.name, body, main.attrs, main.loc)], dict(self.module.attrs))
+        return with_body(self.module, self.rewrite_region(self.module.main.body))
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:
         """The new values of `op`'s results."""
@@ -53,6 +50,13 @@ class Rewriter:
                 self.graph.loc = op.loc
                 self.new.update(zip(op.results, self.rewrite(op), strict=True))
         return new_region
+
+
+def with_body(module: Module, body: Region) -> Module:
+    """A module like `module`, whose function is `body` without its dead ops."""
+    remove_dead_ops(body)
+    main = module.main
+    return Module([Function(main.name, body, main.attrs, main.loc)], dict(module.attrs))
 
 
 def tensor_type(value: Value) -> TensorType:

@@ -10,6 +10,7 @@ from onnxkiln.ir import Op, Shape, TensorType, Value, element_count
 from onnxkiln.symbolic import (
     Dim,
     Size,
+    Symbol,
     equal,
     floor_div,
     free_symbols,
@@ -34,6 +35,11 @@ def shape_of(value: Value) -> Shape:
 
 def count_of(value: Value) -> Size:
     return element_count(shape_of(value))
+
+
+def symbols_of(*values: Value) -> set[Symbol]:
+    """Those in their shapes."""
+    return {each for value in values for size in shape_of(value) for each in free_symbols(size)}
 
 
 def generic_index(shape: Shape) -> tuple[Dim, ...]:
