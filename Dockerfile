@@ -13,7 +13,7 @@ COPY service service
 RUN python3 -m venv /opt/onnxkiln \
     && /opt/onnxkiln/bin/pip install --no-cache-dir -c constraints.txt ".[verify]"
 # The first link for a target builds the C runtime. Done here, the cache can be read-only.
-RUN /opt/onnxkiln/bin/python -c "from onnxkiln import embedding; embedding.warm_up(embedding.LEVELS)" \
+RUN /opt/onnxkiln/bin/python -c "from onnxkiln.driver.hosting import warm_up; warm_up(['x86-64-v3', 'aarch64'])" \
     && chmod -R a+rX "$ONNXKILN_CACHE_DIR"
 
 FROM ${BASE}

@@ -3,6 +3,7 @@ import os
 from hypothesis import settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["ONNXKILN_VERIFY_IR"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

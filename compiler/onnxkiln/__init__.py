@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from onnxkiln.api import Artifact, check, compile
     from onnxkiln.diagnostics import CompileError, Diagnostic
-    from onnxkiln.options import Options
+    from onnxkiln.driver.options import Options
     from onnxkiln.runtime.loader import Model, RunError, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Artifact",
     "CompileError",
@@ -31,7 +31,7 @@ _HOMES = {
     "CompileError": "diagnostics",
     "Diagnostic": "diagnostics",
     "Model": "runtime.loader",
-    "Options": "options",
+    "Options": "driver.options",
     "RunError": "runtime.loader",
     "check": "api",
     "compile": "api",

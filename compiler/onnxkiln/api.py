@@ -10,12 +10,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from onnxkiln.basics.files import replacing
 from onnxkiln.diagnostics import CompileError, Diagnostic
-from onnxkiln.driver import build
-from onnxkiln.files import replacing
+from onnxkiln.driver.build import build
+from onnxkiln.driver.options import Options
+from onnxkiln.driver.request import Request
+from onnxkiln.driver.stages import STAGES
 from onnxkiln.linking.elf import HUGE_PAGE
-from onnxkiln.options import EXTENSIONS, Options
-from onnxkiln.request import Request
 
 PathLike = str | os.PathLike[str]
 
@@ -57,7 +58,7 @@ def compile(
     Raises CompileError for a model that cannot be compiled, and ValueError for a wrong option.
     """
     request = _request(model, data, functions, inputs, options)
-    artifact = Artifact(EXTENSIONS[request.options.emit])
+    artifact = Artifact(STAGES[request.options.emit].extension)
     outcome = build(request, artifact._path)
     if outcome.failed:
         raise CompileError(outcome.diagnostics)

@@ -12,7 +12,7 @@ import onnx
 from onnx.backend import base
 
 from onnxkiln.api import compile
-from onnxkiln.options import Options
+from onnxkiln.driver.options import Options
 from onnxkiln.runtime.loader import Model, RunError, load
 
 __all__ = ["Backend", "BackendRep", "prepare", "run_model", "run_node", "supports_device"]

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from onnxkiln import embedding
+from onnxkiln.diagnostics import Report, from_json
+from onnxkiln.diagnostics import render as render_reports
 
 DIAGNOSTIC_EXAMPLE: dict[str, Any] = {
     "severity": "error",
@@ -54,8 +55,8 @@ class Diagnostic(BaseModel):
 
 
 def render(diagnostics: Sequence[Diagnostic], format: Literal["text", "sarif"], file: str) -> str:
-    parsed = [embedding.from_json(each.model_dump()) for each in diagnostics]
-    return embedding.render([embedding.Report(file, parsed)], format)
+    parsed = [from_json(each.model_dump()) for each in diagnostics]
+    return render_reports([Report(file, parsed)], format)
 
 
 def name_setting(setting: str) -> str:

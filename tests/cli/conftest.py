@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from onnxkiln_service.cli import main
+from onnxkiln.cli import main
 from support.command_line import TOKEN
 from support.server import Server, clean_environment
 

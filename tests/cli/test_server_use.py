@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from onnxkiln_service import client
+from onnxkiln.cli import client
 from support.command_line import COMMAND, EXAMPLE, assert_is_the_example
 from support.flaky_proxy import FlakyProxy
 from support.server import wait_until

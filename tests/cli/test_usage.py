@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import onnxkiln
-from onnxkiln_service.cli import COMMANDS
+from onnxkiln.cli import COMMANDS
+from onnxkiln.passes import PASSES
 from support.command_line import COMMAND, EXAMPLE, ROOT
 
 
@@ -63,7 +64,7 @@ def test_a_wrong_setting_names_its_variable_and_a_flag_overrides_it(cli, monkeyp
 
 
 def test_a_fault_of_ours_is_status_3(cli, monkeypatch):
-    monkeypatch.setattr("onnxkiln.passes.simplify", lambda *_, **__: 1 / 0)
+    monkeypatch.setitem(PASSES, "simplify", lambda *_, **__: 1 / 0)
     result = cli("compile", EXAMPLE)
     assert result.status == 3
     assert "error[internal-error]" in result.err
@@ -113,7 +114,7 @@ def test_a_reader_that_leaves_is_no_error():
     ids=["the script", "a compile"],
 )
 def test_slow_imports_are_avoided(code, unwanted):
-    script = f"import sys; from onnxkiln_service.cli import main; {code}; print(*sys.modules)"
+    script = f"import sys; from onnxkiln.cli import main; {code}; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not set(imported) & set(unwanted.split())
 

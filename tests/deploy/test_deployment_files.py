@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from onnxkiln_service.cli import build_parser
-from onnxkiln_service.cli.flags import read_fields
+from onnxkiln.cli import build_parser
+from onnxkiln.cli.flags import read_fields
 from onnxkiln_service.settings import Settings
 from support.programs import require_program
 

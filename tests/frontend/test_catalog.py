@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from onnxkiln.frontend import catalog
+from onnxkiln.frontend.schemas import catalog
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 

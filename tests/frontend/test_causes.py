@@ -6,8 +6,8 @@ import pytest
 from google.protobuf import json_format
 
 from onnxkiln import Options
+from onnxkiln.driver.opt import Opt
 from onnxkiln.ir import stream_module
-from onnxkiln.opt import Opt
 from support.elaboration import elaborate, errors, only_error, run, text_model, wording
 
 HEADER = '<domain: "com.example", opset_import: ["" : 21]>\n'

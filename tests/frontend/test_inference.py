@@ -6,7 +6,7 @@ import pytest
 from onnx import helper
 
 from onnxkiln import frontend, ir
-from onnxkiln.frontend import definitions
+from onnxkiln.frontend.schemas import definitions
 from onnxkiln.ops.registry import OPERATORS
 from onnxkiln.prims.evaluate import CheckFailed
 from support.elaboration import assert_same, elaborate, errors, only_error, prepare, run, text_model

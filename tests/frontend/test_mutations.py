@@ -85,6 +85,7 @@ def outcome(content):
             return "valid"
     assert any(each.severity == "error" for each in diagnostics)
     assert all(each.code in CODES and each.message for each in diagnostics)
+    assert not [each.message for each in diagnostics if each.code == "internal-error"]
     return "refused"
 
 

@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from onnxkiln import frontend, ir
-from onnxkiln.frontend import Limits
+from onnxkiln.basics.limits import Limits
 from support.elaboration import assert_same, errors, only_error, run, text_model, wording
 
 TEXT = text_model("""

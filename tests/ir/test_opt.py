@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from onnxkiln_service.cli import main
+from onnxkiln.cli import main
 
 RELU = """func.func @main_graph(%x: tensor<?x3xf32>) -> tensor<*xf32> {
   %0 = "onnx.Relu"(%x) : (tensor<?x3xf32>) -> tensor<*xf32>

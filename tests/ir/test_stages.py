@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import onnxkiln
-from onnxkiln.frontend.onnx_mlir import read_mlir
+from onnxkiln.frontend.mlir.reading import read_mlir
 from onnxkiln.ir import print_module
 from support.dumps import MODELS, STAGES, dump, emit, mlir_opt
 from support.elaboration import assert_same

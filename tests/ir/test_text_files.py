@@ -9,7 +9,7 @@ import pytest
 from filecheck.matcher import Matcher
 from filecheck.options import parse_argv_options
 
-from onnxkiln_service.cli import main
+from onnxkiln.cli import main
 
 TESTS = Path(__file__).parents[1]
 RUNS = [

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from onnxkiln import prims as p
 from onnxkiln.ir import DType
-from onnxkiln.passes import fuse
 from onnxkiln.prims.evaluate import evaluate
 from onnxkiln.symbolic import size_min
 from onnxkiln.target import LEVELS
@@ -22,6 +21,7 @@ from support.kernels import (
     assert_close,
     assert_matches_numpy,
     build,
+    fuse,
     link,
     random_array,
     run,

@@ -8,7 +8,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from onnxkiln.diagnostics import CompileError
-from onnxkiln.ops.gguf import FORMATS
+from onnxkiln.ops.quantized.gguf import FORMATS
 from support.operators import (
     FORMS,
     Data,

@@ -9,8 +9,12 @@ import onnx
 import pytest
 
 import onnxkiln
-from onnxkiln import Options, embedding, frontend
+from onnxkiln import Options, frontend
+from onnxkiln.driver.build import build
+from onnxkiln.driver.request import Request
 from onnxkiln.reports.comparison import compare
+from onnxkiln.reports.profile import profile_model
+from onnxkiln.reports.text import format_report
 from support.libraries import compile_to, model_text
 
 CHAIN = """g (float[N, 8] x, float[8, 8] w) => (float[N, 8] y, float[N, 8] z) {
@@ -39,7 +43,7 @@ def test_a_right_library_passes():
     assert report["passed"] and report["inputs"] == "seeded" and not artifact.diagnostics
     assert [each["name"] for each in report["outputs"]] == ["y", "z"]
     assert all(each["relative_error"] < 1e-5 for each in report["outputs"])
-    assert "matches ONNX Runtime" in embedding.format_report("verify", report)
+    assert "matches ONNX Runtime" in format_report("verify", report)
 
 
 @pytest.mark.parametrize(("op_type", "node"), [("Tanh", "squash"), ("Cos", "wave")])
@@ -56,7 +60,7 @@ def test_the_first_wrong_node_is_found(monkeypatch, op_type, node):
     assert [each["passed"] for each in report["outputs"]] == [False, True]
     assert report["first_divergence"]["node"] == node
     assert [each.code for each in artifact.diagnostics] == ["verify-failed"]
-    assert f"diverges is {op_type} '{node}'" in embedding.format_report("verify", report)
+    assert f"diverges is {op_type} '{node}'" in format_report("verify", report)
 
 
 def test_given_inputs_and_external_data(tmp_path):
@@ -93,8 +97,8 @@ def test_a_report_that_cannot_be_made_is_a_warning(tmp_path, monkeypatch):
 @pytest.mark.parametrize("stage", ["tensor", "fused", "loops"])
 def test_a_server_never_runs_unchecked_code(tmp_path, stage):
     text = compile_to(tmp_path / "dump", CHAIN, emit=stage, profile=True)
-    request = embedding.Request(text, Options(profile=True), run_unchecked_code=False)
-    outcome = embedding.build(request, tmp_path / "model.so")
+    request = Request(text, Options(profile=True), run_unchecked_code=False)
+    outcome = build(request, tmp_path / "model.so")
     assert outcome.written and "never run here" in skipped(outcome)
 
 
@@ -102,7 +106,7 @@ def test_a_profile_accounts_for_every_node(tmp_path):
     inputs = {"x": np.ones((100, 8), np.float32), "w": np.ones((8, 8), np.float32)}
     artifact = compile(profile=True, inputs=inputs)
     artifact.save(tmp_path / "model.so")
-    again = embedding.profile_model(onnxkiln.load(tmp_path / "model.so"), inputs)
+    again = profile_model(onnxkiln.load(tmp_path / "model.so"), inputs)
     for report in (artifact.reports["profile"], again):
         kernels = report["kernels"]
         nodes = {node for kernel in kernels for node in kernel["nodes"]}
@@ -110,12 +114,12 @@ def test_a_profile_accounts_for_every_node(tmp_path):
         assert sum(kernel["share"] for kernel in kernels) == pytest.approx(1)
         assert max(kernel["flops"] for kernel in kernels) >= 2 * 100 * 8 * 8
         assert {kernel["calls"] for kernel in kernels} == {1}
-        assert len(embedding.format_report("profile", report).splitlines()) == 2 + len(kernels)
+        assert len(format_report("profile", report).splitlines()) == 2 + len(kernels)
 
 
 def test_a_plain_library_has_no_timers(tmp_path):
     assert "kiln_profile" not in compile_to(tmp_path / "ll", CHAIN, emit="llvm").read_text()
-    assert embedding.profile_model(onnxkiln.load(compile_to(tmp_path / "so", CHAIN)), {}) is None
+    assert profile_model(onnxkiln.load(compile_to(tmp_path / "so", CHAIN)), {}) is None
 
 
 def floats(*values):

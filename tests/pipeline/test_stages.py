@@ -12,7 +12,10 @@ import onnx
 import pytest
 
 import onnxkiln
-from onnxkiln import CompileError, Options, embedding, passes
+from onnxkiln import CompileError, Options, passes
+from onnxkiln.driver.build import build as build_request
+from onnxkiln.driver.request import InternalError, Request
+from onnxkiln.driver.stages import EMITS, IR_STAGES
 from support.libraries import compile_to, model_text, run_program
 
 GRAPH = """g (float[N, 3] x) => (float[N, 2] y) <float[3, 2] w = {1, 2, 3, 4, 5, -6}> {
@@ -24,8 +27,8 @@ X = {"x": np.arange(6, dtype=np.float32).reshape(2, 3)}
 
 
 def build(graph, output, *, options=None, **fields):
-    request = embedding.Request(model_text(graph), Options(**options or {}), **fields)
-    return embedding.build(request, output)
+    request = Request(model_text(graph), Options(**options or {}), **fields)
+    return build_request(request, output)
 
 
 def run(artifact, folder, inputs=X):
@@ -48,11 +51,11 @@ def dump(tmp_path):
     return text_of
 
 
-@pytest.mark.parametrize("emit", embedding.EMITS)
+@pytest.mark.parametrize("emit", EMITS)
 def test_stages_run_in_order_up_to_the_one_asked_for(tmp_path, emit):
     started = []
     outcome = build(GRAPH, tmp_path / "out", options={"emit": emit}, on_stage=started.append)
-    expected = list(embedding.EMITS[: embedding.EMITS.index(emit) + 1])
+    expected = list(EMITS[: EMITS.index(emit) + 1])
     assert started == outcome.reached == list(outcome.timings) == expected
     assert outcome.written and not outcome.diagnostics
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
@@ -67,7 +70,7 @@ def test_a_model_may_be_a_path_bytes_or_a_proto(tmp_path):
         assert run(onnxkiln.compile(model, target="host"), tmp_path) == [[13, 0], [40, 0]]
 
 
-@pytest.mark.parametrize("stage", embedding.IR_STAGES)
+@pytest.mark.parametrize("stage", IR_STAGES)
 def test_a_dump_compiles_on(tmp_path, dump, stage):
     assert run(onnxkiln.compile(dump(stage), target="host"), tmp_path) == [[13, 0], [40, 0]]
     assert onnxkiln.check(dump(stage)) == []
@@ -80,7 +83,7 @@ def test_an_inferred_dump_still_takes_sizes(tmp_path, dump):
 
 def test_a_dump_keeps_its_target(dump):
     fused = dump("fused", target="aarch64")
-    assert embedding.build(embedding.Request(fused), None).target == "aarch64"
+    assert build_request(Request(fused), None).target == "aarch64"
     assert "scheduled for aarch64, but `target` is x86-64-v2" in refusal(fused, target="x86-64-v2")
 
 
@@ -101,7 +104,7 @@ def test_a_dump_keeps_its_signature(tmp_path, stage):
         at = NonZero(x)
     }"""
     first = build(graph, tmp_path / "dump", options={"emit": stage})
-    assert embedding.build(embedding.Request(tmp_path / "dump"), None).signature == first.signature
+    assert build_request(Request(tmp_path / "dump"), None).signature == first.signature
 
 
 def test_input_checks_follow_an_edited_type(tmp_path):
@@ -133,8 +136,8 @@ def test_check_returns_what_compile_raises():
 
 
 def test_a_fault_of_ours_is_no_compile_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "fuse", lambda module, target: {}["bug"])
-    with pytest.raises(embedding.InternalError, match="stage 'fused': KeyError") as caught:
+    monkeypatch.setitem(passes.PASSES, "form-kernels", lambda module, target: {}["bug"])
+    with pytest.raises(InternalError, match="stage 'fused': KeyError") as caught:
         build(GRAPH, tmp_path / "out")
     assert isinstance(caught.value.__cause__, KeyError)
     assert not list(tmp_path.iterdir())
@@ -166,17 +169,16 @@ def test_a_pipe_is_written_not_replaced(tmp_path):
 def test_preloading_starts_no_thread_that_a_fork_would_lose():
     script = """if True:
         import os, sys, numpy
-        from onnxkiln import embedding
+        from onnxkiln.driver.hosting import preload
         before = os.listdir("/proc/self/task")
-        embedding.preload()
+        preload()
         print(os.listdir("/proc/self/task") == before, "llvmlite.binding" in sys.modules)
     """
     assert run_program(sys.executable, "-c", script) == "True True\n"
 
 
 def test_every_lazy_name_exists():
-    for module in (onnxkiln, embedding):
-        assert all(getattr(module, name) is not None for name in module._HOMES)
+    assert all(getattr(onnxkiln, name) for name in onnxkiln.__all__)
     assert set(onnxkiln._HOMES) == set(onnxkiln.__all__)
 
 

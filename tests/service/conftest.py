@@ -1,13 +1,13 @@
 import pytest
 
-from onnxkiln import embedding
+from onnxkiln.linking.toolchain import warm_up
 from support.server import Server
 
 
 @pytest.fixture(scope="package", autouse=True)
 def warm_linker():
     """Or each short-lived server would begin the warm-up again."""
-    embedding.warm_up()
+    warm_up()
 
 
 @pytest.fixture(scope="session")

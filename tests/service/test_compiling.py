@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import onnxkiln
-from onnxkiln import embedding
+from onnxkiln.driver.stages import EMITS, IR_STAGES
 from support.server_jobs import HEADER, MISMATCH, codes, fresh_model
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -106,8 +106,8 @@ def test_a_failed_job_keeps_the_stages_it_reached(server):
 def test_any_stage_is_made_on_demand(server, library_job):
     assert library_job["timings"].keys() >= {"imported", "loops", "so"}
     path = f"/v1/jobs/{library_job['id']}/artifacts"
-    made = {emit: server.http.get(f"{path}/{emit}").raise_for_status() for emit in embedding.EMITS}
-    for stage in embedding.IR_STAGES:
+    made = {emit: server.http.get(f"{path}/{emit}").raise_for_status() for emit in EMITS}
+    for stage in IR_STAGES:
         assert f'"{stage}"' in made[stage].text
     assert "define " in made["llvm"].text and "kiln_main" in made["asm"].text
     assert made["obj"].content.startswith(b"\x7fELF")

@@ -148,7 +148,7 @@ def test_a_data_folder_or_a_port_has_one_owner(server, tmp_path):
     with pytest.raises(StartupError, match="another onnxkiln process"):
         Storage(Settings(data_dir=server.data_dir))
     flags = ["--data-dir", tmp_path, "--port", server.url.rpartition(":")[2]]
-    command = [sys.executable, "-m", "onnxkiln_service.cli", "serve", *flags]
+    command = [sys.executable, "-m", "onnxkiln.cli", "serve", *flags]
     done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
     assert done.returncode != 0 and "already in use" in done.stderr
 

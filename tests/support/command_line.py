@@ -11,7 +11,7 @@ import onnxkiln
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "classifier.onnxtxt"
-COMMAND = [sys.executable, "-m", "onnxkiln_service.cli"]
+COMMAND = [sys.executable, "-m", "onnxkiln.cli"]
 TOKEN = "a-token-for-the-tests"
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "my" : 1]>\n'
 BROKEN = f"""{HEADER}g (float[batch, 3] a, float[batch, 4] b) => (float[batch, 3] y) {{

@@ -9,6 +9,7 @@ import pytest
 import onnxkiln
 from onnxkiln import codegen, lower, passes
 from onnxkiln.diagnostics import Location
+from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result
 from onnxkiln.ir import Function, Module, Region
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.link import Linker
@@ -47,8 +48,16 @@ def trace(function, *types):
     return Module([Function("main_graph", body)], {"kiln.signature": signature})
 
 
+def fuse(module, target=HOST):
+    for name in (*passes.TO_TENSOR, *passes.TO_FUSED):
+        module = run_pass(name, module, target, verify=True)
+    return module
+
+
 def link(module, target, path):
-    loops = lower.lower(passes.fuse(passes.simplify(module), target), target)
+    loops = lower.lower(fuse(module, target), target)
+    mark_stage(loops, "loops", target)
+    verify_result(loops, "loops")
     program = codegen.generate(loops, target)
     description = Description(
         module.attrs["kiln.signature"],

@@ -13,7 +13,7 @@ import httpx
 
 PATIENCE = 180  # seconds; only a failing test waits this long
 _NOT_INHERITED = ("AWS_", "DBOS", "PG", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "ONNXKILN_")
-_INHERITED = ("ONNXKILN_CACHE_DIR", "ONNXKILN_THREADS")
+_INHERITED = ("ONNXKILN_CACHE_DIR", "ONNXKILN_THREADS", "ONNXKILN_VERIFY_IR")
 
 
 def wait_until(condition):
@@ -55,7 +55,7 @@ class Server:
     def __init__(self, data_dir, *, command="serve", prefix=(), **settings):
         self.data_dir = Path(data_dir)
         self.log_path = self.data_dir.with_suffix(".log")
-        self.command = [*prefix, sys.executable, "-m", "onnxkiln_service.cli", command]
+        self.command = [*prefix, sys.executable, "-m", "onnxkiln.cli", command]
         self.settings = {"data_dir": data_dir, "port": 0, "worker_port": 0, **settings}
         self.process = self.http = self.url = None
 

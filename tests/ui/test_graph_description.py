@@ -5,7 +5,10 @@ from importlib.resources import files
 
 import onnx
 
-from onnxkiln import Options, embedding
+from onnxkiln import Options
+from onnxkiln.driver.build import build
+from onnxkiln.driver.request import Request
+from onnxkiln.reports.graph_description import describe_graph
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21]>\n'
 
@@ -15,11 +18,11 @@ def describe(model):
 
     def on_module(stage, module, diagnostics):
         if stage == "inferred":
-            found.append(embedding.describe_graph(module, diagnostics))
+            found.append(describe_graph(module, diagnostics))
 
     if isinstance(model, str):
         model = onnx.parser.parse_model(HEADER + model)
-    embedding.build(embedding.Request(model, Options(emit="inferred"), on_module=on_module), None)
+    build(Request(model, Options(emit="inferred"), on_module=on_module), None)
     return json.loads(json.dumps(found[0], allow_nan=False))
 
 

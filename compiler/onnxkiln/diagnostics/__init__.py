@@ -3,7 +3,7 @@
 from onnxkiln.diagnostics.json_form import from_json, to_json
 from onnxkiln.diagnostics.model import CompileError, Diagnostic, Location, ModelError, Note
 from onnxkiln.diagnostics.render import Format, render
-from onnxkiln.diagnostics.report import Report
+from onnxkiln.diagnostics.report import Report, printable
 
 __all__ = [
     "CompileError",
@@ -14,6 +14,7 @@ __all__ = [
     "Note",
     "Report",
     "from_json",
+    "printable",
     "render",
     "to_json",
 ]

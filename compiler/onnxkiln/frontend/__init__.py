@@ -1,13 +1,11 @@
 """Reads models, infers their types and decomposes their operators into primitives."""
 
-from onnxkiln.frontend.catalog import operators
-from onnxkiln.frontend.elaboration import Elaboration, elaborate
-from onnxkiln.frontend.limits import Limits
-from onnxkiln.frontend.reading import external_files, read_model, source_text
+from onnxkiln.frontend.infer.elaboration import Elaboration, elaborate
+from onnxkiln.frontend.read.reading import external_files, read_model, source_text
+from onnxkiln.frontend.schemas.catalog import operators
 
 __all__ = [
     "Elaboration",
-    "Limits",
     "elaborate",
     "external_files",
     "operators",

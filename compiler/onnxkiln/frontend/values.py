@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from onnxkiln.ir import Type
 from onnxkiln.ir.onnx_types import NONE, POISON, UNKNOWN, UnrankedType
-from onnxkiln.ops import sequence_values
-from onnxkiln.ops.branching import Forked
 from onnxkiln.ops.registry import Unranked
+from onnxkiln.ops.support import sequence_values
+from onnxkiln.ops.support.branching import Forked
 from onnxkiln.prims import Tensor
 from onnxkiln.prims.folding import sizes_of
 

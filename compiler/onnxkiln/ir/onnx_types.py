@@ -31,6 +31,8 @@ from onnxkiln.symbolic import symbol
 # The `?` of a declared type. Unlike other symbols, two of these need not be equal.
 ANY_SIZE = symbol("?")
 
+ONNX_STAGES = ("imported", "inferred")
+
 
 @dataclass(frozen=True, slots=True)
 class UnrankedType(Type):

@@ -9,7 +9,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from onnxkiln.files import replacing
+from onnxkiln.basics.files import replacing
 from onnxkiln.ir import DType
 from onnxkiln.linking.description import Description, Port, element_type
 from onnxkiln.linking.link import TAGGED_FUNCTIONS

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from onnxkiln.files import replacing
+from onnxkiln.basics.files import replacing
 from onnxkiln.linking import elf
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.toolchain import LIBRARIES, RUNTIME_OBJECT, link_inputs, run_zig

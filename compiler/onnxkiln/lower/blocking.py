@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxkiln.ir import Op, element_count
-from onnxkiln.passes.rewrite import tensor_type
 from onnxkiln.prims.index_maps import shape_of, typical_count, view_chain
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.symbolic import Size, ceil_div, less, size_max
 from onnxkiln.target import Target
 

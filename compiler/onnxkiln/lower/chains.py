@@ -10,17 +10,17 @@ from onnxkiln.lower.elementwise import fill_padding
 from onnxkiln.lower.kernel import Buffer, Kernel
 from onnxkiln.lower.reductions import Reductions
 from onnxkiln.lower.transforms import Transform
-from onnxkiln.passes.chains import chain_rows
-from onnxkiln.passes.fusion import beneath_reshapes
-from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.prims import kiln
+from onnxkiln.prims.chain_rows import chain_rows
 from onnxkiln.prims.index_maps import delinearize, linearize
+from onnxkiln.prims.queries import beneath_reshapes, tensor_type
 from onnxkiln.symbolic import Size, ceil_div
 
 _HEIGHT = 24  # a multiple of every tile's
 
 
 def lower_chain(chain: Kernel) -> None:
-    b, task, ops = chain.b, chain.task, chain.ops_named("kiln.kernel")
+    b, task, ops = chain.b, chain.task, chain.ops_named(kiln.KERNEL)
     rows = chain_rows(ops) if len(ops) == 3 else None
     if rows is None:
         raise ModelError("unsupported", "the kernels of this chain do not share their rows")
@@ -44,10 +44,10 @@ def lower_chain(chain: Kernel) -> None:
             memory = task.allocate(storage_type(tensor_type(op.result).dtype), _HEIGHT * length)
             buffers[op.result] = Buffer(memory, overall * length, settled=False)
         for kernel in map(stage, ops):
-            if kernel.ops_named("kiln.contract"):
+            if kernel.ops_named(kiln.CONTRACT):
                 Contraction(kernel, _HEIGHT).rows(tuple(batch), first, count)
             else:
-                schedule = Transform if kernel.ops_named("kiln.transform") else Reductions
+                schedule = Transform if kernel.ops_named(kiln.TRANSFORM) else Reductions
                 schedule(kernel).rows(overall, count)
 
     fill_padding(stage(ops[-1]))

@@ -19,7 +19,7 @@ from onnxkiln.lower.blocking import plan_depth, tiles_per_block
 from onnxkiln.lower.kernel import Kernel
 from onnxkiln.lower.nests import outer_loops, vector_loop
 from onnxkiln.lower.tiles import Tile, tallest_tile
-from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
     delinearize,
@@ -32,6 +32,7 @@ from onnxkiln.prims.index_maps import (
     view_chain,
     view_offset,
 )
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.symbolic import Dim, Size, ceil_div, equal
 from onnxkiln.target import CACHE_LINE
 
@@ -40,7 +41,7 @@ _PRECISION = 256  # of a fixed-point fraction, which saves a division for each t
 
 class Contraction:
     def __init__(self, kernel: Kernel, height: int | None = None) -> None:
-        (op,) = kernel.ops_named("kiln.contract")
+        (op,) = kernel.ops_named(kiln.CONTRACT)
         self.kernel, self.b, self.op = kernel, kernel.b, op
         self.a, self.panels = op.operands
         task, batch, shape = kernel.task, op.attrs["batch"], shape_of(op.result)

@@ -9,8 +9,9 @@ from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.kernel import Kernel, Output, Reader, aligned_values, reads_of
 from onnxkiln.lower.nests import for_each_element, plan_loops, run_loops
 from onnxkiln.lower.transposition import transpose_blocks
-from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, linearize, reshape_index, shape_of
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.tensor import replaced
 from onnxkiln.symbolic import Size, less_equal, size_min
 
@@ -49,9 +50,9 @@ def lower_map(kernel: Kernel) -> None:
         width,
     )
     source = next((loop for loop in reversed(outer) if not loop.sparse_reads), None)
-    is_copy = len(outputs) == 1 and len(kernel.ops_named("kiln.map")) <= _FEW_MAPS
+    is_copy = len(outputs) == 1 and len(kernel.ops_named(kiln.MAP)) <= _FEW_MAPS
     is_copy &= tensor_type(outputs[0].value).dtype.itemsize == 4 and not kernel.ops_named(
-        "kiln.gather"
+        kiln.GATHER
     )
     turns: Size = 0
     if source and is_copy and inner.sparse_reads >= 1 and not inner.sparse_writes:
@@ -62,7 +63,7 @@ def lower_map(kernel: Kernel) -> None:
 
 
 def lower_concat(kernel: Kernel) -> None:
-    (op,) = kernel.ops_named("kiln.concat")
+    (op,) = kernel.ops_named(kiln.CONCAT)
     start: Size = 0
     for piece in op.operands:
         corner = replaced((0,) * len(shape_of(piece)), op.attrs["axis"], start)
@@ -72,7 +73,7 @@ def lower_concat(kernel: Kernel) -> None:
 
 def fill_padding(kernel: Kernel) -> None:
     """Writes the border of each padded result. The inside comes from the kernel's own loops."""
-    for pad in kernel.ops_named("kiln.pad"):
+    for pad in kernel.ops_named(kiln.PAD):
         inner, outer, before = shape_of(pad.operands[0]), shape_of(pad.result), pad.attrs["before"]
         for axis in range(len(inner)):
             end = before[axis] + inner[axis]

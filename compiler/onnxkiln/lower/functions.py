@@ -20,9 +20,9 @@ from onnxkiln.lower.reductions import Reductions
 from onnxkiln.lower.sequential import lower_scan, lower_scatter
 from onnxkiln.lower.tiles import Tile, build_tile
 from onnxkiln.lower.transforms import Transform
-from onnxkiln.passes.grouping import anchor_of
-from onnxkiln.passes.rewrite import symbols_in, tensor_type
+from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
+from onnxkiln.prims.queries import anchor_of, symbols_in, tensor_type
 from onnxkiln.symbolic import Dim, Size, size_max, size_min, symbol
 from onnxkiln.target import Target
 
@@ -53,7 +53,7 @@ class Callee:
 
 
 def kind_of(region: Region) -> str:
-    if any(op.name == "kiln.kernel" for op in region.ops):
+    if any(op.name == kiln.KERNEL for op in region.ops):
         return "chain"
     anchor = anchor_of(region)
     return anchor.name.removeprefix("kiln.") if anchor else "map"
@@ -62,7 +62,7 @@ def kind_of(region: Region) -> str:
 def products_in(region: Region) -> Size:
     total: Size = 0
     for op in region.walk():
-        if op.name == "kiln.contract":
+        if op.name == kiln.CONTRACT:
             depth = shape_of(op.operands[0])[op.attrs["batch"] + op.attrs["rows"] :]
             total += count_of(op.result) * element_count(depth)
     return total
@@ -121,7 +121,7 @@ def _task_count(region: Region) -> Size:
     kind = kind_of(region)
     if kind == "scatter":
         return 1
-    counted = [op.operands[0] for op in region.ops if op.name == "kiln.reduce"][:1]
+    counted = [op.operands[0] for op in region.ops if op.name == kiln.REDUCE][:1]
     elements = count_of((*counted, *region.yielded)[0])
     work = elements * _ELEMENT_COST + products_in(region)
     return size_min(size_max(work // (2 * _TASK_PRODUCTS) * 2, 1), _MAX_TASKS)

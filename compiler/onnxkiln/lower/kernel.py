@@ -12,10 +12,8 @@ from onnxkiln.loops import elementwise
 from onnxkiln.loops.ops import I32, I64, register_type
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
 from onnxkiln.lower.tiles import Tile
-from onnxkiln.passes.grouping import STORES
-from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
-    VIEWS,
     Index,
     count_of,
     linearize,
@@ -25,6 +23,7 @@ from onnxkiln.prims.index_maps import (
     shape_of,
     stretched_index,
 )
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.symbolic import Size, bounds, ceil_div, size_min
 from onnxkiln.target import CACHE_LINE, Target
 
@@ -92,13 +91,13 @@ class Kernel:
     def ops_named(self, name: str) -> list[Op]:
         return [op for op in self.region.ops if op.name == name]
 
-    def outputs(self, through: Sequence[str] = ("kiln.reshape", "kiln.transpose")) -> list[Output]:
+    def outputs(self, through: Sequence[str] = (kiln.RESHAPE, kiln.TRANSPOSE)) -> list[Output]:
         """`through` names the views that are applied while storing rather than while reading."""
         outputs = []
         for value in self.results:
             core = value
             path: list[Op] = []
-            while core.op is not None and core.op.name in (through if path else STORES):
+            while core.op is not None and core.op.name in (through if path else kiln.STORES):
                 path.append(core.op)
                 core = core.op.operands[0]
             outputs.append(Output(value, core, tuple(reversed(path))))
@@ -128,7 +127,7 @@ class Kernel:
         """Several vectors at once hide latency, if no reshape cuts a row shorter than that."""
         lanes = self.task.target.lanes
         width = most if most <= 4 * lanes else math.gcd(most, 4 * lanes)
-        for value in (anchor, *(op.result for op in self.ops_named("kiln.reshape"))):
+        for value in (anchor, *(op.result for op in self.ops_named(kiln.RESHAPE))):
             last = shape_of(value)[-1:]
             if last and isinstance(last[0], int) and count_of(value) == count_of(anchor):
                 width = math.gcd(width, last[0])
@@ -173,17 +172,17 @@ class Reader:
             offset = linearize(index, shape_of(value)) - buffer.first
             stored = b.load(buffer.memory, offset, self.lanes, settled=buffer.settled)
             return elementwise.from_storage(b, stored, dtype)
-        if op.name in VIEWS:
+        if op.name in kiln.VIEWS:
             return self.read(op.operands[0], operand_index(op, index))
         match op.name:
-            case "kiln.constant":
+            case kiln.CONSTANT:
                 return b.constant(op.attrs["value"].item(), register_type(dtype))
-            case "kiln.iota":
+            case kiln.IOTA:
                 return b.size(index[0], I64)
-            case "kiln.from_dims":
+            case kiln.FROM_DIMS:
                 chosen = self._choose(op.attrs["values"], linearize(index, shape_of(value)))
                 return elementwise.cast(b, chosen, DType.i64, dtype)
-            case "kiln.gather":
+            case kiln.GATHER:
                 return self._gather(op, index)
         xs, source = self.operands(op.operands, index), tensor_type(op.operands[-1]).dtype
         b.loc, fn = op.loc, op.attrs["fn"]
@@ -226,7 +225,7 @@ def aligned_values(roots: Sequence[Value]) -> list[Value]:
     pending = list(roots)
     while pending:
         value = pending.pop()
-        if value.op is not None and value.op.name in ("kiln.map", "kiln.reshape"):
+        if value.op is not None and value.op.name in (kiln.MAP, kiln.RESHAPE):
             new = [
                 v for v in value.op.operands if v not in found and count_of(v) == count_of(value)
             ]
@@ -253,11 +252,11 @@ def reads_of(value: Value, index: Index) -> Iterator[Size]:
         seen.add(place)
         if op is None:
             yield linearize(index, shape_of(value))
-        elif op.name in VIEWS:
+        elif op.name in kiln.VIEWS:
             pending.append((op.operands[0], operand_index(op, index)))
-        elif op.name == "kiln.map":
+        elif op.name == kiln.MAP:
             pending += [(each, stretched_index(index, shape_of(each))) for each in op.operands]
-        elif op.name == "kiln.gather":
+        elif op.name == kiln.GATHER:
             before, middle, after = split_gather_index(op, index)
             places = [(each, stretched_index(middle, shape_of(each))) for each in op.operands[1:]]
             jumps = [2 * linearize(at, shape_of(each)) for each, at in places]  # any stride but 1

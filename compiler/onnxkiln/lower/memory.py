@@ -11,10 +11,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from onnxkiln.ir import Region, Value
-from onnxkiln.passes.fusion import beneath_reshapes
-from onnxkiln.passes.grouping import inputs_of
-from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import shape_of, symbols_of, typical_count
+from onnxkiln.prims.queries import beneath_reshapes, inputs_of, tensor_type
 
 
 @dataclass(eq=False)
@@ -50,11 +49,11 @@ def plan_memory(body: Region, elsewhere: Collection[Value]) -> list[Slot]:
         last_use = {beneath_reshapes(value): op for op in region.ops for value in inputs_of(op)}
         expiring = defaultdict(list)
         for op in region.ops:
-            if op.name not in ("kiln.constant", "kiln.reshape", "kiln.from_dims"):
+            if op.name not in kiln.NO_MEMORY:
                 for value in op.results:
                     if value not in elsewhere:
                         expiring[last_use.get(value, op)].append(take(value))
-            if op.name in ("kiln.if", "kiln.while"):
+            if op.name in kiln.CONTROL:
                 for inner in op.regions:
                     visit(inner)
             free.extend(expiring.pop(op, ()))

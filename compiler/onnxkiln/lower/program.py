@@ -14,11 +14,13 @@ from onnxkiln.loops.sizes import SCALAR, SizeBuilder
 from onnxkiln.loops.unused import remove_unused
 from onnxkiln.lower.functions import KernelFunctions, buffer_type, kind_of, products_in
 from onnxkiln.lower.memory import plan_memory
-from onnxkiln.passes.fusion import beneath_reshapes
-from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
+from onnxkiln.prims.queries import beneath_reshapes, tensor_type
 from onnxkiln.symbolic import Dim, Size, ceil_div
 from onnxkiln.target import CACHE_LINE, Target
+
+_FILLS_BUFFERS = kiln.OUTSIDE - kiln.NO_MEMORY - kiln.CONTROL
 
 
 def lower(module: Module, target: Target, profile: bool = False) -> Module:
@@ -49,7 +51,7 @@ class _Program:
             source = beneath_reshapes(value)
             if (
                 source.op is not None
-                and source.op.name in ("kiln.kernel", "kiln.chain")
+                and source.op.name in kiln.LAUNCHES
                 and self.may_be_direct(value)
             ):
                 self.direct.setdefault(source, position)
@@ -146,49 +148,49 @@ class _Program:
     def run(self, region: Region) -> None:
         for op in region.ops[:-1]:
             self.b.loc = op.loc
-            if op.name in ("kiln.kernel", "kiln.chain", "kiln.sort", "kiln.nonce"):
+            if op.name in _FILLS_BUFFERS:
                 self.buffers.update((result, self.allocate(result)) for result in op.results)
             self.step(op)
 
     def step(self, op: Op) -> None:
         b = self.b
         match op.name:
-            case "kiln.reshape" | "kiln.from_dims":
+            case kiln.RESHAPE | kiln.FROM_DIMS:
                 pass
-            case "kiln.constant":
+            case kiln.CONSTANT:
                 types = [buffer_type(op.result)]
                 (self.buffers[op.result],) = b.effect(
                     "kiln.weights", (), types, value=op.attrs["value"]
                 )
-            case "kiln.kernel" | "kiln.chain":
+            case kiln.KERNEL | kiln.CHAIN:
                 self.launch(op)
-            case "kiln.check":
+            case kiln.CHECK:
                 holds = (
                     self.truth(op.operands[0])
                     if op.operands
                     else b.condition(op.attrs["condition"])
                 )
                 self.require(holds, op.attrs["message"], op.attrs["values"])
-            case "kiln.to_dim":
+            case kiln.TO_DIM:
                 source = op.operands[0].op
-                if source is not None and source.name == "kiln.from_dims":
+                if source is not None and source.name == kiln.FROM_DIMS:
                     b.bind(op.attrs["binds"][0], b.size(source.attrs["values"][0]))
                 else:
                     b.bind(op.attrs["binds"][0], b.resize(self.scalar(op.operands[0]), INDEX))
-            case "kiln.sort":
+            case kiln.SORT:
                 *outer, length = shape_of(op.operands[0])
                 sizes = map(b.size, (element_count(outer), length, op.attrs["count"]))
                 b.effect(
                     "kiln.order", [self.buffer(op.operands[0]), self.buffer(op.result), *sizes]
                 )
                 self.measure("sort", 0, [*op.operands, op.result])
-            case "kiln.nonce":
+            case kiln.NONCE:
                 b.store(
                     self.buffer(op.result), 0, SCALAR, *b.effect("kiln.draw", (), [I64], **op.attrs)
                 )
-            case "kiln.if":
+            case kiln.IF:
                 self.branch(op)
-            case "kiln.while":
+            case kiln.WHILE:
                 self.loop(op)
             case _:
                 raise ModelError(

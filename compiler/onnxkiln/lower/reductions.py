@@ -27,7 +27,7 @@ from onnxkiln.lower.nests import (
     vector_loop,
     vector_nest,
 )
-from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
     count_of,
@@ -36,6 +36,7 @@ from onnxkiln.prims.index_maps import (
     reshape_index,
     shape_of,
 )
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.scalar import reduction_identity
 from onnxkiln.symbolic import Size, size_min
 
@@ -48,7 +49,7 @@ Step = Callable[[list[Index], Lanes, Sequence[Value]], Sequence[Value]]
 class Reductions:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.b = kernel, kernel.b
-        self.reduces = kernel.ops_named("kiln.reduce")
+        self.reduces = kernel.ops_named(kiln.REDUCE)
         first = self.reduces[0]
         self.space, self.kept_shape = shape_of(first.operands[0]), shape_of(first.result)
         self.axes = first.attrs["axes"]
@@ -109,7 +110,7 @@ class Reductions:
             return
         # Neighbouring windows share most of their loads, so several go through the loop together.
         jam, last, width = 1, extents[-1] if extents else 1, task.target.lanes
-        if self.kernel.ops_named("kiln.window") and isinstance(last, int) and last >= 4:
+        if self.kernel.ops_named(kiln.WINDOW) and isinstance(last, int) and last >= 4:
             jam = min((4, 5, 3), key=lambda n: -(-last // n) * n if n <= last else 2 * last)
             extents[-1] = -(-last // jam)
         elif self.across.extent % (4 * width) == 0:
@@ -184,7 +185,7 @@ class Reductions:
             results = []
             for index, total, so_far in zip(indices, totals, sums, strict=True):
                 reader = self.reader(index, lanes, total)
-                if product is not None and product.name == "kiln.map":
+                if product is not None and product.name == kiln.MAP:
                     left, right = reader.operands(product.operands, index)
                     result = b.multiply_add(left, right, so_far)
                 else:

@@ -12,15 +12,16 @@ from onnxkiln.loops.sizes import SCALAR, Lanes
 from onnxkiln.lower.elementwise import copy_into
 from onnxkiln.lower.kernel import Kernel, Reader, reads_of
 from onnxkiln.lower.nests import for_each_element, outer_loops
-from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, count_of, linearize, shape_of
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.scalar import reduction_identity
 from onnxkiln.prims.tensor import replaced
 from onnxkiln.symbolic import Size
 
 
 def lower_scan(kernel: Kernel) -> None:
-    (op,) = kernel.ops_named("kiln.scan")
+    (op,) = kernel.ops_named(kiln.SCAN)
     b, fn, axis = kernel.b, op.attrs["fn"], op.attrs["axis"]
     dtype, shape = tensor_type(op.result).dtype, shape_of(op.result)
 
@@ -46,7 +47,7 @@ def lower_scan(kernel: Kernel) -> None:
 
 def lower_scatter(kernel: Kernel) -> None:
     """Runs as one task, as two updates may meet."""
-    (op,) = kernel.ops_named("kiln.scatter")
+    (op,) = kernel.ops_named(kiln.SCATTER)
     b, fn, (data, updates, *indices) = kernel.b, op.attrs["fn"], op.operands
     dtype, shape = tensor_type(op.result).dtype, shape_of(op.result)
     piece = shape[len(indices) :]

@@ -11,13 +11,14 @@ from onnxkiln.loops.ops import F32
 from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.kernel import Kernel, Reader
 from onnxkiln.lower.nests import outer_loops, vector_nest
+from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, delinearize, linearize, shape_of
 from onnxkiln.symbolic import Size, less
 
 
 class Transform:
     def __init__(self, kernel: Kernel) -> None:
-        (self.op,) = kernel.ops_named("kiln.transform")
+        (self.op,) = kernel.ops_named(kiln.TRANSFORM)
         self.kernel, self.b = kernel, kernel.b
         self.matrix, self.image = self.op.attrs["matrix"], self.op.attrs["image"]
         *outer, self.channels = shape_of(self.op.operands[0])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from onnxkiln.ops.arguments import require_choice, scalar, with_shape
 from onnxkiln.ops.elementwise import as_float, stretchable_to
 from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.arguments import require_choice, scalar, with_shape
 from onnxkiln.prims import (
     Tensor,
     apply,

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.activations import softmax
-from onnxkiln.ops.arguments import (
+from onnxkiln.ops.registry import Node, op
+from onnxkiln.ops.support.arguments import (
     element_type,
     require_choice,
     require_positive,
     require_rank,
     with_shape,
 )
-from onnxkiln.ops.registry import Node, op
 from onnxkiln.prims import (
     Operand,
     Tensor,

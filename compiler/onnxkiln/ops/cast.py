@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import element_type, require_choice
 from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.arguments import element_type, require_choice
 from onnxkiln.prims import Tensor, clip, where
 
 _GREATEST = {

@@ -11,9 +11,9 @@ import numpy as np
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType, TensorType, Type
 from onnxkiln.ir.onnx_types import Elided
-from onnxkiln.ops.branching import Branch, Outcome, join
 from onnxkiln.ops.registry import Node, op, placeholder
-from onnxkiln.ops.sequence_values import (
+from onnxkiln.ops.support.branching import Branch, Outcome, join
+from onnxkiln.ops.support.sequence_values import (
     Data,
     Layout,
     Listed,
@@ -23,7 +23,7 @@ from onnxkiln.ops.sequence_values import (
     joint_layout,
     layout_of,
 )
-from onnxkiln.prims import Graph, Tensor, concat, stack, while_loop
+from onnxkiln.prims import Graph, Tensor, concat, kiln, stack, while_loop
 from onnxkiln.symbolic import equal, size_max
 
 # A short counted loop is unrolled where it reads a compile-time list, so that the list stays one,
@@ -180,7 +180,7 @@ def _hidden(x: Tensor, axes: Sequence[int]) -> Tensor:
     graph, shape = x.graph, list(x.shape)
     for axis in axes:
         size, shape[axis] = graph.from_dim(shape[axis]), graph.new_symbol()
-        graph.create("kiln.to_dim", [size.value], (), {"binds": (shape[axis],)})
+        graph.create(kiln.TO_DIM, [size.value], (), {"binds": (shape[axis],)})
     return x.reshape_unchecked(shape)
 
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import element_count
-from onnxkiln.ops.arguments import (
+from onnxkiln.ops.registry import op
+from onnxkiln.ops.slicing import pad_or_crop
+from onnxkiln.ops.support.arguments import (
     checked_shape,
     require_length,
     require_positive,
     require_rank,
     with_shape,
 )
-from onnxkiln.ops.registry import op
-from onnxkiln.ops.slicing import pad_or_crop
-from onnxkiln.ops.windows import Window, pad_for, plan_windows, share_padding, slide
+from onnxkiln.ops.support.windows import Window, pad_for, plan_windows, share_padding, slide
 from onnxkiln.prims import Operand, Tensor, conv, same_size, scatter
 from onnxkiln.symbolic import Size, ceil_div, equal, less_equal, size_max
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import require_choice, with_shape
 from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.arguments import require_choice, with_shape
 from onnxkiln.prims import Tensor, apply, maximum, minimum, sqrt, where
 from onnxkiln.symbolic import equal, size_max
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import integer, require_choice, require_rank, with_shape
 from onnxkiln.ops.registry import Node, op
+from onnxkiln.ops.support.arguments import integer, require_choice, require_rank, with_shape
 from onnxkiln.prims import (
     Tensor,
     apply,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from onnxkiln.ir import DType, element_count
-from onnxkiln.ops.arguments import require_rank
 from onnxkiln.ops.elementwise import stretchable_to
 from onnxkiln.ops.registry import Node, op
+from onnxkiln.ops.support.arguments import require_rank
 from onnxkiln.prims import Tensor, argmax, gather, matmul, repeat, same_size, where
 
 op("MatMul")(matmul)

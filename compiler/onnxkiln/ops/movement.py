@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import (
+from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.arguments import (
     checked_shape,
     distinct_axes,
     divided,
@@ -19,7 +20,6 @@ from onnxkiln.ops.arguments import (
     spread,
     with_shape,
 )
-from onnxkiln.ops.registry import op
 from onnxkiln.prims import Tensor, concat, take_along, where
 from onnxkiln.symbolic import Size
 

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import (
+from onnxkiln.ops.convolution import by_channel
+from onnxkiln.ops.elementwise import power, stretchable_to
+from onnxkiln.ops.pooling import lp_norm
+from onnxkiln.ops.registry import Node, op
+from onnxkiln.ops.support.arguments import (
     divided,
     element_type,
     require_choice,
@@ -13,10 +17,6 @@ from onnxkiln.ops.arguments import (
     require_rank,
     with_shape,
 )
-from onnxkiln.ops.convolution import by_channel
-from onnxkiln.ops.elementwise import power, stretchable_to
-from onnxkiln.ops.pooling import lp_norm
-from onnxkiln.ops.registry import Node, op
 from onnxkiln.prims import Tensor, sqrt, where
 
 

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from onnxkiln.ir import DType, element_count
-from onnxkiln.ops.arguments import (
+from onnxkiln.ops.elementwise import power
+from onnxkiln.ops.registry import Node, op
+from onnxkiln.ops.support.arguments import (
     checked_shape,
     require_length,
     require_positive,
     require_rank,
     with_shape,
 )
-from onnxkiln.ops.elementwise import power
-from onnxkiln.ops.registry import Node, op
-from onnxkiln.ops.windows import Window, plan_windows, slide
+from onnxkiln.ops.support.windows import Window, plan_windows, slide
 from onnxkiln.prims import Tensor, scatter, where
 from onnxkiln.prims.scalar import reduction_identity
 from onnxkiln.symbolic import Size, less_equal

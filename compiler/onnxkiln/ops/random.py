@@ -8,9 +8,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from onnxkiln.ir import DType, element_count
-from onnxkiln.ops.arguments import element_type, require_rank
 from onnxkiln.ops.registry import Node, op
-from onnxkiln.prims import Graph, Tensor, cos, exp, log, sqrt
+from onnxkiln.ops.support.arguments import element_type, require_rank, scalar
+from onnxkiln.prims import Graph, Tensor, cos, exp, if_else, kiln, log, sqrt, where
 from onnxkiln.symbolic import Size
 
 
@@ -26,7 +26,7 @@ def uniform(
 ) -> Tensor:
     """Values in [0, 1), as f64 if `dtype` is, else as f32. With a seed, all runs draw alike."""
     shape = tuple(shape)
-    key = _mix(graph.emit("kiln.nonce", reproducible=seed is not None))
+    key = _mix(graph.emit(kiln.NONCE, reproducible=seed is not None))
     key = _mix(key + np.float64(seed or 0).view(np.uint64))
     bits = _mix(graph.iota(element_count(shape)).cast(DType.u64) * 0x9E3779B97F4A7C15 + key)
     if dtype is DType.f64:
@@ -82,3 +82,30 @@ def multinomial(x: Tensor, *, dtype: int, sample_size: int, seed: float | None) 
     draws = uniform(x.graph, (x.shape[0], sample_size), seed, DType.f64) * running[:, -1:]
     passed = running[:, None, :-1] <= draws[:, :, None]
     return passed.cast(DType.i64).sum(2).cast(element_type(dtype))
+
+
+@op("Dropout")
+def dropout(
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training_mode: Tensor | None = None,
+    *,
+    seed: int | None = None,
+    node: Node,
+) -> list[Tensor]:
+    """Only the input `training_mode` drops anything: older opsets are run for inference."""
+    graph = x.graph
+
+    def keep_all() -> list[Tensor]:
+        return [x, graph.full(x.shape, 1, DType.bool if node.version >= 10 else x.dtype)]
+
+    def drop_some() -> list[Tensor]:
+        share = graph.constant(0.5) if ratio is None else scalar(ratio, "ratio")
+        graph.require((share >= 0) & (share < 1), "ratio must lie in [0, 1)", code="invalid-value")
+        mask = uniform(graph, x.shape, seed) >= share.cast(DType.f32)
+        scale = (1 / (1 - share)).cast(x.widened().dtype)
+        return [where(mask, x * scale, 0).cast(x.dtype), mask]
+
+    if training_mode is None:
+        return keep_all()
+    return if_else(scalar(training_mode, "training_mode"), drop_some, keep_all)

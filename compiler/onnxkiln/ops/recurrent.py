@@ -9,8 +9,8 @@ from typing import Any
 
 from onnxkiln.ir import DType
 from onnxkiln.ops import activations as functions
-from onnxkiln.ops.arguments import require_choice, require_length, require_rank, with_shape
 from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.arguments import require_choice, require_length, require_rank, with_shape
 from onnxkiln.prims import Tensor, clip, gather, matmul, repeat, sigmoid, stack, tanh, where
 
 Unary = Callable[[Tensor], Tensor]

@@ -6,7 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import (
+from onnxkiln.ops.elementwise import as_float
+from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.arguments import (
     Integers,
     around_axis,
     axis_flags,
@@ -16,8 +18,6 @@ from onnxkiln.ops.arguments import (
     integers,
     without_axes,
 )
-from onnxkiln.ops.elementwise import as_float
-from onnxkiln.ops.registry import op
 from onnxkiln.prims import Tensor, argmax, exp, log, sqrt, where
 from onnxkiln.symbolic import less
 

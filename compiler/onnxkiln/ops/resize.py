@@ -11,7 +11,9 @@ import numpy as np
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import (
+from onnxkiln.ops.registry import op
+from onnxkiln.ops.sampling import cubic_weight, in_type_of, linear_weight
+from onnxkiln.ops.support.arguments import (
     checked_shape,
     distinct_axes,
     require_choice,
@@ -19,8 +21,6 @@ from onnxkiln.ops.arguments import (
     require_rank,
     with_shape,
 )
-from onnxkiln.ops.registry import op
-from onnxkiln.ops.sampling import cubic_weight, in_type_of, linear_weight
 from onnxkiln.prims import Tensor, ceil, clip, floor, gather, maximum, minimum, where
 from onnxkiln.symbolic import MAX_SIZE, Size, exact_quotient
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from onnxkiln.ops.arguments import (
-    require_rank,
-)
 from onnxkiln.ops.attention import merge_heads, split_heads
 from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.arguments import (
+    require_rank,
+)
 from onnxkiln.prims import (
     Tensor,
     concat,

@@ -8,7 +8,9 @@ import numpy as np
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, element_count
-from onnxkiln.ops.arguments import (
+from onnxkiln.ops.convolution import Ints, by_channel, check_weights
+from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.arguments import (
     checked_shape,
     divided,
     require_choice,
@@ -16,9 +18,7 @@ from onnxkiln.ops.arguments import (
     require_rank,
     with_shape,
 )
-from onnxkiln.ops.convolution import Ints, by_channel, check_weights
-from onnxkiln.ops.registry import op
-from onnxkiln.ops.windows import plan_windows
+from onnxkiln.ops.support.windows import plan_windows
 from onnxkiln.prims import (
     Tensor,
     apply,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import integer, require_rank
 from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.arguments import integer, require_rank
 from onnxkiln.prims import (
     Tensor,
     apply,

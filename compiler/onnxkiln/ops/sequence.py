@@ -9,7 +9,7 @@ from onnxkiln.ir import DType, Region, TensorType, Type, element_count
 from onnxkiln.ir.onnx_types import ANY_SIZE, SequenceType, UnrankedType
 from onnxkiln.ops.control import Subgraph, iterate
 from onnxkiln.ops.registry import Node, op
-from onnxkiln.ops.sequence_values import (
+from onnxkiln.ops.support.sequence_values import (
     MAX_ELEMENT_RANK,
     Data,
     Listed,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnxkiln.ir import Array, DType
-from onnxkiln.ops.arguments import (
+from onnxkiln.ops.registry import Unranked, op, placeholder
+from onnxkiln.ops.support.arguments import (
     Integers,
     axis_flags,
     checked_shape,
@@ -16,8 +17,7 @@ from onnxkiln.ops.arguments import (
     scalar,
     without_axes,
 )
-from onnxkiln.ops.registry import Unranked, op, placeholder
-from onnxkiln.prims import Tensor, ceil, clip
+from onnxkiln.prims import Tensor, ceil, clip, kiln
 from onnxkiln.symbolic import (
     MAX_SIZE,
     Dim,
@@ -172,7 +172,7 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
         message = f"size {{}} cannot be expanded to {{}} on dimension {axis}"
         x.graph.require(fits, message, have, want, culprits=[(padded, axis)])
     return x.graph.emit(
-        "kiln.broadcast", [padded], shape=tuple(map(broadcast_size, padded.shape, target))
+        kiln.BROADCAST, [padded], shape=tuple(map(broadcast_size, padded.shape, target))
     )
 
 

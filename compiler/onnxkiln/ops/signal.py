@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import (
+from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.arguments import (
     around_axis,
     checked_axes,
     checked_shape,
@@ -16,8 +17,7 @@ from onnxkiln.ops.arguments import (
     spread,
     with_shape,
 )
-from onnxkiln.ops.fourier import Complex, transform
-from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.fourier import Complex, transform
 from onnxkiln.prims import Tensor, apply, cos, floor, stack, where
 from onnxkiln.symbolic import Size, equal, less, size_max, size_min
 

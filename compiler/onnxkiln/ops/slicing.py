@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import (
+from onnxkiln.ops.registry import Node, op
+from onnxkiln.ops.support.arguments import (
     Integers,
     checked_shape,
     distinct_axes,
@@ -17,7 +18,6 @@ from onnxkiln.ops.arguments import (
     spread,
     tamed,
 )
-from onnxkiln.ops.registry import Node, op
 from onnxkiln.prims import Graph, Operand, Tensor, apply, clip, concat, gather, minimum
 from onnxkiln.symbolic import (
     MAX_SIZE,

@@ -5,27 +5,34 @@ Outside the kernels remain only constants, reshapes, checks, sizes, control flow
 
 from __future__ import annotations
 
-from onnxkiln.diagnostics import Location
+from onnxkiln.diagnostics import CompileError, Location, ModelError
 from onnxkiln.ir import Builder, DType, Module, Op, Region, Value
-from onnxkiln.passes.grouping import (
-    KERNEL_OPS,
-    SOURCES,
-    Group,
-    find_groups,
-    inputs_of,
-    users_beneath_views,
-)
-from onnxkiln.passes.rewrite import tensor_type, with_body
-from onnxkiln.prims.index_maps import VIEWS, count_of
+from onnxkiln.passes.grouping import Group, find_groups, users_beneath_views
+from onnxkiln.passes.rewrite import with_body
+from onnxkiln.prims import kiln
+from onnxkiln.prims.index_maps import count_of
+from onnxkiln.prims.queries import beneath_reshapes, inputs_of, tensor_type
 
-_FREE = VIEWS | SOURCES
+_FREE = kiln.VIEWS | kiln.SOURCES
 
 
 def form_kernels(module: Module) -> Module:
     main = module.main
-    if any(op.name in ("kiln.matmul", "kiln.conv", "kiln.kernel") for op in main.body.walk()):
+    if any(op.name in (kiln.MATMUL, kiln.CONV, kiln.KERNEL) for op in main.body.walk()):
         return module  # layouts have not been chosen yet, or kernels are formed already
+    for op in main.body.walk():
+        try:
+            for value in (*op.operands, *op.results):
+                require_wide_type(value)
+        except ModelError as error:
+            raise CompileError([error.at(op.loc)]) from None
     return with_body(module, _form_kernels(_store_views(main.body, {}), {}))
+
+
+def require_wide_type(value: Value) -> None:
+    if (dtype := tensor_type(value).dtype).is_narrow:
+        help = "run `expand-narrow-types` before `form-kernels`"
+        raise ModelError("type-mismatch", f"a kernel cannot hold {dtype}", help=help)
 
 
 def clone_op(op: Op, builder: Builder, operands: list[Value], regions: list[Region]) -> Op:
@@ -38,12 +45,6 @@ def start_region(region: Region, new: dict[Value, Value]) -> Builder:
     return Builder(Region([new[argument] for argument in region.args]), Location())
 
 
-def beneath_reshapes(value: Value) -> Value:
-    while value.op is not None and value.op.name == "kiln.reshape":
-        value = value.op.operands[0]
-    return value
-
-
 def _store_views(region: Region, new: dict[Value, Value]) -> Region:
     """Inserts a `kiln.copy` where an op outside any kernel needs a view's elements in memory."""
     builder = start_region(region, new)
@@ -54,7 +55,7 @@ def _store_views(region: Region, new: dict[Value, Value]) -> Region:
             return value
         if value not in copies:
             builder.loc = value.op.loc if value.op else builder.loc
-            copies[value] = builder.create("kiln.copy", [value], [value.type]).result
+            copies[value] = builder.create(kiln.COPY, [value], [value.type]).result
         return copies[value]
 
     for op in region.ops:
@@ -63,15 +64,15 @@ def _store_views(region: Region, new: dict[Value, Value]) -> Region:
         if op.regions:
             captured = {v: stored(new[v]) for v in inputs_of(op) if v in new}
             regions = [_store_views(inner, dict(captured)) for inner in op.regions]
-        if op.name == "kiln.yield":
+        if op.name == kiln.YIELD:
             # A loop overwrites its arguments one by one, so none may be passed on in another place.
             for position, value in enumerate(operands):
                 own = builder.region.args[max(position - 1, 0) : position]
                 if beneath_reshapes(value) in set(builder.region.args) - set(own):
                     operands[position] = stored(value, always=True)
-        if op.name not in KERNEL_OPS | _FREE and not _is_known_size(op):
+        if op.name not in kiln.KERNEL_OPS | _FREE and not _is_known_size(op):
             operands = [stored(value) for value in operands]
-        if op.name == "kiln.copy" and _is_stored(operands[0]):
+        if op.name == kiln.COPY and _is_stored(operands[0]):
             new[op.result] = operands[0]
         else:
             new.update(
@@ -86,8 +87,8 @@ def _is_stored(value: Value) -> bool:
 
 
 def _is_known_size(op: Op) -> bool:
-    source = op.operands[0].op if op.name == "kiln.to_dim" else None
-    return source is not None and source.name == "kiln.from_dims"
+    source = op.operands[0].op if op.name == kiln.TO_DIM else None
+    return source is not None and source.name == kiln.FROM_DIMS
 
 
 def _form_kernels(region: Region, new: dict[Value, Value]) -> Region:
@@ -119,7 +120,7 @@ def _form_kernels(region: Region, new: dict[Value, Value]) -> Region:
             body, inputs = _kernel_body(group, results, local=order)
             operands, types = [outside(value) for value in inputs], [v.type for v in results]
             builder.loc = Location.fuse(each.loc for each in group.ops)
-            kernel = builder.create("kiln.kernel", operands, types, {}, [body])
+            kernel = builder.create(kiln.KERNEL, operands, types, {}, [body])
             new.update(zip(results, kernel.results, strict=True))
     return builder.region
 
@@ -150,10 +151,10 @@ def _kernel_body(
 
     for op in group.ops:
         inner[op.result] = clone_op(op, builder, [inside(v) for v in op.operands], []).result
-    builder.create("kiln.yield", [inner[value] for value in results])
+    builder.create(kiln.YIELD, [inner[value] for value in results])
     return builder.region, inputs
 
 
 def _is_immediate(op: Op) -> bool:
-    is_number = op.name == "kiln.constant" and tensor_type(op.result).dtype is not DType.string
+    is_number = op.name == kiln.CONSTANT and tensor_type(op.result).dtype is not DType.string
     return is_number and count_of(op.result) == 1

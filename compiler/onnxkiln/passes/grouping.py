@@ -10,18 +10,11 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from onnxkiln.ir import Op, Region, Shape, Value
-from onnxkiln.prims.index_maps import VIEWS, count_of, matching_axes, shape_of, view_chain
+from onnxkiln.ir import Op, Shape, Value
+from onnxkiln.prims import kiln
+from onnxkiln.prims.index_maps import count_of, matching_axes, shape_of, view_chain
+from onnxkiln.prims.queries import inputs_of
 from onnxkiln.symbolic import Size
-
-# Computed wherever they are read, like views.
-SOURCES = frozenset({"kiln.iota", "kiln.from_dims"})
-_ELEMENTWISE = frozenset({"kiln.map", "kiln.gather"})
-STORES = frozenset({"kiln.pad", "kiln.copy"})
-_TILED = frozenset({"kiln.contract", "kiln.transform"})
-_ALONE = frozenset({"kiln.concat", "kiln.scan", "kiln.scatter"})
-_ANCHORS = _TILED | _ALONE | {"kiln.reduce"}
-KERNEL_OPS = _ELEMENTWISE | STORES | _ANCHORS
 
 # Bounds the size of a loop body, and the depth of the recursion that lowers it.
 _MAX_OPS = 120
@@ -36,37 +29,26 @@ class Group:
 
     @property
     def reduces(self) -> bool:
-        return self.anchor is not None and self.anchor.name == "kiln.reduce"
+        return self.anchor is not None and self.anchor.name == kiln.REDUCE
 
     @property
     def is_plain(self) -> bool:
-        return self.anchor is None and all(op.name in _ELEMENTWISE for op in self.ops)
+        return self.anchor is None and all(op.name in kiln.ELEMENTWISE for op in self.ops)
 
 
 def find_groups(ops: list[Op]) -> dict[Op, Group]:
     """The group of each of a region's ops that runs in a kernel."""
     grouper = _Grouper(ops)
     for op in ops:
-        if op.name not in VIEWS:
+        if op.name not in kiln.VIEWS:
             grouper.place(op)
     return grouper.groups
-
-
-def anchor_of(kernel_body: Region) -> Op | None:
-    """The op that decides a kernel's loops; None if it is all elementwise."""
-    return next((op for op in kernel_body.ops if op.name in _ANCHORS), None)
-
-
-def inputs_of(op: Op) -> list[Value]:
-    """The operands of `op`, and of the ops in its regions."""
-    nested = (value for region in op.regions for inner in region.walk() for value in inner.operands)
-    return [*op.operands, *nested]
 
 
 def users_beneath_views(ops: list[Op]) -> dict[Value, set[Op]]:
     users: dict[Value, set[Op]] = defaultdict(set)
     for op in ops:
-        if op.name not in VIEWS:
+        if op.name not in kiln.VIEWS:
             for value in inputs_of(op):
                 users[view_chain(value)[0]].add(op)
     return users
@@ -80,10 +62,10 @@ class _Grouper:
     def place(self, op: Op) -> None:
         producers = list(dict.fromkeys(filter(None, map(self.group_of, inputs_of(op)))))
         group = None
-        if op.name in KERNEL_OPS:
+        if op.name in kiln.KERNEL_OPS:
             hosts = [each for each in producers if self.may_join(op, each)]
             group = max(hosts, key=lambda each: each.anchor is not None, default=None) or Group()
-            if group.anchor is None and op.name in _ANCHORS:
+            if group.anchor is None and op.name in kiln.ANCHORS:
                 group.anchor = op
             for other in producers:
                 if other is not group and self.may_absorb(op, group, other, other in hosts):
@@ -108,7 +90,7 @@ class _Grouper:
     def may_join(self, op: Op, group: Group) -> bool:
         if not group.is_open or group.size >= _MAX_OPS or count_of(op.result) == 0:
             return False
-        if group.anchor is not None and group.anchor.name in _ALONE:
+        if group.anchor is not None and group.anchor.name in kiln.NO_TAIL:
             return False
         return all(self.follows(op, *edge, group) for edge in self.edges(op, group))
 
@@ -117,27 +99,27 @@ class _Grouper:
         source, chain = view_chain(operand)
         assert source.op is not None
         kinds = {view.name for view in chain}
-        if source.op.name in STORES or count_of(source) == 0:
+        if source.op.name in kiln.STORES or count_of(source) == 0:
             return False
         # Schedules tell values apart by their counts, so these must agree in form, too.
         if any(count_of(view.result) != count_of(source) for view in chain):
             return False
-        if op.name in STORES:
+        if op.name in kiln.STORES:
             in_order = all(map(_keeps_innermost, chain)) or group.is_plain
-            return position == 0 and kinds <= {"kiln.reshape", "kiln.transpose"} and in_order
-        if not kinds <= {"kiln.reshape"} or (op.name == "kiln.gather" and position == 0):
+            return position == 0 and kinds <= {kiln.RESHAPE, kiln.TRANSPOSE} and in_order
+        if not kinds <= {kiln.RESHAPE} or (op.name == kiln.GATHER and position == 0):
             return False
         # A reduction's loops cannot follow a reshape that cuts or joins the rows they run along.
         recut = _innermost(shape_of(source)) != _innermost(shape_of(operand))
-        if recut and (op.name == "kiln.reduce" or group.reduces):
+        if recut and (op.name == kiln.REDUCE or group.reduces):
             return False
-        if op.name == "kiln.reduce":
+        if op.name == kiln.REDUCE:
             return group.anchor is None or (group.reduces and _same_rows(op, group.anchor))
-        if op.name not in _ELEMENTWISE:
+        if op.name not in kiln.ELEMENTWISE:
             return False
         if count_of(operand) == count_of(op.result):
             return True
-        if not group.reduces or op.name != "kiln.map":
+        if not group.reduces or op.name != kiln.MAP:
             return False
         assert group.anchor is not None
         row, whole = shape_of(group.anchor.result), shape_of(group.anchor.operands[0])
@@ -147,7 +129,7 @@ class _Grouper:
         """Whether `other` can be computed on demand inside `group`, each element once."""
         if not (other.is_open and other.is_plain) or group.size + other.size >= _MAX_OPS:
             return False
-        if op.name in _TILED:
+        if op.name in kiln.TILED:
             return False
         if could_join and (group.anchor is None or group.reduces):
             return True
@@ -155,15 +137,13 @@ class _Grouper:
         if any(not self.users[each.result] <= members for each in other.ops):
             return False
         for position, operand in self.edges(op, other):
-            if any(
-                view.name in ("kiln.broadcast", "kiln.window") for view in view_chain(operand)[1]
-            ):
+            if any(view.name in (kiln.BROADCAST, kiln.WINDOW) for view in view_chain(operand)[1]):
                 return False
-            if op.name in _ELEMENTWISE and count_of(operand) != count_of(op.result):
+            if op.name in kiln.ELEMENTWISE and count_of(operand) != count_of(op.result):
                 return False
             if any(map(_joins_innermost, view_chain(operand)[1])):
                 return False
-            if (op.name, position) in (("kiln.gather", 0), ("kiln.pad", 1)):
+            if (op.name, position) in ((kiln.GATHER, 0), (kiln.PAD, 1)):
                 return False
         return True
 
@@ -178,7 +158,7 @@ def _innermost(shape: Shape) -> Size:
 
 def _joins_innermost(view: Op) -> bool:
     """Whoever reads through it has to divide, to find the axes beneath."""
-    if view.name != "kiln.reshape":
+    if view.name != kiln.RESHAPE:
         return False
     runs = matching_axes(shape_of(view.operands[0]), shape_of(view.result))
     return bool(runs) and len(runs[-1][0]) > 1
@@ -186,7 +166,7 @@ def _joins_innermost(view: Op) -> bool:
 
 def _keeps_innermost(view: Op) -> bool:
     """Otherwise the group's vectors would have to be stored lane by lane."""
-    if view.name != "kiln.transpose":
+    if view.name != kiln.TRANSPOSE:
         return True
     shape: Shape = shape_of(view.operands[0])
     moved = [axis for axis in view.attrs["perm"] if shape[axis] != 1]

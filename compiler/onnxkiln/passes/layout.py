@@ -9,7 +9,7 @@ from onnxkiln.passes.products import contract, sum_of_products
 from onnxkiln.passes.rewrite import Rewriter
 from onnxkiln.passes.transposes import permuted, sink_transpose
 from onnxkiln.passes.winograd import choose_points, winograd_conv
-from onnxkiln.prims import Tensor
+from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.index_maps import view_chain
 from onnxkiln.target import Target
 
@@ -28,9 +28,9 @@ class _Layout(Rewriter):
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:
         operands = [self.new[value] for value in op.operands]
-        if op.name == "kiln.matmul":
+        if op.name == kiln.MATMUL:
             return [self.matmul(*operands)]
-        if op.name == "kiln.conv":
+        if op.name == kiln.CONV:
             return [self.conv(*operands, **op.attrs)]
         sunk = sink_transpose(op, operands) if len(op.results) == 1 else None
         return self.copy(op, operands) if sunk is None else [sunk]
@@ -83,9 +83,9 @@ class _Layout(Rewriter):
 def _channels_last(x: Tensor) -> Tensor:
     """In memory too: the windows would otherwise read it with a stride, many times over."""
     perm = [0, *range(2, x.rank), 1]
-    if pad := x.made_by("kiln.pad"):
+    if pad := x.made_by(kiln.PAD):
         before, after = ([pad.attrs[side][axis] for axis in perm] for side in ("before", "after"))
         return permuted(x.operand(0), perm).pad(before, after, x.operand(1))
     x = permuted(x, perm)
-    dense = all(view.name != "kiln.transpose" for view in view_chain(x.value)[1])
-    return x if dense else x.graph.emit("kiln.copy", [x])
+    dense = all(view.name != kiln.TRANSPOSE for view in view_chain(x.value)[1])
+    return x if dense else x.graph.emit(kiln.COPY, [x])

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxkiln.ir import DType, Module, Op, TensorType
-from onnxkiln.passes.rewrite import Rewriter, tensor_type
-from onnxkiln.prims import Tensor, maximum, minimum, where
+from onnxkiln.passes.rewrite import Rewriter
+from onnxkiln.prims import Tensor, kiln, maximum, minimum, where
+from onnxkiln.prims.queries import tensor_type
 
 _F32_MANTISSA, _F32_BIAS = 23, 127
 _F32_INFINITY, _F32_NAN, _F32_MAGNITUDE = 0x7F800000, 0x7FC00000, 0x7FFFFFFF
@@ -66,9 +67,9 @@ class _Expander(Rewriter):
         return TensorType(storage_of(type.dtype), type.shape)
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:
-        if op.name == "kiln.constant" and (dtype := tensor_type(op.result).dtype).is_narrow:
+        if op.name == kiln.CONSTANT and (dtype := tensor_type(op.result).dtype).is_narrow:
             return [self.graph.constant(op.attrs["value"].view(storage_of(dtype).numpy))]
-        if op.name != "kiln.map" or op.attrs["fn"] not in ("cast", "bitcast"):
+        if op.name != kiln.MAP or op.attrs["fn"] not in ("cast", "bitcast"):
             return super().rewrite(op)
         x, target = self.new[op.operands[0]], op.attrs["to"]
         if op.attrs["fn"] == "bitcast":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnxkiln.ir import DType, element_count
-from onnxkiln.prims import Tensor
+from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.index_maps import depth_strides
 from onnxkiln.symbolic import Size, ceil_div
 from onnxkiln.target import Target
@@ -42,7 +42,7 @@ def contract(a: Tensor, b: Tensor, batch: int, target: Target) -> Tensor:
     b = _padded(b, -1, panels * width).reshape_unchecked([*b.shape[:-2], runs, run, panels, width])
     last = b.rank - 1
     b = b.transpose([*range(batch), last - 1, *range(batch, last - 2), last, last - 2])
-    return a.graph.emit("kiln.contract", [a, _stored(b)], batch=batch, rows=rows, columns=columns)
+    return a.graph.emit(kiln.CONTRACT, [a, _stored(b)], batch=batch, rows=rows, columns=columns)
 
 
 def _panel_vectors(rows: Size, columns: Size, lanes: int, target: Target) -> int:
@@ -56,13 +56,13 @@ def _panel_vectors(rows: Size, columns: Size, lanes: int, target: Target) -> int
 
 
 def _stored(x: Tensor) -> Tensor:
-    return x.graph.emit("kiln.copy", [x])
+    return x.graph.emit(kiln.COPY, [x])
 
 
 def _padded(x: Tensor, axis: int, size: Size) -> Tensor:
     """Pads beneath a transpose, where the kernel that computes `x` can do it."""
     axis = x.axis(axis)
-    if transpose := x.made_by("kiln.transpose"):
+    if transpose := x.made_by(kiln.TRANSPOSE):
         perm = transpose.attrs["perm"]
         return _padded(x.operand(0), perm[axis], size).transpose(perm)
     return x.pad_axis(axis, 0, size - x.shape[axis])

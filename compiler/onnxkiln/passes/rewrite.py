@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from onnxkiln.ir import Function, Module, Op, Region, TensorType, Value
-from onnxkiln.prims import Graph, Tensor
-from onnxkiln.prims.rules import TYPE_RULES
-from onnxkiln.symbolic import Dim, Symbol
+from onnxkiln.prims import Graph, Tensor, kiln
+from onnxkiln.prims.queries import symbols_in, tensor_type
+from onnxkiln.symbolic import Symbol
 
 
 class Rewriter:
@@ -33,7 +32,7 @@ class Rewriter:
         return type
 
     def copy(self, op: Op, operands: Sequence[Tensor]) -> Sequence[Tensor]:
-        if op.name in TYPE_RULES:
+        if op.name in kiln.TENSOR_OPS:
             return [self.graph.emit(op.name, operands, **op.attrs)]
         regions = [self.rewrite_region(region) for region in op.regions]
         self.graph.loc = op.loc
@@ -59,32 +58,13 @@ def with_body(module: Module, body: Region) -> Module:
     return Module([Function(main.name, body, main.attrs, main.loc)], dict(module.attrs))
 
 
-def tensor_type(value: Value) -> TensorType:
-    assert isinstance(value.type, TensorType)
-    return value.type
-
-
-def symbols_in(op: Op) -> set[Symbol]:
-    """The symbols that `op` itself mentions, in its attributes and result types."""
-    shapes = tuple(tensor_type(result).shape for result in op.results)
-    return {each for size in _sizes((*op.attrs.values(), shapes)) for each in size.symbols}
-
-
-def _sizes(attr: Any) -> Iterator[Dim]:
-    if isinstance(attr, Dim):
-        yield attr
-    elif isinstance(attr, tuple):
-        for item in attr:
-            yield from _sizes(item)
-
-
 def remove_dead_ops(region: Region, live: set[Value | Symbol] | None = None) -> None:
     """Drops, in place, the ops whose results and symbols are unused. Checks always stay."""
     live = set() if live is None else live
     kept: list[Op] = []
     for op in reversed(region.ops):
         defined = (*op.results, *(size.atom for size in op.attrs.get("binds", ())))
-        if kept and op.name != "kiln.check" and live.isdisjoint(defined):
+        if kept and op.name != kiln.CHECK and live.isdisjoint(defined):
             continue
         kept.append(op)
         live.update(op.operands, symbols_in(op))

@@ -9,12 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnxkiln.ir import Op, Shape
-from onnxkiln.prims import Tensor
+from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.index_maps import count_of, matching_axes, shape_of
 
 Perm = Sequence[int]
 _PER_AXIS_ATTRS = ("shape", "starts", "steps", "before", "after")
-_AXIS_BLIND = {f"kiln.{name}" for name in ("broadcast", "slice", "pad", "reduce", "scan", "window")}
 
 
 def inverse(perm: Perm) -> list[int]:
@@ -23,7 +22,7 @@ def inverse(perm: Perm) -> list[int]:
 
 def permuted(x: Tensor, perm: Perm) -> Tensor:
     """A transpose, or a reshape where only axes of size 1 move."""
-    if inner := x.made_by("kiln.transpose"):
+    if inner := x.made_by(kiln.TRANSPOSE):
         x, perm = x.operand(0), [inner.attrs["perm"][axis] for axis in perm]
     moved = [axis for axis in perm if x.shape[axis] != 1]
     if moved == sorted(moved):
@@ -33,22 +32,22 @@ def permuted(x: Tensor, perm: Perm) -> Tensor:
 
 def sink_transpose(op: Op, operands: Sequence[Tensor]) -> Tensor | None:
     """`op`, computed in the layout beneath a transposed operand. None if that does not apply."""
-    if op.name == "kiln.transpose":
+    if op.name == kiln.TRANSPOSE:
         return permuted(operands[0], op.attrs["perm"])
-    if op.name == "kiln.map":
+    if op.name == kiln.MAP:
         leaders = [x for x in operands if x.size == count_of(op.result)]
     else:
-        leaders = list(operands if op.name == "kiln.concat" else operands[:1])
-    transposes = [found for x in leaders if (found := x.made_by("kiln.transpose"))]
+        leaders = list(operands if op.name == kiln.CONCAT else operands[:1])
+    transposes = [found for x in leaders if (found := x.made_by(kiln.TRANSPOSE))]
     if not transposes:
         return None
     perm, graph = list(transposes[0].attrs["perm"]), operands[0].graph
-    if op.name == "kiln.reshape":
+    if op.name == kiln.RESHAPE:
         return _reshape_beneath(op, operands[0], perm)
     attrs, back = dict(op.attrs), inverse(perm)
-    if op.name == "kiln.gather" and [x.rank for x in operands[1:]] == [1]:
+    if op.name == kiln.GATHER and [x.rank for x in operands[1:]] == [1]:
         beneath = [operands[0].operand(0), operands[1]]
-    elif op.name in _AXIS_BLIND or op.name in ("kiln.map", "kiln.concat"):
+    elif op.name in kiln.AXIS_BLIND:
         beneath = [permuted(x, back) if x.rank else x for x in operands]
     else:
         return None
@@ -76,7 +75,7 @@ def _reshape_beneath(op: Op, x: Tensor, perm: Perm) -> Tensor | None:
         if not merges_innermost:
             return None
         # Read in place, every lane of a vector would need a division to find its element.
-        beneath = x.graph.emit("kiln.copy", [permuted(x, _units(x.shape) + needed)])
+        beneath = x.graph.emit(kiln.COPY, [permuted(x, _units(x.shape) + needed)])
     order = _units(shape) + [axis for _, new in runs for axis in new]
     return permuted(beneath.reshape_unchecked(shape[axis] for axis in order), inverse(order))
 

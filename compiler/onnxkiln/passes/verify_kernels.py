@@ -5,18 +5,19 @@ from __future__ import annotations
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import Module, Op
 from onnxkiln.ir.verify import require
-from onnxkiln.passes.fusion import beneath_reshapes
-from onnxkiln.passes.grouping import KERNEL_OPS, find_groups
-from onnxkiln.passes.rewrite import tensor_type
+from onnxkiln.passes.fusion import require_wide_type
+from onnxkiln.passes.grouping import find_groups
+from onnxkiln.prims import kiln
+from onnxkiln.prims.queries import beneath_reshapes
 
 
 def verify_kernels(module: Module) -> None:
     """Raises CompileError. The types must have been verified."""
     errors = []
     for op in module.main.body.walk():
-        if op.name in ("kiln.kernel", "kiln.chain"):
+        if op.name in kiln.LAUNCHES:
             try:
-                (_check_kernel if op.name == "kiln.kernel" else _check_chain)(op)
+                (_check_kernel if op.name == kiln.KERNEL else _check_chain)(op)
             except ModelError as error:
                 errors.append(error.at(op.loc))
     if errors:
@@ -25,7 +26,7 @@ def verify_kernels(module: Module) -> None:
 
 def _check_chain(chain: Op) -> None:
     (body,) = chain.regions
-    kernels = [op for op in body.ops if op.name == "kiln.kernel"]
+    kernels = [op for op in body.ops if op.name == kiln.KERNEL]
     linked = bool(kernels) and body.yielded == kernels[-1].results
     for before, kernel in zip([None, *kernels], kernels, strict=False):
         sources = [op for value in kernel.operands if (op := beneath_reshapes(value).op)]
@@ -37,10 +38,8 @@ def _check_kernel(kernel: Op) -> None:
     """The schedules rely on the rules that formed the kernel, so its ops must group again."""
     (body,) = kernel.regions
     for value in (*body.args, *(result for op in body.ops for result in op.results)):
-        if (dtype := tensor_type(value).dtype).is_narrow:
-            help = "run `expand-narrow-types` before `form-kernels`"
-            raise ModelError("type-mismatch", f"a kernel cannot hold {dtype}", help=help)
-    computed = all(value.op and value.op.name in KERNEL_OPS for value in body.yielded)
+        require_wide_type(value)
+    computed = all(value.op and value.op.name in kiln.KERNEL_OPS for value in body.yielded)
     distinct = 0 < len(set(body.yielded)) == len(body.yielded)
     require(
         computed and distinct, "a kernel yields values that it computes, each once, and no view"

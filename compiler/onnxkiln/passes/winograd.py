@@ -14,9 +14,9 @@ from numpy.polynomial import polynomial
 
 from onnxkiln.ir import Array, DType, element_count
 from onnxkiln.passes.products import contract
-from onnxkiln.prims import Tensor
+from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.index_maps import typical_count
-from onnxkiln.prims.rules import window_count
+from onnxkiln.prims.type_rules import window_count
 from onnxkiln.symbolic import ceil_div
 from onnxkiln.target import Target
 
@@ -76,16 +76,16 @@ def winograd_conv(
         x = x.window(1 + 2 * axis, points, step)
     tiles = x.moveaxis(1 + 2 * rank, -1)
     grid = tiles.shape[: 1 + 2 * rank]
-    samples = graph.emit("kiln.transform", [tiles], matrix=of_image, image=())
+    samples = graph.emit(kiln.TRANSFORM, [tiles], matrix=of_image, image=())
     samples = samples.reshape_unchecked([element_count(grid), points**rank, channels])
 
     both_axes = of_filter if rank == 1 else np.kron(of_filter, of_filter)
     by_tap = w.reshape(filters, channels, -1).transpose(2, 1, 0).reshape(taps**rank, -1)
     weights = (both_axes.astype(np.float32) @ by_tap).reshape(-1, channels, filters)
     products = contract(samples.transpose([1, 0, 2]), graph.constant(weights), 1, target)
-    products = graph.emit("kiln.copy", [products.transpose([1, 0, 2])])
+    products = graph.emit(kiln.COPY, [products.transpose([1, 0, 2])])
     products = products.reshape_unchecked([*grid, *[points] * rank, filters])
-    return graph.emit("kiln.transform", [products], matrix=of_product, image=sizes)
+    return graph.emit(kiln.TRANSFORM, [products], matrix=of_product, image=sizes)
 
 
 def _matrices(count: int, taps: int) -> tuple[Matrix, Array, Matrix]:

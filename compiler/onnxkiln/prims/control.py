@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Region, TensorType
+from onnxkiln.prims import kiln
 from onnxkiln.prims.graph import Graph
 from onnxkiln.prims.tensor import Tensor
 from onnxkiln.symbolic import Dim, Size, Symbol, free_symbols
@@ -32,7 +33,7 @@ def if_else(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
     for region, branch in zip(regions, (then, otherwise), strict=True):
         with graph.inside(region):
             outcomes.append(branch())
-            graph.create("kiln.yield", [tensor.value for tensor in outcomes[-1]])
+            graph.create(kiln.YIELD, [tensor.value for tensor in outcomes[-1]])
     local = bound_symbols(regions[0]) | bound_symbols(regions[1])
     binds: list[Dim] = []
     types = []
@@ -41,7 +42,7 @@ def if_else(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
         pairs = zip(a.shape, b.shape, strict=True)
         shape = [m if m == n and not free_symbols(m) & local else None for m, n in pairs]
         types.append(_with_new_symbols(graph, a.dtype, shape, binds))
-    op = graph.create("kiln.if", [condition.value], types, {"binds": tuple(binds)}, regions)
+    op = graph.create(kiln.IF, [condition.value], types, {"binds": tuple(binds)}, regions)
     return [graph.tensor(result) for result in op.results]
 
 
@@ -62,7 +63,7 @@ def while_loop(
         with graph.inside(Region()) as region:
             arguments = [graph.argument(type.dtype, type.shape) for type in types]
             again, carried, rows = body(list(arguments))
-            graph.create("kiln.yield", [t.value for t in (again.reshape(()), *carried, *rows)])
+            graph.create(kiln.YIELD, [t.value for t in (again.reshape(()), *carried, *rows)])
         settled = True
         for shape, before, after in zip(shapes, arguments, carried, strict=True):
             _require_alike(before, after, "a loop-carried value changes between")
@@ -75,7 +76,7 @@ def while_loop(
         shape = [trips, *(None if free_symbols(size) & local else size for size in row.shape)]
         types.append(_with_new_symbols(graph, row.dtype, shape, binds))
     operands = [tensor.value for tensor in (condition, *initial)]
-    op = graph.create("kiln.while", operands, types, {"binds": tuple(binds)}, [region])
+    op = graph.create(kiln.WHILE, operands, types, {"binds": tuple(binds)}, [region])
     results = [graph.tensor(result) for result in op.results]
     return results[: len(initial)], results[len(initial) :]
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from onnxkiln.ir import Array, Function, Op, Region, TensorType, Value
+from onnxkiln.prims import kiln
 from onnxkiln.prims.graph import fill_message
-from onnxkiln.prims.numpy_rules import evaluate_primitive
 from onnxkiln.symbolic import Dim, Size, Symbol, substitute
 
 
@@ -50,20 +50,20 @@ class _Evaluator:
 
     def step(self, op: Op, operands: list[Array]) -> Sequence[Array]:
         match op.name:
-            case "kiln.to_dim":
+            case kiln.TO_DIM:
                 self.sizes[op.attrs["binds"][0].atom] = int(operands[0])
                 return []
-            case "kiln.check":
+            case kiln.CHECK:
                 if not (self.concrete(op.attrs["condition"]) and all(operands)):
                     values = self.concrete(op.attrs["values"])
                     raise CheckFailed(fill_message(op.attrs["message"], values))
                 return []
-            case "kiln.if":
+            case kiln.IF:
                 return self.run(op.regions[0 if operands[0] else 1], [])
-            case "kiln.while":
+            case kiln.WHILE:
                 return self.loop(op, *operands)
         attrs = {name: self.concrete(attr) for name, attr in op.attrs.items()}
-        return [evaluate_primitive(op.name, operands, attrs)]
+        return [kiln.compute(op.name, operands, attrs)]
 
     def loop(self, op: Op, again: Array, *initial: Array) -> list[Array]:
         carried, steps = list(initial), []

@@ -9,24 +9,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxkiln.ir import Array, Attrs, DType, TensorType, Value
-from onnxkiln.prims.numpy_rules import NUMPY_RULES
+from onnxkiln.prims import kiln
 from onnxkiln.prims.scalar import SCALAR_FUNCTIONS, cast_size, reduction_identity
 from onnxkiln.symbolic import Dim, Size
 
 MAX_SYMBOLIC_ELEMENTS = 64
 _LONGEST_EXPRESSION = 1000
 SIZE_DTYPES = (DType.i64, DType.i32, DType.bool)
-_MOVEMENTS = {f"kiln.{name}" for name in ("reshape", "transpose", "broadcast", "slice", "concat")}
 
 
 def constant_of(value: Value) -> Array | None:
     op = value.op
-    return op.attrs["value"] if op is not None and op.name == "kiln.constant" else None
+    return op.attrs["value"] if op is not None and op.name == kiln.CONSTANT else None
 
 
 def sizes_of(value: Value) -> Array | None:
     """The elements as an object array of sizes, if the value is a small table of them."""
-    if value.op is not None and value.op.name == "kiln.from_dims":
+    if value.op is not None and value.op.name == kiln.FROM_DIMS:
         return _object_array(value.op.attrs["values"]).reshape(value.op.attrs["shape"])
     array = constant_of(value)
     if array is None or array.size > MAX_SYMBOLIC_ELEMENTS or DType.of(array) not in SIZE_DTYPES:
@@ -60,19 +59,19 @@ def fold_sizes(
     if not tables or len(tables) < len(operands) or has_symbols(attrs):
         return None
     elements: list[Size | None]
-    if name in _MOVEMENTS or name == "kiln.pad":
-        elements = list(np.asarray(NUMPY_RULES[name](*tables, **attrs), object).flat)
-    elif name == "kiln.gather":
+    if name in kiln.MOVES:
+        elements = list(np.asarray(kiln.compute(name, tables, attrs), object).flat)
+    elif name == kiln.GATHER:
         indices = [index for index in map(constant_of, operands[1:]) if index is not None]
         if len(indices) < len(operands) - 1:
             return None
-        elements = list(np.asarray(NUMPY_RULES[name](tables[0], *indices, **attrs), object).flat)
-    elif name == "kiln.map":
+        elements = list(np.asarray(kiln.compute(name, [tables[0], *indices], attrs), object).flat)
+    elif name == kiln.MAP:
         rows = zip(*(table.flat for table in np.broadcast_arrays(*tables)), strict=True)
         elements = [_apply(attrs["fn"], row, result.dtype) for row in rows]
         if any(is_long(element) for element in elements if element is not None):
             return None
-    elif name == "kiln.reduce":
+    elif name == kiln.REDUCE:
         elements = list(_reduce(tables[0], attrs["fn"], attrs["axes"], count, result.dtype))
     else:
         return None

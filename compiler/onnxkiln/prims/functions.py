@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
+from onnxkiln.prims import kiln
 from onnxkiln.prims.tensor import Operand, Tensor, align, apply, lift, unify
 from onnxkiln.symbolic import Size, equal
 
@@ -38,7 +39,7 @@ def where(condition: Tensor, a: Operand, b: Operand, dtype: DType | None = None)
     """`dtype` is needed only when neither choice is a tensor."""
     graph = condition.graph
     choices = unify([lift(graph, a, dtype) if dtype else a, b], widen=False)
-    return graph.emit("kiln.map", align([condition, *choices]), fn="select")
+    return graph.emit(kiln.MAP, align([condition, *choices]), fn="select")
 
 
 def same_size(a: Tensor, a_axis: int, b: Tensor, b_axis: int, message: str) -> Size:
@@ -67,7 +68,7 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
     pieces = [
         t.reshape_unchecked([*shape[:axis], t.shape[axis], *shape[axis + 1 :]]) for t in tensors
     ]
-    return first.graph.emit("kiln.concat", pieces, axis=axis)
+    return first.graph.emit(kiln.CONCAT, pieces, axis=axis)
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -82,7 +83,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     depth = same_size(a, -1, b, max(b.rank - 2, 0), message)
     left = a.reshape_unchecked([*(a.shape[:-1] or (1,)), depth])
     right = b.reshape_unchecked([*b.shape[:-2], depth, b.shape[-1] if b.rank > 1 else 1])
-    product = a.graph.emit("kiln.matmul", align([left.widened(), right.widened()], skip=2))
+    product = a.graph.emit(kiln.MATMUL, align([left.widened(), right.widened()], skip=2))
     product = product.squeeze(-2) if a.rank == 1 else product
     return product.squeeze(-1) if b.rank == 1 else product
 
@@ -104,4 +105,4 @@ def conv(
     x.graph.require(equal(filters % groups, 0), message, filters, groups, culprits=[(w, 0)])
     image = x.widened().reshape_unchecked([x.shape[0], groups * channels, *x.shape[2:]])
     attrs = {"strides": tuple(strides), "dilations": tuple(dilations), "groups": groups}
-    return x.graph.emit("kiln.conv", [image, w.widened()], **attrs)
+    return x.graph.emit(kiln.CONV, [image, w.widened()], **attrs)

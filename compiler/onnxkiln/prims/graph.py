@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import CompileError, Location, ModelError
 from onnxkiln.ir import Array, Attrs, Builder, DType, Region, Shape, TensorType, Value
+from onnxkiln.prims import kiln
 from onnxkiln.prims.folding import (
     constant_of,
     fold_sizes,
@@ -20,8 +22,6 @@ from onnxkiln.prims.folding import (
     sizes_of,
     static_count,
 )
-from onnxkiln.prims.numpy_rules import evaluate_primitive
-from onnxkiln.prims.rules import TYPE_RULES
 from onnxkiln.prims.shortcuts import find_shortcut
 from onnxkiln.prims.tensor import Tensor
 from onnxkiln.symbolic import (
@@ -38,7 +38,7 @@ from onnxkiln.symbolic import (
 # Folding may always make a small constant, and a larger one of at most twice its operands. The rest
 # is computed at run time. A model whose large folds add more than FOLD_BUDGET elements is refused.
 SMALL_CONSTANT = 1 << 16
-FOLD_BUDGET = ContextVar("FOLD_BUDGET", default=1 << 30)
+FOLD_BUDGET = ContextVar("FOLD_BUDGET", default=Limits.max_folded_elements)
 _SHARED_CONSTANT = 64
 _LEAST_SIZE_SOUGHT = 32
 
@@ -73,11 +73,11 @@ class Graph(Builder):
 
     def emit(self, name: str, operands: Sequence[Tensor] = (), **attrs: Any) -> Tensor:
         """The result of the primitive `name`, which need not be a new op."""
-        type = TYPE_RULES[name](*(operand.type for operand in operands), **attrs)
-        if name == "kiln.constant":
+        type = kiln.result_type(name, [operand.type for operand in operands], attrs)
+        if name == kiln.CONSTANT:
             return self.constant(attrs["value"])
         values = tuple(operand.value for operand in operands)
-        if name == "kiln.nonce":
+        if name in kiln.IMPURE:
             return self.tensor(self.create(name, values, [type], attrs).result)
         key = (name, values, *sorted(attrs.items()))
         if key not in self._known:
@@ -111,7 +111,7 @@ class Graph(Builder):
                 message = f"folded constants exceed the limit of {FOLD_BUDGET.get():,} elements"
                 help = "raise the `max_folded_elements` setting"
                 raise CompileError([ModelError("limit-exceeded", message, help=help).at(self.loc)])
-        return self.constant(evaluate_primitive(name, arrays, attrs))
+        return self.constant(kiln.compute(name, arrays, attrs))
 
     def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
         """An array is not copied, and must not change afterwards."""
@@ -123,7 +123,7 @@ class Graph(Builder):
         key = (array.dtype, array.shape, array.tobytes() if shared else id(array))
         if key not in self._known:
             type = TensorType(DType.of(array), array.shape)
-            op = self.create("kiln.constant", (), [type], {"value": array})
+            op = self.create(kiln.CONSTANT, (), [type], {"value": array})
             self._known[key] = self.tensor(op.result)
         found: Tensor = self._known[key]
         return found
@@ -134,14 +134,14 @@ class Graph(Builder):
     def iota(self, count: Size, axis: int = 0, rank: int = 1) -> Tensor:
         """0, 1, ... as i64, along `axis` of a tensor whose other sizes are 1."""
         shape = [count if i == axis % rank else 1 for i in range(rank)]
-        return self.emit("kiln.iota", count=count).reshape(shape)
+        return self.emit(kiln.IOTA, count=count).reshape(shape)
 
     def from_dims(
         self, values: Iterable[Size], dtype: DType = DType.i64, shape: Shape | None = None
     ) -> Tensor:
         values = tuple(values)
         shape = (len(values),) if shape is None else shape
-        return self.emit("kiln.from_dims", values=values, shape=shape, dtype=dtype)
+        return self.emit(kiln.FROM_DIMS, values=values, shape=shape, dtype=dtype)
 
     def from_dim(self, size: Size, dtype: DType = DType.i64) -> Tensor:
         return self.from_dims([size], shape=()).cast(dtype)
@@ -177,10 +177,10 @@ class Graph(Builder):
         return self._bind(self.from_dim(size), signed=False) if is_long(size) else size
 
     def _bind(self, scalar: Tensor, *, signed: bool) -> Dim:
-        key = ("kiln.to_dim", scalar.value, signed)
+        key = (kiln.TO_DIM, scalar.value, signed)
         if key not in self._known:
             self._known[key] = self.new_symbol(signed=signed)
-            self.create("kiln.to_dim", [scalar.value], (), {"binds": (self._known[key],)})
+            self.create(kiln.TO_DIM, [scalar.value], (), {"binds": (self._known[key],)})
         found: Dim = self._known[key]
         return found
 
@@ -205,12 +205,12 @@ class Graph(Builder):
         if condition == 0:
             places = [(tensor.value, axis) for tensor, axis in culprits]
             raise ModelError(code, fill_message(message, values), help=help, culprits=places)
-        key = ("kiln.check", operands, condition)
+        key = (kiln.CHECK, operands, condition)
         if (operands or self.simplified(condition) != 1) and key not in self._known:
             self._known[key] = None
             self._learn(condition)
             attrs = {"condition": condition, "message": message, "values": values}
-            self.create("kiln.check", operands, (), attrs)
+            self.create(kiln.CHECK, operands, (), attrs)
 
     def simplified(self, size: Size) -> Size:
         """`size` without the cases that the checks made so far rule out."""

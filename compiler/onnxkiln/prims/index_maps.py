@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from onnxkiln.ir import Op, Shape, TensorType, Value, element_count
+from onnxkiln.prims import kiln
 from onnxkiln.symbolic import (
     Dim,
     Size,
@@ -21,11 +22,6 @@ from onnxkiln.symbolic import (
 
 Index: TypeAlias = tuple[Size, ...]
 _TYPICAL_SIZE = 192
-
-# These only change addressing, so whoever reads them can read their operand instead.
-VIEWS = frozenset(
-    f"kiln.{name}" for name in ("reshape", "transpose", "broadcast", "slice", "window")
-)
 
 
 def shape_of(value: Value) -> Shape:
@@ -117,14 +113,14 @@ def operand_index(view: Op, index: Index) -> Index:
     """The element of its operand that `view` shows at `index`."""
     attrs, source, result = view.attrs, shape_of(view.operands[0]), shape_of(view.result)
     match view.name:
-        case "kiln.reshape":
+        case kiln.RESHAPE:
             return reshape_index(index, result, source)
-        case "kiln.transpose":
+        case kiln.TRANSPOSE:
             return tuple(index[attrs["perm"].index(axis)] for axis in range(len(index)))
-        case "kiln.broadcast":
+        case kiln.BROADCAST:
             sizes = zip(index, source, result, strict=True)
             return tuple(i if have == want else i * (1 - equal(have, 1)) for i, have, want in sizes)
-        case "kiln.slice":
+        case kiln.SLICE:
             ranges = zip(index, attrs["starts"], attrs["steps"], strict=True)
             return tuple(start + i * step for i, start, step in ranges)
     *outer, tap = index
@@ -135,9 +131,9 @@ def operand_index(view: Op, index: Index) -> Index:
 def result_index(op: Op, index: Index) -> Index:
     """Where an op that uses each element at most once puts the one at `index` of its operand."""
     match op.name:
-        case "kiln.transpose":
+        case kiln.TRANSPOSE:
             return tuple(index[axis] for axis in op.attrs["perm"])
-        case "kiln.pad":
+        case kiln.PAD:
             return tuple(i + before for i, before in zip(index, op.attrs["before"], strict=True))
     return reshape_index(index, shape_of(op.operands[0]), shape_of(op.result))
 
@@ -145,7 +141,7 @@ def result_index(op: Op, index: Index) -> Index:
 def view_chain(value: Value) -> tuple[Value, list[Op]]:
     """The value beneath the views, and those views, outermost first."""
     chain = []
-    while value.op is not None and value.op.name in VIEWS:
+    while value.op is not None and value.op.name in kiln.VIEWS:
         chain.append(value.op)
         value = value.op.operands[0]
     return value, chain

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, element_count
+from onnxkiln.prims import kiln
 from onnxkiln.prims.functions import where
-from onnxkiln.prims.rules import joint_shape
 from onnxkiln.prims.tensor import Tensor, align, unify
+from onnxkiln.prims.type_rules import joint_shape
 from onnxkiln.symbolic import Size, equal, less, size_max
 
 
@@ -31,7 +32,7 @@ def gather(x: Tensor, indices: Sequence[Tensor], axis: int = 0) -> Tensor:
     wanted = element_count(joint_shape([index.shape for index in indices]))
     possible = size_max(less(0, available), equal(wanted, 0))
     x.graph.require(possible, "cannot pick elements from an empty axis", code="invalid-value")
-    return x.graph.emit("kiln.gather", [x, *indices], axis=axis)
+    return x.graph.emit(kiln.GATHER, [x, *indices], axis=axis)
 
 
 def positions_along(index: Tensor, axis: int) -> list[Tensor]:
@@ -52,7 +53,7 @@ def scatter(x: Tensor, indices: Sequence[Tensor], updates: Tensor, fn: str = "se
     indices = align(indices)
     x, updates = unify([x, updates], widen=fn != "set")
     shape = (*joint_shape([index.shape for index in indices]), *x.shape[len(indices) :])
-    return x.graph.emit("kiln.scatter", [x, updates.broadcast_to(shape), *indices], fn=fn)
+    return x.graph.emit(kiln.SCATTER, [x, updates.broadcast_to(shape), *indices], fn=fn)
 
 
 def nonzero(mask: Tensor) -> Tensor:
@@ -78,7 +79,7 @@ def argsort(x: Tensor, axis: int, *, descending: bool = False, count: Size | Non
     """The first `count` (at most all) positions in sorted order. Stable; NaN is the greatest."""
     keys = sort_keys(x).moveaxis(axis, -1)
     count = keys.shape[-1] if count is None else count
-    order = x.graph.emit("kiln.sort", [~keys if descending else keys], count=count)
+    order = x.graph.emit(kiln.SORT, [~keys if descending else keys], count=count)
     return order.moveaxis(-1, axis)
 
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 import secrets
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from onnxkiln.ir import Array, DType
-from onnxkiln.prims.rules import Ints, window_count
 from onnxkiln.prims.scalar import SCALAR_FUNCTIONS, cast_array, reduction_identity
+from onnxkiln.prims.type_rules import Ints, window_count
 
-NUMPY_RULES: dict[str, Callable[..., Any]] = {}
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
     "mul": np.multiply,
@@ -22,98 +20,72 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 
 
-def evaluate_primitive(name: str, operands: Sequence[Array], attrs: dict[str, Any]) -> Array:
-    """The sizes in `attrs` must be static."""
-    with np.errstate(all="ignore"):
-        result = NUMPY_RULES[name](*operands, **attrs)
-    return np.asarray(result, object if isinstance(result, str) else None)
-
-
-def _rule(function: Callable[..., Any]) -> Callable[..., Any]:
-    NUMPY_RULES["kiln." + function.__name__.strip("_")] = function
-    return function
-
-
-@_rule
-def _constant(*, value: Array) -> Array:
+def constant(*, value: Array) -> Array:
     return value
 
 
-@_rule
-def _iota(*, count: int) -> Array:
+def iota(*, count: int) -> Array:
     return np.arange(count, dtype=np.int64)
 
 
-@_rule
-def _from_dims(*, values: Ints, shape: Ints, dtype: DType) -> Array:
+def from_dims(*, values: Ints, shape: Ints, dtype: DType) -> Array:
     wrapped = np.array([value % 2**64 for value in values], np.uint64)
     return wrapped.astype(dtype.numpy).reshape(shape)
 
 
-@_rule
-def _nonce(*, reproducible: bool) -> Array:
+def nonce(*, reproducible: bool) -> Array:
     return np.array(secrets.randbits(64), np.uint64)
 
 
-@_rule
-def _map(*xs: Array, fn: str, to: DType | None = None) -> Array:
+def map_(*xs: Array, fn: str, to: DType | None = None) -> Array:
     if to is not None:
         return cast_array(xs[0], to) if fn == "cast" else xs[0].view(to.numpy)
     return SCALAR_FUNCTIONS[fn].evaluate(*xs)
 
 
-@_rule
-def _reshape(x: Array, *, shape: Ints) -> Array:
+def reshape(x: Array, *, shape: Ints) -> Array:
     return x.reshape(shape)
 
 
-@_rule
-def _transpose(x: Array, *, perm: Ints) -> Array:
+def transpose(x: Array, *, perm: Ints) -> Array:
     return x.transpose(perm)
 
 
-@_rule
-def _broadcast(x: Array, *, shape: Ints) -> Array:
+def broadcast(x: Array, *, shape: Ints) -> Array:
     return np.broadcast_to(x, shape)
 
 
-@_rule
-def _slice(x: Array, *, starts: Ints, steps: Ints, shape: Ints) -> Array:
+def slice_(x: Array, *, starts: Ints, steps: Ints, shape: Ints) -> Array:
     for axis, (start, step, count) in enumerate(zip(starts, steps, shape, strict=True)):
         onward = slice(start, None, step) if count > 1 else slice(start, None)
         x = x[(slice(None),) * axis + (onward,)][(slice(None),) * axis + (slice(count),)]
     return x
 
 
-@_rule
-def _pad(x: Array, fill: Array, *, before: Ints, after: Ints) -> Array:
+def pad(x: Array, fill: Array, *, before: Ints, after: Ints) -> Array:
     shape = [a + n + b for a, n, b in zip(before, x.shape, after, strict=True)]
     result = np.full(shape, fill, x.dtype)
     result[tuple(slice(a, a + n) for a, n in zip(before, x.shape, strict=True))] = x
     return result
 
 
-@_rule
-def _concat(*xs: Array, axis: int) -> Array:
+def concat(*xs: Array, axis: int) -> Array:
     return np.concatenate(xs, axis)
 
 
-@_rule
-def _window(x: Array, *, axis: int, size: int, stride: int, dilation: int) -> Array:
+def window(x: Array, *, axis: int, size: int, stride: int, dilation: int) -> Array:
     count = window_count(x.shape[axis], size, stride, dilation)
     assert isinstance(count, int)
     positions = np.arange(count)[:, None] * stride + np.arange(size) * dilation
     return np.moveaxis(x.take(positions, axis), axis + 1, -1)
 
 
-@_rule
-def _gather(x: Array, *indices: Array, axis: int) -> Any:
+def gather(x: Array, *indices: Array, axis: int) -> Any:
     clamped = (np.clip(index, 0, n - 1) for index, n in zip(indices, x.shape[axis:], strict=False))
     return x[(slice(None),) * axis + tuple(map(np.asarray, clamped))]
 
 
-@_rule
-def _scatter(x: Array, updates: Array, *indices: Array, fn: str) -> Array:
+def scatter(x: Array, updates: Array, *indices: Array, fn: str) -> Array:
     positions = np.broadcast_arrays(*indices)
     inside = np.ones(positions[0].shape, bool)
     for index, size in zip(positions, x.shape, strict=False):
@@ -126,19 +98,16 @@ def _scatter(x: Array, updates: Array, *indices: Array, fn: str) -> Array:
     return result
 
 
-@_rule
-def _reduce(x: Array, *, fn: str, axes: Ints) -> Any:
+def reduce(x: Array, *, fn: str, axes: Ints) -> Any:
     initial = reduction_identity(fn, DType.of(x))
     return _UFUNCS[fn].reduce(x, axes, x.dtype, keepdims=True, initial=initial)
 
 
-@_rule
-def _scan(x: Array, *, fn: str, axis: int) -> Array:
+def scan(x: Array, *, fn: str, axis: int) -> Array:
     return _UFUNCS[fn].accumulate(x, axis, x.dtype)
 
 
-@_rule
-def _sort(keys: Array, *, count: int) -> Array:
+def sort(keys: Array, *, count: int) -> Array:
     return np.argsort(keys, -1, kind="stable")[..., :count].astype(np.int64)
 
 
@@ -146,16 +115,14 @@ def _factors(a: Array, b: Array) -> tuple[Array, Array]:
     return (a, b) if a.dtype == b.dtype else (a.astype(np.int32), b.astype(np.int32))
 
 
-@_rule
-def _matmul(a: Array, b: Array) -> Any:
+def matmul(a: Array, b: Array) -> Any:
     return np.matmul(*_factors(a, b))
 
 
-@_rule
-def _conv(x: Array, w: Array, *, strides: Ints, dilations: Ints, groups: int) -> Any:
+def conv(x: Array, w: Array, *, strides: Ints, dilations: Ints, groups: int) -> Any:
     x, w = _factors(x, w)
     for i, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
-        x = _window(x, axis=2 + i, size=w.shape[2 + i], stride=stride, dilation=dilation)
+        x = window(x, axis=2 + i, size=w.shape[2 + i], stride=stride, dilation=dilation)
     batch, group, channel, filter_ = range(4)
     space = [4 + i for i in range(len(strides))]
     taps = [axis + len(space) for axis in space]
@@ -170,25 +137,22 @@ def _conv(x: Array, w: Array, *, strides: Ints, dilations: Ints, groups: int) ->
     return result.reshape(len(x), len(w), *result.shape[3:])
 
 
-@_rule
-def _copy(x: Array) -> Array:
+def copy(x: Array) -> Array:
     return x
 
 
-@_rule
-def _contract(a: Array, b: Array, *, batch: int, rows: int, columns: int) -> Any:
+def contract(a: Array, b: Array, *, batch: int, rows: int, columns: int) -> Any:
     outer, depth = a.shape[batch : batch + rows], math.prod(a.shape[batch + rows :])
     width = b.shape[batch] * b.shape[-2]
     left = a.reshape(*a.shape[:batch], math.prod(outer), depth).astype(
         np.int32 if b.shape[-1] > 1 else a.dtype
     )
     right = np.moveaxis(b, (batch, -2), (-2, -1)).reshape(*b.shape[:batch], depth, width)
-    product = _matmul(left, right)[..., :columns]
+    product = matmul(left, right)[..., :columns]
     return product.reshape(*product.shape[:batch], *outer, columns)
 
 
-@_rule
-def _transform(x: Array, *, matrix: tuple[tuple[float, ...], ...], image: Ints) -> Array:
+def transform(x: Array, *, matrix: tuple[tuple[float, ...], ...], image: Ints) -> Array:
     rank = (x.ndim - 2) // 3
     for axis in range(-1 - rank, -1):
         x = np.moveaxis(np.moveaxis(x, axis, -1) @ np.array(matrix, x.dtype).T, -1, axis)

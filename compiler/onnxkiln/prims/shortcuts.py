@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 
 from onnxkiln.ir import Attrs, TensorType
+from onnxkiln.prims import kiln
 from onnxkiln.prims.tensor import Tensor
 
 _NEUTRAL = {"mul": 1, "div": 1, "sub": 0, "add": 0, "pow": 1}
@@ -20,26 +21,26 @@ def find_shortcut(
     x = operands[0]
     unchanged = x.type == type
     match name:
-        case "kiln.reshape" | "kiln.broadcast" | "kiln.pad" | "kiln.reduce" if unchanged:
+        case kiln.RESHAPE | kiln.BROADCAST | kiln.PAD | kiln.REDUCE if unchanged:
             return x
-        case "kiln.reshape" if x.made_by("kiln.reshape"):
+        case kiln.RESHAPE if x.made_by(kiln.RESHAPE):
             return x.operand(0).reshape_unchecked(type.shape)
-        case "kiln.pad" if (inner := x.made_by(name)) and inner.operands[1] is operands[1].value:
+        case kiln.PAD if (inner := x.made_by(name)) and inner.operands[1] is operands[1].value:
             sides = (
                 map(operator.add, attrs[side], inner.attrs[side]) for side in ("before", "after")
             )
             before, after = sides
             return x.operand(0).pad(before, after, operands[1])
-        case "kiln.transpose":
+        case kiln.TRANSPOSE:
             return _transpose(x, attrs["perm"], type)
-        case "kiln.slice" if unchanged and set(attrs["starts"]) <= {0}:
+        case kiln.SLICE if unchanged and set(attrs["starts"]) <= {0}:
             return x if set(attrs["steps"]) <= {1} else None
-        case "kiln.concat":
+        case kiln.CONCAT:
             kept = [each for each in operands if each.shape[attrs["axis"]] != 0] or [x]
             if len(kept) == 1:
                 return kept[0]
             return x.graph.emit(name, kept, **attrs) if len(kept) < len(operands) else None
-        case "kiln.map":
+        case kiln.MAP:
             return _map(attrs["fn"], operands, type)
     return None
 
@@ -47,7 +48,7 @@ def find_shortcut(
 def _transpose(x: Tensor, perm: tuple[int, ...], type: TensorType) -> Tensor | None:
     if perm == tuple(range(x.rank)):
         return x
-    if inner := x.made_by("kiln.transpose"):
+    if inner := x.made_by(kiln.TRANSPOSE):
         return x.operand(0).transpose([inner.attrs["perm"][axis] for axis in perm])
     return None
 

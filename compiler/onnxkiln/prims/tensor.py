@@ -14,6 +14,7 @@ import numpy as np
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType, Op, Shape, TensorType, Value, element_count
+from onnxkiln.prims import kiln
 from onnxkiln.prims.folding import constant_of, sizes_of
 from onnxkiln.symbolic import Dim, Size, broadcast_size, ceil_div, equal, less, size_max
 
@@ -55,7 +56,7 @@ class Tensor:
     @property
     def uniform(self) -> Any:
         """The value of every element, if it is known to be one and the same; else None."""
-        if self.made_by("kiln.broadcast") or self.made_by("kiln.reshape"):
+        if self.made_by(kiln.BROADCAST) or self.made_by(kiln.RESHAPE):
             return self.operand(0).uniform
         array = self.const
         if array is None or array.size == 0 or array.flat[0] != array.flat[-1]:
@@ -99,10 +100,10 @@ class Tensor:
     def cast(self, dtype: DType) -> Tensor:
         if dtype is self.dtype:
             return self
-        return self.graph.emit("kiln.map", [self], fn="cast", to=dtype)
+        return self.graph.emit(kiln.MAP, [self], fn="cast", to=dtype)
 
     def bitcast(self, dtype: DType) -> Tensor:
-        return self.graph.emit("kiln.map", [self], fn="bitcast", to=dtype)
+        return self.graph.emit(kiln.MAP, [self], fn="bitcast", to=dtype)
 
     def widened(self) -> Tensor:
         """The same values in a type that has arithmetic."""
@@ -195,7 +196,7 @@ class Tensor:
 
     def reshape_unchecked(self, shape: Iterable[Size]) -> Tensor:
         """For sizes that the caller has made sure of, though the algebra cannot prove them."""
-        return self.graph.emit("kiln.reshape", [self], shape=tuple(shape))
+        return self.graph.emit(kiln.RESHAPE, [self], shape=tuple(shape))
 
     def flatten(self, axis: int) -> Tensor:
         """A matrix of the axes before `axis` by the others."""
@@ -223,7 +224,7 @@ class Tensor:
         return self.reshape((1,) * (rank - self.rank) + self.shape)
 
     def transpose(self, perm: Iterable[int]) -> Tensor:
-        return self.graph.emit("kiln.transpose", [self], perm=tuple(perm))
+        return self.graph.emit(kiln.TRANSPOSE, [self], perm=tuple(perm))
 
     def moveaxis(self, source: int, destination: int) -> Tensor:
         perm = list(range(self.rank))
@@ -239,13 +240,13 @@ class Tensor:
             fits = size_max(equal(have, want), equal(have, 1))
             message = "size {} cannot be broadcast to {}"
             self.graph.require(fits, message, have, want, culprits=[(self, axis % self.rank)])
-        return self.graph.emit("kiln.broadcast", [self.with_rank(len(shape))], shape=shape)
+        return self.graph.emit(kiln.BROADCAST, [self.with_rank(len(shape))], shape=shape)
 
     def slice(self, axis: int, start: Size, count: Size, step: Size = 1) -> Tensor:
         """`count` elements from `start` on. The caller makes sure that they exist."""
         axis = self.axis(axis)
         return self.graph.emit(
-            "kiln.slice",
+            kiln.SLICE,
             [self],
             starts=replaced((0,) * self.rank, axis, start),
             steps=replaced((1,) * self.rank, axis, step if count != 1 else 1),
@@ -291,7 +292,7 @@ class Tensor:
     def pad(self, before: Iterable[Size], after: Iterable[Size], fill: Operand = 0) -> Tensor:
         """The amounts, one for each axis, are not negative."""
         value = lift(self.graph, fill, self.dtype).reshape(()).cast(self.dtype)
-        return self.graph.emit("kiln.pad", [self, value], before=tuple(before), after=tuple(after))
+        return self.graph.emit(kiln.PAD, [self, value], before=tuple(before), after=tuple(after))
 
     def pad_axis(self, axis: int, before: Size, after: Size, fill: Operand = 0) -> Tensor:
         none, axis = (0,) * self.rank, self.axis(axis)
@@ -300,14 +301,14 @@ class Tensor:
     def window(self, axis: int, size: Size, stride: Size = 1, dilation: int = 1) -> Tensor:
         """`axis` counts the windows that fit, and a new last axis runs through each."""
         attrs = {"axis": self.axis(axis), "size": size, "stride": stride, "dilation": dilation}
-        return self.graph.emit("kiln.window", [self], **attrs)
+        return self.graph.emit(kiln.WINDOW, [self], **attrs)
 
     # Reductions
 
     def reduce(self, fn: str, axes: Axes = None, keepdims: bool = False) -> Tensor:
         given = range(self.rank) if axes is None else [axes] if isinstance(axes, int) else axes
         chosen = tuple(sorted({self.axis(axis) for axis in given}))
-        result = self.graph.emit("kiln.reduce", [self.widened()], fn=fn, axes=chosen)
+        result = self.graph.emit(kiln.REDUCE, [self.widened()], fn=fn, axes=chosen)
         if keepdims:
             return result
         return result.reshape(n for axis, n in enumerate(self.shape) if axis not in chosen)
@@ -331,7 +332,7 @@ class Tensor:
 
     def scan(self, fn: str, axis: int) -> Tensor:
         """The inclusive running reduction: `scan("add", axis)` is a cumulative sum."""
-        return self.graph.emit("kiln.scan", [self.widened()], fn=fn, axis=self.axis(axis))
+        return self.graph.emit(kiln.SCAN, [self.widened()], fn=fn, axis=self.axis(axis))
 
 
 def replaced(sizes: Shape, axis: int, size: Size) -> Shape:
@@ -379,7 +380,7 @@ def align(tensors: Sequence[Tensor], skip: int = 0) -> list[Tensor]:
     def stretch(tensor: Tensor) -> Tensor:
         tensor = tensor.with_rank(rank)
         sizes = [1 if have == 1 else want for have, want in zip(tensor.shape, shape, strict=False)]
-        return graph.emit("kiln.broadcast", [tensor], shape=(*sizes, *tensor.shape[len(shape) :]))
+        return graph.emit(kiln.BROADCAST, [tensor], shape=(*sizes, *tensor.shape[len(shape) :]))
 
     return [stretch(tensor) if tensor.rank else tensor for tensor in tensors]
 
@@ -387,4 +388,4 @@ def align(tensors: Sequence[Tensor], skip: int = 0) -> list[Tensor]:
 def apply(fn: str, *operands: Operand) -> Tensor:
     """The scalar function `fn` on each element, with broadcasting."""
     tensors = align(unify(operands, widen=True))
-    return tensors[0].graph.emit("kiln.map", tensors, fn=fn)
+    return tensors[0].graph.emit(kiln.MAP, tensors, fn=fn)

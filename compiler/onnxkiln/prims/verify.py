@@ -8,60 +8,49 @@ from functools import cache
 from typing import Any, get_type_hints
 
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import Builder, DType, Function, Module, Op, Region, Shape, TensorType, Type, Value
+from onnxkiln.ir import DType, Function, Module, Op, Region, Shape, TensorType, Type, Value
 from onnxkiln.ir.onnx_types import ANY_SIZE, Elided, UnrankedType, conflict
 from onnxkiln.ir.verify import Verifier, check_attributes, check_counts, require
-from onnxkiln.prims.rules import TYPE_RULES
-from onnxkiln.symbolic import Dim, Size, Symbol, equal, symbol
+from onnxkiln.prims import kiln
+from onnxkiln.symbolic import Dim, Size, Symbol
 
 _BINDS = {"binds": tuple[Dim, ...]}
 _CONDITION = TensorType(DType.bool, ())
-_CONTROL = {"kiln.check", "kiln.to_dim", "kiln.if", "kiln.while", "kiln.yield", "func.return"}
-_RUN_ALONE = {"kiln.sort", "kiln.nonce"}
-_FREE = {"kiln.constant", "kiln.reshape", "kiln.from_dims"}
+_IN_KERNELS = kiln.KERNEL_OPS | kiln.VIEWS | kiln.SOURCES
 # The legal ops, by where they stand.
 _TENSOR, _FUSED = "in the `tensor` stage", "outside a kernel, in the `fused` stage"
 _LEGAL = {
-    _TENSOR: {*_CONTROL, *TYPE_RULES},
-    _FUSED: {*_CONTROL, *_RUN_ALONE, *_FREE, "kiln.kernel", "kiln.chain"},
-    "in kiln.chain": {"kiln.kernel", "kiln.reshape", "kiln.yield"},
-    "in kiln.kernel": {*TYPE_RULES, "kiln.yield"} - {*_RUN_ALONE, "kiln.matmul", "kiln.conv"},
+    _TENSOR: {*kiln.PRIMITIVES, "func.return"} - kiln.LAUNCHES,
+    _FUSED: {*kiln.OUTSIDE, *kiln.NO_MEMORY, "func.return"},
+    "in kiln.chain": {kiln.KERNEL, kiln.RESHAPE, kiln.YIELD},
+    "in kiln.kernel": {*_IN_KERNELS, kiln.CONSTANT, kiln.YIELD},
 }
 
 
 def verify_primitives(module: Module) -> None:
-    """Raises CompileError.
-
-    A declared type that fits the rule's is completed in place: what it leaves open is filled in,
-    and a size that it adds is checked at run time.
-    """
-    _PrimitiveVerifier(_FUSED if module.attrs["kiln.stage"] == "fused" else _TENSOR).run(module)
+    """Raises CompileError, and never changes the module."""
+    PrimitiveVerifier(module).run(module)
 
 
-class _PrimitiveVerifier(Verifier):
-    terminators = frozenset(("func.return", "kiln.yield"))
+class PrimitiveVerifier(Verifier):
+    terminators = frozenset(("func.return", kiln.YIELD))
 
-    def __init__(self, place: str) -> None:
+    def __init__(self, module: Module) -> None:
         super().__init__()
-        self._place = place
+        self._place = _FUSED if module.attrs["kiln.stage"] == "fused" else _TENSOR
         self._bound: set[Symbol] = set()
-        self._claims: dict[Op, list[tuple[Size, Size]]] = {}
 
     def verify_function(self, function: Function, module: Module) -> None:
         require(function is module.main, "this stage has only one function")
-        body = function.body
-        for i, argument in enumerate(body.args):
-            type = self._tensor(argument)
-            shape = [_named(size, f"?{i}.{axis}") for axis, size in enumerate(type.shape)]
-            argument.type = TensorType(type.dtype, tuple(shape))
-            self._bound.update(_bare(size) for size in shape if isinstance(size, Dim))
-        if self.verify_region(body, "func.return"):
+        for type in map(self._tensor, function.body.args):
+            self._bound.update(_bare(size) for size in type.shape if isinstance(size, Dim))
+        if self.verify_region(function.body, "func.return"):
             self._check_declared_results(function)
 
     def _check_declared_results(self, function: Function) -> None:
         check_attributes(function.attrs, {"onnx.claims": tuple[Type, ...] | None}, others=True)
         types = [value.type for value in function.body.yielded]
-        declared = function.attrs.pop("onnx.claims", types)
+        declared = function.attrs.get("onnx.claims", types)
         message = f"the function declares {len(declared)} results, but returns {len(types)}"
         require(len(declared) == len(types), message)
         for claim, type in zip(declared, types, strict=True):
@@ -72,22 +61,11 @@ class _PrimitiveVerifier(Verifier):
         outer = set(self._bound)
         sound = super().verify_region(region, terminator)
         self._bound = outer
-        if self._claims:
-            region.ops = [each for op in region.ops for each in (*self._checks(op), op)]
         return sound
 
-    def _checks(self, op: Op) -> list[Op]:
-        builder = Builder(Region(), op.loc)
-        for size, claim in self._claims.pop(op, ()):
-            message = "a size is declared as {}, but is {}"
-            attrs = {"condition": equal(size, claim), "message": message, "values": (claim, size)}
-            builder.create("kiln.check", attrs=attrs)
-        return builder.region.ops
-
     def verify_op(self, op: Op) -> None:
-        legal = op.name in _LEGAL[self._place]
-        require(legal, f"{op.name} is not allowed {self._place}", "illegal-op")
-        if op.name in TYPE_RULES:
+        require(self._allows(op.name), f"{op.name} is not allowed {self._place}", "illegal-op")
+        if op.name in kiln.TENSOR_OPS:
             self._primitive(op)
         elif op.name in self.terminators:
             check_counts(op, None, 0)
@@ -97,6 +75,9 @@ class _PrimitiveVerifier(Verifier):
 
     def skip_op(self, op: Op) -> None:
         self._bound.update(_symbols(op.attrs.get("binds")))
+
+    def _allows(self, name: str) -> bool:
+        return name in _LEGAL[self._place]
 
     def _tensor(self, value: Value) -> TensorType:
         type = value.type
@@ -114,7 +95,7 @@ class _PrimitiveVerifier(Verifier):
 
     def _new_symbols(self, op: Op) -> set[Symbol]:
         check_attributes(op.attrs, _BINDS)
-        symbols = {_bare(size, signed=op.name == "kiln.to_dim") for size in op.attrs["binds"]}
+        symbols = {_bare(size, signed=op.name == kiln.TO_DIM) for size in op.attrs["binds"]}
         fresh = len(symbols - self._bound) == len(op.attrs["binds"])
         require(fresh, "a size is bound a second time")
         return symbols
@@ -127,26 +108,15 @@ class _PrimitiveVerifier(Verifier):
         if isinstance(elided := op.attrs.get("value"), Elided):
             type = elided.type
         else:
-            type = TYPE_RULES[op.name](*map(self._tensor, op.operands), **op.attrs)
-        self._settle(op, op.result, type)
-        if op.name == "kiln.slice":
+            type = kiln.result_type(op.name, list(map(self._tensor, op.operands)), op.attrs)
+        self._check_result(op, op.result, type)
+        if op.name == kiln.SLICE:
             _check_slice(self._tensor(op.operands[0]), **op.attrs)
 
-    def _settle(self, op: Op, result: Value, type: TensorType) -> None:
-        declared, result.type = result.type, type
+    def _check_result(self, op: Op, result: Value, type: TensorType) -> None:
+        if result.type != type:
+            raise misdeclared(op, result.type, type)
         self._tensor(result)
-        if declared == type:
-            return
-        message = f"the result is declared as {declared}, but {op.name} gives {type}"
-        if code := conflict(declared, type):
-            raise ModelError(code, message)
-        claims = declared.shape if isinstance(declared, TensorType) else type.shape
-        for size, claim in zip(type.shape, claims, strict=True):
-            if claim not in (size, ANY_SIZE):
-                self._require_bound(claim)
-                checkable = equal(size, claim) != 0 and "kiln.check" in _LEGAL[self._place]
-                require(checkable, message, "shape-mismatch")
-                self._claims.setdefault(op, []).append((size, claim))
 
     def _verify_check(self, op: Op) -> None:
         check_counts(op, min(len(op.operands), 1), 0)
@@ -170,7 +140,7 @@ class _PrimitiveVerifier(Verifier):
         types = self._result_types(op, binds)
         for region in op.regions:
             require(not region.args, "a branch has no arguments")
-            if self.verify_region(region, "kiln.yield"):
+            if self.verify_region(region, kiln.YIELD):
                 self._match(region.yielded, types, binds, "what a branch yields")
         self._bound |= binds
 
@@ -187,7 +157,7 @@ class _PrimitiveVerifier(Verifier):
         require(counted, "a loop binds its count of steps, the first size of each stacked result")
         rows = [TensorType(type.dtype, type.shape[1:]) for type in stacked]
         outer, self._bound = self._bound, self._bound | changing
-        if self.verify_region(body, "kiln.yield"):
+        if self.verify_region(body, kiln.YIELD):
             self._match(body.yielded, [_CONDITION, *carried, *rows], binds, "what the body yields")
         self._bound = outer | binds
 
@@ -201,13 +171,13 @@ class _PrimitiveVerifier(Verifier):
         require(closed, f"{op.name} reads only its arguments")
         outer, self._place = self._place, f"in {op.name}"
         try:
-            sound = self.verify_region(body, "kiln.yield")
+            sound = self.verify_region(body, kiln.YIELD)
         finally:
             self._place = outer
         if sound:
             check_counts(op, None, len(body.yielded), regions=1)
             for result, value in zip(op.results, body.yielded, strict=True):
-                self._settle(op, result, self._tensor(value))
+                self._check_result(op, result, self._tensor(value))
 
     _verify_chain = _verify_kernel
 
@@ -239,7 +209,8 @@ class _PrimitiveVerifier(Verifier):
 @cache
 def _parameters(name: str) -> tuple[int, bool, dict[str, Any]]:
     """A primitive's least number of operands, whether it takes more, and its attributes."""
-    rule = TYPE_RULES[name]
+    rule = kiln.PRIMITIVES[name].type_rule
+    assert rule is not None
     parameters, hints = inspect.signature(rule).parameters.values(), get_type_hints(rule)
     kinds = [parameter.kind for parameter in parameters]
     attributes = {p.name: hints[p.name] for p in parameters if p.kind is p.KEYWORD_ONLY}
@@ -256,8 +227,9 @@ def _check_slice(x: TensorType, starts: Shape, steps: Shape, shape: Shape) -> No
                 require(not outside, f"the slice reads element {end} of {length}", "invalid-value")
 
 
-def _named(size: Size, name: str) -> Size:
-    return symbol(name) if size == ANY_SIZE else size
+def misdeclared(op: Op, declared: Type, type: TensorType) -> ModelError:
+    message = f"the result is declared as {declared}, but {op.name} gives {type}"
+    return ModelError(conflict(declared, type) or "shape-mismatch", message)
 
 
 def _bare(size: Dim, *, signed: bool = False) -> Symbol:

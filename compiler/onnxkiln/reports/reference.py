@@ -11,9 +11,9 @@ import onnx
 from google.protobuf.message import Message
 from onnx.helper import make_tensor_type_proto
 
-from onnxkiln.frontend import formats, parsing
-from onnxkiln.frontend.tensors import TensorReader
-from onnxkiln.request import Request
+from onnxkiln.driver.request import Request
+from onnxkiln.frontend.read import formats, parsing
+from onnxkiln.frontend.read.tensors import TensorReader
 from onnxkiln.runtime.loader import Port
 
 M = TypeVar("M", bound=Message)

@@ -9,12 +9,12 @@ from typing import Any
 
 import onnx
 
-from onnxkiln.frontend.importing import node_name
-from onnxkiln.options import Options
-from onnxkiln.pipeline import run_stages
+from onnxkiln.driver.options import Options
+from onnxkiln.driver.pipeline import run_stages
+from onnxkiln.driver.request import Request
+from onnxkiln.frontend.read.importing import node_name
 from onnxkiln.reports.comparison import TOLERANCE, Difference, compare
 from onnxkiln.reports.reference import NoReference, Reference, nested
-from onnxkiln.request import Request
 from onnxkiln.runtime.loader import Model, RunError, load
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Depends, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from onnxkiln import embedding
+from onnxkiln.target import TARGET_NAMES, resolve_target
 from onnxkiln_service import metrics
 from onnxkiln_service.api import models, openapi
 from onnxkiln_service.api.access import authenticate
@@ -26,17 +26,19 @@ def list_targets() -> list[models.Target]:
     return [
         models.Target(
             name=name,
-            triple=(target := embedding.resolve_target(name)).triple,
+            triple=(target := resolve_target(name)).triple,
             vector_bits=8 * target.vector_bytes,
-            default=name == embedding.resolve_target(None).name,
+            default=name == resolve_target(None).name,
         )
-        for name in embedding.TARGET_NAMES
+        for name in TARGET_NAMES
     ]
 
 
 @capabilities.get("/operators", summary="List the operators", response_model=list[models.Operator])
 def list_operators() -> list[dict[str, Any]]:
-    return embedding.operators()
+    from onnxkiln.driver import hosting  # which loads the whole compiler
+
+    return hosting.operators()
 
 
 @operations.get("/healthz", summary="Whether the process is alive")

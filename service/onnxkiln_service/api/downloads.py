@@ -10,7 +10,7 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from onnxkiln import embedding
+from onnxkiln.driver.stages import STAGES
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.api.problems import Refusal, no_such_job
 from onnxkiln_service.jobs.records import Job
@@ -25,7 +25,7 @@ async def send_artifact(
 ) -> Response:
     name = (PurePosixPath(job.request.model.name).stem or "model")[:100]
     media_type = MEDIA_TYPES.get(emit, "text/plain")
-    return await send_blob(request, service, blob, name + embedding.EXTENSIONS[emit], media_type)
+    return await send_blob(request, service, blob, name + STAGES[emit].extension, media_type)
 
 
 async def send_blob(

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from onnxkiln import Options, embedding
+from onnxkiln import Options
+from onnxkiln.driver.stages import EMITS
 from onnxkiln_service.diagnostics import Diagnostic
 from onnxkiln_service.jobs import records
 from onnxkiln_service.sandbox.messages import product_name
@@ -54,7 +55,7 @@ class Job(BaseModel):
     def of(job: records.Job) -> Job:
         findings = job.result.findings
         artifacts: dict[str, Artifact] = {}
-        for emit in embedding.EMITS:
+        for emit in EMITS:
             url = f"/v1/jobs/{job.id}/artifacts/{emit}"
             if blob := job.result.products.get(product_name(emit, job.options.elide)):
                 artifacts[emit] = Artifact(url=url, size=blob.size, sha256=blob.digest)

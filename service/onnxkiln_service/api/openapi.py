@@ -10,7 +10,8 @@ from fastapi import APIRouter, FastAPI
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, HTMLResponse
 
-from onnxkiln import Options, embedding
+from onnxkiln import Options
+from onnxkiln.target import TARGET_NAMES
 from onnxkiln_service.api.downloads import BINARY
 from onnxkiln_service.api.models import Problem
 from onnxkiln_service.api.problems import MEANINGS, MEDIA_TYPE
@@ -31,7 +32,7 @@ _OPTIONS = {
     name: {**schema.get("anyOf", [schema])[0], "description": schema["description"]}
     for name, schema in Options.model_json_schema()["properties"].items()
 }
-_OPTIONS["target"]["enum"] = list(embedding.TARGET_NAMES)
+_OPTIONS["target"]["enum"] = list(TARGET_NAMES)
 _OPTIONS["shape"]["examples"] = [["x:batch,3"]]  # one that suits the example model
 _PARTS = {
     "model": {**_FILE, "description": "In any input form, which is told by its content."},

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
-from onnxkiln import embedding
+from onnxkiln.driver.stages import IR_STAGES, STAGES, Emit
 from onnxkiln_service.api import openapi
 from onnxkiln_service.api.context import Service, TheService
 from onnxkiln_service.api.downloads import BINARY, send_artifact, send_blob
@@ -33,7 +33,7 @@ async def get_artifact(
     request: Request,
     service: TheService,
     job: TheJob,
-    emit: embedding.Emit,
+    emit: Emit,
     elide: Annotated[
         bool | None, Query(description="Leave large constants out. The default is the job's.")
     ] = None,
@@ -105,10 +105,10 @@ async def _make_stage(request: Request, service: Service, job: Job, emit: str, e
     if job.status != "succeeded" and emit not in findings.reached:
         detail = f"The job ended as {job.status}, and did not reach `{emit}`."
         raise Refusal(404, detail, job=job.id, diagnostics=findings.diagnostics)
-    shows_timers = emit not in embedding.IR_STAGES[:4]
+    shows_timers = STAGES[emit].has_timers
     changes = {
         "emit": emit,
-        "elide": elide and emit in embedding.IR_STAGES,
+        "elide": elide and emit in IR_STAGES,
         "verify": False,
         "profile": job.options.profile and shows_timers,
     }

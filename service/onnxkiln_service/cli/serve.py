@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from onnxkiln_service.cli.exits import CommandError, Exit
-from onnxkiln_service.cli.flags import add_fields, read_fields
+from onnxkiln.cli.exits import CommandError, Exit
+from onnxkiln.cli.flags import add_fields, read_fields
 from onnxkiln_service.settings import Settings, StartupError
 
 SETTINGS_TITLE = "settings (also read from the environment: --data-dir is ONNXKILN_DATA_DIR)"

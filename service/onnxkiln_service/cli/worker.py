@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from onnxkiln_service.cli.exits import CommandError, Exit
-from onnxkiln_service.cli.flags import add_fields, read_fields
+from onnxkiln.cli.exits import CommandError, Exit
+from onnxkiln.cli.flags import add_fields, read_fields
 from onnxkiln_service.cli.serve import SETTINGS_TITLE
 from onnxkiln_service.settings import Settings, StartupError
 

@@ -8,7 +8,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from onnxkiln import Options, embedding
+from onnxkiln import Options
+from onnxkiln.target import resolve_target
 from onnxkiln_service import metrics
 from onnxkiln_service.jobs import tasks
 from onnxkiln_service.jobs.queues import Queues, choose_queue
@@ -46,7 +47,7 @@ class Ledger:
         """Once this returns, the job and its files are durable."""
         settled = options
         if options.target == "host":  # here and now, as the workers' CPUs may differ
-            settled = options.model_copy(update={"target": embedding.resolve_target("host").name})
+            settled = options.model_copy(update={"target": resolve_target("host").name})
         previews = parent is None
         key, queue = cache_key(owner, uploads, settled, previews), choose_queue(uploads, options)
         job = {"owner": owner, "parent": parent, "options": options.model_dump_json()}

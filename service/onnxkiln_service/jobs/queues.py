@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 
-from onnxkiln import Options, embedding
+from onnxkiln import Options
+from onnxkiln.driver.stages import STAGES
 from onnxkiln_service.jobs.records import Upload
 from onnxkiln_service.settings import MIB
 from onnxkiln_service.storage.database import Database, Session
@@ -22,9 +23,7 @@ _LARGEST_CHECK = 32 * MIB
 
 def choose_queue(uploads: Sequence[Upload], options: Options) -> str:
     """Checks of small models have a queue and workers of their own."""
-    generates_code = (
-        options.emit not in embedding.IR_STAGES[:3] or options.verify or options.profile
-    )
+    generates_code = STAGES[options.emit].binds_target or options.verify or options.profile
     is_large = sum(upload.content.size for upload in uploads) > _LARGEST_CHECK
     return "compiles" if generates_code or is_large else "checks"
 

@@ -14,7 +14,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 import onnxkiln
-from onnxkiln import Options, embedding
+from onnxkiln import Options
+from onnxkiln.target import resolve_target
 from onnxkiln_service.sandbox.messages import Findings, Role
 from onnxkiln_service.storage.blobs import Blob, LocalFile
 
@@ -80,7 +81,7 @@ def cache_key(owner: str, uploads: Sequence[Upload], options: Options, previews:
     """Covers all that a result depends on. With the owner, no token learns of another's models."""
     files = [(each.role, each.name, each.content.digest) for each in uploads]
     files.sort(key=lambda file: (file[0], file[1] if file[0] == "data" else ""))
-    target = embedding.resolve_target(options.target).name
+    target = resolve_target(options.target).name
     parts = [owner, files, options.model_dump(), target, previews, compiler_version()]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 

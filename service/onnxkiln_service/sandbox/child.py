@@ -13,16 +13,31 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
 import onnxkiln
-from onnxkiln import embedding
+from onnxkiln.basics.limits import Limits
+from onnxkiln.diagnostics import Report, render, to_json
+from onnxkiln.driver.build import build
+from onnxkiln.driver.hosting import (
+    cache_folder,
+    describe_graph,
+    preload,
+    source_text,
+    warm_up,
+    write_dump,
+)
+from onnxkiln.driver.request import InternalError, Request
 from onnxkiln_service.diagnostics import Diagnostic, disk_full, internal_error, limit_exceeded
 from onnxkiln_service.sandbox.confinement import confine
 from onnxkiln_service.sandbox.forkserver import serve_forks
 from onnxkiln_service.sandbox.messages import GRAPH, Order, Preparation, Progress, product_name
 from onnxkiln_service.settings import GIB, MIB
+
+if TYPE_CHECKING:
+    from onnxkiln.ir import Module
 
 _MESSAGE: TypeAdapter[Order | Preparation] = TypeAdapter(Order | Preparation)
 _ELIDED_DUMP = product_name("imported", elide=True)
@@ -43,7 +58,7 @@ def run_child(channel: socket.socket) -> None:
         _Compile(message, channel).run()
         return
     if message.target:
-        embedding.warm_up([message.target])
+        warm_up([message.target])
     active = confine([], message.folder, memory_bytes=16 * GIB, file_bytes=GIB)
     _send(channel, Progress(confinement=active, done=True))
 
@@ -58,9 +73,9 @@ class _Compile:
     def run(self) -> None:
         limits = self.order.limits
         with suppress(OSError):  # only a link needs it, and says so
-            embedding.cache_folder().mkdir(parents=True, exist_ok=True)
+            cache_folder().mkdir(parents=True, exist_ok=True)
         confine(
-            [self.model.parent, embedding.cache_folder()],
+            [self.model.parent, cache_folder()],
             self.order.folder,
             memory_bytes=limits["max_memory_bytes"],
             file_bytes=limits["max_output_bytes"],
@@ -80,38 +95,37 @@ class _Compile:
         return [(name, path) for role, name, path in self.order.files if role == wanted]
 
     def build(self) -> None:
-        names = (field.name for field in dataclasses.fields(embedding.Limits))
+        names = (field.name for field in dataclasses.fields(Limits))
         limits = {name: self.order.limits[name] for name in names if name in self.order.limits}
-        embedding.FOLD_BUDGET.set(self.order.limits["max_folded_elements"])
-        request = embedding.Request(
+        request = Request(
             self.model,
             self.options,
             data=dict(self.files("data")),
             functions=self.files("functions"),
             inputs=next((path for _, path in self.files("inputs")), None),
             name=self.name,
-            limits=embedding.Limits(**limits),
+            limits=Limits(**limits),
             run_unchecked_code=False,
             on_stage=self.start_stage,
             on_module=self.see_module,
         )
         product = product_name(self.options.emit, self.options.elide)
-        outcome = embedding.build(request, self.order.folder / product)
+        outcome = build(request, self.order.folder / product)
         if outcome.written:
             self.progress.products.append(product)
         findings = self.findings
         findings.timings, findings.reached = outcome.timings, outcome.reached
         findings.signature, findings.reports = outcome.signature, outcome.reports
         if diagnostics := self.record(outcome.diagnostics):
-            report = embedding.Report(self.name, diagnostics, self.sources())
-            findings.text = embedding.render([report], "text")
+            report = Report(self.name, diagnostics, self.sources())
+            findings.text = render([report], "text")
 
     def start_stage(self, stage: str) -> None:
         self.progress.stage = stage
         _send(self.channel, self.progress)
 
     def see_module(
-        self, stage: str, module: embedding.Module, diagnostics: Sequence[onnxkiln.Diagnostic]
+        self, stage: str, module: Module, diagnostics: Sequence[onnxkiln.Diagnostic]
     ) -> None:
         self.findings.reached.append(stage)
         self.record(diagnostics)
@@ -125,14 +139,14 @@ class _Compile:
             self.channel.recv(1)
 
     def write_preview(
-        self, stage: str, module: embedding.Module, diagnostics: Sequence[onnxkiln.Diagnostic]
+        self, stage: str, module: Module, diagnostics: Sequence[onnxkiln.Diagnostic]
     ) -> None:
         try:
             if stage == "imported":
-                embedding.write_dump(module, self.order.folder / _ELIDED_DUMP, elide=True)
+                write_dump(module, self.order.folder / _ELIDED_DUMP, elide=True)
                 self.progress.products.append(_ELIDED_DUMP)
             elif stage == "inferred":
-                graph = embedding.describe_graph(module, diagnostics)
+                graph = describe_graph(module, diagnostics)
                 (self.order.folder / GRAPH).write_text(json.dumps(graph))
                 self.progress.products.append(GRAPH)
         except (OSError, MemoryError):
@@ -145,7 +159,7 @@ class _Compile:
             errors_first = sorted(diagnostics, key=lambda each: each.severity != "error")
             note = onnxkiln.Diagnostic("note", "limit-exceeded", f"{surplus:,} more are not shown")
             diagnostics = [*errors_first[:_MAX_DIAGNOSTICS], note]
-        self.findings.diagnostics = [Diagnostic(**embedding.to_json(each)) for each in diagnostics]
+        self.findings.diagnostics = [Diagnostic(**to_json(each)) for each in diagnostics]
         return diagnostics
 
     def sources(self) -> dict[str, str]:
@@ -155,7 +169,7 @@ class _Compile:
             name: text
             for name, path in files + self.files("functions")
             if path.exists() and path.stat().st_size <= _MAX_QUOTED_BYTES
-            if (text := embedding.source_text(path)) is not None
+            if (text := source_text(path)) is not None
         }
 
     def explain(self, error: Exception) -> Diagnostic:
@@ -166,7 +180,7 @@ class _Compile:
             return limit_exceeded("the output is too large", "max_output_bytes")
         if number in (errno.ENOSPC, errno.EDQUOT):
             return disk_full()
-        is_described = isinstance(error, embedding.InternalError)
+        is_described = isinstance(error, InternalError)
         return internal_error(str(error) if is_described else f"a fault in onnxkiln: {error!r}")
 
 
@@ -176,5 +190,5 @@ def _send(channel: socket.socket, progress: Progress) -> None:
 
 
 if __name__ == "__main__":
-    embedding.preload()
+    preload()
     serve_forks(run_child)

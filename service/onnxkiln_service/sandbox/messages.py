@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from onnxkiln import Options, embedding
+from onnxkiln import Options
+from onnxkiln.driver.stages import IR_STAGES
 from onnxkiln_service.diagnostics import Diagnostic
 
 Role = Literal["model", "data", "functions", "inputs"]
@@ -16,7 +17,7 @@ GRAPH = "graph"
 
 
 def product_name(emit: str, elide: bool) -> str:
-    return f"{emit}.elided" if elide and emit in embedding.IR_STAGES else emit
+    return f"{emit}.elided" if elide and emit in IR_STAGES else emit
 
 
 # What a reader of diagnostics wants at once, and so is made along the way.

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from onnxkiln import embedding
+from onnxkiln.target import resolve_target
 from onnxkiln_service.diagnostics import Diagnostic, disk_full, internal_error, limit_exceeded
 from onnxkiln_service.logs import log
 from onnxkiln_service.sandbox.forkserver import Child, ForkServer
@@ -39,7 +39,7 @@ class Sandbox:
         self._closed = False
         self.ready = False  # the compiler is loaded; a first link may still wait for the linker
         self._prepare(None)
-        self._prepare(embedding.resolve_target(None).name)
+        self._prepare(resolve_target(None).name)
 
     def compile(
         self, order: Order, seconds: float, watch: Callable[[str | None], None], ids: object
@@ -83,7 +83,7 @@ class Sandbox:
 
     def _await_linker(self, progress: Progress, watch: Callable[[str | None], None]) -> float:
         start = time.monotonic()
-        preparation = self._prepare(embedding.resolve_target(progress.link_target).name)
+        preparation = self._prepare(resolve_target(progress.link_target).name)
         while preparation.is_alive():
             watch(progress.stage)
             preparation.join(_LOOK_SECONDS)

@@ -7,7 +7,6 @@ from typing import Any
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import require_length, require_rank, scalar
 from onnxkiln.ops.attention import (
     attend,
     extend_cache,
@@ -18,9 +17,10 @@ from onnxkiln.ops.attention import (
     visible,
 )
 from onnxkiln.ops.contrib import contrib_op, refuse
-from onnxkiln.ops.contrib.quantized_products import matmul_integer_to_float
+from onnxkiln.ops.quantized.contrib_products import matmul_integer_to_float
 from onnxkiln.ops.registry import Node
 from onnxkiln.ops.rotary import angles_at, rotate
+from onnxkiln.ops.support.arguments import require_length, require_rank, scalar
 from onnxkiln.prims import Tensor, matmul, stack
 from onnxkiln.symbolic import Size, equal, size_max
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from onnxkiln.ops.activations import softplus
-from onnxkiln.ops.arguments import require_length, require_rank
 from onnxkiln.ops.registry import op
 from onnxkiln.ops.slicing import slice_axes
+from onnxkiln.ops.support.arguments import require_length, require_rank
 from onnxkiln.prims import Tensor, tanh
 from onnxkiln.symbolic import Size, less_equal
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ops import activations
-from onnxkiln.ops.arguments import require_length, require_rank
 from onnxkiln.ops.contrib import contrib_op
 from onnxkiln.ops.convolution import convolution
 from onnxkiln.ops.linear_algebra import gemm
 from onnxkiln.ops.registry import Node
+from onnxkiln.ops.support.arguments import require_length, require_rank
 from onnxkiln.prims import Tensor, matmul, sigmoid, tanh
 
 # Each with the names and usual values of its parameters, in the order that FusedConv lists them.

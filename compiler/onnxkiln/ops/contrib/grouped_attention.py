@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import integer, require_positive, with_shape
 from onnxkiln.ops.attention import (
     attend,
     mask_bias,
@@ -16,6 +15,7 @@ from onnxkiln.ops.attention import (
 from onnxkiln.ops.contrib import contrib_op, refuse
 from onnxkiln.ops.contrib.normalization import simplified_layer_normalization
 from onnxkiln.ops.rotary import angles_at, rotate
+from onnxkiln.ops.support.arguments import integer, require_positive, with_shape
 from onnxkiln.prims import Tensor, gather, where
 from onnxkiln.symbolic import Size, less, size_max
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from onnxkiln.ir import DType
-from onnxkiln.ops.arguments import element_type, require_rank
 from onnxkiln.ops.contrib import contrib_op
 from onnxkiln.ops.elementwise import stretchable_to
 from onnxkiln.ops.indexing import take
 from onnxkiln.ops.normalization import layer_normalization
-from onnxkiln.ops.quantization import dequantize_linear
+from onnxkiln.ops.quantized.linear import dequantize_linear
 from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.arguments import element_type, require_rank
 from onnxkiln.prims import Tensor, sqrt
 
 _EPSILON = 1e-12

@@ -13,7 +13,7 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType
 from onnxkiln.ops.ml import ml_op
 from onnxkiln.ops.ml.scores import as_rows, best_label, both_classes, one_of, transform_scores
-from onnxkiln.ops.ml.walk import MEMBER, MODES, Branches, find_leaves, in_blocks
+from onnxkiln.ops.ml.tree_walk import MEMBER, MODES, Branches, find_leaves, in_blocks
 from onnxkiln.prims import Tensor, concat, gather, where
 
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")

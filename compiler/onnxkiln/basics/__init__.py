@@ -1,0 +1,1 @@
+"""What every layer may use: limits, and writing files safely."""

@@ -1,0 +1,98 @@
+"""The `onnxkiln` command.
+
+Each subcommand is the module of its name, with `add_arguments(parser)` and `run(args) -> Exit`.
+Only the chosen one is imported: that keeps start-up quick, also for the compile processes of a
+server, which import the main script again.
+"""
+
+from __future__ import annotations
+
+import argparse
+import errno
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from onnxkiln import __version__
+from onnxkiln.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
+
+COMMANDS = {
+    "serve": "run the API, the web UI and workers",
+    "worker": "run workers alone, for more machines",
+    "compile": "compile a model, here or on a server",
+    "check": "report the diagnostics of models",
+    "opt": "run named passes on IR text and print it",
+    "run": "run or time a compiled library",
+}
+_PACKAGES = dict.fromkeys(("serve", "worker"), "onnxkiln_service.cli")
+_EPILOG = (
+    "exit status: 0 fine, 1 the model has errors, 2 wrong usage, "
+    "3 a fault of ours or of the connection"
+)
+# A path that the user chose cannot be used. Other system errors are not the user's mistake.
+_BAD_PATH = {
+    errno.ENOENT,
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+    errno.EEXIST,
+    errno.ENAMETOOLONG,
+    errno.ELOOP,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
+        status = int(args.run(args))
+        sys.stdout.flush()
+        return status
+    except CommandError as error:
+        return _fail(str(error), error.status)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would flush again at exit and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        return _fail(message, Exit.USAGE if error.errno in _BAD_PATH else Exit.FAULT)
+    except MemoryError:
+        return _fail("out of memory", Exit.FAULT)
+    except Exception as error:
+        print_traceback_if_wanted()
+        return _fail(f"a fault in onnxkiln: {error!r}; {FAULT_ADVICE}", Exit.FAULT)
+
+
+def build_parser(chosen: str | None) -> argparse.ArgumentParser:
+    """A parser that lists every command, and knows the arguments of the chosen one."""
+    parser = argparse.ArgumentParser(
+        prog="onnxkiln",
+        description="Compiles ONNX models to fast, self-contained shared libraries.",
+        epilog=_EPILOG,
+    )
+    parser.add_argument("--version", action="version", version=f"onnxkiln {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        # With abbreviations, a new flag could break a script that works today.
+        command = commands.add_parser(
+            name, help=summary, description=summary, epilog=_EPILOG, allow_abbrev=False
+        )
+        if name == chosen:
+            module = importlib.import_module(f"{_PACKAGES.get(name, __name__)}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def _fail(message: str, status: Exit) -> int:
+    from onnxkiln.cli.progress import tell
+
+    tell(f"onnxkiln: error: {message}")
+    return int(status)

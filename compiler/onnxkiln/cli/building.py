@@ -1,0 +1,117 @@
+"""What `compile` and `check` share: their flags, and a build here or on a server."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TextIO
+
+from onnxkiln import Diagnostic, Options
+from onnxkiln.cli.arguments import at_least, existing_file
+from onnxkiln.cli.exits import FAULT_ADVICE, Exit, print_traceback_if_wanted
+from onnxkiln.cli.inspection import source_texts
+from onnxkiln.cli.progress import is_terminal, showing_progress
+from onnxkiln.diagnostics import Format, Report, render
+from onnxkiln.driver.request import InternalError, Outcome, Request
+from onnxkiln.frontend import external_files
+
+# A job can fail through no fault of the model.
+_FAULT_CODES = ("internal-error", "disk-full")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--functions",
+        type=existing_file,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="ONNX functions that define the model's custom operators; repeatable",
+    )
+    parser.add_argument(
+        "--data",
+        type=_data_file,
+        action="append",
+        default=[],
+        metavar="[LOCATION=]FILE",
+        help="external data that does not lie beside the model; repeatable",
+    )
+    parser.add_argument(
+        "--format",
+        choices=("text", "json", "sarif", "github"),
+        default="text",
+        help="the form of the diagnostics (default: text)",
+    )
+    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress or summary")
+    group = parser.add_argument_group("server")
+    group.add_argument(
+        "--server",
+        metavar="URL",
+        default=os.environ.get("ONNXKILN_SERVER"),
+        help="do the work there (default: ONNXKILN_SERVER, else here)",
+    )
+    group.add_argument(
+        "--token",
+        default=os.environ.get("ONNXKILN_TOKEN"),
+        help="the API token (default: ONNXKILN_TOKEN, which other users cannot see)",
+    )
+    group.add_argument(
+        "--retry-for",
+        type=at_least(0),
+        metavar="SECONDS",
+        help="how long to outlast a full queue or a lost connection "
+        "(default: 120, or 4 until the server has answered once)",
+    )
+
+
+def make_request(args: argparse.Namespace, model: Path, options: Options) -> Request:
+    data = external_files(model) | dict(args.data) if args.data else None
+    return Request(model, options, data, args.functions, name=str(model))
+
+
+def build(args: argparse.Namespace, request: Request, output: Path | None) -> Outcome:
+    """Writes `output`, or with None only checks."""
+    shown, is_remote = not args.quiet, bool(args.server)
+    with showing_progress(str(request.model), bar=shown, lines=shown and is_remote) as progress:
+        if is_remote:
+            from onnxkiln.cli.remote import build_on_server
+
+            return build_on_server(args, request, output, progress)
+        from onnxkiln.driver.build import build as build_here
+
+        try:
+            return build_here(replace(request, on_stage=progress.step), output)
+        except InternalError as error:
+            print_traceback_if_wanted()
+            fault = Diagnostic("error", "internal-error", str(error), help=FAULT_ADVICE)
+            return Outcome([fault])
+
+
+def print_diagnostics(
+    results: Sequence[tuple[Request, Outcome]],
+    format: Format,
+    stream: TextIO,
+) -> None:
+    reports = []
+    for request, outcome in results:
+        quotes_lines = format == "text" and any(d.location.line for d in outcome.diagnostics)
+        sources = source_texts(request) if quotes_lines else {}
+        reports.append(Report(str(request.model), outcome.diagnostics, sources))
+    colour = is_terminal(stream) and not os.environ.get("NO_COLOR")
+    print(render(reports, format, colour=colour), end="", file=stream, flush=True)
+
+
+def status_of(outcome: Outcome) -> Exit:
+    if any(each.code in _FAULT_CODES for each in outcome.diagnostics):
+        return Exit.FAULT
+    return Exit.MODEL if outcome.failed else Exit.OK
+
+
+def _data_file(text: str) -> tuple[str, Path]:
+    if "=" not in text or os.path.exists(text):
+        return Path(text).name, existing_file(text)
+    location, _, file = text.partition("=")
+    return location, existing_file(file)

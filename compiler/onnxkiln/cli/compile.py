@@ -1,0 +1,122 @@
+"""`onnxkiln compile`: one model to one artifact, here or on a server."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from onnxkiln import Options
+from onnxkiln.cli import building, onnx_mlir_flags
+from onnxkiln.cli.arguments import existing_file, require_writable
+from onnxkiln.cli.exits import CommandError, Exit
+from onnxkiln.cli.flags import add_fields, read_fields
+from onnxkiln.cli.progress import format_bytes, tell
+from onnxkiln.driver.request import Request
+from onnxkiln.driver.stages import STAGES
+from onnxkiln.reports.text import format_report
+
+_STANDARD_OUTPUT = Path("-")
+_BINARY = ("obj", "so", "bundle")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=existing_file, metavar="MODEL")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="- is standard output (default: the model's name with the stage's extension)",
+    )
+    parser.add_argument(
+        "--inputs",
+        type=existing_file,
+        metavar="NPZ",
+        help="the inputs for --verify and --profile (default: seeded random ones)",
+    )
+    parser.add_argument(
+        "--reports", type=Path, metavar="FILE", help="also write their reports there, as JSON"
+    )
+    add_fields(parser, "compile", Options)
+    building.add_arguments(parser)
+    onnx_mlir_flags.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> Exit:
+    start = time.perf_counter()
+    request = _request(args)
+    output, elided_output = _outputs(args, request)
+    # Standard output holds one thing: the artifact, else diagnostics for a tool, else reports.
+    is_piped, is_for_tool = output == _STANDARD_OUTPUT, args.format != "text"
+    with _destination(output) as path:
+        outcome = building.build(args, request, path)
+    if outcome.written and elided_output:
+        elided = replace(request, options=request.options.model_copy(update={"elide": True}))
+        building.build(args, elided, elided_output)
+    stream = sys.stdout if is_for_tool and not is_piped else sys.stderr
+    building.print_diagnostics([(request, outcome)], args.format, stream)
+    for name, report in outcome.reports.items():
+        stream = sys.stderr if is_for_tool or is_piped else sys.stdout
+        print(format_report(name, report).rstrip("\n"), file=stream, flush=True)
+    if args.reports:
+        args.reports.write_text(json.dumps(outcome.reports, indent=2) + "\n")
+    if outcome.written and not (is_piped or args.quiet) and output.is_file():
+        size, seconds = format_bytes(output.stat().st_size), time.perf_counter() - start
+        tell(f"wrote {output} ({size}) in {seconds:.1f} s")
+    is_wrong = not outcome.reports.get("verify", {}).get("passed", True)
+    return max(building.status_of(outcome), Exit.MODEL if is_wrong else Exit.OK)
+
+
+def _request(args: argparse.Namespace) -> Request:
+    request = building.make_request(args, args.model, read_fields(Options, args))
+    options = read_fields(Options, args, **onnx_mlir_flags.as_options(args, request))
+    if args.inputs and not (options.verify or options.profile):
+        raise CommandError("--inputs is for --verify and --profile")
+    return replace(request, options=options, inputs=args.inputs)
+
+
+def _outputs(args: argparse.Namespace, request: Request) -> tuple[Path, Path | None]:
+    """The artifact's path, and that of the constant-free copy which onnx-mlir's users expect."""
+    emit, elided_output = request.options.emit, None
+    extension = STAGES[emit].extension
+    if args.output == _STANDARD_OUTPUT:
+        if emit in _BINARY and sys.stdout.isatty():
+            raise CommandError(f"-o -: '{emit}' is binary, and standard output is a terminal")
+        return args.output, None
+    if args.stem_emit:
+        stem = args.output or args.model.with_suffix("")
+        output = Path(f"{stem}{extension if emit in _BINARY else '.onnx.mlir'}")
+        elided_output = None if emit in _BINARY else Path(f"{stem}.tmp")
+    else:
+        output = args.output or Path(args.model.stem + extension)
+    inputs = (request.model, request.inputs, *request.functions, *(request.data or {}).values())
+    for path in filter(None, (output, elided_output, args.reports)):
+        require_writable(path, inputs)
+    return output, elided_output
+
+
+@contextmanager
+def _destination(output: Path) -> Iterator[Path]:
+    """A file to write. A pipe or a device gets its content afterwards, as it cannot seek."""
+    if output != _STANDARD_OUTPUT and (output.is_file() or not output.exists()):
+        yield output
+        return
+    with tempfile.TemporaryDirectory(prefix="onnxkiln-") as folder:
+        path = Path(folder, "output")
+        yield path
+        if not path.exists():
+            return
+        with path.open("rb") as file:
+            if output == _STANDARD_OUTPUT:
+                shutil.copyfileobj(file, sys.stdout.buffer)
+            else:
+                with output.open("wb") as device:
+                    shutil.copyfileobj(file, device)

@@ -1,0 +1,114 @@
+"""A build on a server, with the outcome that a local one would have."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from onnxkiln.basics.files import replacing
+from onnxkiln.cli.client import Client, Job, Part, ServerError
+from onnxkiln.cli.exits import CommandError, Exit
+from onnxkiln.cli.progress import Progress
+from onnxkiln.diagnostics import from_json
+from onnxkiln.driver.request import Outcome, Request
+from onnxkiln.frontend import external_files
+from onnxkiln.target import resolve_target
+
+_STATUSES = {400: Exit.USAGE, 401: Exit.USAGE, 403: Exit.USAGE, 413: Exit.MODEL, 422: Exit.MODEL}
+
+
+def build_on_server(
+    args: argparse.Namespace, request: Request, output: Path | None, progress: Progress
+) -> Outcome:
+    emit = request.options.emit if output else "tensor"
+    options = request.options.model_dump(mode="json", exclude_defaults=True) | {"emit": emit}
+    if request.options.target == "host":  # this machine, not the server's
+        options["target"] = resolve_target("host").name
+    parts = list(_parts(request))
+    client = Client(_url(args.server), _token(args.token), progress, args.retry_for)
+    try:
+        with closing(client):
+            job = client.submit(parts, options)
+            progress.say(f"job {job['id']}")
+            with _cancelled_if_stopped(client, job):
+                job = client.follow(job)
+            if job["status"] == "cancelled":
+                raise ServerError(f"job {job['id']} was cancelled")
+            outcome = _outcome(job, parts)
+            if output and emit in job["artifacts"]:
+                with replacing(output) as scratch:
+                    client.download(job, emit, scratch)
+                outcome.written = True
+            return outcome
+    except ServerError as error:
+        hint = " (set ONNXKILN_TOKEN, or give --token)" if error.status == 401 else ""
+        raise CommandError(f"{error}{hint}", _STATUSES.get(error.status or 0, Exit.FAULT)) from None
+
+
+def _url(text: str) -> str:
+    try:
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) <= 65535:
+            return str(url)
+    except (httpx.InvalidURL, UnicodeError):
+        pass
+    raise CommandError(f"--server: {text!r} is not an http:// or https:// URL")
+
+
+def _token(text: str | None) -> str:
+    token = (text or "").strip()  # a secret read from a file often ends in a newline
+    if not (token.isascii() and token.isprintable()):
+        raise CommandError("the token holds characters that no token has")
+    return token
+
+
+def _parts(request: Request) -> Iterator[Part]:
+    yield Part("model", request.model.name, request.model)
+    data = external_files(request.model) if request.data is None else request.data
+    for location, path in data.items():
+        yield Part("data", location, path)
+    for path in request.functions:
+        yield Part("functions", path.name, path)
+    if isinstance(request.inputs, Path):
+        yield Part("inputs", request.inputs.name, request.inputs)
+
+
+@contextmanager
+def _cancelled_if_stopped(client: Client, job: Job) -> Iterator[None]:
+    """Frees the server's worker on Ctrl-C, and when a CI system stops the step."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        client.cancel(job)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _outcome(job: Job, parts: list[Part]) -> Outcome:
+    paths = {part.filename: str(part.path) for part in reversed(parts)}
+    diagnostics = [from_json(_with_paths(each, paths)) for each in job["diagnostics"]]
+    outcome = Outcome(diagnostics, reports=job["reports"])
+    if job["status"] == "failed" and not outcome.failed:
+        raise ServerError(f"job {job['id']} failed, and the server did not say why")
+    return outcome
+
+
+def _with_paths(value: Any, paths: Mapping[str, str]) -> Any:
+    """The server knows a file by its name alone, but editors and annotations need its path."""
+    if isinstance(value, list):
+        return [_with_paths(each, paths) for each in value]
+    if isinstance(value, dict):
+        return {
+            key: paths.get(each, each) if key == "file" else _with_paths(each, paths)
+            for key, each in value.items()
+        }
+    return value

@@ -1,0 +1,1 @@
+"""Takes a request through the stages. `stages`, `options` and `request` import quickly."""

@@ -1,0 +1,148 @@
+"""The options of a compile: one definition for queries, forms, flags and Python keywords."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from onnxkiln.driver.stages import Emit
+from onnxkiln.target import TARGET_NAMES, resolve_target
+
+_LARGEST_SIZE = 2**63 - 1
+_INTEGER = re.compile(r"[+-]?[0-9]+")
+_UNKNOWN_SIZES = ("?", "-1", "")
+
+
+class Options(BaseModel):
+    """`shape` and `dim` hold their text form, and also accept mappings."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    emit: Emit = Field(default="so", description="The stage to produce.")
+    target: str | None = Field(
+        default=None,
+        description=f"The CPUs to compile for: {', '.join(TARGET_NAMES)}. "
+        "The default is the portable level of this machine's architecture.",
+        examples=["x86-64-v3"],
+    )
+    shape: tuple[str, ...] = Field(
+        default=(),
+        description="Sizes or names for the dimensions of one input, as NAME:SIZE,SIZE. "
+        "? or -1 leaves a size open. Repeatable.",
+        examples=[["input_ids:1,seq"]],
+    )
+    dim: tuple[str, ...] = Field(
+        default=(),
+        description="Fixes a named dimension everywhere, as NAME=SIZE. Repeatable.",
+        examples=[["batch=1"]],
+    )
+    elide: bool = Field(default=False, description="Leave large constants out of a dump.")
+    tag: str | None = Field(
+        default=None,
+        pattern=r"^[A-Za-z0-9_]+$",
+        max_length=128,
+        description="A suffix for the entry symbols, so that several models link into one program.",
+    )
+    verify: bool = Field(
+        default=False, description="Also run the library beside ONNX Runtime, and report the error."
+    )
+    profile: bool = Field(
+        default=False,
+        description="Build timers into the library, run it, and report each kernel's time.",
+    )
+
+    @property
+    def input_shapes(self) -> dict[str, tuple[int | str, ...]]:
+        """`shape` by input. -1 is a size left open."""
+        return dict(map(_parse_shape, self.shape))
+
+    @property
+    def dim_sizes(self) -> dict[str, int]:
+        return dict(map(_parse_dim, self.dim))
+
+    @field_validator("target")
+    @classmethod
+    def _known_target(cls, name: str | None) -> str | None:
+        if name is not None:
+            resolve_target(name)
+        return name
+
+    @field_validator("shape", mode="before")
+    @classmethod
+    def _spell_shapes(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return [f"{name}:{_spell_sizes(sizes)}" for name, sizes in value.items()]
+        return _as_list(value)
+
+    @field_validator("dim", mode="before")
+    @classmethod
+    def _spell_dims(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return [f"{name}={size}" for name, size in value.items()]
+        return _as_list(value)
+
+    @field_validator("shape")
+    @classmethod
+    def _valid_shapes(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        _refuse_conflicts(map(_parse_shape, texts))
+        return texts
+
+    @field_validator("dim")
+    @classmethod
+    def _valid_dims(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        _refuse_conflicts(map(_parse_dim, texts))
+        return texts
+
+
+def _as_list(value: Any) -> Any:
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) else value
+
+
+def _spell_sizes(sizes: Any) -> str:
+    if isinstance(sizes, str | Integral):
+        return str(sizes)
+    if not isinstance(sizes, Iterable):
+        raise ValueError(f"{sizes!r} is not a list of sizes")
+    return ",".join("?" if size is None else str(size) for size in sizes)
+
+
+def _parse_shape(text: str) -> tuple[str, tuple[int | str, ...]]:
+    name, _, sizes = text.rpartition(":")
+    if not name:
+        raise ValueError(f"{text!r} is not of the form NAME:SIZE,SIZE, as in input_ids:1,seq")
+    words = [word.strip() for word in sizes.split(",")] if sizes.strip() else []
+    return name, tuple(map(_parse_size_or_name, words))
+
+
+def _parse_size_or_name(word: str) -> int | str:
+    if word in _UNKNOWN_SIZES:
+        return -1
+    if re.fullmatch(r"[0-9]+(x(-1|[0-9]+|\?))+", word):
+        raise ValueError(f"separate sizes with commas, as in {word.replace('x', ',')}")
+    return _parse_size(word) if re.fullmatch(r"[+-]?[0-9.]+", word) else word
+
+
+def _parse_dim(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name:
+        raise ValueError(f"{text!r} is not of the form NAME=SIZE, as in batch=1")
+    return name, _parse_size(size.strip())
+
+
+def _parse_size(word: str) -> int:
+    if not _INTEGER.fullmatch(word) or not 0 <= int(word) <= _LARGEST_SIZE:
+        raise ValueError(f"{word!r} is not a size: it must be a whole number from 0 to 2^63 - 1")
+    return int(word)
+
+
+def _refuse_conflicts(pairs: Iterable[tuple[str, object]]) -> None:
+    seen: dict[str, object] = {}
+    for name, value in pairs:
+        if seen.setdefault(name, value) != value:
+            raise ValueError(f"{name!r} is given twice, with different sizes")

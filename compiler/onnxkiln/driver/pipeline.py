@@ -1,0 +1,185 @@
+"""Runs the stages in order, from a model or a dump to any artifact."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+from onnxkiln import codegen, frontend, ir, lower, passes
+from onnxkiln.basics.files import replacing
+from onnxkiln.diagnostics import CompileError
+from onnxkiln.driver.request import Outcome, Request, running_stage
+from onnxkiln.driver.resume import resume
+from onnxkiln.driver.stages import STAGES, Stage
+from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result, wants_verification
+from onnxkiln.ir import Module
+from onnxkiln.linking.bundle import write_bundle
+from onnxkiln.linking.description import Description
+from onnxkiln.linking.link import Linker
+from onnxkiln.prims.graph import FOLD_BUDGET
+from onnxkiln.target import resolve_target
+
+
+def run_stages(request: Request, outputs: Mapping[str, Path]) -> Outcome:
+    """Writes each stage named in `outputs`; with none, only checks the model.
+
+    The model's faults are in the outcome. One of ours raises InternalError.
+    """
+    with ExitStack() as cleanup:
+        cleanup.callback(FOLD_BUDGET.reset, FOLD_BUDGET.set(request.limits.max_folded_elements))
+        compilation = Compilation(request, outputs, cleanup)
+        try:
+            compilation.run()
+        except CompileError as error:
+            compilation.outcome.diagnostics += error.diagnostics
+    return compilation.outcome
+
+
+def write_dump(module: Module, path: Path, *, elide: bool = False) -> None:
+    with replacing(path) as scratch, open(scratch, "w", encoding="utf-8") as file:
+        file.writelines(ir.stream_module(module, elide=elide))
+
+
+class Compilation:
+    """Only `module` refers to the IR, so each stage's is freed as the next takes its place."""
+
+    module: Module
+    program: codegen.Program
+    linker: Linker
+
+    def __init__(self, request: Request, outputs: Mapping[str, Path], cleanup: ExitStack) -> None:
+        self.request, self.options, self.outputs = request, request.options, outputs
+        self.last = max(STAGES[name].position for name in outputs or ["tensor"])
+        self.target = resolve_target(self.options.target)
+        self.outcome = Outcome()
+        self._cleanup, self._verifies = cleanup, wants_verification()
+
+    def run(self) -> None:
+        for stage in STAGES.values():
+            if not self.outcome.failed and self.is_due(stage):
+                with running_stage(stage.name, self.request, self.outcome):
+                    stage.run(self)
+
+    def is_due(self, stage: Stage) -> bool:
+        done = STAGES[self.outcome.reached[-1]].position if self.outcome.reached else -1
+        return done < stage.position <= self.last
+
+    # The stages
+
+    def read(self) -> None:
+        request = self.request
+        self.module = frontend.read_model(
+            request.model,
+            name=request.name,
+            data=request.data,
+            functions=request.functions,
+            limits=request.limits,
+        )
+        self.target = resume(self.module, self.options, self.outputs)
+        stage = STAGES[self.module.attrs["kiln.stage"]]
+        self.outcome.source_stage, self.outcome.target = stage.name, self.target.name
+        if not stage.is_onnx and self.last > stage.position:
+            ir.require_constants(self.module)
+        if stage.name != "inferred":  # which is inferred again, as `shape` and `dim` may change it
+            self._finish_module(stage.name)
+
+    def infer(self) -> None:
+        result = frontend.elaborate(
+            self.module,
+            shape=self.options.input_shapes,
+            dim=self.options.dim_sizes,
+            decompose=self.last >= STAGES["tensor"].position,
+            limits=self.request.limits,
+        )
+        self.outcome.diagnostics += result.diagnostics
+        self.module = result.inferred
+        self._finish_module("inferred")
+        if result.tensor is not None:
+            self.module = result.tensor
+            if self._verifies:
+                verify_result(self.module, "decompose")
+
+    def simplify(self) -> None:
+        self._run_passes(passes.TO_TENSOR)
+        self._finish_module("tensor")
+
+    def fuse(self) -> None:
+        self._run_passes(passes.TO_FUSED)
+        self._finish_module("fused")
+
+    def lower(self) -> None:
+        self.module = lower.lower(self.module, self.target, profile=self.options.profile)
+        self._finish_module("loops")
+
+    def generate(self) -> None:
+        self.program = codegen.generate(self.module, self.target)
+        del self.module
+        self._write_text("llvm", self.program.llvm)
+
+    def assemble(self) -> None:
+        self._write_text("asm", self.program.assembly)
+        if self.is_due(STAGES["obj"]):
+            self._code = self.program.object()
+
+    def link_object(self) -> None:
+        self.linker = Linker(self._folder, self._description, self._code)
+        if "obj" in self.outputs:
+            self.linker.link_object(self.outputs["obj"], self.program.weights())
+        self._finish("obj")
+
+    def link_library(self) -> None:
+        self.linker.link_library(self._library, self.program.weights())
+        self._finish("so")
+
+    def bundle(self) -> None:
+        write_bundle(self._library, self._description, self.outputs["bundle"])
+        self._finish("bundle")
+
+    # What they share
+
+    @cached_property
+    def _folder(self) -> Path:
+        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="onnxkiln-")))
+
+    @property
+    def _library(self) -> Path:
+        return self.outputs.get("so", self._folder / "model.so")
+
+    @property
+    def _description(self) -> Description:
+        return Description(
+            self.outcome.signature or {},
+            self.target,
+            self.options.tag,
+            self.program.strings,
+            self.program.kernels,
+            self.program.weights_size,
+        )
+
+    def _run_passes(self, names: tuple[str, ...]) -> None:
+        for name in names:
+            self.module = run_pass(name, self.module, self.target, verify=self._verifies)
+
+    def _finish_module(self, stage: str) -> None:
+        mark_stage(self.module, stage, self.target)
+        if self._verifies:
+            verify_result(self.module, stage)
+        self.outcome.signature = self.module.attrs.get("kiln.signature", self.outcome.signature)
+        if self.request.on_module:
+            self.request.on_module(stage, self.module, self.outcome.diagnostics)
+        if stage in self.outputs:
+            write_dump(self.module, self.outputs[stage], elide=self.options.elide)
+        self._finish(stage)
+
+    def _write_text(self, stage: str, make: Callable[[], str]) -> None:
+        if stage in self.outputs:
+            with replacing(self.outputs[stage]) as scratch:
+                scratch.write_text(make(), encoding="utf-8", errors="backslashreplace")
+        self._finish(stage)
+
+    def _finish(self, stage: str) -> None:
+        self.outcome.reached.append(stage)
+        self.outcome.written |= stage == self.options.emit and stage in self.outputs

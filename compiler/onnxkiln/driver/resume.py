@@ -1,0 +1,67 @@
+"""Checks that a dump can be compiled further by this compiler, with these options."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from onnxkiln import __version__
+from onnxkiln.diagnostics import CompileError, ModelError
+from onnxkiln.driver.options import Options
+from onnxkiln.driver.signature import signature_of_dump
+from onnxkiln.driver.stages import IR_STAGES, STAGES, Stage
+from onnxkiln.ir import Module
+from onnxkiln.target import Target, resolve_target
+
+_START_AGAIN = "compile the model, or its `imported` or `inferred` dump, instead"
+
+
+def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
+    """Settles the signature, and gives the target: the dump's own, where it has one."""
+    try:
+        stage = _stage_of(module, wanted)
+        if stage.is_onnx:
+            return resolve_target(options.target)
+        _check_version(module)
+        if options.shape or options.dim:
+            message = f"`shape` and `dim` cannot change a `{stage.name}` dump"
+            message += ", as its sizes are settled"
+            raise ModelError("dump-mismatch", message, help=_START_AGAIN)
+        module.attrs["kiln.signature"] = signature_of_dump(module)
+        assert stage.verify is not None
+        stage.verify(module)
+        return _choose_target(module, options)
+    except ModelError as error:
+        raise CompileError([error.at(module.main.loc)]) from None
+
+
+def _stage_of(module: Module, wanted: Iterable[str]) -> Stage:
+    name = module.attrs["kiln.stage"]
+    if name not in IR_STAGES:
+        raise ModelError("invalid-ir", f"kiln.stage must be one of {', '.join(IR_STAGES)}")
+    for emit in wanted:
+        if STAGES[emit].position < STAGES[name].position:
+            message = f"the input is a `{name}` dump, which is already past `{emit}`"
+            raise ModelError("dump-mismatch", message, help=f"emit `{name}` or a later stage")
+    return STAGES[name]
+
+
+def _check_version(module: Module) -> None:
+    version = module.attrs.get("kiln.version", __version__)
+    if not isinstance(version, str) or version != __version__:
+        message = f"the dump was written by onnxkiln {version}, and this is {__version__}"
+        raise ModelError("dump-mismatch", message, help=_START_AGAIN)
+
+
+def _choose_target(module: Module, options: Options) -> Target:
+    asked = resolve_target(options.target)
+    if "kiln.target" not in module.attrs:
+        return asked
+    try:
+        recorded = resolve_target(str(module.attrs["kiln.target"]))
+    except ValueError as error:
+        raise ModelError("invalid-ir", f"kiln.target names an {error}") from None
+    if options.target is not None and asked != recorded:
+        message = f"the dump was scheduled for {recorded.name}, but `target` is {asked.name}"
+        help = "leave `target` out, or compile the `tensor` dump or an earlier one"
+        raise ModelError("dump-mismatch", message, help=help)
+    return recorded

@@ -1,0 +1,46 @@
+"""Applies passes and lowerings to a module, and records the stage that it is then in."""
+
+from __future__ import annotations
+
+import os
+
+from onnxkiln import __version__, passes
+from onnxkiln.diagnostics import CompileError
+from onnxkiln.driver.request import InternalError
+from onnxkiln.driver.stages import STAGES
+from onnxkiln.ir import Module
+from onnxkiln.prims import kiln
+from onnxkiln.target import Target
+
+
+def wants_verification() -> bool:
+    """Verifying after every pass takes time, so a compile does it only if asked, as tests ask."""
+    return os.environ.get("ONNXKILN_VERIFY_IR", "0") not in ("", "0")
+
+
+def mark_stage(module: Module, name: str, target: Target) -> None:
+    stage = STAGES[name]
+    module.attrs = {**module.attrs, "kiln.stage": name}
+    if not stage.is_onnx:
+        module.attrs["kiln.version"] = __version__
+    if stage.binds_target:
+        module.attrs["kiln.target"] = target.name
+
+
+def verify_result(module: Module, maker: str) -> None:
+    """Invalid IR is blamed on the pass that made it."""
+    verify = STAGES[module.attrs["kiln.stage"]].verify
+    assert verify is not None
+    try:
+        verify(module)
+    except CompileError as error:
+        raise InternalError(maker, f"the pass made invalid IR: {error}") from error
+
+
+def run_pass(name: str, module: Module, target: Target, *, verify: bool) -> Module:
+    module = passes.PASSES[name](module, target)
+    is_fused = any(op.name == kiln.KERNEL for op in module.main.body.walk())
+    mark_stage(module, "fused" if is_fused else "tensor", target)
+    if verify:
+        verify_result(module, name)
+    return module

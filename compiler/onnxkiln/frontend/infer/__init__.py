@@ -1,0 +1,1 @@
+"""Builds each node from primitives, which gives the `inferred` and `tensor` stages."""

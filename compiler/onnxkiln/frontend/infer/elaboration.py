@@ -1,0 +1,90 @@
+"""From the `imported` stage to the `inferred` and `tensor` stages, in one walk."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from onnxkiln.basics.limits import Limits
+from onnxkiln.diagnostics import Diagnostic, ModelError
+from onnxkiln.frontend.explain.option_advice import with_cures
+from onnxkiln.frontend.infer import inputs_outputs
+from onnxkiln.frontend.infer.inference import Inference, Setting
+from onnxkiln.ir import Attrs, Function, Module, Op, Region, TensorType, Type, Value
+from onnxkiln.ir.onnx_types import ANY_SIZE, NONE, POISON, UNKNOWN, UnrankedType
+
+
+@dataclass(frozen=True)
+class Elaboration:
+    inferred: Module  # with all that is known, also after errors
+    tensor: Module | None
+    diagnostics: list[Diagnostic]
+
+
+def elaborate(
+    module: Module,
+    *,
+    shape: inputs_outputs.Shapes | None = None,
+    dim: Mapping[str, int] | None = None,
+    decompose: bool = True,
+    limits: Limits | None = None,
+) -> Elaboration:
+    """Without `decompose` there is no `tensor` stage, and values may stay unranked or elided."""
+    main = module.main
+    names = inputs_outputs.port_names(main, "input", len(main.body.args))
+    types = [argument.type for argument in main.body.args]
+    try:
+        shaped = inputs_outputs.apply_shapes(names, types, shape or {})
+        fixed = inputs_outputs.fixed_sizes(types, shaped, dim or {})
+    except ModelError as error:
+        return Elaboration(_with_types(module, {}, {}), None, [error.at(main.loc)])
+    setting = Setting(module, names, shaped, fixed, limits or Limits(), decompose)
+    inference = Inference(setting)
+    found = inference.builder.types | {
+        argument: [type] for argument, type in zip(main.body.args, inference.types, strict=True)
+    }
+    attrs = {"kiln.signature": inference.signature} if inference.signature else {}
+    inferred = _with_types(module, found, attrs)
+    if inference.errors:
+        return Elaboration(inferred, None, with_cures(setting, inference))
+    function = Function("main_graph", inference.builder.graph.region, {}, main.loc)
+    tensor = Module([function], {**inferred.attrs, "kiln.stage": "tensor"})
+    return Elaboration(inferred, tensor if decompose else None, inference.diagnostics)
+
+
+def _with_types(module: Module, types: Mapping[Value, Sequence[Type]], attrs: Attrs) -> Module:
+    """A copy of `module` with the types that were found."""
+    copies: dict[Value, Value] = {}
+
+    def type_of(value: Value) -> Type:
+        found = _joint_type(types[value]) if value in types else NONE
+        return value.type if NONE in (found, value.type) else found
+
+    def copy(region: Region) -> Region:
+        new = Region([Value(type_of(each)) for each in region.args])
+        copies.update(zip(region.args, new.args, strict=True))
+        for op in region.ops:
+            operands, results = [copies[each] for each in op.operands], map(type_of, op.results)
+            new.ops.append(Op(op.name, operands, results, op.attrs, map(copy, op.regions), op.loc))
+            copies.update(zip(op.results, new.ops[-1].results, strict=True))
+            # A hint that has been overruled, or confirmed, would only clutter the dump.
+            if "onnx.hints" in op.attrs and all(each in types for each in op.results):
+                new.ops[-1].attrs = {k: v for k, v in op.attrs.items() if k != "onnx.hints"}
+        return new
+
+    functions = [Function(f.name, copy(f.body), f.attrs, f.loc) for f in module.functions]
+    return Module(functions, {**module.attrs, **attrs, "kiln.stage": "inferred"})
+
+
+def _joint_type(types: Sequence[Type]) -> Type:
+    """What holds in every visit to a value in a loop or a function."""
+    if len(types) == 1 or len(set(types)) == 1 or types[-1] is POISON:
+        return types[-1]
+    tensors = [type for type in types if isinstance(type, TensorType)]
+    if len(tensors) < len(types) or len({type.dtype for type in tensors}) > 1:
+        return UNKNOWN
+    if len({len(type.shape) for type in tensors}) > 1:
+        return UnrankedType(tensors[0].dtype)
+    columns = zip(*(type.shape for type in tensors), strict=True)
+    shape = tuple(sizes[0] if len(set(sizes)) == 1 else ANY_SIZE for sizes in columns)
+    return TensorType(tensors[0].dtype, shape)

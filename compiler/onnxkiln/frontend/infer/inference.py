@@ -1,0 +1,114 @@
+"""One walk over a model's main graph, with given types for its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from onnxkiln.basics.limits import Limits
+from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError
+from onnxkiln.frontend.infer import inputs_outputs
+from onnxkiln.frontend.infer.functions import Library
+from onnxkiln.frontend.infer.node_builder import NodeBuilder
+from onnxkiln.frontend.infer.scopes import Scope
+from onnxkiln.frontend.values import Known, Poison, Skipped
+from onnxkiln.ir import Attrs, Module, Region, TensorType, Type, require_constants
+from onnxkiln.ir.onnx_types import POISON, UnrankedType, conflict
+from onnxkiln.ops.registry import Unranked
+from onnxkiln.ops.support.branching import Forked
+from onnxkiln.ops.support.sequence_values import layout_of
+from onnxkiln.prims import Graph
+from onnxkiln.symbolic import Size, Symbol, substitute, symbol
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A model, with what the options say about its inputs."""
+
+    module: Module
+    names: Sequence[str]
+    types: Sequence[Type]  # after `shape`
+    fixed: Mapping[Symbol, Size]  # by `dim`
+    limits: Limits
+    decompose: bool
+
+
+class Inference:
+    def __init__(self, setting: Setting) -> None:
+        self._setting, self._main = setting, setting.module.main
+        self.types = inputs_outputs.name_unknown_sizes(
+            [self._with_fixed(each) for each in setting.types]
+        )
+        self.symbols = inputs_outputs.symbols_in(t for t in self.types if isinstance(t, TensorType))
+        graph = Graph(Region(), self._main.loc, (each.name for each in self.symbols))
+        library = Library(setting.module.functions[1:], setting.limits)
+        sizes = {**{each: symbol(each.name) for each in self.symbols}, **setting.fixed}
+        # Stored types are bound to be out of date once an option has changed an input's size.
+        given = [argument.type for argument in self._main.body.args]
+        checks_hints = not any(map(conflict, given, setting.types))
+        self.builder = NodeBuilder(
+            graph, library, setting.limits, sizes, setting.decompose, checks_hints
+        )
+        self.signature: Attrs | None = None
+        refusals: list[Diagnostic] = []
+        try:
+            self._run()
+        except CompileError as error:
+            refusals = error.diagnostics
+        self.diagnostics = self.builder.log.diagnostics() + refusals
+        self.errors = [each for each in self.diagnostics if each.severity == "error"]
+
+    def _with_fixed(self, type: Type) -> Type:
+        sizes = [substitute(size, self._setting.fixed) for size in inputs_outputs.sizes_in(type)]
+        return inputs_outputs.with_sizes(type, sizes) if sizes else type
+
+    def _run(self) -> None:
+        setting, builder, body = self._setting, self.builder, self._main.body
+        inputs = list(map(self._input, setting.names, self.types))
+        outputs = builder.region(body, inputs, Scope(setting.module.attrs.get("kiln.opsets", {})))
+        builder.graph.loc = body.ops[-1].loc
+        try:
+            for position, claim in enumerate(self._main.attrs.get("onnx.claims", ())):
+                outputs[position] = builder.claim(outputs[position], claim)
+            if setting.decompose and (not outputs or any(each is None for each in outputs)):
+                raise ModelError("invalid-graph", "the graph has no outputs, or one has no name")
+        except ModelError as error:
+            builder.log.add(error.at(builder.graph.loc))
+        names = inputs_outputs.port_names(self._main, "output", len(outputs))
+        for name, output in zip(names, outputs, strict=True):
+            if setting.decompose and isinstance(output, Forked):
+                builder.origins.operands[output.origin] = [output.condition]
+                builder.log.add(output.error(f"for output '{name}'").at(output.origin))
+        self.signature = {
+            "inputs": inputs_outputs.describe(setting.names, inputs, self.symbols),
+            "outputs": inputs_outputs.describe(names, outputs, self.symbols),
+        }
+        if setting.decompose and not builder.log.error_count:
+            self._finish(outputs)
+
+    def _input(self, name: str, type: Type) -> Known:
+        if type is POISON and any(op.name == "kiln.invalid" for op in self._main.body.ops):
+            return Poison(frozenset())  # that op says why
+        loc = inputs_outputs.input_location(self._main, name)
+        value = inputs_outputs.add_input(self.builder.graph, type)
+        if self._setting.decompose and isinstance(value, Unranked | Skipped):
+            error = ModelError("invalid-graph", f"input '{name}' has no type, or an unusable one")
+            if isinstance(type, UnrankedType):
+                message = f"input '{name}' declares no shape, so its rank is unknown"
+                help = f"give a number or a name for each dimension: `shape={name}:SIZE,SIZE,...`"
+                error = ModelError("unknown-rank", message, help=help)
+            return self.builder.log.add(error.at(loc))
+        return self.builder.origins.record(value, loc)
+
+    def _finish(self, outputs: Sequence[Known]) -> None:
+        graph, results = self.builder.graph, []
+        is_incomplete = any(isinstance(each, Skipped | Unranked) for each in outputs)
+        if is_incomplete or any(op.name == "kiln.placeholder" for op in graph.region.walk()):
+            require_constants(self._setting.module)
+        for output in outputs:
+            assert not (output is None or isinstance(output, Poison | Skipped | Unranked | Forked))
+            try:
+                results += [tensor.value for tensor in layout_of(output).flatten(output)]
+            except ModelError as error:
+                self.builder.log.add(error.at(graph.loc))
+        graph.create("func.return", results)

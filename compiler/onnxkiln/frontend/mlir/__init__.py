@@ -1,0 +1,1 @@
+"""MLIR text as input: our own dumps, and onnx-mlir's."""

@@ -1,0 +1,1 @@
+"""From a file, in any of its forms, to the `imported` stage."""

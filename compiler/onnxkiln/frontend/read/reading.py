@@ -1,0 +1,119 @@
+"""Reads a model, in any of its forms, together with its function libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+from onnx import FunctionProto, ModelProto
+
+from onnxkiln.basics.limits import Limits
+from onnxkiln.diagnostics import CompileError, Location, ModelError
+from onnxkiln.frontend.mlir.reading import read_mlir
+from onnxkiln.frontend.read import formats, parsing
+from onnxkiln.frontend.read.importing import Importer
+from onnxkiln.frontend.read.tensors import TensorReader
+from onnxkiln.ir import Function, Module, line_numbers
+from onnxkiln.ir.onnx_types import ONNX_STAGES
+
+Source: TypeAlias = Path | bytes | ModelProto
+Library: TypeAlias = Source | FunctionProto
+
+# Where the lines of a binary model's nodes point.
+DUMP_NAME = "imported.mlir"
+
+
+def read_model(
+    source: Source,
+    *,
+    name: str | None = None,
+    data: Mapping[str, Path] | None = None,
+    functions: Sequence[Library | tuple[str, Library]] = (),
+    limits: Limits | None = None,
+) -> Module:
+    """Raises CompileError for a file that cannot be read. Faults in nodes wait for `elaborate`.
+
+    `name` is the file name that locations show; a library's comes paired with it. External data
+    is looked up in `data`, or beside the model if there is no `data`.
+    """
+    limits = limits or Limits()
+    beside = source if isinstance(source, Path) and data is None else None
+    tensors = TensorReader(data or {}, beside, limits)
+    module = _read(source, name or _name_of(source, "model"), tensors, limits, is_library=False)
+    if module.attrs["kiln.stage"] not in ONNX_STAGES:
+        return module
+    for position, each in enumerate(functions, 1):
+        file, library = each if isinstance(each, tuple) else (f"functions-{position}", each)
+        file = file if isinstance(each, tuple) else _name_of(library, file)
+        library = ModelProto(functions=[library]) if isinstance(library, FunctionProto) else library
+        read = _read(library, file, TensorReader({}, None, limits), limits, is_library=True)
+        _add_functions(module, read.functions)
+    _point_into_dump(module)
+    return module
+
+
+def source_text(source: Path | bytes, limits: Limits | None = None) -> str | None:
+    """The text that the lines of a model's locations point into; None for a binary model."""
+    with suppress(ModelError, CompileError):
+        return formats.decode(formats.load(source, limits or Limits()))
+    return None
+
+
+def external_files(model: Path) -> dict[str, Path]:
+    """The files beside `model` that compiling it would read, by their locations."""
+    tensors = TensorReader({}, model, Limits())
+    with suppress(CompileError, OSError):
+        _read(model, model.name, tensors, Limits(), is_library=False)
+    return tensors.paths
+
+
+def _read(
+    source: Source, file: str, tensors: TensorReader, limits: Limits, *, is_library: bool
+) -> Module:
+    if isinstance(source, ModelProto):
+        return Importer(limits, tensors).model(source)
+    with _reading(file):
+        content = formats.load(source, limits)
+        if (text := formats.decode(content)) is None:
+            tensors.add_own_bytes(content)
+            model = parsing.parse_binary(content, is_library=is_library)
+            return Importer(limits, tensors).model(model)
+        if (syntax := formats.syntax_of(text)) == "mlir":
+            return _within_limits(read_mlir(text, file), limits)
+        model, places = parsing.parse_text(text, syntax, file, limits, is_library=is_library)
+        return Importer(limits, tensors, places).model(model)
+
+
+@contextmanager
+def _reading(file: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise CompileError([error.at(Location(file=file))]) from None
+
+
+def _within_limits(module: Module, limits: Limits) -> Module:
+    if module.attrs["kiln.stage"] in ONNX_STAGES:
+        count = sum(1 for function in module.functions for _ in function.body.walk())
+        limits.enforce("max_nodes", count, "the number of nodes")
+    return module
+
+
+def _name_of(source: Library, otherwise: str) -> str:
+    return str(source) if isinstance(source, Path) else otherwise
+
+
+def _add_functions(module: Module, functions: Sequence[Function]) -> None:
+    """A definition that the module has already stays."""
+    taken = {function.name for function in module.functions}
+    module.functions += [f for f in functions if "onnx.name" in f.attrs and f.name not in taken]
+
+
+def _point_into_dump(module: Module) -> None:
+    if any(not function.loc.line for function in module.functions):
+        for each, (line, column) in line_numbers(module).items():
+            if not each.loc.line:
+                each.loc = replace(each.loc, file=DUMP_NAME, line=line, column=column)

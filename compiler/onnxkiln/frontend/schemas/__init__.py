@@ -1,0 +1,1 @@
+"""What each operator accepts, and which definition gives its meaning."""

@@ -1,0 +1,1 @@
+"""Quantisation, and the operators on quantised tensors."""

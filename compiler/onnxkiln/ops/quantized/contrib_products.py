@@ -1,0 +1,190 @@
+"""Products and look-ups whose weights are quantised."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import DType
+from onnxkiln.ops.contrib import contrib_op, refuse
+from onnxkiln.ops.quantized.integer_products import matmul_integer
+from onnxkiln.ops.quantized.linear import (
+    dequantize_linear,
+    dynamic_quantize,
+    expand_weights,
+    from_codes,
+    to_codes,
+)
+from onnxkiln.ops.quantized.packing import split_bits
+from onnxkiln.ops.recurrent import lstm
+from onnxkiln.ops.support.arguments import require_positive, require_rank, scalar
+from onnxkiln.prims import Tensor, gather, matmul, where
+from onnxkiln.symbolic import ceil_div
+
+
+@contrib_op("MatMulIntegerToFloat", like=(2,))
+def matmul_integer_to_float(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    # The optimiser takes the scales from a Mul, in whichever order that had them.
+    y = matmul_integer(a, b, a_zero, b_zero).cast(DType.f32) * (a_scale * b_scale)
+    return y if bias is None else y + bias
+
+
+@contrib_op("DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    codes, scale, zero = dynamic_quantize(a)
+    return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
+
+
+@contrib_op("QGemm", like=(None,))
+def quantized_gemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    c: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    require_rank("A", a, 2)
+    require_rank("B", b, 2)
+    total = matmul_integer(a.moveaxis(0, transA and 1), b.moveaxis(0, transB and 1), a_zero, b_zero)
+    total = (total if c is None else total + c).cast(DType.f32)
+    factor = scalar(a_scale, "a_scale") * alpha * b_scale
+    if y_scale is None or y_zero is None:
+        refuse(y_scale=y_scale, y_zero_point=y_zero)
+        return total * factor
+    steps = total * (factor / scalar(y_scale, "y_scale"))
+    return to_codes(steps, scalar(y_zero, "y_zero_point"), y_zero.dtype)
+
+
+def _unpacked(packed: Tensor, bits: int) -> Tensor:
+    if bits not in (2, 4, 8):
+        raise ModelError("unsupported", f"codes of {bits} bits are not supported, only 2, 4 or 8")
+    return packed if bits == 8 else split_bits(packed, bits)
+
+
+@contrib_op("MatMulNBits")
+def matmul_n_bits(
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    g_idx: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    accuracy_level: int = 0,  # the least that will do; the product here is always in f32
+    bits: int = 4,
+    weight_prepacked: int = 0,
+) -> Tensor:
+    refuse(g_idx=g_idx, weight_prepacked=weight_prepacked)
+    require_positive("each of K, N and block_size", K, N, block_size)
+    blocks = ceil_div(K, block_size)
+
+    def dequantize(b: Tensor, scales: Tensor, zeros: Tensor | None) -> Tensor:
+        codes = _unpacked(b, bits).reshape([N, blocks, block_size])
+        if zeros is None:
+            zeros = b.graph.full([N, blocks], 1 << (bits - 1), DType.u8)
+        elif zeros.dtype is DType.u8:
+            zeros = _unpacked(zeros.reshape([N, zeros.size // N]), bits)[:, :blocks]
+        scales, zeros = scales.reshape([N, blocks, 1]), zeros.reshape([N, blocks, 1])
+        return from_codes(codes, scales, zeros).merge_axes(1)[:, :K]
+
+    y = matmul(a, expand_weights(dequantize, b, scales, zeros).transpose([1, 0]))
+    return y if bias is None else y + bias
+
+
+@contrib_op("GatherBlockQuantized", like=(2,))
+def gather_block_quantized(
+    data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """Only the chosen rows are dequantised. An index out of range gives zeros."""
+    along, across = data.axis(gather_axis), data.axis(quantize_axis)
+    refuse(quantize_axis=along == across, block_size=not block_size)
+    count, flat = data.shape[along], indices.reshape([indices.size]).cast(DType.i64)
+    rows = where(flat < 0, flat + count, flat)
+    codes, scales = gather(data, [rows], along), gather(scales, [rows], along)
+    zeros = zeros and gather(zeros, [rows], along)
+    if data.dtype is DType.u8:
+        codes, middle = _unpacked(codes, bits), 1 << (bits - 1)
+        if zeros is None:
+            zeros = data.graph.full(scales.shape, middle, DType.u8)
+        else:
+            zeros = _unpacked(zeros, bits)[..., : scales.shape[-1]]
+    values = dequantize_linear(codes, scales, zeros, axis=across, block_size=block_size)
+    exists = ((rows >= 0) & (rows < count)).reshape([flat.size, *[1] * (data.rank - along - 1)])
+    return where(exists, values, 0).split_axis(along, *indices.shape)
+
+
+@contrib_op("DynamicQuantizeLSTM", like=(0, 0, 0))
+def dynamic_quantize_lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    initial_h: Tensor | None,
+    initial_c: Tensor | None,
+    peepholes: Tensor | None,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    r_scale: Tensor,
+    r_zero: Tensor,
+    *,
+    activation_alpha: Sequence[float] | None = None,
+    activation_beta: Sequence[float] | None = None,
+    activations: Sequence[str] | None = None,
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+) -> list[Tensor]:
+    def real(codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        require_rank("the weights", codes, 3)
+        scale, zero = (each.flatten(1).unsqueeze(2) for each in (scale, zero))
+        return from_codes(codes.moveaxis(1, 2), scale, zero)
+
+    return lstm(
+        x,
+        real(w, w_scale, w_zero),
+        real(r, r_scale, r_zero),
+        bias,
+        lengths,
+        initial_h,
+        initial_c,
+        peepholes,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        activations=activations,
+        clip=clip,
+        direction=direction,
+        hidden_size=hidden_size,
+        input_forget=input_forget,
+        coarsen=lambda values: from_codes(*dynamic_quantize(values)),
+    )

@@ -1,0 +1,1 @@
+"""What several families of operators share. Nothing here registers an operator."""

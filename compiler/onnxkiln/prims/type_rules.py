@@ -1,0 +1,273 @@
+"""The type rule of each primitive that computes a tensor. They build ops and verify them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import Array, DType, Shape, TensorType, element_count
+from onnxkiln.prims.scalar import NUMBERS, ORDERED, SCALAR_FUNCTIONS
+from onnxkiln.symbolic import Size, equal, less, size_max
+
+Ints = tuple[int, ...]
+REDUCTIONS = ("add", "mul", "min", "max")
+
+
+def _require(condition: bool, message: str, code: str = "shape-mismatch") -> None:
+    if not condition:
+        raise ModelError(code, message)
+
+
+def _require_kind(what: str, dtype: DType, kinds: frozenset[str]) -> None:
+    allowed = dtype.kind in kinds and not dtype.is_narrow
+    _require(allowed, f"{what} is not defined for {dtype}", "type-mismatch")
+
+
+def _common_dtype(types: Sequence[TensorType]) -> DType:
+    names = " and ".join(dict.fromkeys(str(each.dtype) for each in types))
+    same = all(each.dtype is types[0].dtype for each in types)
+    _require(same, f"element types differ: {names}", "type-mismatch")
+    return types[0].dtype
+
+
+def _require_sizes(shape: Shape) -> None:
+    for size in shape:
+        _require(less(size, 0) != 1, f"a size cannot be negative, but is {size}", "invalid-value")
+
+
+def _require_axis(x: TensorType, axis: int) -> None:
+    _require(0 <= axis < len(x.shape), f"{x} has no axis {axis}", "invalid-axis")
+
+
+def joint_shape(shapes: Sequence[Shape]) -> Shape:
+    """Operands are scalars or of one rank, with a literal 1 wherever they differ."""
+    shapes = [shape for shape in shapes if shape]
+    _require(len(set(map(len, shapes))) <= 1, f"ranks differ: {shapes}")
+    result = []
+    for sizes in zip(*shapes, strict=True):
+        stretched = set(sizes) - {1}
+        _require(len(stretched) <= 1, f"sizes differ: {' and '.join(map(str, sizes))}")
+        result.append(stretched.pop() if stretched else 1)
+    return tuple(result)
+
+
+def window_count(length: Size, size: Size, stride: Size, dilation: int) -> Size:
+    return size_max((length - (size - 1) * dilation - 1) // stride + 1, 0)
+
+
+def constant(*, value: Array) -> TensorType:
+    return TensorType(DType.of(value), value.shape)
+
+
+def iota(*, count: Size) -> TensorType:
+    _require_sizes((count,))
+    return TensorType(DType.i64, (count,))
+
+
+def from_dims(*, values: Shape, shape: Shape, dtype: DType) -> TensorType:
+    """A small tensor whose elements are sizes."""
+    _require(element_count(shape) == len(values), f"{len(values)} values for shape {shape}")
+    _require(dtype in (DType.i64, DType.i32, DType.bool), f"sizes as {dtype}", "type-mismatch")
+    return TensorType(dtype, shape)
+
+
+def nonce(*, reproducible: bool) -> TensorType:
+    """A number that differs at each evaluation; if `reproducible`, in the same way in every run."""
+    return TensorType(DType.u64, ())
+
+
+def map_(*xs: TensorType, fn: str, to: DType | None = None) -> TensorType:
+    shape = joint_shape([x.shape for x in xs])
+    if fn in ("cast", "bitcast"):
+        _require(len(xs) == 1, f"{fn} takes one operand", "invalid-operands")
+        source = xs[0].dtype
+        if to is None or DType.string in (source, to):
+            raise ModelError("unsupported", f"converting {source} to {to} is not supported")
+        same_width = source.itemsize == to.itemsize
+        _require(fn == "cast" or same_width, f"{source} and {to} differ in width", "type-mismatch")
+        return TensorType(to, shape)
+    _require(fn in SCALAR_FUNCTIONS, f"there is no scalar function {fn!r}", "invalid-attribute")
+    function = SCALAR_FUNCTIONS[fn]
+    _require(len(xs) == function.arity, f"{fn} takes {function.arity} operands", "invalid-operands")
+    if fn == "select":
+        _require(xs[0].dtype is DType.bool, f"the condition is {xs[0].dtype}", "type-mismatch")
+        return TensorType(_common_dtype(xs[1:]), shape)
+    dtype = _common_dtype(xs)
+    _require_kind(fn, dtype, function.kinds)
+    return TensorType(DType.bool if function.compares else dtype, shape)
+
+
+def reshape(x: TensorType, *, shape: Shape) -> TensorType:
+    _require_sizes(shape)
+    have, want = element_count(x.shape), element_count(shape)
+    _require(equal(have, want) != 0, f"{x} has {have} elements, but {list(shape)} has {want}")
+    return TensorType(x.dtype, shape)
+
+
+def transpose(x: TensorType, *, perm: Ints) -> TensorType:
+    valid = sorted(perm) == list(range(len(x.shape)))
+    _require(valid, f"perm {list(perm)} is not an order of the axes of {x}", "invalid-attribute")
+    return TensorType(x.dtype, tuple(x.shape[axis] for axis in perm))
+
+
+def broadcast(x: TensorType, *, shape: Shape) -> TensorType:
+    """Each size of `x` is the target's or 1, which may be known only at run time."""
+    _require_sizes(shape)
+    _require(len(shape) == len(x.shape), f"{x} and {list(shape)} differ in rank")
+    for have, want in zip(x.shape, shape, strict=True):
+        _require(equal(have, want) != 0 or equal(have, 1) != 0, f"{have} cannot become {want}")
+    return TensorType(x.dtype, shape)
+
+
+def slice_(x: TensorType, *, starts: Shape, steps: Shape, shape: Shape) -> TensorType:
+    """Element i of an axis is `start + i * step`, which whoever builds it keeps in range."""
+    _require_sizes(shape)
+    _require(len(x.shape) == len(starts) == len(steps) == len(shape), f"wrong rank for {x}")
+    return TensorType(x.dtype, shape)
+
+
+def pad(x: TensorType, fill: TensorType, *, before: Shape, after: Shape) -> TensorType:
+    _require_sizes(before + after)
+    _require(len(x.shape) == len(before) == len(after), f"wrong rank for {x}")
+    _require(fill.shape == (), f"the fill value is {fill}, not a scalar")
+    sizes = zip(before, x.shape, after, strict=True)
+    return TensorType(_common_dtype((x, fill)), tuple(a + n + b for a, n, b in sizes))
+
+
+def concat(first: TensorType, *others: TensorType, axis: int) -> TensorType:
+    _require_axis(first, axis)
+    shape = list(first.shape)
+    for x in others:
+        _require(len(x.shape) == len(shape), f"{first} and {x} differ in rank")
+        same = all(a == b for i, (a, b) in enumerate(zip(x.shape, shape, strict=True)) if i != axis)
+        _require(same, f"{first} and {x} differ beside axis {axis}")
+        shape[axis] += x.shape[axis]
+    return TensorType(_common_dtype((first, *others)), tuple(shape))
+
+
+def window(x: TensorType, *, axis: int, size: Size, stride: Size, dilation: int) -> TensorType:
+    """`axis` counts the windows that fit, and a new last axis runs through each."""
+    _require_axis(x, axis)
+    positive = all(less(each, 1) != 1 for each in (size, stride, dilation))
+    _require(positive, "a window's size, stride and dilation must be positive", "invalid-attribute")
+    count = window_count(x.shape[axis], size, stride, dilation)
+    return TensorType(x.dtype, (*x.shape[:axis], count, *x.shape[axis + 1 :], size))
+
+
+def _indexed_shape(x: TensorType, indices: Sequence[TensorType], axis: int) -> Shape:
+    _require(0 < len(indices) <= len(x.shape) - axis, f"{len(indices)} indices into {x}")
+    for index in indices:
+        _require(index.dtype in (DType.i32, DType.i64), f"an index is {index}", "type-mismatch")
+    middle = joint_shape([index.shape for index in indices])
+    return (*x.shape[:axis], *middle, *x.shape[axis + len(indices) :])
+
+
+def gather(x: TensorType, *indices: TensorType, axis: int) -> TensorType:
+    """NumPy's `x[:, ..., i, j]` from `axis` on. An index out of range is clamped."""
+    _require_axis(x, axis)
+    return TensorType(x.dtype, _indexed_shape(x, indices, axis))
+
+
+def scatter(x: TensorType, updates: TensorType, *indices: TensorType, fn: str) -> TensorType:
+    """A copy of `x` after `x[i, j] = updates`, in order. An index out of range is skipped."""
+    shape = _indexed_shape(x, indices, 0)
+    _require(updates.shape == shape, f"the updates are {updates}, not {list(shape)}")
+    if fn != "set":
+        _require_reduction(fn, x.dtype)
+    return TensorType(_common_dtype((x, updates)), x.shape)
+
+
+def _require_reduction(fn: str, dtype: DType) -> None:
+    _require(fn in REDUCTIONS, f"there is no reduction {fn!r}", "invalid-attribute")
+    _require_kind(fn, dtype, ORDERED if fn in ("min", "max") else NUMBERS)
+
+
+def reduce(x: TensorType, *, fn: str, axes: Ints) -> TensorType:
+    """The reduced axes stay, with size 1."""
+    _require_reduction(fn, x.dtype)
+    for axis in axes:
+        _require_axis(x, axis)
+    _require(list(axes) == sorted(set(axes)), f"axes {list(axes)} repeat", "invalid-axis")
+    return TensorType(x.dtype, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
+
+
+def scan(x: TensorType, *, fn: str, axis: int) -> TensorType:
+    """The inclusive running reduction."""
+    _require_reduction(fn, x.dtype)
+    _require_axis(x, axis)
+    return x
+
+
+def sort(keys: TensorType, *, count: Size) -> TensorType:
+    """Where the `count` least keys of each row are, least first. Ties keep their order."""
+    _require(keys.dtype is DType.i64 and keys.shape != (), f"keys are {keys}", "type-mismatch")
+    return TensorType(DType.i64, (*keys.shape[:-1], count))
+
+
+def _product_dtype(a: TensorType, b: TensorType) -> DType:
+    if (a.dtype, b.dtype) == (DType.u8, DType.i8):
+        return DType.i32
+    _require_kind("a product", a.dtype, NUMBERS)
+    return _common_dtype((a, b))
+
+
+def matmul(a: TensorType, b: TensorType) -> TensorType:
+    """[..., M, K] by [..., K, N], of one rank. u8 by i8 gives exact sums in i32."""
+    _require(len(a.shape) == len(b.shape) >= 2, f"{a} and {b} are not matrices of one rank")
+    _require(a.shape[-1] == b.shape[-2], f"inner sizes differ: {a.shape[-1]} and {b.shape[-2]}")
+    batch = joint_shape([a.shape[:-2], b.shape[:-2]])
+    return TensorType(_product_dtype(a, b), (*batch, a.shape[-2], b.shape[-1]))
+
+
+def conv(
+    x: TensorType, w: TensorType, *, strides: Ints, dilations: Ints, groups: int
+) -> TensorType:
+    """[N, C, *space] by [M, C / groups, *taps] gives [N, M, *space], without padding."""
+    same_rank = len(x.shape) == len(w.shape) == len(strides) + 2 == len(dilations) + 2
+    _require(same_rank, f"{x} and {w} do not fit {len(strides)} spatial axes")
+    positive = all(each > 0 for each in (*strides, *dilations, groups))
+    _require(positive, "strides, dilations and groups must be positive", "invalid-attribute")
+    _require(x.shape[1] == w.shape[1] * groups, f"the channels of {x} and {w} differ")
+    space = map(window_count, x.shape[2:], w.shape[2:], strides, dilations)
+    return TensorType(_product_dtype(x, w), (x.shape[0], w.shape[0], *space))
+
+
+# The rest are made by the layout pass, not by operators.
+
+
+def copy(x: TensorType) -> TensorType:
+    """`x` stored densely, where a view of it would be slow to read."""
+    return x
+
+
+def contract(a: TensorType, b: TensorType, *, batch: int, rows: int, columns: Size) -> TensorType:
+    """[*B, *M, *K] by panels [*B, P, *K, width, run] gives [*B, *M, columns].
+
+    B has `batch` axes and M has `rows`. Each panel holds `width` of the columns, and `run`
+    neighbours from the last axis of K lie together, so that axis is so much shorter in `b`.
+    """
+    depth = a.shape[batch + rows :]
+    fits = min(batch, rows) >= 0 and len(b.shape) == batch + len(depth) + 3 and len(depth) > 0
+    _require(fits, f"{a} and {b} do not fit {batch} batch axes and {rows} row axes")
+    panels, *packed, last, width, run = b.shape[batch:]
+    _require(isinstance(width, int) and width > 0 and run in (1, 2, 4), f"{b} holds no panels")
+    _require(depth == (*packed, last * run), f"the inner sizes of {a} and {b} differ")
+    _require(less(panels * width, columns) != 1, f"{b} has fewer than {columns} columns")
+    dtype = _product_dtype(a, b) if run == 1 else DType.i32
+    shape = joint_shape([a.shape[:batch], b.shape[:batch]])
+    return TensorType(dtype, (*shape, *a.shape[batch : batch + rows], columns))
+
+
+def transform(x: TensorType, *, matrix: tuple[tuple[float, ...], ...], image: Shape) -> TensorType:
+    """Multiplies `matrix` into each tile axis of [N, *(blocks, phases), *tile, C].
+
+    With an `image`, the tiles are laid out as [N, *image, C]: on each axis, sample i of a tile goes
+    to (block * samples + i) * phases + phase, and is dropped if that is past the end.
+    """
+    rank = (len(x.shape) - 2) // 3
+    grid, tile = x.shape[: 1 + 2 * rank], x.shape[1 + 2 * rank : -1]
+    square = len(tile) == rank > 0 and len({*tile, *map(len, matrix)}) == 1 and len(matrix) > 0
+    _require(square and len(image) in (0, rank), f"{x} does not fit the matrix and the image")
+    _require(x.dtype is DType.f32, f"cannot transform {x.dtype}", "type-mismatch")
+    shape = (grid[0], *image) if image else (*grid, *[len(matrix)] * rank)
+    return TensorType(x.dtype, (*shape, x.shape[-1]))

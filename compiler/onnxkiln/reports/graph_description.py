@@ -1,0 +1,162 @@
+"""An `inferred` module, failed or not, as JSON for the web page to draw.
+
+graphs     `name`, and `owner`: the index of the node that holds it, or None for the main graph
+nodes      `kind` (input, output, constant, operator), `graph`, `node` and `path` as in diagnostics,
+           `inputs` as (node, port) or None, `outputs` as types or None; and where they apply `op`,
+           `attributes`, `subgraphs`, `dims`, `file`, `line` and `state` (failed, blocked)
+operators  ONNX's documentation of each `op`, or None
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxkiln.diagnostics import Diagnostic, Location
+from onnxkiln.frontend.schemas.schema import find_onnx_schema
+from onnxkiln.ir import Module, Op, Region, TensorType, Value
+from onnxkiln.ir.onnx_types import NONE, POISON, UNKNOWN, Elided
+
+Json = dict[str, Any]
+
+_MAX_ITEMS = 16
+_MAX_TEXT = 200
+
+
+def describe_graph(module: Module, diagnostics: Sequence[Diagnostic]) -> Json:
+    describer = _Describer(module, diagnostics)
+    main = module.main
+    names = main.attrs.get("input_names", ()), main.attrs.get("output_names", ())
+    describer.graph(main.body, "main graph", None, (), *names)
+    return {"graphs": describer.graphs, "nodes": describer.nodes, "operators": describer.operators}
+
+
+class _Describer:
+    def __init__(self, module: Module, diagnostics: Sequence[Diagnostic]) -> None:
+        self.graphs: list[Json] = []
+        self.nodes: list[Json] = []
+        self.operators: Json = {}
+        self._opsets = module.attrs.get("kiln.opsets", {})
+        self._ports: dict[Value, tuple[int, int]] = {}
+        # An error is also the failure of each call and subgraph around it.
+        places = (each.location for each in diagnostics if each.severity == "error")
+        steps = [(*place.path, place.node) for place in places]
+        self._blamed = {each[: n + 1] for each in steps for n in range(len(each))}
+
+    def graph(
+        self,
+        region: Region,
+        name: str,
+        owner: int | None,
+        path: tuple[str, ...],
+        input_names: Sequence[str] = (),
+        output_names: Sequence[str] = (),
+    ) -> int:
+        graph = len(self.graphs)
+        self.graphs.append({"name": _text(name), "owner": owner})
+        for position, value in enumerate(region.args):
+            place = Location(_nth(input_names, position, f"input {position}"), path=path)
+            node = self._add("input", graph, place, (), [value])
+            if isinstance(value.type, TensorType):
+                node["dims"] = [_text(size) for size in value.type.shape]
+        for op in region.ops[:-1]:
+            if op.name != "onnx.NoValue":
+                self._operation(op, graph)
+        for position, value in enumerate(region.yielded if region.ops else ()):
+            place = Location(_nth(output_names, position, f"output {position}"), path=path)
+            self._add("output", graph, place, [value], ())
+        return graph
+
+    def _operation(self, op: Op, graph: int) -> None:
+        place, index = op.loc.leaves()[0], len(self.nodes)
+        kind = "constant" if op.name == "onnx.Constant" else "operator"
+        node = self._add(kind, graph, place, op.operands, op.results)
+        if "state" in node and self._is_cause(op, place):
+            node["state"] = "failed"
+        name = op.name.removeprefix("onnx.")
+        if op.name == "kiln.invalid":
+            node["op"] = _text(op.attrs.get("code"))
+        else:
+            node["op"] = self._document(op.attrs.get("onnx.domain", ""), name)
+            own = (key for key in op.attrs if not key.startswith(("onnx.", "kiln.")))
+            node["attributes"] = {_text(key): _attribute(op.attrs[key]) for key in own}
+        usual = ("then_branch", "else_branch") if name == "If" else ()
+        for position, region in enumerate(op.regions):
+            label = _nth(op.attrs.get("onnx.regions", usual), position, "body")
+            inner = self.graph(region, label, index, (*place.path, place.node or "", label))
+            node.setdefault("subgraphs", []).append(inner)
+
+    def _add(
+        self,
+        kind: str,
+        graph: int,
+        place: Location,
+        operands: Sequence[Value],
+        results: Sequence[Value],
+    ) -> Json:
+        node: Json = {
+            "kind": kind,
+            "graph": graph,
+            "node": _text(place.node or ""),
+            "path": [_text(step) for step in place.path],
+            "inputs": [self._ports.get(value) for value in operands],
+            "outputs": [_type(value) for value in results],
+        }
+        if place.file:
+            node |= {"file": _text(place.file), "line": place.line}
+        if any(value.type == POISON for value in results or operands):
+            node["state"] = "blocked"
+        self._ports |= {value: (len(self.nodes), port) for port, value in enumerate(results)}
+        self.nodes.append(node)
+        return node
+
+    def _is_cause(self, op: Op, place: Location) -> bool:
+        """Names need not be unique, so an error blames only the first failure of its name."""
+        key = (*place.path, place.node)
+        is_blamed = key in self._blamed
+        if op.name != "kiln.invalid":  # which stands in for an operand of the node that it names
+            self._blamed.discard(key)
+        return is_blamed or not (op.regions or any(each.type == POISON for each in op.operands))
+
+    def _document(self, domain: str, name: str) -> str:
+        """Gives the operator's full name, under which its documentation is filed."""
+        title = _text(f"{domain}.{name}" if domain else name)
+        if title not in self.operators:
+            schema = find_onnx_schema(str(domain), name, self._opsets.get(domain, 0))
+            self.operators[title] = schema and {
+                "version": schema.since_version,
+                "text": textwrap.dedent(schema.doc or "").strip(),
+                "inputs": [(each.name, each.description) for each in schema.inputs],
+                "outputs": [(each.name, each.description) for each in schema.outputs],
+                "attributes": {key: each.description for key, each in schema.attributes.items()},
+            }
+        return title
+
+
+def _nth(names: Sequence[str], position: int, default: str) -> str:
+    return names[position] if position < len(names) else default
+
+
+def _type(value: Value) -> str | None:
+    return None if value.type in (NONE, POISON, UNKNOWN) else _text(value.type)
+
+
+def _attribute(value: Any) -> str | None:
+    """None for a large tensor."""
+    if isinstance(value, Elided) or (isinstance(value, np.ndarray) and value.size > _MAX_ITEMS):
+        return None
+    if isinstance(value, np.ndarray):
+        value = tuple(value.flat) if value.ndim else value[()]
+    if isinstance(value, tuple):
+        rest = f", ... {len(value):,} in all" if len(value) > _MAX_ITEMS else ""
+        return f"[{', '.join(_attribute(item) or '...' for item in value[:_MAX_ITEMS])}{rest}]"
+    text = f"{value:.7g}" if isinstance(value, float) else _text(value)
+    return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}..."
+
+
+def _text(value: object) -> str:
+    """Spells names that are not UTF-8 as diagnostics do, so that the two match."""
+    return str(value).encode("utf-8", "backslashreplace").decode()
