@@ -26,6 +26,10 @@ class Target:
         return "+".join((self.level, *self.extensions))
 
     @property
+    def cpus(self) -> tuple[Target, ...]:
+        return (self,)
+
+    @property
     def triple(self) -> str:
         return f"{self.arch}-unknown-linux-gnu"
 

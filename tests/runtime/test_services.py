@@ -52,7 +52,7 @@ def link(folder, source, inputs, outputs, *, dtype=DType.i64, strings=(), weight
     signature = {"inputs": ports(inputs), "outputs": ports(outputs)}
     size = sum(map(len, weights))
     description = Description(signature, resolve_target("host"), None, strings, (), size)
-    linker = Linker(folder, description, (folder / "main.o").read_bytes())
+    linker = Linker(folder, description, [(folder / "main.o").read_bytes()])
     linker.link_library(folder / "model.so", map(memoryview, weights))
     return folder / "model.so"
 

@@ -67,7 +67,7 @@ def link(module, target, path):
         (),
         weight_bytes=program.weights_size,
     )
-    Linker(path.parent, description, program.object()).link_library(path, program.weights())
+    Linker(path.parent, description, [program.object()]).link_library(path, program.weights())
 
 
 def build(module, target=HOST):

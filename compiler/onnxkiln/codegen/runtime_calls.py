@@ -47,6 +47,8 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
             return _assert(f, op)
         case "kiln.order":
             return _checked(f, "i64", "kiln_sort", typed)
+        case "kiln.call_routine":
+            return _checked(f, "i64", f"kiln_routine_{attrs['function']}", [_words(f, op.operands)])
         case "kiln.draw":
             return f.call("i64", "kiln_nonce", [_RUN, f"i64 {int(attrs['reproducible'])}"])
         case "kiln.profile":

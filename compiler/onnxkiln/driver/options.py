@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -26,8 +26,12 @@ class Options(BaseModel):
     target: str | None = Field(
         default=None,
         description=f"The CPUs to compile for: {', '.join(TARGET_NAMES)}. "
-        "The default is the portable level of this machine's architecture.",
-        examples=["x86-64-v3"],
+        "The default, this machine's architecture, holds code for several and chooses on load.",
+        examples=["x86-64"],
+    )
+    precision: Literal["f32", "strict"] = Field(
+        default="f32",
+        description="`strict` computes each node as ONNX writes it, which is slower.",
     )
     shape: tuple[str, ...] = Field(
         default=(),

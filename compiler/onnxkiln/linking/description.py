@@ -18,7 +18,6 @@ Port = Mapping[str, Any]  # an entry of `kiln.signature`
 FORMAT = 1  # raise it when a loader of an earlier version could not run the library
 _HEADER_WORDS = 21
 KINDS = {"tensor": 0, "sequence": 1, "optional": 2, "optional_sequence": 3}
-_CPU_LEVELS = {"x86-64-v2": 2, "x86-64-v3": 3, "x86-64-v4": 4}
 
 
 @dataclass(frozen=True)
@@ -52,8 +51,8 @@ class Description:
         in_order = sorted(comparable, key=strings.__getitem__)
         header = [
             blob.text(self.target.name),
-            _CPU_LEVELS.get(self.target.level, 0),
-            bool(self.target.extensions),
+            len(self.target.cpus),
+            blob.words([blob.text(cpu.name) for cpu in self.target.cpus]),
             len(inputs),
             len(outputs),
             blob.ports(inputs),

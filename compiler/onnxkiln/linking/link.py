@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from onnxkiln.basics.files import replacing
@@ -18,6 +18,7 @@ TAGGED_FUNCTIONS = (
     "omCompilationInfo",
     "kiln_last_error",
     "kiln_set_threads",
+    "kiln_cpu",
 )
 
 _LIBRARY_FLAGS = (
@@ -34,15 +35,16 @@ class Linker:
     It lays out room for them, and they are streamed to the end of what it makes.
     """
 
-    def __init__(self, folder: Path, description: Description, code: bytes) -> None:
+    def __init__(self, folder: Path, description: Description, code: Sequence[bytes]) -> None:
         self._folder, self._tag = folder, description.tag
         arch = description.target.arch
         self._shared = link_inputs(arch)
-        self._objects = [folder / "model.o", folder / "code.o", self._shared / RUNTIME_OBJECT]
-        elf.write_model_object(
-            self._objects[0], arch, description.encode(), description.weight_bytes
-        )
-        self._objects[1].write_bytes(code)
+        model = folder / "model.o"
+        elf.write_model_object(model, arch, description.encode(), description.weight_bytes)
+        parts = [folder / f"code{number}.o" for number in range(len(code))]
+        for path, content in zip(parts, code, strict=True):
+            path.write_bytes(content)
+        self._objects = [model, *parts, self._shared / RUNTIME_OBJECT]
 
     def link_library(self, output: Path, weights: Iterable[memoryview]) -> None:
         # The weights come last, in a segment of their own. One huge page lies between their place

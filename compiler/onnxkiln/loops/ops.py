@@ -14,6 +14,7 @@ signatures.py lists every op with its types. Ours mean:
     kiln.prefetch(buffer, offset)  into the second-level cache, and harmless out of range
     kiln.assert(condition, values...) {message}
     kiln.order(keys, order, rows, length, count)   the primitive `kiln.sort`
+    kiln.call_routine(words...) {function}         the primitive `kiln.routine`
     kiln.draw {reproducible}       the primitive `kiln.nonce`
     kiln.profile(flops, bytes) {kind}   ends a stretch of time that belongs to this op's location
 """

@@ -118,6 +118,7 @@ SIGNATURES = {
     "kiln.launch": "index index scalar_or_buffer... ->",
     "kiln.assert": "i1 number... ->",
     "kiln.order": "i64_buffer i64_buffer index index index ->",
+    "kiln.call_routine": "buffer scalar_or_buffer... ->",
     "kiln.draw": "-> i64",
     "kiln.profile": "index index ->",
 }
@@ -136,6 +137,7 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
     "kiln.reserve": {"slot": int},
     "kiln.launch": {"callee": str},
     "kiln.assert": {"message": str},
+    "kiln.call_routine": {"function": str},
     "kiln.draw": {"reproducible": bool},
     "kiln.profile": {"kind": str},
 }

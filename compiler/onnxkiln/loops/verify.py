@@ -26,6 +26,7 @@ from onnxkiln.loops.ops import (
     lanes_of,
 )
 from onnxkiln.loops.signatures import SIGNATURES, check_signature, is_buffer, is_register
+from onnxkiln.prims.routines import ROUTINES
 
 _MAX_SLOT = 1 << 16
 _PART_RANKS = {"sequence": [1, 2], "optional": [0, 1, 2], "optional_sequence": [0, 1, 2]}
@@ -47,7 +48,7 @@ _ONLY_IN_MAIN = frozenset(
     f"kiln.{name}"
     for name in (
         *("weights", "input", "input_size", "output", "reserve"),
-        *("launch", "assert", "order", "draw", "profile"),
+        *("launch", "assert", "order", "call_routine", "draw", "profile"),
     )
 )
 
@@ -145,6 +146,8 @@ class _LoopVerifier(Verifier):
             self._check_call(op)
         elif name in ("kiln.input", "kiln.input_size", "kiln.output"):
             self._check_port(op)
+        elif name == "kiln.call_routine":
+            require(attrs["function"] in ROUTINES, "there is no such routine", "invalid-attribute")
         elif name == "kiln.reserve":
             _check_range("the slot", attrs["slot"], _MAX_SLOT)
 

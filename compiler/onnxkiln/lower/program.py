@@ -184,6 +184,13 @@ class _Program:
                     "kiln.order", [self.buffer(op.operands[0]), self.buffer(op.result), *sizes]
                 )
                 self.measure("sort", 0, [*op.operands, op.result])
+            case kiln.ROUTINE:
+                words = [
+                    *map(self.buffer, (op.result, *op.operands)),
+                    *map(b.size, op.attrs["sizes"]),
+                ]
+                b.effect("kiln.call_routine", words, function=op.attrs["function"])
+                self.measure(op.attrs["function"], 0, [*op.operands, op.result])
             case kiln.NONCE:
                 b.store(
                     self.buffer(op.result), 0, SCALAR, *b.effect("kiln.draw", (), [I64], **op.attrs)

@@ -83,6 +83,7 @@ SCATTER = _row("scatter", T.ANCHOR | T.NO_TAIL, types.scatter, arrays.scatter)
 REDUCE = _row("reduce", T.ANCHOR | T.AXIS_BLIND, types.reduce, arrays.reduce)
 SCAN = _row("scan", T.ANCHOR | T.NO_TAIL | T.AXIS_BLIND, types.scan, arrays.scan)
 SORT = _row("sort", T.OUTSIDE, types.sort, arrays.sort)
+ROUTINE = _row("routine", T.OUTSIDE, types.routine, arrays.routine)
 MATMUL = _row("matmul", T.NONE, types.matmul, arrays.matmul)
 CONV = _row("conv", T.NONE, types.conv, arrays.conv)
 

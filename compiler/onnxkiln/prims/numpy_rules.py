@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxkiln.ir import Array, DType
+from onnxkiln.prims.routines import ROUTINES
 from onnxkiln.prims.scalar import SCALAR_FUNCTIONS, cast_array, reduction_identity
 from onnxkiln.prims.type_rules import Ints, window_count
 
@@ -109,6 +110,10 @@ def scan(x: Array, *, fn: str, axis: int) -> Array:
 
 def sort(keys: Array, *, count: int) -> Array:
     return np.argsort(keys, -1, kind="stable")[..., :count].astype(np.int64)
+
+
+def routine(*operands: Array, function: str, sizes: Ints, dtype: DType, shape: Ints) -> Array:
+    return np.asarray(ROUTINES[function](*operands, sizes=sizes, shape=shape), dtype.numpy)
 
 
 def _factors(a: Array, b: Array) -> tuple[Array, Array]:

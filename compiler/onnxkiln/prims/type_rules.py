@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType, Shape, TensorType, element_count
+from onnxkiln.prims.routines import ROUTINES
 from onnxkiln.prims.scalar import NUMBERS, ORDERED, SCALAR_FUNCTIONS
 from onnxkiln.symbolic import Size, equal, less, size_max
 
@@ -202,6 +203,15 @@ def sort(keys: TensorType, *, count: Size) -> TensorType:
     """Where the `count` least keys of each row are, least first. Ties keep their order."""
     _require(keys.dtype is DType.i64 and keys.shape != (), f"keys are {keys}", "type-mismatch")
     return TensorType(DType.i64, (*keys.shape[:-1], count))
+
+
+def routine(
+    *operands: TensorType, function: str, sizes: Shape, dtype: DType, shape: Shape
+) -> TensorType:
+    """One of routines.py, which is trusted to be given what it expects."""
+    _require(function in ROUTINES, f"there is no routine {function!r}", "invalid-attribute")
+    _require_sizes(shape)
+    return TensorType(dtype, shape)
 
 
 def _product_dtype(a: TensorType, b: TensorType) -> DType:

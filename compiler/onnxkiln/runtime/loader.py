@@ -105,6 +105,15 @@ class Model:
         self._reply_type = c_int64 * (_INLINE_BYTES // 8 + words)
         self._idle_replies: list[Any] = []
 
+    @property
+    def cpu(self) -> str | None:
+        """The CPU whose code the library chose when it was loaded; None if it has none to run."""
+        if not hasattr(self._library, "kiln_cpu"):  # release 0.1 had code for one CPU
+            return str(self._info["target"])
+        self._library.kiln_cpu.restype = c_char_p
+        name: bytes | None = self._library.kiln_cpu()
+        return None if name is None else name.decode()
+
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         """The outputs in order. A sequence is a list of arrays, and an absent optional is None."""
         if type(inputs) is not dict or inputs.keys() != self._codes.keys():

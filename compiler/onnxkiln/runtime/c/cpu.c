@@ -1,51 +1,78 @@
-/* What this machine offers. Like all of the runtime, this is compiled for the oldest CPUs. */
+/* Chooses the code for this CPU. Like all of the runtime, this is compiled for the oldest ones. */
 
 #include <errno.h>
-#include <sched.h>
-#include <stdio.h>
-#include <unistd.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "run.h"
+
+#define LIMIT_VARIABLE "ONNXKILN_CPU"
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* A word in the name of a CPU, such as x86-64-v4+avx512vnni. */
+typedef struct {
+    const char *word;
+    unsigned groups;
+} Word;
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-enum { EAX, EBX, ECX, EDX };
-
-static const struct {
-    const char *name;
-    int level;
-    bool is_dot_product; /* needed by that level alone, and only where the model uses it */
-    unsigned leaf, subleaf, word, bit;
-} FEATURES[] = {
-    {"SSE3", 2, false, 1, 0, ECX, 0},          {"SSSE3", 2, false, 1, 0, ECX, 9},
-    {"CMPXCHG16B", 2, false, 1, 0, ECX, 13},   {"SSE4.1", 2, false, 1, 0, ECX, 19},
-    {"SSE4.2", 2, false, 1, 0, ECX, 20},       {"POPCNT", 2, false, 1, 0, ECX, 23},
-    {"LAHF", 2, false, 0x80000001, 0, ECX, 0}, {"AVX", 3, false, 1, 0, ECX, 28},
-    {"AVX2", 3, false, 7, 0, EBX, 5},          {"FMA", 3, false, 1, 0, ECX, 12},
-    {"MOVBE", 3, false, 1, 0, ECX, 22},        {"OSXSAVE", 3, false, 1, 0, ECX, 27},
-    {"F16C", 3, false, 1, 0, ECX, 29},         {"BMI1", 3, false, 7, 0, EBX, 3},
-    {"BMI2", 3, false, 7, 0, EBX, 8},          {"LZCNT", 3, false, 0x80000001, 0, ECX, 5},
-    {"AVX-VNNI", 3, true, 7, 1, EAX, 4},       {"AVX512F", 4, false, 7, 0, EBX, 16},
-    {"AVX512DQ", 4, false, 7, 0, EBX, 17},     {"AVX512CD", 4, false, 7, 0, EBX, 28},
-    {"AVX512BW", 4, false, 7, 0, EBX, 30},     {"AVX512VL", 4, false, 7, 0, EBX, 31},
-    {"AVX512-VNNI", 4, true, 7, 0, ECX, 11},
+enum { V2 = 1, V3 = 2, V4 = 4, AVX_VNNI = 8, AVX512_VNNI = 16, AVX512_BF16 = 32 };
+static const Word WORDS[] = {
+    {"x86-64-v2", V2},     {"x86-64-v3", V2 | V3},      {"x86-64-v4", V2 | V3 | V4},
+    {"avxvnni", AVX_VNNI}, {"avx512vnni", AVX512_VNNI}, {"avx512bf16", AVX512_BF16},
 };
 
-static const char *missing_feature(void) {
-    int64_t level = kiln_model.cpu_level;
-    for (size_t i = 0; i < sizeof FEATURES / sizeof *FEATURES; i++) {
-        __auto_type feature = FEATURES[i];
-        bool needed = feature.is_dot_product ? kiln_model.cpu_dot_product && feature.level == level
-                                             : feature.level <= level;
-        if (!needed) continue;
-        unsigned words[4] = {0};
-        __get_cpuid_count(feature.leaf, feature.subleaf, words, words + 1, words + 2, words + 3);
-        if (!(words[feature.word] >> feature.bit & 1)) return feature.name;
+enum { EAX, EBX, ECX, EDX };
+enum { BASIC, EXTENDED, WIDE, WIDER };
+static const unsigned LEAVES[][2] = {{1, 0}, {0x80000001, 0}, {7, 0}, {7, 1}};
+static const struct {
+    const char *name;
+    unsigned group, leaf, word, bit;
+} FEATURES[] = {
+    {"SSE3", V2, BASIC, ECX, 0},
+    {"SSSE3", V2, BASIC, ECX, 9},
+    {"CMPXCHG16B", V2, BASIC, ECX, 13},
+    {"SSE4.1", V2, BASIC, ECX, 19},
+    {"SSE4.2", V2, BASIC, ECX, 20},
+    {"POPCNT", V2, BASIC, ECX, 23},
+    {"LAHF", V2, EXTENDED, ECX, 0},
+    {"AVX", V3, BASIC, ECX, 28},
+    {"AVX2", V3, WIDE, EBX, 5},
+    {"FMA", V3, BASIC, ECX, 12},
+    {"MOVBE", V3, BASIC, ECX, 22},
+    {"OSXSAVE", V3, BASIC, ECX, 27},
+    {"F16C", V3, BASIC, ECX, 29},
+    {"BMI1", V3, WIDE, EBX, 3},
+    {"BMI2", V3, WIDE, EBX, 8},
+    {"LZCNT", V3, EXTENDED, ECX, 5},
+    {"AVX-VNNI", AVX_VNNI, WIDER, EAX, 4},
+    {"AVX512F", V4, WIDE, EBX, 16},
+    {"AVX512DQ", V4, WIDE, EBX, 17},
+    {"AVX512CD", V4, WIDE, EBX, 28},
+    {"AVX512BW", V4, WIDE, EBX, 30},
+    {"AVX512VL", V4, WIDE, EBX, 31},
+    {"AVX512-VNNI", AVX512_VNNI, WIDE, ECX, 11},
+    {"AVX512-BF16", AVX512_BF16, WIDER, EAX, 5},
+};
+
+static const char *missing_feature(unsigned groups) {
+    static unsigned words[COUNT(LEAVES)][4]; /* CPUID is slow, above all in a virtual machine */
+    static bool asked;
+    for (size_t i = 0; !asked && i < COUNT(LEAVES); i++) {
+        unsigned *to = words[i];
+        __get_cpuid_count(LEAVES[i][0], LEAVES[i][1], to, to + 1, to + 2, to + 3);
     }
-    if (level < 3) return NULL;
+    asked = true;
+    for (size_t i = 0; i < COUNT(FEATURES); i++) {
+        __auto_type feature = FEATURES[i];
+        bool present = words[feature.leaf][feature.word] >> feature.bit & 1;
+        if (groups & feature.group && !present) return feature.name;
+    }
+    if (!(groups & V3)) return NULL;
     /* The kernel must also save the wide registers. */
-    unsigned enabled, high, needed = level == 3 ? 0x06 : 0xe6;
+    unsigned enabled, high, needed = groups & V4 ? 0xe6 : 0x06;
     __asm__ volatile("xgetbv" : "=a"(enabled), "=d"(high) : "c"(0));
     return (enabled & needed) == needed ? NULL : "the operating system's support for its vectors";
 }
@@ -53,36 +80,53 @@ static const char *missing_feature(void) {
 #else
 #include <sys/auxv.h>
 
-static const char *missing_feature(void) {
+enum { NEON = 1, DOT_PRODUCT = 2 };
+static const Word WORDS[] = {{"aarch64", NEON}, {"dotprod", DOT_PRODUCT}};
+
+static const char *missing_feature(unsigned groups) {
     unsigned long dot_product = 1 << 20; /* HWCAP_ASIMDDP */
-    bool missing = kiln_model.cpu_dot_product && !(getauxval(AT_HWCAP) & dot_product);
+    bool missing = groups & DOT_PRODUCT && !(getauxval(AT_HWCAP) & dot_product);
     return missing ? "the dot product instructions" : NULL;
 }
 #endif
 
+/* The groups of features that a CPU's name stands for; 0 if it is no such name. */
+static unsigned groups_of(const char *name) {
+    size_t length = strcspn(name, "+");
+    for (size_t i = 0; i < COUNT(WORDS); i++) {
+        if (strncmp(name, WORDS[i].word, length) != 0 || WORDS[i].word[length]) continue;
+        if (!name[length]) return WORDS[i].groups;
+        unsigned others = groups_of(name + length + 1);
+        return others ? WORDS[i].groups | others : 0;
+    }
+    return 0;
+}
+
+static const char *cpu_name(int64_t index) {
+    return kiln_text(((const KilnOffset *)kiln_at(kiln_model.cpus))[index]);
+}
+
+int64_t kiln_cpu_index = -1;
+static const char *least_lacks;
+
+__attribute__((constructor)) static void choose_cpu(void) {
+    const char *limit = getenv(LIMIT_VARIABLE);
+    unsigned allowed = limit && *limit ? groups_of(limit) : ~0u;
+    for (int64_t i = 0; i < kiln_model.cpu_count; i++) {
+        unsigned groups = groups_of(cpu_name(i));
+        if (!(groups & ~allowed) && !missing_feature(groups)) kiln_cpu_index = i;
+    }
+    least_lacks = missing_feature(groups_of(cpu_name(0)));
+}
+
+const char *kiln_cpu(void) { return kiln_cpu_index < 0 ? NULL : cpu_name(kiln_cpu_index); }
+
 bool kiln_check_cpu(KilnRun *run) {
-    static atomic_bool passed; /* CPUID is slow, above all in a virtual machine */
-    if (passed) return true;
-    const char *missing = missing_feature();
-    if (!missing) return passed = true;
-    return kiln_error(run, ENOTSUP, "this library was compiled for %s, but this CPU lacks %s",
-                      kiln_text(kiln_model.target), missing);
-}
-
-/* The CPU quota of a container, rounded up; 0 if it has none. */
-static int64_t cpu_quota(void) {
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (!file) return 0;
-    int64_t quota, period;
-    bool limited = fscanf(file, "%" SCNd64 " %" SCNd64, &quota, &period) == 2 && period > 0;
-    fclose(file);
-    return limited ? (quota + period - 1) / period : 0;
-}
-
-int64_t kiln_usable_cpus(void) {
-    cpu_set_t allowed;
-    bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-    int64_t cpus = known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
-    int64_t quota = cpu_quota();
-    return 0 < quota && quota < cpus ? quota : cpus;
+    if (kiln_cpu_index >= 0) return true;
+    if (least_lacks) {
+        return kiln_error(run, ENOTSUP, "this library was compiled for %s, but this CPU lacks %s",
+                          kiln_text(kiln_model.target), least_lacks);
+    }
+    return kiln_error(run, ENOTSUP, LIMIT_VARIABLE " must name %s or a higher level, or be unset",
+                      cpu_name(0));
 }

@@ -27,8 +27,8 @@ typedef struct {
 
 typedef struct {
     KilnOffset target;
-    int64_t cpu_level;       /* 2 to 4 on x86-64 */
-    int64_t cpu_dot_product; /* whether the level's integer dot product is used */
+    int64_t cpu_count;
+    KilnOffset cpus; /* the offset of the name of each CPU that there is code for, least first */
     int64_t input_count, output_count;
     KilnOffset inputs, outputs;
     int64_t argument_count, result_count;

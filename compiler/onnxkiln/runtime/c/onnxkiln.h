@@ -61,6 +61,8 @@ OMTensorList *run_main_graph(OMTensorList *inputs);
 const char *kiln_last_error(void);
 /* With n below 1, the default: ONNXKILN_THREADS, else the CPUs that this process may use. */
 void kiln_set_threads(int64_t n);
+/* The CPU whose code was chosen on load, such as "x86-64-v3"; NULL if there is none to run. */
+const char *kiln_cpu(void);
 
 /* The names of the entry points, then NULL. `count` may be NULL. */
 const char *const *omQueryEntryPoints(int64_t *count);

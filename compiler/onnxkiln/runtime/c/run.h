@@ -55,6 +55,12 @@ typedef struct KilnRun {
     char message[KILN_MESSAGE_SIZE];
 } KilnRun;
 
+/* An argument of a routine; prims/routines.py lists them. */
+typedef union {
+    void *buffer;
+    int64_t size;
+} KilnWord;
+
 typedef void KilnTask(const void *args, int64_t index, void *scratch);
 
 /* Generated code defines this, */
@@ -93,8 +99,11 @@ bool kiln_out_of_memory(KilnRun *run, int64_t bytes);
 bool kiln_execute(KilnRun *run, OMTensor *const *inputs, int64_t count);
 void kiln_finish(KilnRun *run);
 
-/* cpu.c */
+/* cpu.c: generated code reads the index, into `kiln_model.cpus`, to pick a kernel's version. */
+extern int64_t kiln_cpu_index;
 bool kiln_check_cpu(KilnRun *run);
+
+/* cpu_count.c */
 int64_t kiln_usable_cpus(void);
 
 /* inputs.c: `element` is the index within a sequence, or -1. */

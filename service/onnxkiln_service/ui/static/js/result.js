@@ -44,7 +44,7 @@ function ports({ inputs, outputs }) {
 function downloads({ job, products }) {
   const offer = (emit, label, className) => {
     const fetch = () =>
-      download(`${products.path}/artifacts/${emit}`, stem(job) + STAGES[emit].extension);
+      download(`${products.path}/artifacts/${emit}`, stem(job) + EXTENSIONS[emit]);
     const exists = (emit === "bundle" ? "so" : emit) in job.artifacts;
     return exists && actionButton(label, fetch, { class: className });
   };
