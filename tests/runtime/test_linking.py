@@ -117,6 +117,28 @@ def test_a_link_only_reads_the_cache(tmp_path, monkeypatch):
     assert state() == before
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: shutil.rmtree(folder.parent),
+        lambda folder: (folder / "runtime.o").unlink(),
+        lambda folder: (folder / "libm.so.6").write_bytes(b""),
+    ],
+    ids=["all deleted", "one deleted", "one emptied"],
+)
+def test_a_damaged_cache_is_filled_again(tmp_path, monkeypatch, damage):
+    warm = toolchain.link_inputs(platform.machine())
+    folder = shutil.copytree(warm, tmp_path / "cache" / warm.name)
+    monkeypatch.setenv("ONNXKILN_CACHE_DIR", str(folder.parent))
+    # A real build takes seconds, and the test of a new cache makes one.
+    monkeypatch.setattr(toolchain, "_build", lambda _, work: shutil.copytree(warm, work / "built"))
+    assert toolchain.is_warm()
+    damage(folder)
+    assert not toolchain.is_warm()
+    onnxkiln.load(compile_to(tmp_path / "model.so", PRODUCT))
+    assert toolchain.is_warm()
+
+
 def test_a_cache_that_cannot_be_made_names_its_setting(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("ONNXKILN_CACHE_DIR", str(tmp_path / "file" / "cache"))

@@ -34,6 +34,7 @@ _C_FLAGS = (
 _ARCH_FLAGS = {"x86_64": (), "aarch64": ("-mno-outline-atomics",)}
 # In the order of the link. The archive is a last resort for the helpers that LLVM may call.
 LIBRARIES = ("libm.so.6", "libc.so.6", "libpthread.so.0", "libld.so", "libcompiler_rt.a")
+_LINK_INPUTS = (RUNTIME_OBJECT, *LIBRARIES)
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
 
@@ -48,6 +49,11 @@ def warm_up(targets: Iterable[str | None] = (None,)) -> Path:
     return cache_folder()
 
 
+def is_warm(target: str | None = None) -> bool:
+    """Whether a link for the target would find all that it needs in the cache, and only read."""
+    return _is_whole(_inputs_folder(resolve_target(target).arch))
+
+
 def cache_folder() -> Path:
     if folder := os.environ.get("ONNXKILN_CACHE_DIR"):
         return Path(folder).absolute()
@@ -55,19 +61,22 @@ def cache_folder() -> Path:
 
 
 def link_inputs(arch: str) -> Path:
-    """The folder with the runtime and the libraries. It appears whole, and never changes."""
-    folder = cache_folder() / f"{arch}-{_fingerprint()}"
-    if folder.is_dir():
+    """The folder with the runtime and the libraries. It is made again if any of them is gone."""
+    folder = _inputs_folder(arch)
+    if _is_whole(folder):
         return folder
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with open(folder.parent / f"{arch}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not folder.is_dir():
+            if not _is_whole(folder):
                 for abandoned in folder.parent.glob(f"building-{arch}-*"):
                     shutil.rmtree(abandoned, ignore_errors=True)
                 with tempfile.TemporaryDirectory("", f"building-{arch}-", folder.parent) as work:
-                    _build(arch, Path(work)).rename(folder)
+                    built = _build(arch, Path(work))
+                    folder.mkdir(exist_ok=True)
+                    for name in _LINK_INPUTS:  # each appears whole, even to a link under way
+                        (built / name).replace(folder / name)
     except OSError as error:
         advice = "set ONNXKILN_CACHE_DIR to a folder that can be written"
         raise OSError(error.errno, f"cannot fill the linker's cache ({error}); {advice}") from None
@@ -88,6 +97,17 @@ def run_zig(arguments: Sequence[str | Path], folder: Path) -> str:
         if os.strerror(code) in messages:
             raise OSError(code, os.strerror(code))
     raise ToolError(f"zig {arguments[0]} ended with status {done.returncode}: {messages[-2000:]}")
+
+
+def _inputs_folder(arch: str) -> Path:
+    return cache_folder() / f"{arch}-{_fingerprint()}"
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return all((folder / name).stat().st_size for name in _LINK_INPUTS)
+    except OSError:
+        return False
 
 
 @cache
