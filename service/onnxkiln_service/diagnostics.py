@@ -27,7 +27,13 @@ DIAGNOSTIC_EXAMPLE: dict[str, Any] = {
 }
 
 
-class Location(BaseModel):
+class _Open(BaseModel):
+    """The compiler decides what a diagnostic holds, so fields that are not listed here are kept."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Location(_Open):
     node: str | None = Field(default=None, description="The node's name, or a stable made-up one.")
     op_type: str | None = None
     path: list[str] = Field(default=[], description="The subgraphs and functions around the node.")
@@ -36,13 +42,13 @@ class Location(BaseModel):
     column: int = 0
 
 
-class Note(BaseModel):
+class Note(_Open):
     message: str
     location: Location | None = None
     trail: list[Location] = Field(default=[], description="The nodes that a size passed through.")
 
 
-class Diagnostic(BaseModel):
+class Diagnostic(_Open):
     model_config = ConfigDict(json_schema_extra={"examples": [DIAGNOSTIC_EXAMPLE]})
 
     severity: Literal["error", "warning", "note"]
@@ -65,6 +71,12 @@ def name_setting(setting: str) -> str:
 
 def limit_exceeded(message: str, setting: str) -> Diagnostic:
     help = f"raise {name_setting(setting)}"
+    return Diagnostic(severity="error", code="limit-exceeded", message=message, help=help)
+
+
+def out_of_descriptors() -> Diagnostic:
+    message = "the compile ran out of file descriptors"
+    help = "raise the server's limit on open files (`ulimit -n`, or systemd's LimitNOFILE)"
     return Diagnostic(severity="error", code="limit-exceeded", message=message, help=help)
 
 

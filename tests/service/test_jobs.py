@@ -37,6 +37,14 @@ def test_events_follow_a_job_to_its_end(server):
     assert events[-1] == server.job(id) and events[-1]["status"] == "succeeded"
 
 
+def test_an_event_is_the_job_on_one_line(server):
+    path = f"/v1/jobs/{server.finished(server.submit(fresh_model(), emit='imported'))['id']}"
+    reply = server.http.get(f"{path}/events")
+    assert reply.content == b"data: " + server.http.get(path).content + b"\n\n"
+    assert reply.headers["X-Accel-Buffering"] == "no"
+    assert server.http.get("/v1/jobs/absent/events").status_code == 404
+
+
 def test_the_list_is_paged_newest_first(server):
     model = fresh_model()
     ids = [server.submit(model, emit="imported") for _ in range(5)]

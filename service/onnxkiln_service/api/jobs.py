@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Request
-from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from onnxkiln_service.api import models, openapi
 from onnxkiln_service.api.access import Owner
-from onnxkiln_service.api.context import Service, TheService
+from onnxkiln_service.api.context import TheService
 from onnxkiln_service.jobs.records import ID_PATTERN, Job
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
-
-_KEEP_ALIVE_SECONDS = 15
 
 
 async def _find(
@@ -56,12 +53,15 @@ async def get_job(
 @router.get(
     "/{id}/events",
     summary="Follow a job",
-    response_class=StreamingResponse,
+    response_class=EventSourceResponse,
     responses={200: openapi.EVENTS, **openapi.problems(404)},
 )
-async def follow_job(service: TheService, job: TheJob) -> StreamingResponse:
-    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_events(service, job), 200, headers, "text/event-stream")
+async def follow_job(service: TheService, job: TheJob) -> AsyncIterator[ServerSentEvent]:
+    sent = None
+    async for latest in service.follow(job):
+        if latest != sent:
+            yield ServerSentEvent(raw_data=models.Job.of(latest).model_dump_json())
+        sent = latest
 
 
 @router.post("/{id}/cancel", summary="Stop a job", responses=openapi.problems(404))
@@ -74,15 +74,3 @@ def cancel_job(service: TheService, job: TheJob) -> models.Job:
 def delete_job(service: TheService, job: TheJob) -> None:
     """Stops it if need be, and removes the files that no other job uses."""
     service.ledger.delete(job)
-
-
-async def _events(service: Service, job: Job) -> AsyncIterator[str]:
-    sent, sent_at = None, time.monotonic()
-    async for latest in service.follow(job):
-        if latest != sent:
-            yield f"data: {models.Job.of(latest).model_dump_json()}\n\n"
-        elif time.monotonic() - sent_at > _KEEP_ALIVE_SECONDS:
-            yield ": still here\n\n"
-        else:
-            continue
-        sent, sent_at = latest, time.monotonic()

@@ -30,7 +30,13 @@ from onnxkiln.driver.hosting import (
     write_dump,
 )
 from onnxkiln.driver.request import InternalError, Request
-from onnxkiln_service.diagnostics import Diagnostic, disk_full, internal_error, limit_exceeded
+from onnxkiln_service.diagnostics import (
+    Diagnostic,
+    disk_full,
+    internal_error,
+    limit_exceeded,
+    out_of_descriptors,
+)
 from onnxkiln_service.sandbox.confinement import confine
 from onnxkiln_service.sandbox.forkserver import serve_forks
 from onnxkiln_service.sandbox.messages import GRAPH, Order, Preparation, Progress, product_name
@@ -178,6 +184,8 @@ class _Compile:
             return limit_exceeded("the compile ran out of memory", "max_memory_bytes")
         if number == errno.EFBIG:
             return limit_exceeded("the output is too large", "max_output_bytes")
+        if number in (errno.EMFILE, errno.ENFILE):
+            return out_of_descriptors()
         if number in (errno.ENOSPC, errno.EDQUOT):
             return disk_full()
         is_described = isinstance(error, InternalError)
