@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 
-from support.operators import FORMS, Data, assert_matches, case, data, floats, run_in_numpy
+from onnxkiln import CompileError, RunError
+from support.operators import (
+    FORMS,
+    Data,
+    assert_matches,
+    case,
+    data,
+    floats,
+    run_compiled,
+    run_in_numpy,
+)
 
 LEAST, MOST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 CUBE, IMAGE, ROW = data(2, 3, 4), data(1, 4, 2, 2), data(3)
@@ -54,3 +64,30 @@ CASES = [
 def test_matches_numpy(subject, expected):
     for form in FORMS:
         assert_matches(run_in_numpy(*subject.build(form)), [expected])
+
+
+@pytest.mark.parametrize(
+    ("op_type", "attributes"),
+    [("LayerNormalization", {}), ("GroupNormalization", {"num_groups": 1})],
+)
+def test_statistics_in_double_precision(op_type, attributes):
+    x = floats(2**24, 2**24 + 2, 2**24 + 2)[None]  # whose mean f32 cannot hold
+    ones, zeros = floats(1, 1, 1), floats(0, 0, 0)
+    subject = case(op_type, Data(x), ones, zeros, stash_type=11, epsilon=0.0, **attributes)
+    assert_matches(run_compiled(*subject.build("static")), [floats(-2, 1, 1)[None] / 2**0.5])
+
+
+def test_mean_square_in_double_precision():
+    x = Data(floats(1e30, -1e30))
+    subject = case("RMSNormalization", x, floats(1, 1), opset=23, stash_type=11)
+    assert_matches(run_compiled(*subject.build("static")), [floats(1, -1)])
+
+
+@pytest.mark.parametrize("form", ["static", "dynamic"])
+def test_an_operand_that_is_empty_along_the_axis_may_have_other_sizes(form):
+    rows, none = data(2, 3), data(0, 5)
+    for operands in ([none, rows, rows], [rows, none, rows], [rows, rows, none]):
+        got = run_compiled(*case("Concat", *operands, axis=0).build(form))
+        assert_matches(got, [np.tile(rows.array, (2, 1))])
+    with pytest.raises((CompileError, RunError), match="differ on dimension 1"):
+        run_compiled(*case("Concat", rows, data(1, 0), axis=0).build(form))

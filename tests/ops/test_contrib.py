@@ -1,13 +1,17 @@
 """The com.microsoft operators against ONNX Runtime."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from onnxkiln.diagnostics import CompileError
+from onnxkiln.ops.registry import OPERATORS
 from onnxkiln.prims.evaluate import CheckFailed
+from support.contrib_draws import DRAWS, WITHOUT_KERNEL
 from support.domains import contrib, given
+from support.mutants import rounds
 from support.operators import Data, assert_matches, case, data, run_compiled, run_in_numpy, weights
 
 
@@ -169,6 +173,34 @@ ATTENTION = [
     contrib("RotaryEmbedding", Q, given([[0, 1, 2], [7, 3, 19]]), *ANGLES),
     contrib("RotaryEmbedding", cache(2, 3), given([4]), *ANGLES, interleaved=1),
     contrib("RotaryEmbedding", Q, given([4]), *ANGLES, num_heads=1, rotary_embedding_dim=16),
+    contrib("RotaryEmbedding", Q, given([4]), *ANGLES, num_heads=2, rotary_embedding_dim=8),
+    contrib("MultiHeadAttention", tokens(2, 1, 32), K, V, num_heads=2, unidirectional=1),
+    contrib(
+        "MultiHeadAttention",
+        Q,
+        K,
+        V,
+        *[None] * 3,
+        cache(2, 9),
+        cache(2, 9, 0),
+        ints(4),
+        outputs=3,
+        num_heads=2,
+    ),
+    contrib(
+        "GroupQueryAttention",
+        tokens(2, 1, 64),
+        tokens(2, 0, 32),
+        tokens(2, 0, 32),
+        cache(2, 6),
+        cache(2, 6, 0),
+        ints(4, 2),
+        given(5, np.int32),
+        outputs=3,
+        num_heads=4,
+        kv_num_heads=2,
+    ),
+    grouped(3, [3, 2], 3, extra=(*ANGLES, given([[5, 1, 0], [2, 2, 9]])), do_rotary=1),
     grouped(5, [5, 5], 5),
     grouped(5, [5, 5], 5, past=8, local_window_size=2, softcap=0.5),
     grouped(1, [7, 4], 7, past=6, extra=ANGLES, do_rotary=1),
@@ -304,9 +336,23 @@ def test_codes_against_onnx_runtime(subject):
         assert_matches(result, expected)
 
 
+def test_every_operator_is_drawn():
+    defined = {name for domain, name in OPERATORS if domain == "com.microsoft"}
+    assert defined == {*DRAWS, *(each.op_type for each in WITHOUT_KERNEL)}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_seeded_attributes_against_onnx_runtime(name):
+    for number in range(rounds(24 if "Attention" in name or "Pool" in name else 8)):
+        subject = DRAWS[name](random.Random(f"{name} {number}"))
+        got = run_in_numpy(*subject.build("dynamic" if number % 2 else "static"))
+        assert_matches(got, subject.onnx_runtime())
+
+
 @pytest.mark.parametrize(
     "subject",
     [
+        contrib("CDist", data(2, 3), data(2, 3), metric="cosine"),
         contrib("Attention", X, *PROJECTION, num_heads=2, do_rotary=1),
         contrib("FusedConv", data(1, 2, 5), weights(8, 2, 3), activation="Unheard"),
         grouped(1, [5], 5, past=4, sliding_window_cache=1),
@@ -352,6 +398,33 @@ def test_operators_that_onnx_runtime_cannot_run_on_a_cpu():
         (contrib("QLinearReduceMean", x, step, zero, step, zero, axes=[1], keepdims=0), mean),
     ]:
         assert_matches(run_in_numpy(*subject.build("static")), [expected])
+
+
+def test_channels_last_operators_mean_what_the_standard_ones_do():
+    def planes(x):
+        return np.moveaxis(x, -1, 1).copy()
+
+    x, w, bias, skip = data(2, 3, 5, 4), weights(4, 2, 3, 2), weights(4), data(2, 4)
+    total, gamma = x.array + skip.array[:, None, None] + bias, bias[::-1].copy()
+    window = {"group": 2, "pads": [1, 0, 0, 1]}
+    for subject, standard in [
+        (
+            contrib("NhwcConv", x, w, bias, **window),
+            case("Conv", planes(x.array), planes(w), bias, **window),
+        ),
+        (
+            contrib("SkipGroupNorm", x, gamma, bias, skip, bias, activation=0, groups=2),
+            case("GroupNormalization", planes(total), gamma, bias, num_groups=2),
+        ),
+    ]:
+        (got,) = run_in_numpy(*subject.build("dynamic"))
+        assert_matches([planes(got)], standard.onnx_runtime())
+
+
+def test_a_full_buffer_is_an_error():
+    inputs = Q, K, V, *[None] * 3, cache(2, 5), cache(2, 5, 0), ints(3)
+    with pytest.raises(CheckFailed, match="no room for 3 past and 3 new"):
+        run_in_numpy(*contrib("MultiHeadAttention", *inputs, num_heads=2).build("dynamic"))
 
 
 def test_a_length_beyond_the_cache_is_an_error():

@@ -21,7 +21,8 @@ from onnxkiln.ops.support.arguments import (
     with_shape,
 )
 from onnxkiln.prims import Tensor, concat, take_along, where
-from onnxkiln.symbolic import Size
+from onnxkiln.prims.tensor import replaced
+from onnxkiln.symbolic import Size, equal, size_max, size_select
 
 
 @op("Transpose")
@@ -31,7 +32,35 @@ def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
 
 @op("Concat")
 def join(*inputs: Tensor, axis: int = 1) -> Tensor:
-    return concat(inputs, axis)
+    """As in ONNX Runtime, an operand that is empty along the axis may have any other sizes."""
+    axis = inputs[0].axis(axis)
+    if any(x.rank != inputs[0].rank for x in inputs):
+        return concat(inputs, axis)  # which says so
+    given = [x for x in inputs if x.shape[axis] != 0] or [inputs[0]]
+    for other in range(given[0].rank):
+        if other != axis and len({x.shape[other] for x in given}) > 1:
+            given = _agreed_unless_empty(given, axis, other)
+    return concat(given, axis)
+
+
+def _agreed_unless_empty(operands: list[Tensor], axis: int, other: int) -> list[Tensor]:
+    """Gives the operands one size on the axis `other`."""
+    fixed = [x for x in operands if isinstance(x.shape[other], int)]
+    if len({x.shape[other] for x in fixed}) > 1:
+        return operands  # an error now is better than one in every run that has elements
+    graph = operands[0].graph
+    filled = [x for x in operands if graph.simplified(equal(x.shape[axis], 0)) == 0]
+    leader = (fixed or filled or operands)[0]
+    size = leader.shape[other]
+    if not fixed and not filled:
+        for x in reversed(operands):
+            size = size_select(equal(x.shape[axis], 0), size, x.shape[other])
+        size = graph.as_size(size, "a size")
+    message = f"Concat inputs differ on dimension {other}, which is not the axis: {{}} and {{}}"
+    for x in operands:
+        fits = size_max(equal(x.shape[other], size), equal(x.shape[axis], 0))
+        graph.require(fits, message, size, x.shape[other], culprits=[(leader, other), (x, other)])
+    return [x.reshape_unchecked(replaced(x.shape, other, size)) for x in operands]
 
 
 def _repeat(x: Tensor, repeats: Sequence[Size]) -> Tensor:

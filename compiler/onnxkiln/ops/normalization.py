@@ -11,7 +11,6 @@ from onnxkiln.ops.pooling import lp_norm
 from onnxkiln.ops.registry import Node, op
 from onnxkiln.ops.support.arguments import (
     divided,
-    element_type,
     require_choice,
     require_positive,
     require_rank,
@@ -26,6 +25,17 @@ def moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor]:
     mean = x.mean(axes, keepdims=True)
     centred = x - mean
     return mean, (centred * centred).mean(axes, keepdims=True)
+
+
+def stash_dtype(stash_type: int) -> DType:
+    """Exporters write 0, which names no type, for the usual one."""
+    dtype = DType.from_code(stash_type)
+    return dtype if dtype and dtype.is_float else DType.f32
+
+
+def stashed(x: Tensor, stash_type: int) -> Tensor:
+    """`x` in the type in which to take its statistics, which is never narrower than its own."""
+    return x.cast(DType.f64) if stash_dtype(stash_type) is DType.f64 else x.widened()
 
 
 def _standardize(x: Tensor, axes: Iterable[int], epsilon: float) -> Tensor:
@@ -44,16 +54,20 @@ def layer_normalization(
     stash_type: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gives the result, the mean and the reciprocal of the standard deviation."""
+    x = stashed(x, stash_type)
     mean, variance = moments(x, range(x.axis(axis), x.rank))
     factor = 1 / sqrt(variance + epsilon)
     y = (x - mean) * factor * stretchable_to(scale, x).cast(mean.dtype)
     y = y if bias is None else y + stretchable_to(bias, x).cast(mean.dtype)
-    stash = element_type(stash_type)
+    stash = stash_dtype(stash_type)
     return y, mean.cast(stash), factor.cast(stash)
 
 
 @op("RMSNormalization")
-def rms_normalization(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5) -> Tensor:
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    x = stashed(x, stash_type)
     mean_square = (x * x).mean(range(x.axis(axis), x.rank), keepdims=True)
     y = x * (1 / sqrt(mean_square + epsilon))
     return y * stretchable_to(scale, x).cast(y.dtype)
@@ -110,9 +124,10 @@ def _groups(x: Tensor, count: int) -> Tensor:
 
 @op("GroupNormalization", since=21)
 def group_normalization(
-    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int, stash_type: int = 1
 ) -> Tensor:
-    y = _standardize(_groups(x, num_groups), range(2, x.rank + 1), epsilon).reshape(x.shape)
+    groups = _groups(stashed(x, stash_type), num_groups)
+    y = _standardize(groups, range(2, x.rank + 1), epsilon).reshape(x.shape).cast(x.widened().dtype)
     return y * by_channel("scale", scale, x) + by_channel("the bias", bias, x)
 
 

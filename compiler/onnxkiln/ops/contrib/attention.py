@@ -20,9 +20,16 @@ from onnxkiln.ops.contrib import contrib_op, refuse
 from onnxkiln.ops.quantized.contrib_products import matmul_integer_to_float
 from onnxkiln.ops.registry import Node
 from onnxkiln.ops.rotary import angles_at, rotate
-from onnxkiln.ops.support.arguments import require_length, require_rank, scalar
-from onnxkiln.prims import Tensor, matmul, stack
-from onnxkiln.symbolic import Size, equal, size_max
+from onnxkiln.ops.support.arguments import (
+    integer,
+    require_length,
+    require_rank,
+    scalar,
+    tamed,
+    with_shape,
+)
+from onnxkiln.prims import Tensor, concat, matmul, stack
+from onnxkiln.symbolic import Size, equal, less_equal, size_max
 
 _MASK_FILTER_VALUE = -10000.0
 
@@ -62,8 +69,11 @@ def _attend_masked(
             mask_bias(_unmasked(mask, q.shape[0], k.shape[2]), DType.f32, mask_filter_value)
         )
     if unidirectional:
-        offset = k.shape[2] - heads[1].shape[2]
-        biases.append(mask_bias(visible(q, k, offset, right=0), DType.f32))
+        queries, new_keys = q.shape[2], heads[1].shape[2]
+        allowed = visible(q, k, k.shape[2] - new_keys, right=0)
+        if queries != new_keys:  # ONNX Runtime hides nothing from the last query
+            allowed |= q.graph.iota(queries, 2, 4).eq(queries - 1)
+        biases.append(mask_bias(allowed, DType.f32))
     return merge_heads(attend(q, k, v, biases, scale=scale).output), k, v
 
 
@@ -181,8 +191,7 @@ def multi_head_attention(
     unidirectional: int = 0,
     node: Node,
 ) -> tuple[Tensor, ...]:
-    refuse(qk=any(node.outputs[3:]))
-    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    refuse(qk=any(node.outputs[3:]), cache_indirection=cache_indirection)
     parts = []
     for each in (given for given in (query, key, value) if given is not None):
         if each.rank == 5 and isinstance(each.shape[3], int):  # packed
@@ -197,15 +206,37 @@ def multi_head_attention(
         # Keys and values that come split into heads are a cache, and have had their bias.
         parts = [x + b if x.rank == 3 else x for x, b in zip(parts, biases, strict=True)]
     heads = [split_heads("an input", each, num_heads) for each in parts]
-    return _attend_masked(
+    pasts, spare = [past_key, past_value], []
+    if past_sequence_length and past_key and past_value:
+        filled = integer(past_sequence_length, "past_sequence_length")
+        pasts[0], spare_keys = _split_buffer("past_key", past_key, filled, heads[1])
+        pasts[1], spare_values = _split_buffer("past_value", past_value, filled, heads[2])
+        spare = [(spare_keys, past_key.shape), (spare_values, past_value.shape)]
+    y, *present = _attend_masked(
         heads,
-        (past_key, past_value),
+        pasts,
         mask,
         attention_bias,
         mask_filter_value=mask_filter_value,
         scale=scale,
         unidirectional=unidirectional,
     )
+    for position, (rest, shape) in enumerate(spare):
+        present[position] = concat([present[position], rest], 2).reshape_unchecked(shape)
+    return y, *present
+
+
+def _split_buffer(name: str, past: Tensor, filled: Size, new: Tensor) -> tuple[Tensor, Tensor]:
+    """The part of a cache of fixed capacity that is in use, and what stays spare after `new`."""
+    require_rank(name, past, 4)
+    past = with_shape(name, past, [*new.shape[:2], past.shape[2], new.shape[3]])
+    graph, capacity, count = past.graph, past.shape[2], new.shape[2]
+    message = "a cache of {} positions has no room for {} past and {} new ones"
+    fits = less_equal(tamed(filled) + count, capacity)
+    graph.require(fits, message, capacity, filled, count, code="invalid-value")
+    filled = graph.as_size(filled, "past_sequence_length")
+    rest = graph.as_size(capacity - filled - count, "the spare capacity")
+    return past.slice(2, 0, filled), past.slice(2, filled + count, rest)
 
 
 @contrib_op("RotaryEmbedding")
@@ -230,6 +261,16 @@ def rotary_embedding(
     if positions.rank < 2:
         positions = scalar(positions, "an offset") + x.graph.iota(heads.shape[2], 1, 2)
     pairs = (rotary_embedding_dim or heads.shape[3]) // 2
-    cos, sin = (angles_at(cache, positions)[..., :pairs] for cache in (cos, sin))
+    cos, sin = (angles_at(_in_rows_of(pairs, cache), positions) for cache in (cos, sin))
     y = rotate(heads, cos, sin, interleaved)
     return merge_heads(y) if x.rank == 3 else y
+
+
+def _in_rows_of(pairs: Size, cache: Tensor) -> Tensor:
+    """ONNX Runtime reads a wider cache as if its rows were `pairs` long, not as their fronts."""
+    require_rank("a cache of angles", cache, 2)
+    rows, width = cache.shape
+    message = "{} pairs cannot be rotated with {} angles"
+    fits = less_equal(0, pairs) * less_equal(pairs, width)
+    cache.graph.require(fits, message, pairs, width, culprits=[(cache, 1)])
+    return cache.reshape([cache.size]).slice(0, 0, rows * pairs).reshape([rows, pairs])

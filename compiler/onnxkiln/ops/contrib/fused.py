@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ops import activations
 from onnxkiln.ops.contrib import contrib_op
+from onnxkiln.ops.contrib.experimental import parametric_softplus, scaled_tanh
 from onnxkiln.ops.convolution import convolution
 from onnxkiln.ops.linear_algebra import gemm
 from onnxkiln.ops.registry import Node
@@ -27,6 +28,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
     "Elu": (activations.elu, {"alpha": 1}),
     "Selu": (activations.selu, {"alpha": 1.6732632, "gamma": 1.050701}),
     "HardSigmoid": (activations.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "ScaledTanh": (scaled_tanh, {"alpha": 1, "beta": 1}),
+    "ParametricSoftplus": (parametric_softplus, {"alpha": 1, "beta": 1}),
     "Clip": (activations.clip_to_attributes, {"min": -float("inf"), "max": float("inf")}),
 }
 

@@ -15,9 +15,9 @@ from onnxkiln.ops.attention import (
 from onnxkiln.ops.contrib import contrib_op, refuse
 from onnxkiln.ops.contrib.normalization import simplified_layer_normalization
 from onnxkiln.ops.rotary import angles_at, rotate
-from onnxkiln.ops.support.arguments import integer, require_positive, with_shape
-from onnxkiln.prims import Tensor, gather, where
-from onnxkiln.symbolic import Size, less, size_max
+from onnxkiln.ops.support.arguments import integer, require_positive, require_rank, with_shape
+from onnxkiln.prims import Tensor, gather, minimum, where
+from onnxkiln.symbolic import Size, equal, less, size_max
 
 
 def _appended(past: Tensor | None, new: Tensor, start: Tensor, capacity: Size) -> Tensor:
@@ -30,6 +30,17 @@ def _appended(past: Tensor | None, new: Tensor, start: Tensor, capacity: Size) -
         return fresh
     past = with_shape("the past", past, [batch, heads, past.shape[2], size])
     return where(places[..., None] < 0, past.pad_axis(2, 0, capacity - past.shape[2]), fresh)
+
+
+def _positions(given: Tensor | None, start: Tensor, count: Size, total: Size) -> Tensor:
+    """On a first prompt only the first of those `given` counts, and every row goes on from it."""
+    graph, steps = start.graph, start.graph.iota(count)
+    if given is None:
+        return start + steps
+    require_rank("position_ids", given, 2)
+    given = given.cast(DType.i64)
+    is_later = graph.from_dim(less(count, total), DType.bool)
+    return where(is_later, given[:, :count], given[:1, :1] + steps)
 
 
 @contrib_op("GroupQueryAttention", like=(0, 0, 0))
@@ -89,9 +100,21 @@ def group_query_attention(
             split_heads("the value", value, kv_num_heads),
         )
     graph, (batch, _, count, _) = q.graph, q.shape
-    k, v = (
-        with_shape("a key or value", x, [batch, kv_num_heads, count, q.shape[3]]) for x in (k, v)
+    # A layer that shares the cache of an earlier one brings no keys of its own.
+    added = k.shape[2]
+    message = "there are {} keys for {} queries, but must be as many or none"
+    graph.require(
+        size_max(equal(added, count), equal(added, 0)),
+        message,
+        added,
+        count,
+        culprits=[(k, 2), (q, 2)],
     )
+    k, v = (
+        with_shape("a key or value", x, [batch, kv_num_heads, added, q.shape[3]]) for x in (k, v)
+    )
+    if added != count:
+        k, v = (x.pad_axis(2, 0, size_max(count - added, 0)).slice(2, 0, count) for x in (k, v))
     if q_norm_weight and k_norm_weight:
         q, _ = simplified_layer_normalization(
             q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon
@@ -101,29 +124,33 @@ def group_query_attention(
         )
 
     total = graph.as_size(integer(total_length, "total_sequence_length"), "total_sequence_length")
-    cached = 0 if past_key is None else past_key.shape[2]
-    capacity = size_max(total, cached)
     require_both_pasts(past_key, past_value)
     if past_key and past_value:
+        require_rank("past_key", past_key, 4)
         past_value = with_shape("past_value", past_value, past_key.shape)
+    cached = 0 if past_key is None else past_key.shape[2]
+    capacity = size_max(total, cached)
     ends = last_positions.reshape([batch, 1, 1, 1]).cast(DType.i64) + 1
     # A first prompt starts at 0, however much of it is padding.
     start = (ends - count) * less(count, total)
-    fits = (start >= 0) & (start <= cached) & (start + count <= total) & (ends > 0)
+    kept = start if added == count else start + (ends - start) * less(added, count)
+    fits = (start >= 0) & (kept <= cached) & (start + count <= total) & (ends > 0)
     message = "seqlens_k does not fit {} cached and {} new positions, of {} in all"
     graph.require(fits, message, cached, count, total, code="invalid-value")
     if do_rotary:
         if cos is None or sin is None:
             raise ModelError("invalid-operands", "do_rotary needs cos_cache and sin_cache")
-        positions = positions or start.reshape([batch, 1]) + graph.iota(count)
+        positions = _positions(positions, start.reshape([batch, 1]), count, total)
         angles = angles_at(cos, positions), angles_at(sin, positions)
         q, k = rotate(q, *angles, rotary_interleaved), rotate(k, *angles, rotary_interleaved)
-    k = _appended(past_key, k.cast(query.dtype), start, capacity)
-    v = _appended(past_value, v, start, capacity)
+    k = _appended(past_key, k.cast(query.dtype), kept, capacity)
+    v = _appended(past_value, v, kept, capacity)
 
     keys, values = k.slice(2, 0, total), v.slice(2, 0, total)
     reach = local_window_size - 1 if local_window_size > 0 else -1
-    biases = [mask_bias(visible(q, keys, start, reach, 0), DType.f32)]
+    # The padding of a prompt sees what the row's last token does.
+    offset = minimum(start, ends - 1 - graph.iota(count, 2, 4))
+    biases = [mask_bias(visible(q, keys, offset, reach, 0), DType.f32)]
     biases += [] if attention_bias is None else [attention_bias[..., :total]]
     sinks = head_sink or (graph.constant(0, DType.f32) if smooth_softmax == 1 else None)
     attended = attend(q, keys, values, biases, scale=scale, softcap=softcap, sinks=sinks)

@@ -6,10 +6,10 @@ from onnxkiln.ir import DType
 from onnxkiln.ops.contrib import contrib_op
 from onnxkiln.ops.elementwise import stretchable_to
 from onnxkiln.ops.indexing import take
-from onnxkiln.ops.normalization import layer_normalization
+from onnxkiln.ops.normalization import layer_normalization, stash_dtype, stashed
 from onnxkiln.ops.quantized.linear import dequantize_linear
 from onnxkiln.ops.registry import op
-from onnxkiln.ops.support.arguments import element_type, require_rank
+from onnxkiln.ops.support.arguments import require_rank
 from onnxkiln.prims import Tensor, sqrt
 
 _EPSILON = 1e-12
@@ -20,9 +20,10 @@ def simplified_layer_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, Tensor]:
     """Gives the result and the reciprocal of the root mean square."""
+    x = stashed(x, stash_type)
     factor = 1 / sqrt((x * x).mean(range(x.axis(axis), x.rank), keepdims=True) + epsilon)
     y = x * factor * stretchable_to(scale, x).cast(factor.dtype)
-    return y, factor.cast(element_type(stash_type))
+    return y, factor.cast(stash_dtype(stash_type))
 
 
 def _with_skip(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:

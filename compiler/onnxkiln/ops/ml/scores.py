@@ -29,6 +29,8 @@ def as_matrix(values: Sequence[float] | None, rows: int, name: str) -> Array:
 
 def one_of(what: str, **choices: Sequence[Any] | Array | None) -> Array:
     """The one attribute that is set. Each keyword is the element type of a list, or `tensor`."""
+    if any(isinstance(each, np.ndarray) and each.ndim != 1 for each in choices.values()):
+        raise ModelError("invalid-attribute", f"the {what} must be a vector")
     given = [(kind, each) for kind, each in choices.items() if each is not None and len(each)]
     if len(given) != 1:
         raise ModelError("invalid-attribute", f"exactly one attribute must give the {what}")

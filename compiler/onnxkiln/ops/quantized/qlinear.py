@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ops.activations import leaky_relu, softmax
@@ -11,7 +12,8 @@ from onnxkiln.ops.contrib import contrib_op
 from onnxkiln.ops.pooling import average_pool, global_average_pool
 from onnxkiln.ops.quantized.integer_products import quantized_conv
 from onnxkiln.ops.quantized.linear import dequantize_linear, from_codes, quantize_linear, to_codes
-from onnxkiln.ops.support.arguments import scalar
+from onnxkiln.ops.support.arguments import require_rank, scalar
+from onnxkiln.ops.support.windows import plan_windows, slide
 from onnxkiln.prims import Tensor, concat, sigmoid, where
 
 
@@ -137,15 +139,21 @@ def qlinear_average_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    pool = functools.partial(
-        average_pool,
-        kernel_shape=kernel_shape,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        pads=pads,
-        strides=strides,
-    )
+    require_rank("the input", x, 3, or_more=True)
+    geometry: dict[str, Any] = {
+        "auto_pad": auto_pad,
+        "ceil_mode": ceil_mode,
+        "pads": pads,
+        "strides": strides,
+    }
+
+    def pool(image: Tensor) -> Tensor:
+        if not count_include_pad:
+            return average_pool(image, kernel_shape=kernel_shape, **geometry)
+        # Unlike AveragePool, this counts the taps that overhang the padding too.
+        windows = plan_windows(image.shape[2:], kernel_shape, **geometry)
+        return slide(image, windows).sum(range(-len(windows), 0)) / float(math.prod(kernel_shape))
+
     return _codes(_in_layout(pool, _real(x, scale, zero), channels_last), y_scale, y_zero, x)
 
 
