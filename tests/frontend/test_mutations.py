@@ -1,7 +1,8 @@
-"""Damaged models give a diagnostic or a valid module, and never an exception."""
+"""Damaged models give a diagnostic or a valid module, and never a fault of ours."""
 
 import random
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import onnx
@@ -11,7 +12,9 @@ from onnxkiln import frontend, ir
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.diagnostics.codes import CODES
 from onnxkiln.prims.verify import verify_primitives
-from support.elaboration import text_model
+from support.contrib_draws import DRAWS, WITHOUT_KERNEL
+from support.elaboration import node_cases, text_model
+from support.mutants import mutant, rounds
 
 LIBRARY = (Path(__file__).parents[2] / "examples" / "custom_operators.onnxtxt").read_text()
 SEED_TEXT = (
@@ -42,7 +45,7 @@ TEXTS = {
     "inferred": ir.print_module(frontend.elaborate(frontend.read_model(SEED)).inferred),
 }
 ODD_NUMBERS = ["0", "-1", "2", "7", "-9", "1000000", "9223372036854775807", "0.5"]
-ROUNDS = 150
+ROUNDS = rounds(150)
 
 
 def mutate_text(text, rng):
@@ -99,4 +102,34 @@ def test_damaged_text(form):
 def test_damaged_binary():
     content = SEED.SerializeToString()
     outcomes = {outcome(mutate_bytes(content, random.Random(n))) for n in range(2 * ROUNDS)}
+    assert outcomes >= {"valid", "refused"}
+
+
+def seeds_by_operator():
+    """Pairs of a model and inputs for it."""
+    seeds = defaultdict(list)
+    for name, case in sorted(node_cases().items()):
+        if "_expanded" not in name:
+            seeds[case.model.graph.node[-1].op_type].append((case.model, case.data_sets[0][0]))
+    for name, draw in DRAWS.items():
+        for number in range(4):
+            model, feeds = draw(random.Random(number)).build("static")
+            seeds[name].append((model, list(feeds.values())))
+    for subject in WITHOUT_KERNEL:
+        model, feeds = subject.build("static")
+        seeds[subject.op_type].append((model, list(feeds.values())))
+    return seeds
+
+
+def test_every_operator_with_changed_attributes_and_operands():
+    outcomes = set()
+    for name, seeds in seeds_by_operator().items():
+        for number in range(rounds(8)):
+            rng = random.Random(f"{name} {number}")
+            model = mutant(*rng.choice(seeds), rng)
+            try:
+                outcomes.add(outcome(model))
+            except Exception as error:
+                error.add_note(onnx.printer.to_text(model)[:4000])
+                raise
     assert outcomes >= {"valid", "refused"}

@@ -1,4 +1,4 @@
-"""Whatever is done to IR text, the result is a diagnostic or machine code, never an exception."""
+"""Whatever is done to IR text gives a diagnostic or machine code, and never a fault of ours."""
 
 import random
 import re
@@ -8,6 +8,7 @@ import pytest
 
 import onnxkiln
 from support.dumps import MODELS, STAGES, dump, emit
+from support.mutants import rounds
 
 _TOKEN = re.compile(r'"[^"\n]*"|%\w+|tensor<[^<>]*(?:<[^<>]*>)?>|\w+<[^<>]*>|-?\d+|[\w.]+|\s+|.')
 _ODD_TOKENS = (
@@ -46,13 +47,14 @@ def mutate(text, rng):
 
 def outcomes(texts, seed, count, stage):
     rng, found = random.Random(seed), set()
-    for _ in range(count):
+    for _ in range(rounds(count)):
         text = mutate(rng.choice(texts), rng)
         try:
             emit(text, stage)
             found.add("valid")
         except onnxkiln.CompileError as error:
             assert any(each.severity == "error" for each in error.diagnostics), text
+            assert all(each.code != "internal-error" for each in error.diagnostics), text
             found.update(each.code for each in error.diagnostics)
         except Exception as error:
             error.add_note(text)
