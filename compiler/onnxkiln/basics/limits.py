@@ -7,6 +7,11 @@ from dataclasses import dataclass
 from onnxkiln.diagnostics import CompileError, Diagnostic, Location
 
 
+def advice_to_raise(setting: str) -> str:
+    flag = f"--{setting.replace('_', '-')}"
+    return f"raise the `{setting}` setting: {flag} or ONNXKILN_{setting.upper()}, where it compiles"
+
+
 @dataclass(frozen=True)
 class Limits:
     """The fields have the names of the settings that a refusal mentions."""
@@ -20,6 +25,6 @@ class Limits:
     def enforce(self, setting: str, amount: int, what: str, loc: Location | None = None) -> None:
         if amount > (limit := getattr(self, setting)):
             message = f"{what} exceeds the limit of {limit:,}"
-            help = f"raise the `{setting}` setting"
+            help = advice_to_raise(setting)
             error = Diagnostic("error", "limit-exceeded", message, loc or Location(), help=help)
             raise CompileError([error])

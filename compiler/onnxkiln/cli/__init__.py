@@ -16,6 +16,7 @@ import sys
 from collections.abc import Sequence
 
 from onnxkiln import __version__
+from onnxkiln.basics.files import BAD_PATH
 from onnxkiln.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
 
 COMMANDS = {
@@ -31,17 +32,13 @@ _EPILOG = (
     "exit status: 0 fine, 1 the model has errors, 2 wrong usage, "
     "3 a fault of ours or of the connection"
 )
-# A path that the user chose cannot be used. Other system errors are not the user's mistake.
-_BAD_PATH = {
-    errno.ENOENT,
-    errno.EISDIR,
-    errno.ENOTDIR,
-    errno.EACCES,
-    errno.EPERM,
-    errno.EROFS,
-    errno.EEXIST,
-    errno.ENAMETOOLONG,
-    errno.ELOOP,
+_LIMITS_MET = {
+    errno.EMFILE: "the limit on open files is reached; raise it with `ulimit -n`",
+    errno.ENFILE: "the system's limit on open files is reached",
+    errno.ENOMEM: "the memory is used up, or its limit is reached (`ulimit -v`, or a container's)",
+    errno.ENOSPC: "the disk is full: that of the output, TMPDIR or ONNXKILN_CACHE_DIR",
+    errno.EDQUOT: "the disk quota is used up",
+    errno.EFBIG: "the limit on a file's size is reached; raise it with `ulimit -f`",
 }
 
 
@@ -62,9 +59,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        return _fail(message, Exit.USAGE if error.errno in _BAD_PATH else Exit.FAULT)
+        if error.errno in _LIMITS_MET:
+            message += f"; {_LIMITS_MET[error.errno]}"
+        return _fail(message, Exit.USAGE if error.errno in BAD_PATH else Exit.FAULT)
     except MemoryError:
-        return _fail("out of memory", Exit.FAULT)
+        return _fail(f"out of memory; {_LIMITS_MET[errno.ENOMEM]}", Exit.FAULT)
     except Exception as error:
         print_traceback_if_wanted()
         return _fail(f"a fault in onnxkiln: {error!r}; {FAULT_ADVICE}", Exit.FAULT)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxkiln.basics.limits import Limits
+from onnxkiln.basics.limits import Limits, advice_to_raise
 from onnxkiln.diagnostics import CompileError, Location, ModelError
 from onnxkiln.ir import Array, Attrs, Builder, DType, Region, Shape, TensorType, Value
 from onnxkiln.prims import kiln
@@ -52,6 +52,7 @@ class Graph(Builder):
         self._symbol_count = 0
         self._known: ChainMap[Hashable, Any] = ChainMap()
         self._fold_budget = FOLD_BUDGET.get()
+        self._sources: dict[Value, dict[Value, int]] = {}  # of each large folded constant
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
@@ -103,15 +104,26 @@ class Graph(Builder):
             sizes = fold_sizes(name, operands, attrs, type)
             return None if sizes is None else self.from_dims(sizes, type.dtype, type.shape)
         given = sum(array.size for array in arrays)
-        if count > max(SMALL_CONSTANT, given):
-            if count > 2 * given:
-                return None
-            self._fold_budget -= count - given
-            if self._fold_budget < 0:
-                message = f"folded constants exceed the limit of {FOLD_BUDGET.get():,} elements"
-                help = "raise the `max_folded_elements` setting"
-                raise CompileError([ModelError("limit-exceeded", message, help=help).at(self.loc)])
-        return self.constant(kiln.compute(name, arrays, attrs))
+        if count > max(SMALL_CONSTANT, 2 * given):
+            return None
+        sources = self._charge(operands, count) if count > SMALL_CONSTANT else None
+        folded = self.constant(kiln.compute(name, arrays, attrs))
+        if sources is not None:
+            self._sources[folded.value] = sources
+        return folded
+
+    def _charge(self, operands: Sequence[Value], count: int) -> dict[Value, int]:
+        """Gives the constants that a fold goes back to. Each pays for its own size, but once."""
+        sizes = {each: array.size for each in operands if (array := constant_of(each)) is not None}
+        sources: dict[Value, int] = {}
+        for each, size in sizes.items():
+            sources |= self._sources.get(each, {each: size})
+        self._fold_budget -= max(count - max([sum(sources.values()), *sizes.values()]), 0)
+        if self._fold_budget < 0:
+            message = f"folded constants exceed the limit of {FOLD_BUDGET.get():,} elements"
+            help = advice_to_raise("max_folded_elements")
+            raise CompileError([ModelError("limit-exceeded", message, help=help).at(self.loc)])
+        return sources
 
     def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
         """An array is not copied, and must not change afterwards."""

@@ -62,11 +62,12 @@ def source_text(source: Path | bytes, limits: Limits | None = None) -> str | Non
     return None
 
 
-def external_files(model: Path) -> dict[str, Path]:
+def external_files(model: Path, limits: Limits | None = None) -> dict[str, Path]:
     """The files beside `model` that compiling it would read, by their locations."""
-    tensors = TensorReader({}, model, Limits())
-    with suppress(CompileError, OSError):
-        _read(model, model.name, tensors, Limits(), is_library=False)
+    limits = limits or Limits()
+    tensors = TensorReader({}, model, limits)
+    with suppress(CompileError):
+        _read(model, model.name, tensors, limits, is_library=False)
     return tensors.paths
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
+from onnxkiln.basics.files import BAD_PATH
 from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.frontend.read.proto_types import read_dtype, text_of
@@ -18,6 +19,7 @@ from onnxkiln.ir import Array, DType, TensorType
 from onnxkiln.symbolic import MAX_SIZE
 
 _MAX_RANK = 32
+_LEAST_MAPPED_BYTES, _MOST_MAPPINGS = 1 << 18, 128
 
 
 class TensorReader:
@@ -27,7 +29,7 @@ class TensorReader:
         self._files = {_normal(location): path for location, path in files.items()}
         self._model, self._limits = model, limits
         self._mapped: dict[str, Array] = {}
-        self._densified_bytes = 0
+        self._densified_bytes = self._mappings = 0
         self.paths: dict[str, Path] = {}  # the files read so far
 
     def add_own_bytes(self, content: memoryview) -> None:
@@ -75,8 +77,10 @@ class TensorReader:
         if location not in self._mapped:
             try:
                 path = self._find(location)
-                content = np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0)
-            except (OSError, ValueError, RuntimeError):
+                content = self._load(path)
+            except (OSError, ValueError, RuntimeError) as error:
+                if isinstance(error, OSError) and error.errno not in (None, *BAD_PATH):
+                    raise  # the machine's trouble, not the model's
                 message = f"external data file '{location}' is missing or cannot be read"
                 help = "keep it beside the model, or send it along as `data`"
                 if self._files:
@@ -84,6 +88,13 @@ class TensorReader:
                 raise ModelError("external-data", message, help=help) from None
             self._mapped[location], self.paths[location] = np.asarray(content, np.uint8), path
         return self._mapped[location]
+
+    def _load(self, path: Path) -> Array:
+        """Each mapping holds a descriptor, and a model may have a file for every tensor."""
+        if path.stat().st_size < _LEAST_MAPPED_BYTES or self._mappings == _MOST_MAPPINGS:
+            return np.frombuffer(path.read_bytes(), np.uint8)
+        self._mappings += 1
+        return np.memmap(path, np.uint8, "r")
 
     def _find(self, location: str) -> Path:
         # Browsers and curl send a file under its last name alone.
