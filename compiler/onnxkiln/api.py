@@ -7,12 +7,14 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from onnxkiln.basics.files import replacing
 from onnxkiln.diagnostics import CompileError, Diagnostic
 from onnxkiln.driver.build import build
+from onnxkiln.driver.limit_settings import LimitSettings
 from onnxkiln.driver.options import Options
 from onnxkiln.driver.request import Request
 from onnxkiln.driver.stages import STAGES
@@ -52,17 +54,23 @@ def compile(
     """Compiles a model given as a path, bytes or an `onnx.ModelProto`.
 
     `data` maps external-data locations to files, where they do not lie beside the model.
-    `functions` is a library of ONNX functions, or a list of them. `inputs`, arrays by name or an
-    .npz file, serves `verify` and `profile`. For `options` see `Options`.
+    `functions` is a library of ONNX functions, or a list of them. `inputs`, arrays by name or a
+    file of them, serves `verify` and `profile`. `options` are the fields of `Options`, and limits
+    such as `max_nodes`.
 
     Raises CompileError for a model that cannot be compiled, and ValueError for a wrong option.
     """
     request = _request(model, data, functions, inputs, options)
     artifact = Artifact(STAGES[request.options.emit].extension)
     outcome = build(request, artifact._path)
-    if outcome.failed:
-        raise CompileError(outcome.diagnostics)
-    artifact.diagnostics, artifact.reports = outcome.diagnostics, outcome.reports
+    # A program reads the verdict of `verify` from its report, which an exception would withhold.
+    diagnostics = [
+        replace(each, severity="warning") if each.code == "verify-failed" else each
+        for each in outcome.diagnostics
+    ]
+    if any(each.severity == "error" for each in diagnostics):
+        raise CompileError(diagnostics)
+    artifact.diagnostics, artifact.reports = diagnostics, outcome.reports
     return artifact
 
 
@@ -88,7 +96,16 @@ def _request(
         functions = [] if functions is None else [functions]
     libraries: Sequence[Any] = [_source(library) for library in functions]
     files = None if data is None else {location: Path(file) for location, file in data.items()}
-    return Request(_source(model), Options(**options), files, libraries, _source(inputs))
+    limits = {name: value for name, value in options.items() if name in LimitSettings.model_fields}
+    chosen = Options(**{name: value for name, value in options.items() if name not in limits})
+    return Request(
+        _source(model),
+        chosen,
+        files,
+        libraries,
+        _source(inputs),
+        limits=LimitSettings(**limits).limits(),
+    )
 
 
 def _source(source: Any) -> Any:

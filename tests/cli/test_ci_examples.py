@@ -14,21 +14,23 @@ import pytest
 import yaml
 
 from support.command_line import BROKEN, POINTS, ROOT, assert_is_the_example, save_example
+from support.flaky_proxy import FlakyProxy
 from support.programs import require_program
 
 PAGE = (ROOT / "docs/ci.md").read_text()
 GITHUB, GITLAB = re.findall(r"^```yaml\n(.*?)^```", PAGE, re.S | re.M)
-CURL_REQUEST, CURL_JOB = re.findall(r"^```sh\n(.*?)^```", PAGE, re.S | re.M)
+GATE, CURL_REQUEST, CURL_JOB = re.findall(r"^```sh\n(.*?)^```", PAGE, re.S | re.M)
 
 
 def github_script():
     steps = yaml.safe_load(GITHUB)["jobs"]["compile"]["steps"]
-    return "\n".join(step["run"] for step in steps if "onnxkiln " in step.get("run", ""))
+    return "\n".join(step["run"] for step in steps if "pip " not in step.get("run", "pip "))
 
 
 SCRIPTS = {
     "github": github_script(),
     "gitlab": "\n".join(yaml.safe_load(GITLAB)["compile"]["script"]),
+    "gate": GATE,
     "curl request": CURL_REQUEST,
     "curl job": CURL_JOB,
 }
@@ -40,7 +42,7 @@ def run_example(server):
     save_example(Path("models/large.onnx"), "large.onnx.data")
 
     def run(name):
-        for program in ("curl", "jq") if name.startswith("curl") else ():
+        for program in ("curl", "jq"):
             require_program(program)
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         command = ["bash", "-eo", "pipefail", "-c", SCRIPTS[name]]
@@ -67,8 +69,17 @@ def test_a_broken_model_fails_with_the_reason(run_example, name):
     result = run_example(name)
     assert result.returncode == 1
     reason = "::error file=models/model.onnx," if name == "github" else "error[shape-mismatch]"
-    assert reason in result.stdout
+    assert reason in result.stdout + result.stderr
     assert not list(Path().glob("model.*"))
+
+
+def test_polling_outlasts_refusals(run_example, server, monkeypatch):
+    with FlakyProxy(server.url, jobs=[429], diagnostics=[503]) as proxy:
+        monkeypatch.setenv("ONNXKILN_SERVER", proxy.url)
+        result = run_example("curl job")
+    assert result.returncode == 0, result.stderr
+    assert len(proxy.seen("jobs")) == len(proxy.seen("diagnostics")) == 2
+    assert_is_the_example("model.so", POINTS[:1])
 
 
 def test_the_workflow_is_valid():

@@ -55,7 +55,7 @@ def test_values_that_numpy_cannot_simply_save(cli):
     ("inputs", "mention"),
     [
         ({"x": POINTS}, "no input 'x'"),
-        ({"points": POINTS.astype(np.float64)}, "float64"),
+        ({"points": POINTS.astype(np.float64) * 1e300}, "does not fit float32"),
         ({"points": POINTS.T}, "points"),
     ],
 )

@@ -140,6 +140,9 @@ def floats(*values):
         (np.array([10**9, 1]), np.array([10**9, 2]), "1 of 2"),
         ([floats(1), floats(2)], [floats(1), floats(3)], "above"),
         (None, floats(1), "absent"),
+        (floats(1e5, 1, 2, 3, 9), floats(1e5, 1, 2, 3, 4), "that at [4] is 9, not 4"),
+        (floats(-1e30, -1e30, 1), floats(-1e30, -1e30, 2), "above"),
+        (floats(500, 1e-5, -3e-5), floats(500, -2e-5, 1e-5), None),
     ],
 )
 def test_comparison(actual, expected, problem):

@@ -21,6 +21,10 @@ def existing_file(text: str) -> Path:
     return Path(text)
 
 
+def existing_file_or_folder(text: str) -> Path:
+    return Path(text) if os.path.isdir(text) else existing_file(text)
+
+
 def require_writable(path: Path, inputs: Iterable[object]) -> None:
     """Refuses now an output that would fail, or do harm, after the work is done."""
     if path.is_dir():

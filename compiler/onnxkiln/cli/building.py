@@ -11,10 +11,12 @@ from typing import TextIO
 
 from onnxkiln import Diagnostic, Options
 from onnxkiln.cli.arguments import at_least, existing_file
-from onnxkiln.cli.exits import FAULT_ADVICE, Exit, print_traceback_if_wanted
+from onnxkiln.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
+from onnxkiln.cli.flags import add_fields, flag, read_fields
 from onnxkiln.cli.inspection import source_texts
 from onnxkiln.cli.progress import is_terminal, showing_progress
 from onnxkiln.diagnostics import Format, Report, render
+from onnxkiln.driver.limit_settings import LimitSettings
 from onnxkiln.driver.request import InternalError, Outcome, Request
 from onnxkiln.frontend import external_files
 
@@ -46,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the form of the diagnostics (default: text)",
     )
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress or summary")
+    add_fields(parser, "limits, for work here", LimitSettings)
     group = parser.add_argument_group("server")
     group.add_argument(
         "--server",
@@ -68,8 +71,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def make_request(args: argparse.Namespace, model: Path, options: Options) -> Request:
-    data = external_files(model) | dict(args.data) if args.data else None
-    return Request(model, options, data, args.functions, name=str(model))
+    if args.server and (given := LimitSettings.model_fields.keys() & vars(args)):
+        raise CommandError(f"{flag(min(given))} is for work here; a server has its own limits")
+    limits = read_fields(LimitSettings, args).limits()
+    data = external_files(model, limits) | dict(args.data) if args.data else None
+    return Request(model, options, data, args.functions, name=str(model), limits=limits)
 
 
 def build(args: argparse.Namespace, request: Request, output: Path | None) -> Outcome:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from onnxkiln import Options
 from onnxkiln.cli import building, onnx_mlir_flags
-from onnxkiln.cli.arguments import existing_file, require_writable
+from onnxkiln.cli.arguments import existing_file, existing_file_or_folder, require_writable
 from onnxkiln.cli.exits import CommandError, Exit
 from onnxkiln.cli.flags import add_fields, read_fields
 from onnxkiln.cli.progress import format_bytes, tell
@@ -38,9 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--inputs",
-        type=existing_file,
-        metavar="NPZ",
-        help="the inputs for --verify and --profile (default: seeded random ones)",
+        type=existing_file_or_folder,
+        metavar="FILE",
+        help="the inputs for --verify and --profile: .npz, .npy, .pb, or a folder of the last two "
+        "(default: seeded random ones)",
     )
     parser.add_argument(
         "--reports", type=Path, metavar="FILE", help="also write their reports there, as JSON"
@@ -71,6 +72,7 @@ def run(args: argparse.Namespace) -> Exit:
     if outcome.written and not (is_piped or args.quiet) and output.is_file():
         size, seconds = format_bytes(output.stat().st_size), time.perf_counter() - start
         tell(f"wrote {output} ({size}) in {seconds:.1f} s")
+    # A server of release 0.1 calls a failed `verify` a warning.
     is_wrong = not outcome.reports.get("verify", {}).get("passed", True)
     return max(building.status_of(outcome), Exit.MODEL if is_wrong else Exit.OK)
 
@@ -80,6 +82,8 @@ def _request(args: argparse.Namespace) -> Request:
     options = read_fields(Options, args, **onnx_mlir_flags.as_options(args, request))
     if args.inputs and not (options.verify or options.profile):
         raise CommandError("--inputs is for --verify and --profile")
+    if options.tolerance and not options.verify:
+        raise CommandError("--tolerance is for --verify")
     return replace(request, options=options, inputs=args.inputs)
 
 

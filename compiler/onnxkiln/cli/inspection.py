@@ -14,7 +14,10 @@ from onnxkiln.symbolic import Size, Symbol
 
 def source_texts(request: Request) -> dict[str, str]:
     """By file name, the text that diagnostics point into, for a request made of paths."""
-    texts = {str(path): frontend.source_text(path) for path in (request.model, *request.functions)}
+    texts = {
+        str(path): frontend.source_text(path, request.limits)
+        for path in (request.model, *request.functions)
+    }
     if None in texts.values():
         with suppress(CompileError):
             texts[IMPORTED_DUMP] = ir.print_module(_read(request), elide=True)
@@ -34,7 +37,9 @@ def declared_inputs(request: Request) -> dict[str, tuple[int | str | None, ...] 
 
 
 def _read(request: Request) -> ir.Module:
-    return frontend.read_model(request.model, data=request.data, functions=request.functions)
+    return frontend.read_model(
+        request.model, data=request.data, functions=request.functions, limits=request.limits
+    )
 
 
 def _spell(size: Size) -> int | str | None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import signal
 import sys
+import tempfile
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -19,6 +21,7 @@ from onnxkiln.cli.progress import Progress
 from onnxkiln.diagnostics import from_json
 from onnxkiln.driver.request import Outcome, Request
 from onnxkiln.frontend import external_files
+from onnxkiln.reports.given_inputs import input_files
 from onnxkiln.target import resolve_target
 
 _STATUSES = {400: Exit.USAGE, 401: Exit.USAGE, 403: Exit.USAGE, 413: Exit.MODEL, 422: Exit.MODEL}
@@ -31,10 +34,10 @@ def build_on_server(
     options = request.options.model_dump(mode="json", exclude_defaults=True) | {"emit": emit}
     if request.options.target == "host":  # this machine, not the server's
         options["target"] = resolve_target("host").name
-    parts = list(_parts(request))
     client = Client(_url(args.server), _token(args.token), progress, args.retry_for)
     try:
-        with closing(client):
+        with closing(client), tempfile.TemporaryDirectory(prefix="onnxkiln-") as scratch_folder:
+            parts = list(_parts(request, Path(scratch_folder)))
             job = client.submit(parts, options)
             progress.say(f"job {job['id']}")
             with _cancelled_if_stopped(client, job):
@@ -69,14 +72,21 @@ def _token(text: str | None) -> str:
     return token
 
 
-def _parts(request: Request) -> Iterator[Part]:
+def _parts(request: Request, folder: Path) -> Iterator[Part]:
     yield Part("model", request.model.name, request.model)
     data = external_files(request.model) if request.data is None else request.data
     for location, path in data.items():
         yield Part("data", location, path)
     for path in request.functions:
         yield Part("functions", path.name, path)
-    if isinstance(request.inputs, Path):
+    if isinstance(request.inputs, Path) and request.inputs.is_dir():
+        with zipfile.ZipFile(
+            path := folder / "inputs.npz", "w", strict_timestamps=False
+        ) as archive:
+            for each in input_files(request.inputs):
+                archive.write(each, each.name)
+        yield Part("inputs", path.name, path)
+    elif isinstance(request.inputs, Path):
         yield Part("inputs", request.inputs.name, request.inputs)
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import json
 import statistics
 import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,27 @@ import numpy as np
 
 from onnxkiln import Model, Options, RunError, load
 from onnxkiln.basics.files import replacing
-from onnxkiln.cli.arguments import at_least, existing_file, require_writable
+from onnxkiln.cli.arguments import (
+    at_least,
+    existing_file,
+    existing_file_or_folder,
+    require_writable,
+)
 from onnxkiln.cli.exits import CommandError, Exit
 from onnxkiln.cli.flags import read_fields
 from onnxkiln.cli.progress import count_of
 from onnxkiln.diagnostics import printable
-from onnxkiln.reports.inputs import accepted_inputs, read_inputs, seeded_inputs
+from onnxkiln.reports.given_inputs import UnreadableInputs, given_inputs
 from onnxkiln.reports.profile import profile_model
+from onnxkiln.reports.seeded_inputs import candidate_inputs, first_accepted
 from onnxkiln.reports.text import format_report
 
 _VALUES_SHOWN = 6
+_FIGURES: dict[str, Callable[[list[float]], float]] = {
+    "median": statistics.median,
+    "fastest": min,
+    "slowest": max,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,9 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
         "--inputs",
-        type=existing_file,
-        metavar="NPZ",
-        help="arrays under the inputs' names (default: seeded random ones)",
+        type=existing_file_or_folder,
+        metavar="FILE",
+        help=".npz, .npy, .pb, or a folder of the last two (default: seeded random ones)",
     )
     source.add_argument(
         "--dim",
@@ -47,6 +59,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threads", type=at_least(1), metavar="N", help="default: ONNXKILN_THREADS, else all CPUs"
     )
+    parser.add_argument(
+        "--format",
+        choices=("text", "json"),
+        default="text",
+        help="json gives the types, the times and the library's size (default: text)",
+    )
 
 
 def run(args: argparse.Namespace) -> Exit:
@@ -54,44 +72,45 @@ def run(args: argparse.Namespace) -> Exit:
         require_writable(args.output, (args.library, args.inputs))
     try:
         model = load(args.library, threads=args.threads)
-        given = _given_inputs(model, args.inputs) if args.inputs else None
     except RunError as error:
         raise CommandError(str(error)) from None
     try:
-        inputs = _random_inputs(model, args) if given is None else given
+        inputs = (
+            given_inputs(args.inputs, model.inputs) if args.inputs else _random_inputs(model, args)
+        )
         outputs = dict(zip((port.name for port in model.outputs), model.run(inputs), strict=True))
-        _print("random input" if given is None else "input", inputs)
-        _print("output", outputs)
         if args.output:
             _save(outputs, args.output)
-        if args.repeat:
-            print(_timing(model, inputs, args.repeat))
-        if profile := profile_model(model, inputs):
-            print(format_report("profile", profile))
+        timing = _timing(model, inputs, args.repeat) if args.repeat else None
+        profile = profile_model(model, inputs)
+    except UnreadableInputs as error:
+        raise CommandError(str(error)) from None
     except RunError as error:
         advice = "" if args.inputs else " (the inputs were random: give --dim or --inputs)"
         raise CommandError(f"{error}{advice}", Exit.MODEL) from None
+    if args.format == "json":
+        types = {"inputs": _types(inputs), "outputs": _types(outputs)}
+        figures = {"library_bytes": args.library.stat().st_size, **(timing or {})}
+        print(json.dumps({**figures, **types, "profile": profile}, indent=2))
+        return Exit.OK
+    _print("input" if args.inputs else "random input", inputs)
+    _print("output", outputs)
+    if timing:
+        listed = ", ".join(f"{name} {timing[f'{name}_ms']:.4g} ms" for name in _FIGURES)
+        print(f"{count_of(args.repeat, 'run')}: {listed}")
+    if profile:
+        print(format_report("profile", profile))
     return Exit.OK
 
 
-def _given_inputs(model: Model, path: Path) -> dict[str, Any]:
-    inputs = read_inputs(path)
-    for port in model.inputs:
-        # An .npz keeps the bytes of a type that NumPy lacks, such as bfloat16, but not the type.
-        array = inputs.get(port.name)
-        if array is not None and array.dtype == np.dtype((np.void, port.dtype.itemsize)):
-            inputs[port.name] = array.view(port.dtype)
-    return inputs
-
-
-def _random_inputs(model: Model, args: argparse.Namespace) -> dict[str, Any]:
+def _random_inputs(model: Model, args: argparse.Namespace) -> Mapping[str, Any]:
     sizes = read_fields(Options, args).dim_sizes
     known = {size for port in model.inputs for size in port.dims or () if isinstance(size, str)}
     if unknown := sizes.keys() - known:
         names = ", ".join(sorted(known)) or "none"
         raise CommandError(f"--dim: no input has a size {min(unknown)!r}; those that vary: {names}")
     try:
-        return seeded_inputs(model, sizes) if sizes else accepted_inputs(model)
+        return first_accepted(model, candidate_inputs(model, dim=sizes))
     except (MemoryError, ValueError):
         raise CommandError("inputs of these sizes do not fit in memory") from None
 
@@ -105,13 +124,20 @@ def _arrays(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
+def _types(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: {"dtype": _dtype(x), "shape": x.shape} for name, x in _arrays(values)}
+
+
+def _dtype(array: Any) -> str:
+    return "string" if array.dtype.kind in "OUS" else str(array.dtype)
+
+
 def _print(role: str, values: Mapping[str, Any]) -> None:
     for name, array in _arrays(values):
         first = array.flat[:_VALUES_SHOWN].tolist()
         shown = [f"{each:.6g}" if isinstance(each, float) else repr(each) for each in first]
         shown += ["..."] * (array.size > _VALUES_SHOWN)
-        dtype = "string" if array.dtype.kind in "OUS" else array.dtype
-        print(printable(f"{role} {name}: {dtype}{list(array.shape)} {' '.join(shown)}"))
+        print(printable(f"{role} {name}: {_dtype(array)}{list(array.shape)} {' '.join(shown)}"))
 
 
 def _save(outputs: Mapping[str, Any], path: Path) -> None:
@@ -122,12 +148,10 @@ def _save(outputs: Mapping[str, Any], path: Path) -> None:
                 np.save(member, array.astype(str) if array.dtype.kind == "O" else array)
 
 
-def _timing(model: Model, inputs: Mapping[str, Any], runs: int) -> str:
+def _timing(model: Model, inputs: Mapping[str, Any], runs: int) -> dict[str, float]:
     times = []
     for _ in range(runs):
         start = time.perf_counter()
         model.run(inputs)
         times.append((time.perf_counter() - start) * 1e3)
-    figures = {"median": statistics.median(times), "fastest": min(times), "slowest": max(times)}
-    listed = ", ".join(f"{name} {ms:.4g} ms" for name, ms in figures.items())
-    return f"{count_of(runs, 'run')}: {listed}"
+    return {"runs": runs, **{f"{name}_ms": figure(times) for name, figure in _FIGURES.items()}}

@@ -30,5 +30,5 @@ CODES: dict[str, str] = {
     "unmet-expectation": "With --verify-diagnostics, a comment and the diagnostics disagree.",
     "unreadable-model": "The file is not a model in any form that the compiler reads.",
     "unsupported": "The model is valid, but uses something that the compiler does not implement.",
-    "verify-failed": "The library's outputs differ from ONNX Runtime's.",
+    "verify-failed": "The library's outputs differ from ONNX Runtime's, or it could not be run.",
 }

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import platform
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.driver.pipeline import run_stages
 from onnxkiln.driver.request import Outcome, Request, running_stage
 from onnxkiln.driver.stages import STAGES
-from onnxkiln.reports.inputs import accepted_inputs, read_inputs
+from onnxkiln.ir import Module
+from onnxkiln.prims import kiln
+from onnxkiln.reports.given_inputs import given_inputs
 from onnxkiln.reports.profile import profile_model
 from onnxkiln.reports.reference import NoReference
-from onnxkiln.reports.verify import verify_model
+from onnxkiln.reports.seeded_inputs import candidate_inputs, first_accepted
+from onnxkiln.reports.verify import failed_report, verify_model
 from onnxkiln.runtime.loader import Model, RunError, load
+from onnxkiln.symbolic import Size
+from onnxkiln.target import resolve_target
+
+_GIVE_INPUTS = "give `inputs` that the model accepts"
 
 
 def build(request: Request, output: Path | None) -> Outcome:
@@ -27,48 +37,65 @@ def build(request: Request, output: Path | None) -> Outcome:
     wanted = [name for name in ("verify", "profile") if getattr(options, name)]
     if not (outputs and wanted):
         return run_stages(request, outputs)
+    checks: list[Size] = []
+
+    def note_checks(stage: str, module: Module, diagnostics: Sequence[Diagnostic]) -> None:
+        if stage == "tensor":
+            ops = module.main.body.ops
+            checks.extend(op.attrs["condition"] for op in ops if op.name == kiln.CHECK)
+        if request.on_module:
+            request.on_module(stage, module, diagnostics)
+
     with tempfile.TemporaryDirectory(prefix="onnxkiln-") as folder:
         library = outputs.setdefault("so", Path(folder, "model.so"))
-        outcome = run_stages(request, outputs)
+        outcome = run_stages(replace(request, on_module=note_checks), outputs)
         for name in [] if outcome.failed else wanted:
             with running_stage(name, request, outcome):
-                _report(name, library, request, outcome, Path(folder))
+                _report(name, library, checks, request, outcome, Path(folder))
     return outcome
 
 
-def _report(name: str, library: Path, request: Request, outcome: Outcome, folder: Path) -> None:
-    """A report that cannot be made is a warning: the library is still good."""
+def _report(
+    name: str, library: Path, checks: list[Size], request: Request, outcome: Outcome, folder: Path
+) -> None:
+    """What this machine cannot do is a warning. What the library or its inputs cannot do fails
+    a `verify`, as pipelines ship whatever passes it."""
 
     def skip(reason: object, help: str | None = None) -> None:
         outcome.warn("report-skipped", f"there is no `{name}` report: {reason}", help)
 
     if not STAGES[outcome.source_stage].is_onnx and not request.run_unchecked_code:
         return skip(f"code from `{outcome.source_stage}` text is never run here")
+    help = None
     try:
-        model = load(library)
-    except RunError:
-        return skip(f"this machine cannot run code for {outcome.target}")
-    try:
-        inputs = _inputs(model, request)
+        if not _is_native(outcome) or (model := load(library)).cpu is None:
+            return skip(f"this machine cannot run code for {outcome.target}")
+        help = _GIVE_INPUTS
+        candidates = _candidates(model, checks, request)
         if name == "verify":
-            report = verify_model(model, inputs, request, folder)
-        elif (profile := profile_model(model, inputs)) is None:
+            report, help = verify_model(model, candidates, request, folder), None
+        elif (profile := profile_model(model, first_accepted(model, candidates))) is None:
             return skip("the library has no kernels with timers")
         else:
             report = profile
     except NoReference as reason:
         return skip(reason)
     except RunError as refusal:
-        return skip(refusal, "give `inputs` that the model accepts, and a target that runs here")
+        if name != "verify":
+            return skip(refusal, help)
+        report = failed_report(request, f"the library could not be run: {refusal}")
     outcome.reports[name] = report
     if name == "verify" and not report["passed"]:
-        wrong = ", ".join(f"'{each['name']}'" for each in report["outputs"] if not each["passed"])
-        first = report["first_divergence"]
-        where = f", first at {first['op_type']} '{first['node']}'" if first else ""
-        outcome.warn("verify-failed", f"{report['reference']} disagrees on {wrong}{where}")
+        error = Diagnostic("error", "verify-failed", report["problem"], help=help)
+        outcome.diagnostics.append(error)
 
 
-def _inputs(model: Model, request: Request) -> Mapping[str, Any]:
+def _is_native(outcome: Outcome) -> bool:
+    """Whether this machine's loader should take the library."""
+    return resolve_target(outcome.target).arch == platform.machine()
+
+
+def _candidates(model: Model, checks: list[Size], request: Request) -> Iterable[Mapping[str, Any]]:
     if request.inputs is None:
-        return accepted_inputs(model)
-    return read_inputs(request.inputs) if isinstance(request.inputs, Path) else request.inputs
+        return candidate_inputs(model, checks)
+    return [given_inputs(request.inputs, model.inputs)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from numbers import Integral
 from typing import Any, Literal
 
@@ -14,7 +15,11 @@ from onnxkiln.target import TARGET_NAMES, resolve_target
 
 _LARGEST_SIZE = 2**63 - 1
 _INTEGER = re.compile(r"[+-]?[0-9]+")
-_UNKNOWN_SIZES = ("?", "-1", "")
+_UNKNOWN_SIZES = ("?", "-1", "", "None")
+_BRACKETED = re.compile(r"\[(.*?),?\s*\]|\((.*?),?\s*\)|torch\.Size\(\[(.*)\]\)", re.DOTALL)
+_QUOTED = re.compile(r"""(["'])(.*)\1""")
+# Exporters name sizes with words and formulas, such as `past + 1` and `(h//2)`.
+_NAME = re.compile(r"[\w(]([\w ()+*/%.@$#-]*[\w)])?")
 
 
 class Options(BaseModel):
@@ -53,6 +58,13 @@ class Options(BaseModel):
     )
     verify: bool = Field(
         default=False, description="Also run the library beside ONNX Runtime, and report the error."
+    )
+    tolerance: float | None = Field(
+        default=None,
+        gt=0,
+        allow_inf_nan=False,
+        description="The relative error at which `verify` fails. "
+        "The default follows the narrowest type in the model: 0.001 for f32.",
     )
     profile: bool = Field(
         default=False,
@@ -120,6 +132,8 @@ def _parse_shape(text: str) -> tuple[str, tuple[int | str, ...]]:
     name, _, sizes = text.rpartition(":")
     if not name:
         raise ValueError(f"{text!r} is not of the form NAME:SIZE,SIZE, as in input_ids:1,seq")
+    if (inner := _BRACKETED.fullmatch(sizes.strip())) and _is_balanced(inner[inner.lastindex or 0]):
+        sizes = inner[inner.lastindex or 0]
     words = [word.strip() for word in sizes.split(",")] if sizes.strip() else []
     return name, tuple(map(_parse_size_or_name, words))
 
@@ -129,7 +143,17 @@ def _parse_size_or_name(word: str) -> int | str:
         return -1
     if re.fullmatch(r"[0-9]+(x(-1|[0-9]+|\?))+", word):
         raise ValueError(f"separate sizes with commas, as in {word.replace('x', ',')}")
-    return _parse_size(word) if re.fullmatch(r"[+-]?[0-9.]+", word) else word
+    if re.fullmatch(r"[+-]?[0-9.]+", word):
+        return _parse_size(word)
+    name = quoted[2] if (quoted := _QUOTED.fullmatch(word)) else word
+    if not (_NAME.fullmatch(name) and _is_balanced(name) and re.search(r"[^\W\d]", name)):
+        raise ValueError(f"{word!r} is neither a size nor a name; write sizes as in x:4,32")
+    return name
+
+
+def _is_balanced(text: str) -> bool:
+    depths = [0, *accumulate((char == "(") - (char == ")") for char in text)]
+    return min(depths) == depths[-1] == 0
 
 
 def _parse_dim(text: str) -> tuple[str, int]:

@@ -35,7 +35,7 @@ class Request:
     # External data by location. With None, it is looked for beside a model given by its path.
     data: Mapping[str, Path] | None = None
     functions: Sequence[Any] = ()  # libraries: each a Path, bytes, or (name, either)
-    inputs: Path | Mapping[str, Any] | None = None  # for `verify` and `profile`; a Path is an .npz
+    inputs: Path | Mapping[str, Any] | None = None  # for `verify` and `profile`
     name: str | None = None  # what diagnostics call the model's file
     limits: Limits = field(default_factory=Limits)
     # A dump past `inferred` can address any memory, so a server must never run it.

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 TOLERANCE = 1e-3
-_NARROW_TOLERANCE = 1e-2  # for floats whose own rounding is about as large as the tolerance
 _SMALLEST_SCALE = 1e-4  # below this root mean square, an error is judged as an absolute one
+_ELEMENT_ALLOWANCE = 10  # how many times the tolerance one element may be off
+_NOISE = 1e-4  # the share of the largest value below which elements may be left by cancellation
+_MASK = 1e8  # from here on, a value that is exactly right says nothing about the scale of the rest
 
 
 @dataclass(frozen=True)
@@ -19,30 +21,48 @@ class Difference:
     max_abs_error: float | None = None
 
 
-def compare(actual: Any, expected: Any) -> Difference:
+def compare(actual: Any, expected: Any, tolerance: float = TOLERANCE) -> Difference:
     """Floats may differ a little, and nothing else may. Takes arrays, lists of them, or None."""
     if _kind(actual) != _kind(expected):
         return Difference(f"it is {_kind(actual)}, not {_kind(expected)}")
     if isinstance(expected, list):
-        differences = map(compare, actual, expected)
+        differences = (compare(*pair, tolerance) for pair in zip(actual, expected, strict=True))
         return max(differences, key=_severity, default=Difference())
     if expected is None:
         return Difference()
     if "float" not in expected.dtype.name:
         wrong = np.count_nonzero(actual != expected)
         return Difference(f"{wrong:,} of {expected.size:,} elements differ" if wrong else None)
+    return _compare_floats(actual.astype(np.float64), expected.astype(np.float64), tolerance)
 
-    tolerance = TOLERANCE if expected.itemsize >= 4 else _NARROW_TOLERANCE
-    actual, expected = actual.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
+
+def _compare_floats(actual: Any, expected: Any, tolerance: float) -> Difference:
     finite = np.isfinite(actual) & np.isfinite(expected)
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
         return Difference("its NaNs or infinities differ")
+    judged = finite & ~((actual == expected) & (np.abs(expected) >= _MASK))
+    ours, theirs = actual[judged], expected[judged]
     # Scaled first, so that neither differences nor their squares overflow.
-    unit = max(np.abs(each[finite]).max(initial=1.0) for each in (actual, expected))
-    errors = np.abs(actual[finite] / unit - expected[finite] / unit)
-    floor = _SMALLEST_SCALE * np.sqrt(max(errors.size, 1)) / unit
-    relative = float(np.linalg.norm(errors) / max(np.linalg.norm(expected[finite] / unit), floor))
-    problem = f"the error is above {tolerance:g}" if relative > tolerance else None
+    unit = max(np.abs(each).max(initial=1.0) for each in (ours, theirs))
+    errors, sizes = np.abs(ours / unit - theirs / unit), np.abs(theirs / unit)
+    floor = _SMALLEST_SCALE / unit
+    norm = max(np.linalg.norm(sizes), floor * np.sqrt(max(errors.size, 1)))
+    with np.errstate(over="ignore"):
+        relative = float(np.linalg.norm(errors) / norm)
+    # A few badly wrong values hide in a norm, so each is also held against a typical one.
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else 0.0
+    scale = sizes + max(typical, _NOISE * sizes.max(initial=0.0), floor)
+    wrong = np.flatnonzero(errors > _ELEMENT_ALLOWANCE * tolerance * scale)
+    problem = None
+    if relative > tolerance:
+        problem = f"the error is above {tolerance:g}"
+    elif wrong.size:
+        worst = wrong[errors[wrong].argmax()]
+        index = [int(i) for i in np.unravel_index(np.flatnonzero(judged)[worst], expected.shape)]
+        problem = (
+            f"{wrong.size:,} of {expected.size:,} elements differ too much: "
+            f"that at {index} is {ours[worst]:.6g}, not {theirs[worst]:.6g}"
+        )
     largest = float(np.finfo(np.float64).max)  # JSON has no infinity
     absolute = float(errors.max(initial=0.0)) * float(unit)
     return Difference(problem, min(relative, largest), min(absolute, largest))

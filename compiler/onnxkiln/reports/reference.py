@@ -25,6 +25,10 @@ class NoReference(Exception):
     """There is nothing to compare with; the message says why."""
 
 
+class ReferenceRefused(NoReference):
+    """ONNX Runtime has loaded the model, but does not take these inputs."""
+
+
 class Reference:
     """A copy of the model in `folder`, whose outputs can be chosen.
 
@@ -38,6 +42,7 @@ class Reference:
         except ImportError:
             raise NoReference("it needs ONNX Runtime: pip install 'onnxkiln[verify]'") from None
         self._runtime = onnxruntime
+        self._session: Any = None
         self.name = f"ONNX Runtime {onnxruntime.__version__}"
         self.path = folder / "reference.onnx"
         self.model = _read_proto(request.model, request)
@@ -50,6 +55,7 @@ class Reference:
         del self.model.graph.output[:]
         self.model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         self.path.write_bytes(self.model.SerializeToString())
+        self._session = None
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         """Runs the model last saved, as it is written: without ONNX Runtime's optimiser."""
@@ -58,11 +64,15 @@ class Reference:
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
         try:
-            providers = ["CPUExecutionProvider"]
-            session = self._runtime.InferenceSession(self.path, options, providers)
-            return list(session.run(None, dict(inputs)))
+            if self._session is None:
+                providers = ["CPUExecutionProvider"]
+                self._session = self._runtime.InferenceSession(self.path, options, providers)
+            return list(self._session.run(None, dict(inputs)))
+        except (MemoryError, OSError):
+            raise
         except Exception as error:  # its errors have no common base
-            raise NoReference(f"ONNX Runtime cannot run the model: {error}") from None
+            kind = NoReference if self._session is None else ReferenceRefused
+            raise kind(f"ONNX Runtime cannot run the model: {error}") from None
 
 
 def nested(message: Message, kind: type[M]) -> Iterator[M]:

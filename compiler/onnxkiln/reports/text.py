@@ -33,6 +33,9 @@ def _profile_lines(report: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _verify_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    if not (report["passed"] or report["outputs"]):
+        yield f"verify: FAILED: {report['problem']}"
+        return
     verdict = "matches" if report["passed"] else "DIFFERS from"
     yield f"verify: {verdict} {report['reference']} on {report['inputs']} inputs"
     for output in report["outputs"]:

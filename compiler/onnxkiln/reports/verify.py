@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +15,85 @@ from onnxkiln.driver.pipeline import run_stages
 from onnxkiln.driver.request import Request
 from onnxkiln.frontend.read.importing import node_name
 from onnxkiln.reports.comparison import TOLERANCE, Difference, compare
-from onnxkiln.reports.reference import NoReference, Reference, nested
+from onnxkiln.reports.reference import NoReference, Reference, ReferenceRefused, nested
+from onnxkiln.reports.seeded_inputs import first_accepted
+from onnxkiln.reports.tolerance import default_tolerance
 from onnxkiln.runtime.loader import Model, RunError, load
+
+Inputs = Mapping[str, Any]
 
 
 def verify_model(
-    model: Model, inputs: Mapping[str, Any], request: Request, folder: Path
+    model: Model, candidates: Iterable[Inputs], request: Request, folder: Path
 ) -> dict[str, Any]:
-    """Raises NoReference where ONNX Runtime cannot run the model."""
-    reference = Reference(request, model.inputs, folder)
-    names = [port.name for port in model.outputs]
-    reference.save(names)
-    differences = list(map(compare, model.run(inputs), reference.run(inputs)))
-    wrong = [name for name, each in zip(names, differences, strict=True) if each.problem]
+    """Compares on the first of `candidates` that ONNX Runtime runs.
+
+    Where it runs none, raises NoReference, or RunError if the library refuses them all too.
+    """
+    names, (candidates, spare) = [port.name for port in model.outputs], tee(candidates)
+    try:
+        reference = Reference(request, model.inputs, folder)
+        options = request.options
+        tolerance = options.tolerance or default_tolerance(reference.model, options.precision)
+        reference.save(names)
+        inputs, expected = _first_run(reference, candidates)
+    except NoReference:
+        first_accepted(model, spare)
+        raise
+    try:
+        actual = model.run(inputs)
+    except RunError as refusal:
+        problem = f"the library refuses inputs that {reference.name} runs: {refusal}"
+        return failed_report(request, problem)
+    results = zip(names, actual, expected, strict=True)
+    differences = [(name, compare(ours, theirs, tolerance)) for name, ours, theirs in results]
+    return _report(differences, reference, inputs, request, tolerance)
+
+
+def _first_run(reference: Reference, candidates: Iterable[Inputs]) -> tuple[Inputs, list[Any]]:
+    refusals = []
+    for inputs in candidates:
+        try:
+            return inputs, reference.run(inputs)
+        except ReferenceRefused as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def failed_report(request: Request, problem: str) -> dict[str, Any]:
+    """For a library that gave no outputs to compare."""
+    return {
+        "passed": False,
+        "problem": problem,
+        "tolerance": request.options.tolerance or TOLERANCE,
+        "reference": "ONNX Runtime",
+        "inputs": "seeded" if request.inputs is None else "given",
+        "outputs": [],
+        "first_divergence": None,
+    }
+
+
+def _report(
+    differences: list[tuple[str, Difference]],
+    reference: Reference,
+    inputs: Inputs,
+    request: Request,
+    tolerance: float,
+) -> dict[str, Any]:
+    wrong = [name for name, each in differences if each.problem]
+    first = _Search(reference, inputs, request, wrong, tolerance).run() if wrong else None
+    listed = ", ".join(f"'{name}'" for name in wrong)
+    where = f", first at {first['op_type']} '{first['node']}'" if first else ""
     return {
         "passed": not wrong,
-        "tolerance": TOLERANCE,
+        "problem": f"{reference.name} disagrees on {listed}{where}" if wrong else None,
+        "tolerance": tolerance,
         "reference": reference.name,
         "inputs": "seeded" if request.inputs is None else "given",
         "outputs": [
-            {"name": name, "passed": not each.problem, **asdict(each)}
-            for name, each in zip(names, differences, strict=True)
+            {"name": name, "passed": not each.problem, **asdict(each)} for name, each in differences
         ],
-        "first_divergence": _Search(reference, inputs, request, wrong).run() if wrong else None,
+        "first_divergence": first,
     }
 
 
@@ -48,9 +105,15 @@ class _Search:
     """
 
     def __init__(
-        self, reference: Reference, inputs: Mapping[str, Any], request: Request, wrong: list[str]
+        self,
+        reference: Reference,
+        inputs: Inputs,
+        request: Request,
+        wrong: list[str],
+        tolerance: float,
     ) -> None:
         self.reference, self.inputs, self.request, self.wrong = reference, inputs, request, wrong
+        self.tolerance = tolerance
         # The nodes that the wrong outputs depend on, each with its position and what it reads.
         self.nodes: list[tuple[int, onnx.NodeProto, set[str]]] = []
         needed = set(wrong)
@@ -88,11 +151,13 @@ class _Search:
         names = [name for name in reversed(made) if name in used_later]
         self.reference.save(names)
         library = self.reference.path.with_name("part.so")
-        options = Options(target=self.request.options.target)  # the copy has the sizes already
+        given = self.request.options  # the copy has the sizes already
+        options = Options(target=given.target, precision=given.precision)
         part = Request(self.reference.path, options, limits=self.request.limits)
         if run_stages(part, {"so": library}).failed:
             raise NoReference("a part of the model does not compile")
-        differences = map(compare, load(library).run(self.inputs), self.reference.run(self.inputs))
+        results = zip(load(library).run(self.inputs), self.reference.run(self.inputs), strict=True)
+        differences = (compare(*pair, self.tolerance) for pair in results)
         pairs = zip(names, differences, strict=True)
         return next(((name, each) for name, each in pairs if each.problem), None)
 
