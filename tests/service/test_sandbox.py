@@ -14,16 +14,26 @@ from support.server import children_of, is_running, wait_until
 from support.server_jobs import codes, freeze_compile, fresh_model, slow_model, start_frozen
 
 PROBE = """
-import json, os, resource, socket, sys
+import ctypes, fcntl, json, os, platform, resource, socket, struct, sys, threading
 from pathlib import Path
 from onnxkiln_service.sandbox.confinement import confine
 
 top, port = Path(sys.argv[1]), int(sys.argv[2])
 active = confine([top / "in"], top / "out", memory_bytes=1 << 30, file_bytes=1000)
+parent, pipe = os.getppid(), os.pipe()[0]
+TGKILL, TGSIGQUEUEINFO = {"x86_64": (234, 297), "aarch64": (131, 240)}[platform.machine()]
+QUEUED = struct.pack("3i116x", 0, 0, -1)
+
+def call(*arguments):
+    if ctypes.CDLL(None).syscall(*arguments) < 0:
+        raise OSError
+
 tries = {
     "read an input": lambda: (top / "in/model").read_text(),
     "write an output": lambda: (top / "out/product").write_text("x"),
     "import a module": lambda: __import__("wave"),
+    "start a thread": lambda: threading.Thread().start(),
+    "signal itself": lambda: call(TGKILL, os.getpid(), os.getpid(), 0),
     "write a large file": lambda: (top / "out/large").write_text("x" * 2000),
     "take much memory": lambda: bytearray(2 << 30),
     "raise a limit": lambda: resource.setrlimit(resource.RLIMIT_DATA, (-1, -1)),
@@ -32,6 +42,10 @@ tries = {
     "make a link": lambda: (top / "out/link").symlink_to(top / "secret"),
     "connect": lambda: socket.create_connection(("127.0.0.1", port)),
     "signal its parent": lambda: os.kill(os.getppid(), 0),
+    "signal a thread": lambda: call(TGKILL, parent, parent, 0),
+    "queue a signal": lambda: call(TGSIGQUEUEINFO, parent, parent, 0, QUEUED),
+    "have signals sent": lambda: fcntl.fcntl(pipe, fcntl.F_SETOWN, parent),
+    "reach its parent's limits": lambda: resource.prlimit(parent, resource.RLIMIT_CORE),
     "leave its group": os.setsid,
 }
 allowed = []
@@ -46,7 +60,15 @@ print(json.dumps([active, allowed]))
 DENIED_BY = {
     "rlimits": ["write a large file", "take much memory", "raise a limit"],
     "landlock": ["read another file", "change an input", "make a link"],
-    "seccomp": ["connect", "signal its parent", "leave its group"],
+    "seccomp": [
+        "connect",
+        "signal its parent",
+        "signal a thread",
+        "queue a signal",
+        "have signals sent",
+        "reach its parent's limits",
+        "leave its group",
+    ],
 }
 
 
@@ -66,6 +88,7 @@ def probed(tmp_path_factory):
 def test_confinement(probed, mechanism):
     active, allowed = probed
     assert allowed[:3] == ["read an input", "write an output", "import a module"]
+    assert allowed[3:5] == ["start a thread", "signal itself"]
     if mechanism not in active:
         pytest.skip(f"this kernel has no {mechanism}")
     assert not set(allowed) & set(DENIED_BY[mechanism])

@@ -1,54 +1,31 @@
-"""Denies this process and its children the system calls that no compile needs: see seccomp(2)."""
+"""Lets this process and its children make only the system calls of a compile: see seccomp(2)."""
 
 from __future__ import annotations
 
 import ctypes
 import errno
+import fcntl
+import os
 import platform
 import struct
+import termios
 
-# For each architecture: its column below, and what the kernel's audit code calls it.
+from onnxkiln_service.sandbox.system_calls import ALLOWED
+
+# For each architecture: its column in ALLOWED, and what the kernel's audit code calls it.
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
-_DENIED: dict[str, tuple[int | None, int | None]] = {
-    # The network
-    "socket": (41, 198),
-    "io_uring_setup": (425, 425),
-    # Other processes
-    "kill": (62, 129),
-    "tkill": (200, 130),
-    "rt_sigqueueinfo": (129, 138),
-    "pidfd_send_signal": (424, 424),
-    "pidfd_getfd": (438, 438),
-    "ptrace": (101, 117),
-    "process_vm_readv": (310, 270),
-    "process_vm_writev": (311, 271),
-    # Leaving the process group, by which a compile is stopped
-    "setpgid": (109, 154),
-    "setsid": (112, 157),
-    # Changes to files that Landlock does not cover
-    "chmod": (90, None),
-    "fchmodat": (268, 53),
-    "fchmodat2": (452, 452),
-    "chown": (92, None),
-    "lchown": (94, None),
-    "fchownat": (260, 54),
-    "truncate": (76, 45),
-    # The kernel's wider surface
-    "mount": (165, 40),
-    "unshare": (272, 97),
-    "setns": (308, 268),
-    "bpf": (321, 280),
-    "perf_event_open": (298, 241),
-    "userfaultfd": (323, 282),
-    "add_key": (248, 217),
-    "request_key": (249, 218),
-    "keyctl": (250, 219),
-}
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
-_CALL_NUMBER, _ARCHITECTURE = 0, 4  # offsets in struct seccomp_data
-_X32_CALLS = 0x40000000
-_ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EPERM
+_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_CALL_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # offsets in struct seccomp_data
+_ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
+_NEW_NAMESPACES = 0x7E020000  # clone's CLONE_NEW* flags
 _PR_SET_SECCOMP, _MODE_FILTER = 22, 2
+
+# fcntl and ioctl can also have the kernel send signals, to any process.
+_FCNTL_COMMANDS = (
+    *(fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC, fcntl.F_GETFD, fcntl.F_SETFD),
+    *(fcntl.F_GETFL, fcntl.F_SETFL, fcntl.F_ADD_SEALS),
+)
+_IOCTL_REQUESTS = (termios.FIOCLEX, termios.FIONCLEX, termios.FIONBIO, termios.TCGETS)
 
 
 def restrict_calls() -> bool:
@@ -56,22 +33,46 @@ def restrict_calls() -> bool:
     if platform.machine() not in _ARCHITECTURES:
         return False
     column, architecture = _ARCHITECTURES[platform.machine()]
-    deny = _instruction(_RETURN, _DENY)
+    allow, forbid = _instruction(_RETURN, _ALLOW), _instruction(_RETURN, _FAIL_WITH | errno.EPERM)
+    # The C library falls back on an older call only if a new one seems not to exist.
+    unknown = _instruction(_RETURN, _FAIL_WITH | errno.ENOSYS)
+
+    def only(argument: int, *values: int) -> list[bytes]:
+        tests = [_instruction(_IF_EQUAL, each, skip_if_false=1) for each in values]
+        return [_load(argument), *(step for test in tests for step in (test, allow)), forbid]
+
+    conditions = {
+        "clone": [
+            _load(0),
+            _instruction(_IF_ANY_BIT, _NEW_NAMESPACES, skip_if_false=1),
+            forbid,
+            allow,
+        ],
+        "tgkill": only(0, os.getpid()),  # which is how `abort` ends a process
+        "prlimit64": only(0, 0),  # 0 is the caller
+        "sched_setaffinity": only(0, 0),
+        "fcntl": only(1, *_FCNTL_COMMANDS),
+        "ioctl": only(1, *_IOCTL_REQUESTS),
+    }
     program = [
         _instruction(_LOAD, _ARCHITECTURE),
         _instruction(_IF_EQUAL, architecture, skip_if_true=1),
-        deny,
+        unknown,
         _instruction(_LOAD, _CALL_NUMBER),
-        _instruction(_IF_AT_LEAST, _X32_CALLS, skip_if_false=1),
-        deny,
     ]
-    for numbers in _DENIED.values():
+    for name, numbers in ALLOWED.items():
         if (number := numbers[column]) is not None:
-            program += [_instruction(_IF_EQUAL, number, skip_if_false=1), deny]
-    program.append(_instruction(_RETURN, _ALLOW))
+            verdict = conditions.get(name, [allow])
+            program += [_instruction(_IF_EQUAL, number, skip_if_false=len(verdict)), *verdict]
+    program.append(unknown)
     code = ctypes.create_string_buffer(b"".join(program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))
     return bool(ctypes.CDLL(None).prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_MODE_FILTER), header) == 0)
+
+
+def _load(argument: int) -> bytes:
+    """Its low half, which is all that these calls read."""
+    return _instruction(_LOAD, _ARGUMENTS + 8 * argument)
 
 
 def _instruction(code: int, value: int, *, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
