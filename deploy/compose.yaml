@@ -62,14 +62,19 @@ services:
       - server
       - -s3
       - -dir=/data
-      - -ip=s3
-      - -ip.bind=0.0.0.0
+      # Its master, volumes and filer ask for no key, so only the S3 server leaves the container.
+      - -ip=127.0.0.1
+      - -ip.bind=127.0.0.1
+      - -s3.ip.bind=0.0.0.0
+      - -s3.port.iceberg=0
       - -master.telemetry=false
       - -master.volumeSizeLimitMB=1024
       - -volume.max=0
     environment:
       AWS_ACCESS_KEY_ID: onnxkiln
       AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?set it in deploy/.env}
+      # Signs what its parts say to each other, as on the S3 server's gRPC port.
+      WEED_JWT_FILER_SIGNING_KEY: ${S3_SECRET:?set it in deploy/.env}
     volumes: ["s3:/data"]
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
@@ -78,11 +83,12 @@ services:
 
   bucket:
     image: *seaweedfs
+    network_mode: service:s3
     entrypoint: [sh, -c]
     command:
       - >-
-        echo s3.bucket.list | weed shell -master=s3:9333 | grep -qw onnxkiln ||
-        echo s3.bucket.create -name onnxkiln | weed shell -master=s3:9333
+        echo s3.bucket.list | weed shell -master=127.0.0.1:9333 | grep -qw onnxkiln ||
+        echo s3.bucket.create -name onnxkiln | weed shell -master=127.0.0.1:9333
     depends_on:
       s3: { condition: service_healthy }
 

@@ -39,7 +39,8 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: { cpu: "1", memory: 4Gi, ephemeral-storage: 10Gi }
-            limits: { memory: 8Gi, ephemeral-storage: 40Gi }
+            # For a compile and a check at once, each of ONNXKILN_MAX_MEMORY_BYTES, and the worker.
+            limits: { memory: 15Gi, ephemeral-storage: 40Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

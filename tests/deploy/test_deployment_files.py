@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 import yaml
+from pydantic import ByteSize, TypeAdapter
 
 from onnxkiln.cli import build_parser
 from onnxkiln.cli.flags import read_fields
+from onnxkiln_service.jobs.queues import QUEUES
 from onnxkiln_service.settings import Settings
 from support.programs import require_program
 
@@ -58,6 +60,8 @@ def test_the_compose_file(settings_of):
     assert (api.workers, len(api.tokens), worker.workers) == (0, 1, 1)
     assert (worker.database_url, worker.storage_url) == (api.database_url, api.storage_url)
     assert services["api"]["ports"][0]["target"] == api.port
+    exposed = [flag for flag in services["s3"]["command"] if "0.0.0.0" in flag]
+    assert exposed == ["-s3.ip.bind=0.0.0.0"]
 
 
 def test_the_manifests_are_valid():
@@ -77,6 +81,8 @@ def test_the_pods_agree_with_the_settings(settings_of, name, port):
     assert container["ports"][0]["containerPort"] == getattr(settings, port)
     assert str(settings.data_dir) in [mount["mountPath"] for mount in container["volumeMounts"]]
     assert pod["terminationGracePeriodSeconds"] > settings.shutdown_seconds
+    limit = TypeAdapter(ByteSize).validate_python(container["resources"]["limits"]["memory"] + "B")
+    assert len(QUEUES) * settings.workers * settings.max_memory_bytes < limit
 
 
 def test_the_unit_is_valid(tmp_path):
