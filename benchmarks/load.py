@@ -1,6 +1,6 @@
 """Measures the service under load. It starts a server of its own on loopback, and stops it.
 
-    python benchmarks/load.py [--clients 50] [--requests 1000] [--upload-mb 1024]
+    python benchmarks/load.py [--clients 50] [--requests 1000] [--upload-mb 1024] [--only growth]
 
 The exit status is 1 if a figure misses its goal. Run it on a quiet machine: the clients share
 the server's CPUs.
@@ -15,9 +15,11 @@ import re
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -25,12 +27,18 @@ import onnx.parser
 from rich.console import Console
 from rich.table import Table
 
+from onnxkiln_service.jobs.retention import Retention
+from onnxkiln_service.settings import Settings
+from onnxkiln_service.storage import Storage
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.server import Server, children_of
 from support.server_jobs import MISMATCH, fresh_model, slow_model
+from support.stored_jobs import add_finished_jobs
 
 WORKERS = 2
 REPEATS = 21
+FEW_JOBS, MANY_JOBS = 2_000, 200_000
 MIX = {"compile": 2, "repeat": 6, "check": 2, "bad model": 1, "bad option": 1, "job": 2, "list": 6}
 EXPECTED = {"bad model": 422, "bad option": 400, "job": 202}
 
@@ -146,26 +154,81 @@ def large_upload(server, args):
     yield f"peak memory through all that and a {args.upload_mb} MiB upload, MB", peak, 300
 
 
+def milliseconds(action, *arguments):
+    start = time.perf_counter()
+    action(*arguments)
+    return 1000 * (time.perf_counter() - start)
+
+
+def milliseconds_to_expire(storage, **settings):
+    """For one job, with its file."""
+    retention = Retention(Settings(**settings), storage, threading.Event())
+    start = time.perf_counter()
+    count = retention.expire_some()
+    storage.blobs.remove_unheld()
+    return 1000 * (time.perf_counter() - start) / count
+
+
+def costs_with(count):
+    """Median milliseconds for each chore, in a service that has `count` finished jobs."""
+    with tempfile.TemporaryDirectory() as top:
+        with closing(Storage(Settings(data_dir=Path(top, "data")))) as storage:
+            ids = add_finished_jobs(storage, count)
+            times = {
+                f"expiring a job by {name}": [
+                    milliseconds_to_expire(storage, **settings) for _ in range(5)
+                ]
+                for name, settings in (
+                    ("age", {"retention_seconds": 1}),
+                    ("size", {"retention_bytes": 0}),
+                )
+            }
+        with Server(Path(top, "data"), workers=1) as server:
+            server.wait_for_log("the linker is ready")
+
+            def ask(method, path):
+                server.http.request(method, path).raise_for_status()
+
+            chosen = random.Random(0).sample(ids[count // 2 :], 5 * REPEATS)
+            times["DELETE"] = [milliseconds(ask, "DELETE", f"/v1/jobs/{id}") for id in chosen]
+            times["/metrics"] = [milliseconds(ask, "GET", "/metrics") for _ in chosen]
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def growth(args):
+    few, many = costs_with(FEW_JOBS), costs_with(MANY_JOBS)
+    for name in few:
+        yield f"{name} among {FEW_JOBS:,} jobs, ms", few[name], None
+        yield f"  among {MANY_JOBS:,}, times that", many[name] / few[name], 2
+
+
+def load(args):
+    with tempfile.TemporaryDirectory() as top, Server(Path(top, "data"), workers=WORKERS) as server:
+        server.wait_for_log("the linker is ready")
+        for measure in (latency, check_beside_long_compiles, mixed_requests, idle, large_upload):
+            yield from measure(server, args)
+
+
 def main():
+    parts = {"load": load, "growth": growth}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--clients", type=int, default=50)
     parser.add_argument("--requests", type=int, default=1000)
     parser.add_argument("--max-seconds", type=float, default=300, help="for the mixed requests")
     parser.add_argument("--idle-seconds", type=float, default=15)
     parser.add_argument("--upload-mb", type=int, default=1024)
+    parser.add_argument("--only", choices=parts)
     args = parser.parse_args()
     table = Table(
         "Figure", "Measured", "Goal", "", title=f"{WORKERS} workers, {os.cpu_count()} CPUs"
     )
     missed = False
-    with tempfile.TemporaryDirectory() as top, Server(Path(top, "data"), workers=WORKERS) as server:
-        server.wait_for_log("the linker is ready")
-        for measure in (latency, check_beside_long_compiles, mixed_requests, idle, large_upload):
-            for name, value, goal in measure(server, args):
-                misses = goal is not None and value > goal
-                missed |= misses
-                limit = "" if goal is None else f"<= {goal}"
-                table.add_row(name, f"{round(value, 1):g}", limit, "MISSED" * misses)
+    for part in [args.only] if args.only else parts:
+        for name, value, goal in parts[part](args):
+            misses = goal is not None and value > goal
+            missed |= misses
+            limit = "" if goal is None else f"<= {goal}"
+            table.add_row(name, f"{round(value, 2):g}", limit, "MISSED" * misses)
     Console(width=100).print(table)
     return int(missed)
 

@@ -85,6 +85,11 @@ def internal_error(message: str) -> Diagnostic:
     return Diagnostic(severity="error", code="internal-error", message=message, help=help)
 
 
+def upload_damaged() -> Diagnostic:
+    message, help = "the stored upload was deleted or changed on the server", "send its files again"
+    return Diagnostic(severity="error", code="internal-error", message=message, help=help)
+
+
 def disk_full() -> Diagnostic:
     message, help = "the server's disk is full", "submit the job again once there is room"
     return Diagnostic(severity="error", code="disk-full", message=message, help=help)

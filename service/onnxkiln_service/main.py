@@ -6,7 +6,6 @@ import gc
 import os
 import select
 import signal
-import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 import uvicorn
 
 from onnxkiln_service.api.app import create_app
+from onnxkiln_service.api.connections import Listener, connection_limit
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.jobs.ledger import Ledger
 from onnxkiln_service.jobs.upkeep import Upkeep
@@ -52,17 +52,18 @@ def _run(settings: Settings, port: int | None, *, operations_only: bool) -> None
     signal.set_wakeup_fd(stop, warn_on_full_buffer=False)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
+    limit = connection_limit(settings)
     with ExitStack() as parts:  # which stop in the reverse order
-        listener = None if port is None else parts.enter_context(_listen(settings.host, port))
+        listener = None if port is None else parts.enter_context(Listener(settings, port, limit))
         storage = Storage(settings)
         parts.callback(storage.close)
         sandbox = Sandbox(storage.folder) if settings.workers else None
         if sandbox:
             parts.callback(sandbox.close)
-        service = Service(settings, storage, Ledger(storage, settings.max_queued_jobs), sandbox)
+        service = Service(settings, storage, Ledger(storage, settings), sandbox)
         upkeep = Upkeep(settings, storage)
         parts.callback(upkeep.leave)
-        upkeep.start()
+        upkeep.repeat(upkeep.beat)
         if listener:
             parts.enter_context(_serving(service, listener, stop, operations_only))
         if sandbox:
@@ -70,32 +71,27 @@ def _run(settings: Settings, port: int | None, *, operations_only: bool) -> None
             parts.callback(worker.stop)
             worker.start()
             upkeep.repeat(worker.recover)
+            upkeep.repeat(sandbox.prepare)
             log.info("working", extra={"workers": settings.workers, "id": storage.process})
+        upkeep.start_sweeping()
         gc.freeze()  # or each full collection would stall every request while it walks the modules
         select.select([stopped], [], [])
         log.info("stopping")
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server(address, family=family, backlog=2048)
-    except OSError as error:
-        raise StartupError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
-    return listener
-
-
 @contextmanager
 def _serving(
-    service: Service, listener: socket.socket, stop: int, operations_only: bool
+    service: Service, listener: Listener, stop: int, operations_only: bool
 ) -> Iterator[None]:
     """Answers in a thread, so that clients still get the results of the last compiles."""
     config = uvicorn.Config(
-        create_app(service, operations_only=operations_only),
+        create_app(service, listener, operations_only=operations_only),
         interface="asgi3",
         lifespan="off",
         ws="none",
+        loop="asyncio",  # which accepts through the listener's own method
+        proxy_headers=False,  # the listener knows a connection by its real address
+        timeout_keep_alive=service.settings.keep_alive_seconds,
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=3,
@@ -112,7 +108,8 @@ def _serving(
     thread = threading.Thread(target=answer)
     thread.start()
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    log.info("listening", extra={"url": url, "data_dir": str(service.storage.folder.path)})
+    folder = str(service.storage.folder.path)
+    log.info("listening", extra={"url": url, "data_dir": folder, "connections": listener.limit})
     try:
         yield
     finally:

@@ -52,6 +52,9 @@ class Settings(BaseSettings):
     worker_port: int | None = Field(
         None, ge=0, le=65535, description="Where a lone worker answers health checks and /metrics."
     )
+    keep_alive_seconds: int = Field(
+        75, ge=1, description="How long an idle connection stays open; longer than a proxy's."
+    )
     log_format: Literal["auto", "json", "text"] = Field(
         "auto", description="auto is text on a terminal and JSON elsewhere."
     )
@@ -80,6 +83,10 @@ class Settings(BaseSettings):
     max_upload_bytes: ByteSize = _size(8 * GIB, "The size of one request's body.")
     max_upload_parts: int = Field(10_000, ge=1, description="The files and fields in one request.")
     max_upload_pause_seconds: float = Field(60, gt=0, description="How long an upload may stall.")
+    max_download_pause_seconds: float = Field(
+        60, gt=0, description="How long a client may leave a reply unread."
+    )
+    max_connections: int = Field(2000, ge=1, description="The clients that are served at once.")
     max_unpacked_bytes: ByteSize = _size(2 * GIB, "The size of a compressed model, unpacked.")
     max_nodes: int = Field(1_000_000, ge=1, description="The nodes in a model.")
     max_inlined_nodes: int = Field(

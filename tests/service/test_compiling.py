@@ -143,6 +143,9 @@ def test_downloads_have_etags_and_ranges(server, library_job):
     assert server.http.head(artifact["url"]).headers["Content-Length"] == str(len(content))
     for headers, status, expected in [
         ({"If-None-Match": etag}, 304, b""),
+        ({"If-None-Match": f'"stale", W/{etag}'}, 304, b""),
+        ({"If-Match": f'"stale", {etag}'}, 200, content),
+        ({"If-Match": "*"}, 200, content),
         ({"Range": "bytes=1-3"}, 206, content[1:4]),
         ({"Range": "bytes=100-", "If-Range": etag}, 206, content[100:]),
         ({"Range": "bytes=100-99999999"}, 206, content[100:]),
@@ -152,6 +155,8 @@ def test_downloads_have_etags_and_ranges(server, library_job):
     ]:
         reply = server.http.get(artifact["url"], headers=headers)
         assert (reply.status_code, reply.content) == (status, expected), headers
+    for other in ('"stale"', f"W/{etag}"):
+        assert server.http.get(artifact["url"], headers={"If-Match": other}).status_code == 412
     past = server.http.get(artifact["url"], headers={"Range": f"bytes={len(content)}-"})
     assert (past.status_code, past.headers["Content-Range"]) == (416, f"bytes */{len(content)}")
 
@@ -166,6 +171,39 @@ def test_an_upload_is_compiled_again_with_other_options_and_parts(server):
     server.http.delete(f"/v1/jobs/{failed['id']}")
     reply = server.http.post(f"/v1/compile?from={mended}&emit=tensor&dim=n=17")
     assert "tensor<17xf32>" in reply.text
+
+
+def test_from_keeps_the_files_that_are_not_sent_again_or_left_out(server, tmp_path):
+    text = '<ir_version: 10, opset_import: ["": 21, "my": 1]>\n'
+    text += "g () => (float[1] y) { sum = Add(a, b)  t = my.F(sum)  y = my.G(t) }"
+    model = onnx.parser.parse_model(text)
+    for name in "ab":
+        weight = model.graph.initializer.add(name=name, data_type=onnx.TensorProto.FLOAT, dims=[1])
+        weight.data_location = onnx.TensorProto.EXTERNAL
+        weight.external_data.add(key="location", value=name)
+
+    def data(name, value):
+        return "data", (name, np.float32(value).tobytes())
+
+    def library(name, function, op):
+        body = f'<domain: "my", opset_import: ["": 21]>\n{function} (x) => (y) {{ y = {op} }}'
+        return "functions", (name, body)
+
+    def value_from(id, *files):
+        reply = server.http.post(f"/v1/compile?emit=tensor&from={id}", files=files)
+        (tmp_path / "dump.mlir").write_bytes(reply.raise_for_status().content)
+        onnxkiln.compile(tmp_path / "dump.mlir").save(tmp_path / "model.so")
+        return onnxkiln.load(tmp_path / "model.so").run({})[0].item()
+
+    files = [("model", model.SerializeToString()), data("a", 1), data("b", 2)]
+    files += [library("f", "F", "Add(x, x)"), library("g", "G", "Neg(x)")]
+    id = server.submit(files=files, emit="imported")
+    assert value_from(id, data("a", 10), library("f", "F", "Mul(x, x)")) == -144
+    assert value_from(id, library("newer", "G", "Abs(x)")) == 6
+    for name, unknown in (("g", 1), ("functions", 2)):
+        job = server.finished(server.submit(emit="tensor", without=name, **{"from": id}))
+        assert codes(job) == ["unknown-operator"] * unknown
+    assert server.http.post(f"/v1/jobs?from={id}&without=h").status_code == 400
 
 
 def test_reports_are_made_in_the_sandbox(server):

@@ -73,6 +73,22 @@ def test_identical_requests_share_a_compile_that_outlives_a_cancel(server):
     assert compiles_of(server, first, second, repeat["id"]) == 1
 
 
+def test_a_fresh_request_compiles_again_and_takes_over_the_cache(server):
+    model = fresh_model()
+    old, new, later = (
+        server.finished(server.submit(model, emit="inferred", fresh=fresh))
+        for fresh in (False, True, False)
+    )
+    assert (new["cached"], later["cached"]) == (False, True)
+    assert later["timings"] == new["timings"] != old["timings"]
+    assert server.job(old["id"]) == old
+
+
+def test_probes_answer_head(server):
+    for path in ("/healthz", "/readyz", "/metrics"):
+        assert server.http.head(path).status_code == 200
+
+
 def test_the_cache_tells_requests_apart(server):
     model = fresh_model()
     ids = [

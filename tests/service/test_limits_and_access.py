@@ -33,7 +33,7 @@ LIMITS = {
     "max_folded_elements": 0,
     "max_memory_bytes": "400MB",
     "max_output_bytes": "1MB",
-    "max_queued_jobs": 1,
+    "max_queued_jobs": 6,
 }
 COUNTING = """
     first = Constant <value_int = 0> ()  end = Constant <value_int = 60000> ()
@@ -87,17 +87,25 @@ def test_a_refusal_names_its_setting(strict, body, status, setting):
     wait_until_tidy(strict)
 
 
-def test_a_full_queue_asks_to_retry_but_still_serves_the_cache(strict):
+def test_a_token_at_its_share_is_asked_to_retry_and_another_takes_turns_with_it(strict):
+    def send(**arguments):
+        return strict.http.post("/v1/jobs?emit=tensor", content=fresh_model(), **arguments)
+
     cached = fresh_model()
     strict.finished(strict.submit(cached, emit="tensor"))
     running, pid = start_frozen(strict)
-    queued = strict.submit(fresh_model(), emit="tensor")
-    reply = strict.http.post("/v1/jobs?emit=tensor", content=fresh_model())
+    anns = [send().json()["id"] for _ in range(3)]
+    reply = send()
     assert reply.status_code == 429 and int(reply.headers["Retry-After"]) > 0
     assert "max_queued_jobs" in reply.json()["detail"]
     assert strict.http.post("/v1/compile?emit=tensor", content=cached).status_code == 200
+    bobs = [send(headers=BOB).json()["id"] for _ in range(2)]
     strict.http.delete(f"/v1/jobs/{running}")
-    assert strict.finished(queued)["status"] == "succeeded" and not is_running(pid)
+    assert strict.finished(anns[-1])["status"] == "succeeded" and not is_running(pid)
+    order = [each["jobs"][0] for each in strict.logs("compile started")][-5:]
+    assert order == [anns[0], bobs[0], anns[1], bobs[1], anns[2]]
+    for id in bobs:
+        strict.http.delete(f"/v1/jobs/{id}", headers=BOB).raise_for_status()
 
 
 def test_the_folding_limit_is_named(server, strict):
@@ -124,6 +132,21 @@ def test_a_token_sees_only_its_own_jobs(strict):
     assert strict.http.get("/v1/jobs", headers=BOB).json()["jobs"] == []
     same = strict.http.post("/v1/compile?emit=inferred", content=model, headers=BOB)
     assert not strict.http.get(same.headers["Location"], headers=BOB).json()["cached"]
+
+
+def test_a_shared_job_can_be_read_but_not_changed(strict):
+    id = strict.finished(strict.submit(fresh_model(), emit="inferred"))["id"]
+    path = f"/v1/jobs/{id}"
+    assert strict.http.post(f"{path}/share", headers=BOB).status_code == 404
+    assert strict.http.post(f"{path}/share").json()["shared"]
+    for route in ("", "/events", "/diagnostics", "/model", "/graph", "/artifacts/tensor"):
+        assert strict.http.get(path + route, headers=BOB).status_code == 200
+    changes = [("POST", f"{path}/cancel"), ("DELETE", path), ("DELETE", f"{path}/share")]
+    for method, url in (*changes, ("POST", f"/v1/jobs?from={id}")):
+        assert strict.http.request(method, url, headers=BOB).status_code == 403
+    assert id not in strict.http.get("/v1/jobs", headers=BOB).text
+    assert not strict.http.delete(f"{path}/share").json()["shared"]
+    assert strict.http.get(path, headers=BOB).status_code == 404
 
 
 def test_every_route_of_the_api_needs_a_token(strict):

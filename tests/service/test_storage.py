@@ -1,27 +1,33 @@
 """Retention, migrations, and refusals to start. All but one run without a server."""
 
+import re
 import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
 from onnxkiln import Options
 from onnxkiln_service import main
 from onnxkiln_service.jobs import tasks
-from onnxkiln_service.jobs.ledger import Ledger
+from onnxkiln_service.jobs.ledger import Ledger, QueueFull
 from onnxkiln_service.jobs.records import Result, Upload
+from onnxkiln_service.jobs.retention import Retention
 from onnxkiln_service.jobs.upkeep import Upkeep
 from onnxkiln_service.settings import Settings, StartupError
 from onnxkiln_service.storage import Storage
-from onnxkiln_service.storage.blobs import BlobLost, LocalFile
+from onnxkiln_service.storage.blobs import LocalFile, stored_bytes
+from onnxkiln_service.storage.errors import BlobLost
 from onnxkiln_service.storage.migrations import MIGRATIONS, migrate
 from support.server import Server, clean_environment
 from support.server_jobs import codes
+from support.stored_jobs import BLOB_BYTES, add_finished_jobs
 
 ROOT = Path(__file__).parents[2]
 
@@ -32,7 +38,7 @@ class Shelf:
     def __init__(self, folder):
         self.folder = folder
         self.storage = Storage(Settings(data_dir=folder / "data"))
-        self.ledger = Ledger(self.storage, max_queued=100)
+        self.ledger = Ledger(self.storage, Settings())
 
     def file(self, content):
         path = self.folder / content[:20].hex()
@@ -50,7 +56,9 @@ class Shelf:
 
     def sweep(self, **settings):
         """The jobs that are left, oldest first."""
-        Upkeep(Settings(**{"retention_grace_seconds": 0, **settings}), self.storage).sweep()
+        settings = Settings(**{"retention_grace_seconds": 0, **settings})
+        Upkeep(settings, self.storage)  # which lists this process as the only one alive
+        Retention(settings, self.storage, threading.Event()).sweep()
         return [job.id for job in reversed(self.ledger.page("", None, 100))]
 
     def contents(self):
@@ -82,6 +90,8 @@ def test_size_removes_the_oldest_finished_jobs_after_their_grace(shelf):
     assert shelf.sweep(retention_bytes=300) == [live, *jobs[1:]]
     assert shelf.sweep(retention_bytes=0) == [live]
     assert shelf.contents() == [b"0" * 100]
+    with shelf.storage.database.read() as db:
+        assert stored_bytes(db) == 100
 
 
 def test_a_blob_on_its_way_to_a_job_is_kept_only_while_its_process_lives(shelf):
@@ -93,6 +103,78 @@ def test_a_blob_on_its_way_to_a_job_is_kept_only_while_its_process_lives(shelf):
         assert shelf.contents() == []
         with pytest.raises(BlobLost), shelf.storage.database.write() as db:
             hold.hand_to("a task", db)
+
+
+def steps_of_upkeep(folder, count):
+    """The instructions that SQLite runs for each chore, in a database of `count` jobs."""
+    shelf, steps = Shelf(folder), []
+    ids = add_finished_jobs(shelf.storage, count)
+    shelf.storage.database.engine.dispose()
+
+    @event.listens_for(shelf.storage.database.engine, "connect")
+    def count_steps(connection, _):
+        connection.set_progress_handler(lambda: steps.append(1), 1)
+
+    def retention(**settings):
+        return Retention(Settings(**settings), shelf.storage, threading.Event())
+
+    chores = {
+        "idle sweep": retention().sweep,
+        "by size": retention(retention_bytes=(count - 2) * BLOB_BYTES).sweep,
+        "by age": retention(retention_seconds=1).expire_some,
+        "delete": lambda: shelf.ledger.delete(shelf.ledger.get("", ids[-1])),
+        "cancel": lambda: shelf.ledger.cancel(shelf.ledger.get("", ids[-2])),
+        "submit": lambda: shelf.add(b"new"),
+        "list": lambda: shelf.ledger.page("", None, 5),
+    }
+    costs = {}
+    with closing(shelf.storage):
+        for name, chore in chores.items():
+            steps.clear()
+            chore()
+            costs[name] = len(steps)
+    return costs
+
+
+def test_no_chore_costs_more_for_there_being_more_jobs(tmp_path):
+    few, many = (steps_of_upkeep(tmp_path / str(count), count) for count in (100, 2000))
+    assert all(few.values())
+    assert [name for name in few if many[name] > 1.2 * few[name]] == []
+
+
+def test_a_sweep_stops_when_told_to(shelf):
+    add_finished_jobs(shelf.storage, 200)
+    stop = threading.Event()
+    with shelf.storage.database.subscribed(f"{0:032x}", stop.set):  # news of the oldest job's end
+        Retention(Settings(retention_seconds=1), shelf.storage, stop).sweep()
+    assert 0 < len(shelf.ledger.page("", None, 200)) < 200
+
+
+def test_a_token_gets_only_a_share_of_the_queue(shelf):
+    ledger = Ledger(shelf.storage, Settings(tokens="a,b,c", max_queued_jobs=8))
+    uploads, accepted = [Upload("model", "model", shelf.file(b"model"))], dict.fromkeys("abc", 0)
+    for owner in accepted:
+        with pytest.raises(QueueFull) as refusal:
+            while ledger.submit(owner, uploads, Options(tag=f"t{accepted[owner]}")):
+                accepted[owner] += 1
+        assert refusal.value.only_for_owner
+    assert accepted == {"a": 4, "b": 2, "c": 1}
+
+
+def test_a_lone_token_gets_the_whole_queue(shelf):
+    shelf.ledger.settings = Settings(tokens="a", max_queued_jobs=2)
+    for content in (b"1", b"2"):
+        shelf.add(content, finished=False)
+    with pytest.raises(QueueFull) as refusal:
+        shelf.add(b"3")
+    assert not refusal.value.only_for_owner and shelf.contents() == [b"1", b"2"]
+
+
+def test_an_old_sqlite_is_refused_by_its_version(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
+    with pytest.raises(StartupError, match=r"SQLite 3\.34\.1.* 3\.35"):
+        Storage(Settings(data_dir=tmp_path))
 
 
 def test_a_migration_applies_wholly_or_not_at_all_and_is_never_undone(shelf):
@@ -112,7 +194,7 @@ def test_a_migration_applies_wholly_or_not_at_all_and_is_never_undone(shelf):
     "release", sorted((Path(__file__).parent / "data").iterdir()), ids=lambda path: path.name
 )
 def test_the_data_of_each_release_still_works(release, tmp_path):
-    shutil.copytree(release / "blobs", tmp_path / "data/blobs")
+    blobs = shutil.copytree(release / "blobs", tmp_path / "data/blobs")
     with closing(sqlite3.connect(tmp_path / "data/onnxkiln.sqlite")) as database:
         database.executescript((release / "onnxkiln.sql").read_text())
     with Server(tmp_path / "data", retention_seconds=1e10) as server:
@@ -127,6 +209,18 @@ def test_the_data_of_each_release_still_works(release, tmp_path):
         path = f"/v1/jobs/{jobs['succeeded']['id']}/artifacts"
         assert "main_graph" in server.http.get(f"{path}/tensor").text
         assert server.http.get(f"{path}/so").content.startswith(b"\x7fELF")
+
+        def sizes():
+            counted = re.search(
+                r"^onnxkiln_stored_bytes (.*)", server.http.get("/metrics").text, re.M
+            )
+            return float(counted[1]), sum(each.stat().st_size for each in blobs.iterdir())
+
+        counted, on_disk = sizes()
+        assert counted == on_disk
+        for job in listed:
+            server.http.delete(f"/v1/jobs/{job['id']}").raise_for_status()
+        assert sizes() == (0, 0)
 
 
 @pytest.mark.parametrize(

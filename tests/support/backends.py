@@ -16,6 +16,8 @@ import psycopg
 from support.programs import require_program
 from support.server import clean_environment, wait_until
 
+_ACCOUNT = {"user": "nobody"} if os.geteuid() == 0 else {}  # the databases refuse to run as root
+
 
 def free_ports(count):
     with contextlib.ExitStack() as stack:
@@ -52,13 +54,12 @@ def postgresql():
     """Gives the settings that use it."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     initdb = Path(debian[-1] if debian else require_program("initdb")).resolve()
-    account = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
     with tempfile.TemporaryDirectory() as name:
         folder, (port,) = Path(name), free_ports(1)
-        if account:
-            shutil.chown(folder, **account)
+        if _ACCOUNT:
+            shutil.chown(folder, **_ACCOUNT)
         create = [initdb, "--no-sync", "--auth=trust", "--username=kiln", "--encoding=UTF8", "data"]
-        subprocess.run(create, cwd=folder, check=True, capture_output=True, **account)
+        subprocess.run(create, cwd=folder, check=True, capture_output=True, **_ACCOUNT)
         command = [
             initdb.with_name("postgres"),
             "-D",
@@ -71,10 +72,33 @@ def postgresql():
             "",
             "-F",
         ]
-        url = f"postgresql://kiln@127.0.0.1:{port}/postgres"
-        with _running(command, folder, signal.SIGQUIT, **account) as wait_for:
+        url = database_url(port)
+        with _running(command, folder, signal.SIGQUIT, **_ACCOUNT) as wait_for:
             wait_for(lambda: psycopg.connect(url).close())
             yield {"database_url": url}
+
+
+@contextlib.contextmanager
+def pgbouncer(upstream_port):
+    """In session mode, before `postgresql`. Gives its port."""
+    program = shutil.which("/usr/sbin/pgbouncer") or require_program("pgbouncer")
+    with tempfile.TemporaryDirectory() as name:
+        folder, (port,) = Path(name), free_ports(1)
+        if _ACCOUNT:
+            shutil.chown(folder, **_ACCOUNT)
+        (folder / "users").write_text('"kiln" ""')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={upstream_port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "pool_mode = session\nauth_type = trust\nauth_file = users\n"
+        )
+        with _running([program, "pgbouncer.ini"], folder, signal.SIGKILL, **_ACCOUNT) as wait_for:
+            wait_for(lambda: psycopg.connect(database_url(port)).close())
+            yield port
+
+
+def database_url(*ports, user="kiln"):
+    return f"postgresql://{user}@{','.join(f'127.0.0.1:{port}' for port in ports)}/postgres"
 
 
 @contextlib.contextmanager

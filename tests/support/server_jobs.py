@@ -56,9 +56,9 @@ def freeze_compile(*servers):
     raise AssertionError("no compile has started")
 
 
-def start_frozen(server, **options):
+def start_frozen(server, model=None, **options):
     """A running job that makes no progress: its ID, and its process's."""
-    id = server.submit(slow_model(), **{"emit": "tensor", **options})
+    id = server.submit(model or slow_model(), **{"emit": "tensor", **options})
     return id, freeze_compile(server)[1]
 
 

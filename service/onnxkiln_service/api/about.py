@@ -15,7 +15,7 @@ from onnxkiln_service.api.context import TheService
 from onnxkiln_service.api.problems import Refusal
 from onnxkiln_service.jobs.queues import QUEUES
 from onnxkiln_service.jobs.records import UNFINISHED
-from onnxkiln_service.storage.blobs import held_bytes
+from onnxkiln_service.storage.blobs import stored_bytes
 
 capabilities = APIRouter(prefix="/v1", tags=["about"], dependencies=[Depends(authenticate)])
 operations = APIRouter(tags=["operations"])
@@ -41,21 +41,23 @@ def list_operators() -> list[dict[str, Any]]:
     return hosting.operators()
 
 
+@operations.head("/healthz", include_in_schema=False)
 @operations.get("/healthz", summary="Whether the process is alive")
 async def get_health() -> models.Health:
     return models.Health()
 
 
+@operations.head("/readyz", include_in_schema=False)
 @operations.get("/readyz", summary="Whether it can take jobs", responses=openapi.problems(503))
-def get_readiness(service: TheService) -> models.Health:
-    if service.stopping or (service.sandbox and not service.sandbox.ready):
-        raise Refusal(503, "The server is starting or stopping.")
-    with service.storage.database.read() as db:
-        db.value("SELECT 1")
-    service.storage.objects.check()
+async def get_readiness(service: TheService) -> models.Health:
+    if service.stopping:
+        raise Refusal(503, "The server is stopping.")
+    if trouble := (service.sandbox and service.sandbox.trouble()) or await service.probe.trouble():
+        raise Refusal(503, trouble)
     return models.Health()
 
 
+@operations.head("/metrics", include_in_schema=False)
 @operations.get(
     "/metrics",
     summary="Prometheus metrics",
@@ -64,7 +66,7 @@ def get_readiness(service: TheService) -> models.Health:
 )
 def get_metrics(service: TheService) -> Response:
     with service.storage.database.read() as db:
-        metrics.STORED_BYTES.set(held_bytes(db))
+        metrics.STORED_BYTES.set(stored_bytes(db))
         for queue in QUEUES:
             for status in UNFINISHED:
                 sql = "SELECT count(*) FROM tasks WHERE status = :status AND queue = :queue"

@@ -12,15 +12,17 @@ import onnxkiln
 from onnxkiln_service import metrics, ui
 from onnxkiln_service.api import about, jobs, openapi, results, submit
 from onnxkiln_service.api.access import RefuseForeignSites, authenticate
+from onnxkiln_service.api.connections import PROBES, Listener, RefuseCrowds
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.api.problems import answer_errors
 from onnxkiln_service.logs import log
 
 _SUMMARY = "Compiles ONNX models to fast, self-contained shared libraries."
-_PROBES = ("/healthz", "/readyz", "/metrics")
 
 
-def create_app(service: Service, *, operations_only: bool = False) -> ASGIApp:
+def create_app(
+    service: Service, listener: Listener | None = None, *, operations_only: bool = False
+) -> ASGIApp:
     app = FastAPI(
         title="onnxkiln",
         summary=_SUMMARY,
@@ -40,7 +42,8 @@ def create_app(service: Service, *, operations_only: bool = False) -> ASGIApp:
         app.include_router(ui.helpers, dependencies=[Depends(authenticate)])
     app.include_router(about.operations, responses=openapi.problems(403))
     openapi.describe(app, has_tokens=bool(service.settings.tokens))
-    return _Observed(RefuseForeignSites(app, service.settings))
+    guarded = RefuseForeignSites(app, service.settings)
+    return _Observed(RefuseCrowds(guarded, listener) if listener else guarded)
 
 
 class _Observed:
@@ -66,6 +69,6 @@ class _Observed:
             method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
             metrics.REQUESTS.labels(method, route, status).inc()
             metrics.REQUEST_SECONDS.labels(route).observe(seconds)
-            if route not in _PROBES:
+            if route not in PROBES:
                 fields = {"method": method, "path": scope["path"], "status": status}
                 log.info("request", extra={**fields, "seconds": seconds})

@@ -15,13 +15,16 @@ from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
 from onnxkiln_service.api.problems import Refusal, no_such_job
+from onnxkiln_service.api.readiness import StorageProbe
 from onnxkiln_service.jobs.ledger import Ledger
 from onnxkiln_service.jobs.records import Job
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
+from onnxkiln_service.storage.errors import Unavailable
 
-_LOOK_SECONDS = 1.0
+_TICK_SECONDS = 1.0
+_LOOK_SECONDS = 5.0  # how often a job is read again without news of it
 
 
 @dataclass
@@ -32,8 +35,12 @@ class Service:
     sandbox: Sandbox | None  # where this process has workers
     stopping: bool = False
 
-    async def find(self, owner: str, id: str) -> Job:
-        job = await run_in_threadpool(self.ledger.get, owner, id)
+    @functools.cached_property
+    def probe(self) -> StorageProbe:
+        return StorageProbe(self.storage)
+
+    async def find(self, reader: str, id: str) -> Job:
+        job = await run_in_threadpool(self.ledger.get, reader, id)
         if job is None:
             raise no_such_job()
         return job
@@ -42,19 +49,29 @@ class Service:
         """The job as it is now, and then at each change and every second.
 
         Ends when the job has finished or is gone, the time is up, or the server stops.
+        While the database is away, it is the job as last seen.
         """
         deadline = time.monotonic() + seconds
         changed = asyncio.Event()
         notify = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, changed.set)
         with self.storage.database.subscribed(job.task, notify):
-            while latest := await run_in_threadpool(self.ledger.get, job.owner, job.id):
+            latest: Job | None = job
+            next_look = 0.0
+            while True:
+                if changed.is_set() or time.monotonic() >= next_look:
+                    changed.clear()
+                    with suppress(Unavailable):
+                        next_look = 0.0
+                        latest = await run_in_threadpool(self.ledger.get, job.reader, job.id)
+                        next_look = time.monotonic() + _LOOK_SECONDS
+                if latest is None:
+                    return
                 yield latest
                 left = deadline - time.monotonic()
                 if latest.is_finished or left <= 0 or self.stopping:
                     return
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), min(left, _LOOK_SECONDS))
-                changed.clear()
+                    await asyncio.wait_for(changed.wait(), min(left, _TICK_SECONDS))
 
     async def await_end(self, job: Job, request: Request, seconds: float = math.inf) -> Job:
         """The job once it has finished, or as it is when the time is up."""
@@ -65,7 +82,7 @@ class Service:
                 return latest
             if await request.is_disconnected():
                 raise Refusal(400, "The client has left.")
-        job = await self.find(job.owner, job.id)
+        job = await self.find(job.reader, job.id)
         if not job.is_finished and seconds == math.inf:
             detail = "The server is stopping. The job is kept: wait for it, or send it again."
             raise Refusal(503, detail, job=job.id)

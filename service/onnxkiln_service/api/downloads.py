@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import AsyncIterator
 from pathlib import PurePosixPath
 from typing import Any
 
 from fastapi import Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from onnxkiln.driver.stages import STAGES
 from onnxkiln_service.api.context import Service
-from onnxkiln_service.api.problems import Refusal, no_such_job
+from onnxkiln_service.api.problems import Refusal
 from onnxkiln_service.jobs.records import Job
 from onnxkiln_service.storage.blobs import Blob
+from onnxkiln_service.storage.errors import BlobDamaged
 
 BINARY = "application/octet-stream"
 MEDIA_TYPES = {"obj": BINARY, "so": BINARY, "bundle": "application/zip"}
@@ -42,8 +45,9 @@ async def send_blob(
     }
     status, span = 200, range(blob.size)
     if request.method != "POST":
-        known = request.headers.get("if-none-match", "")
-        if etag in known or known == "*":
+        if not {etag, "*"} & _tags(request, "if-match", absent="*"):
+            raise Refusal(412, f"The file's ETag is {etag}.")
+        if {etag, f"W/{etag}", "*"} & _tags(request, "if-none-match", absent=""):
             return Response(status_code=304, headers=headers)
         is_current = request.headers.get("if-range", etag) == etag
         if is_current and (asked := _parse_range(request.headers.get("range", ""), blob.size)):
@@ -52,16 +56,34 @@ async def send_blob(
     headers["Content-Length"] = str(len(span))
     if request.method == "HEAD" or not span:
         return Response(None, status, headers, media_type)
-    try:
-        chunks = await service.storage.objects.stream(blob.name, span)
-    except FileNotFoundError:
-        raise no_such_job() from None
-    return StreamingResponse(_as_bytes(chunks), status, headers, media_type)
+    chunks = _as_bytes(await service.storage.objects.stream(blob.name, span))
+    if len(span) == blob.size:
+        chunks = _checked(chunks, blob, service)
+    return StreamingResponse(chunks, status, headers, media_type)
+
+
+def _tags(request: Request, header: str, absent: str) -> set[str]:
+    lines = request.headers.getlist(header) or [absent]
+    return {tag.strip() for line in lines for tag in line.split(",")}
 
 
 async def _as_bytes(chunks: AsyncIterator[Any]) -> AsyncIterator[bytes]:
     async for chunk in chunks:
         yield bytes(chunk)
+
+
+async def _checked(
+    chunks: AsyncIterator[bytes], blob: Blob, service: Service
+) -> AsyncIterator[bytes]:
+    """Breaks off before the end if the store has changed the bytes without saying so."""
+    digest, left = hashlib.sha256(), blob.size
+    async for chunk in chunks:
+        digest.update(chunk)
+        left -= len(chunk)
+        if left <= 0 and digest.hexdigest() != blob.digest:
+            await run_in_threadpool(service.storage.blobs.doubt, blob)
+            raise BlobDamaged
+        yield chunk
 
 
 def _parse_range(text: str, size: int) -> range | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Request
@@ -11,6 +12,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from onnxkiln_service.api import models, openapi
 from onnxkiln_service.api.access import Owner
 from onnxkiln_service.api.context import TheService
+from onnxkiln_service.api.problems import require_owner
 from onnxkiln_service.jobs.records import ID_PATTERN, Job
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -23,6 +25,13 @@ async def _find(
 
 
 TheJob = Annotated[Job, Depends(_find)]
+
+
+async def _own(job: TheJob) -> Job:
+    return require_owner(job)
+
+
+OwnJob = Annotated[Job, Depends(_own)]
 
 
 @router.get("", summary="List jobs")
@@ -65,12 +74,25 @@ async def follow_job(service: TheService, job: TheJob) -> AsyncIterator[ServerSe
 
 
 @router.post("/{id}/cancel", summary="Stop a job", responses=openapi.problems(404))
-def cancel_job(service: TheService, job: TheJob) -> models.Job:
+def cancel_job(service: TheService, job: OwnJob) -> models.Job:
     """A job that has finished stays as it is. A shared compile goes on for the other jobs."""
     return models.Job.of(service.ledger.cancel(job))
 
 
+@router.post("/{id}/share", summary="Share a job", responses=openapi.problems(404))
+def share_job(service: TheService, job: OwnJob) -> models.Job:
+    """Any of the server's tokens that knows the job's ID may then read it and its files."""
+    service.ledger.share(job, True)
+    return models.Job.of(replace(job, shared=True))
+
+
+@router.delete("/{id}/share", summary="Stop sharing a job", responses=openapi.problems(404))
+def unshare_job(service: TheService, job: OwnJob) -> models.Job:
+    service.ledger.share(job, False)
+    return models.Job.of(replace(job, shared=False))
+
+
 @router.delete("/{id}", summary="Remove a job", status_code=204, responses=openapi.problems(404))
-def delete_job(service: TheService, job: TheJob) -> None:
+def delete_job(service: TheService, job: OwnJob) -> None:
     """Stops it if need be, and removes the files that no other job uses."""
     service.ledger.delete(job)

@@ -39,6 +39,7 @@ class Job(BaseModel):
     status: records.Status
     stage: str | None = Field(description="The stage under way.", examples=[None])
     cached: bool = Field(description="Whether it shares the compile of an earlier request.")
+    shared: bool = Field(description="Whether any token that knows its ID may read it.")
     options: Options
     created: datetime
     started: datetime | None
@@ -67,6 +68,7 @@ class Job(BaseModel):
             status=job.status,
             stage=job.stage,
             cached=job.cached,
+            shared=job.shared,
             options=job.options,
             created=datetime.fromtimestamp(job.created, UTC),
             started=datetime.fromtimestamp(job.started, UTC) if job.started else None,

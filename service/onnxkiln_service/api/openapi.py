@@ -90,7 +90,7 @@ def download(whole: Description) -> Responses:
         200: {**whole, "headers": etag},
         206: {**whole, "description": "The part that `Range` asks for."},
         304: {"description": "`If-None-Match` has the file's ETag."},
-        **problems(404, 416),
+        **problems(404, 412, 416),
     }
 
 

@@ -8,8 +8,6 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from obstore.exceptions import BaseError as StoreError
-from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -18,23 +16,29 @@ from onnxkiln_service.diagnostics import Diagnostic, name_setting
 from onnxkiln_service.jobs.ledger import QueueFull
 from onnxkiln_service.jobs.records import Job
 from onnxkiln_service.logs import log
-from onnxkiln_service.storage.blobs import BlobLost
-from onnxkiln_service.storage.folder import is_disk_full
+from onnxkiln_service.storage.errors import (
+    BlobDamaged,
+    BlobLost,
+    Unavailable,
+    is_disk_full,
+    is_passing,
+)
 
 MEDIA_TYPE = "application/problem+json"
 MEANINGS = {
     400: "An option, a parameter or the form of the body is wrong.",
     401: "The server has tokens, and the request has none of them.",
-    403: "The request's Host or Origin is foreign.",
+    403: "The request's Host or Origin is foreign, or the job is shared only to be read.",
     404: "There is no such job, or it has no such file.",
     408: "The upload stalled.",
     409: "The job has not finished, or was cancelled.",
+    412: "`If-Match` does not have the file's ETag.",
     413: "The upload is too large.",
     416: "The range starts past the end.",
     422: "The model cannot be compiled; `diagnostics` says why.",
     429: "The queue is full. Try again after `Retry-After` seconds.",
     500: "A fault of the service.",
-    503: "The server is stopping, or its storage is away. Try again after `Retry-After` seconds.",
+    503: "The server is stopping, crowded or without its storage. Try again after `Retry-After`.",
     507: "The server's disk is full.",
 }
 _HEADERS = {
@@ -69,6 +73,12 @@ def no_such_job() -> Refusal:
     return Refusal(404, "There is no such job. It may have been deleted, or have expired.")
 
 
+def require_owner(job: Job) -> Job:
+    if job.reader != job.owner:
+        raise Refusal(403, "The job is another token's, and is shared only to be read.")
+    return job
+
+
 def too_large(what: str, limit: int, setting: str) -> Refusal:
     return Refusal(413, f"{what} exceeds the limit of {limit:,}; raise {name_setting(setting)}.")
 
@@ -100,7 +110,7 @@ def failure_of(job: Job, shown_id: str) -> Refusal:
 
 def answer_errors(app: FastAPI) -> None:
     expected = (Refusal, HTTPException, RequestValidationError, ClientDisconnect, QueueFull)
-    of_storage = (BlobLost, OSError, OperationalError, StoreError)
+    of_storage = (BlobLost, BlobDamaged, Unavailable, OSError)
     for kind in (*expected, *of_storage, Exception):
         app.add_exception_handler(kind, _answer)
 
@@ -120,16 +130,23 @@ def _refusal(error: Exception) -> Refusal:
         case ClientDisconnect():
             return Refusal(400, "The client has left.")
         case QueueFull():
-            detail = f"The queue is full; try again, or raise {name_setting('max_queued_jobs')}."
+            what = "This token's share of the queue" if error.only_for_owner else "The queue"
+            detail = f"{what} is full; try again, or raise {name_setting('max_queued_jobs')}."
             return Refusal(429, detail)
         case BlobLost():
             return Refusal(503, "A stored file was removed while this request used it.")
+        case BlobDamaged():
+            detail = "The stored upload was deleted or changed on the server. Send its files again."
+            return Refusal(404, detail)
+    if is_passing(error):
+        log.warning("request put off", extra={"error": repr(error)})
+        if isinstance(error, Unavailable):
+            return Refusal(503, "The server cannot use its database or its storage.")
+        return Refusal(503, "The server is short of memory, processes or file descriptors.")
     log.error("request failed", exc_info=error)
     if is_disk_full(error):
         detail = (
             f"The server's disk is full, or would be left below {name_setting('min_free_bytes')}."
         )
         return Refusal(507, detail)
-    if isinstance(error, OperationalError | StoreError):
-        return Refusal(503, "The server cannot reach its database or its storage.")
     return Refusal(500, "A fault of the service; its log has more.")

@@ -8,16 +8,17 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
-from onnxkiln.driver.stages import IR_STAGES, STAGES, Emit
+from onnxkiln.driver.stages import Emit
 from onnxkiln_service.api import openapi
-from onnxkiln_service.api.context import Service, TheService
+from onnxkiln_service.api.context import TheService
 from onnxkiln_service.api.downloads import BINARY, send_artifact, send_blob
 from onnxkiln_service.api.jobs import TheJob
-from onnxkiln_service.api.problems import Refusal, failure_of
+from onnxkiln_service.api.problems import Refusal
+from onnxkiln_service.api.products import obtain
 from onnxkiln_service.diagnostics import Diagnostic, render
 from onnxkiln_service.jobs.records import Job
-from onnxkiln_service.sandbox.messages import GRAPH, product_name
-from onnxkiln_service.storage.blobs import Blob
+from onnxkiln_service.sandbox.messages import GRAPH
+from onnxkiln_service.storage.errors import BlobDamaged
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["results"])
 
@@ -44,8 +45,7 @@ async def get_artifact(
     """
     _require_finished(job)
     elide = job.options.elide if elide is None else elide
-    blob = job.result.products.get(product_name(emit, elide))
-    blob = blob or await _make_stage(request, service, job, emit, elide)
+    blob = await obtain(request, service, job, emit, elide)
     return await send_artifact(request, service, job, emit, blob)
 
 
@@ -66,6 +66,7 @@ def get_diagnostics(job: TheJob, format: Literal["json", "text", "sarif"] = "jso
     return Response(text, headers={"X-Content-Type-Options": "nosniff"}, media_type="text/plain")
 
 
+@router.head("/model", include_in_schema=False)
 @router.get(
     "/model",
     summary="Download the model as it was sent",
@@ -74,14 +75,17 @@ def get_diagnostics(job: TheJob, format: Literal["json", "text", "sarif"] = "jso
 )
 async def get_model(request: Request, service: TheService, job: TheJob) -> Response:
     model = job.request.model
+    if not await run_in_threadpool(service.storage.blobs.is_intact, model.blob):
+        raise BlobDamaged
     return await send_blob(request, service, model.blob, model.name, BINARY)
 
 
+@router.head("/graph", include_in_schema=False)
 @router.get(
     "/graph",
     summary="Get the graph that the web page draws",
     response_class=Response,
-    responses={**openapi.download(openapi.GRAPH), **openapi.problems(409)},
+    responses={**openapi.download(openapi.GRAPH), **openapi.problems(409, 422, 429, 507)},
 )
 async def get_graph(request: Request, service: TheService, job: TheJob) -> Response:
     """Its form serves the page, and may change with it."""
@@ -90,31 +94,10 @@ async def get_graph(request: Request, service: TheService, job: TheJob) -> Respo
         raise Refusal(
             404, "The job has no graph: only a model that is inferred has one.", job=job.id
         )
-    blob = job.result.products[GRAPH]
+    blob = await obtain(request, service, job, GRAPH, elide=True)
     return await send_blob(request, service, blob, "graph.json", "application/json")
 
 
 def _require_finished(job: Job) -> None:
     if not job.is_finished:
         raise Refusal(409, f"The job is {job.status}; wait until it has finished.", job=job.id)
-
-
-async def _make_stage(request: Request, service: Service, job: Job, emit: str, elide: bool) -> Blob:
-    """Dumps run to gigabytes, so they are compiled again rather than all kept."""
-    findings = job.result.findings
-    if job.status != "succeeded" and emit not in findings.reached:
-        detail = f"The job ended as {job.status}, and did not reach `{emit}`."
-        raise Refusal(404, detail, job=job.id, diagnostics=findings.diagnostics)
-    shows_timers = STAGES[emit].has_timers
-    changes = {
-        "emit": emit,
-        "elide": elide and emit in IR_STAGES,
-        "verify": False,
-        "profile": job.options.profile and shows_timers,
-    }
-    options, uploads = job.request.options.model_copy(update=changes), job.request.uploads
-    helper = await run_in_threadpool(service.ledger.submit, job.owner, uploads, options, job.id)
-    helper = await service.await_end(helper, request)
-    if blob := helper.result.products.get(product_name(emit, elide)):
-        return blob
-    raise failure_of(helper, job.id)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -15,37 +15,64 @@ from onnxkiln_service.api import models, openapi
 from onnxkiln_service.api.access import Owner
 from onnxkiln_service.api.context import TheService
 from onnxkiln_service.api.downloads import send_artifact
-from onnxkiln_service.api.problems import Refusal, failure_of, invalid
+from onnxkiln_service.api.problems import Refusal, failure_of, invalid, require_owner, too_large
+from onnxkiln_service.api.products import obtain
 from onnxkiln_service.api.uploads import receive
-from onnxkiln_service.jobs.records import Job
-from onnxkiln_service.sandbox.messages import product_name
+from onnxkiln_service.jobs.records import Job, Upload
+from onnxkiln_service.sandbox.messages import Role, product_name
 
 router = APIRouter(prefix="/v1", tags=["compile"])
 
 _FROM = Query(
-    alias="from",
-    description="A job whose files to use again. Files sent now replace those of their part name.",
+    alias="from", description="A job whose files to use again, unless this request replaces them."
 )
+_WITHOUT = Query(description="A filename, or the name of a part, that is not to be taken `from`.")
+_FRESH = Query(description="Compile again, as for a new profile, though the cache has a result.")
+_NOT_OPTIONS = ("from", "without", "fresh")
 _REFUSALS = (404, 408, 413, 429, 507)
 
 
 async def _accept(
-    request: Request, service: TheService, owner: Owner, source: Annotated[str | None, _FROM] = None
+    request: Request,
+    service: TheService,
+    owner: Owner,
+    source: Annotated[str | None, _FROM] = None,
+    without: Annotated[tuple[str, ...], _WITHOUT] = (),
+    fresh: Annotated[bool, _FRESH] = False,
 ) -> Job:
-    query = [pair for pair in request.query_params.multi_items() if pair[0] != "from"]
+    query = [pair for pair in request.query_params.multi_items() if pair[0] not in _NOT_OPTIONS]
     _parse_options(query)  # a mistake here need not wait for the upload
-    earlier = [] if source is None else (await service.find(owner, source)).request.uploads
+    earlier = []
+    if source is not None:
+        earlier = require_owner(await service.find(owner, source)).request.uploads
+    earlier = _leave_out(earlier, without)
     scratch = service.storage.folder.scratch()
     try:
         uploads, fields = await receive(request, service, Path(scratch.name))
-        sent = {upload.role for upload in uploads}
-        uploads += [upload for upload in earlier if upload.role not in sent]
+        sent = set(map(_place, uploads))
+        # After the new ones, as the first library to define a function has it.
+        uploads += [upload for upload in earlier if _place(upload) not in sent]
+        if len(uploads) > (most := service.settings.max_upload_parts):
+            raise too_large("The number of files", most, "max_upload_parts")
         if not any(upload.role == "model" for upload in uploads):
             raise Refusal(400, "Send the model as the body, or as the multipart part `model`.")
         options = _parse_options(query + fields)
-        return await run_in_threadpool(service.ledger.submit, owner, uploads, options)
+        return await run_in_threadpool(service.ledger.submit, owner, uploads, options, fresh=fresh)
     finally:
         await run_in_threadpool(scratch.cleanup)
+
+
+def _place(upload: Upload) -> tuple[str, str]:
+    """A file replaces an earlier one in the same place."""
+    return upload.role, upload.name if upload.role in ("data", "functions") else ""
+
+
+def _leave_out(uploads: list[Upload], names: Sequence[str]) -> list[Upload]:
+    known = {upload.name for upload in uploads}.union(get_args(Role))
+    for name in names:
+        if name not in known:
+            raise Refusal(400, f"without: the job named by `from` has no file {name!r}")
+    return [upload for upload in uploads if upload.name not in names and upload.role not in names]
 
 
 Accepted = Annotated[Job, Depends(_accept)]
@@ -61,10 +88,11 @@ Accepted = Annotated[Job, Depends(_accept)]
 async def compile(request: Request, service: TheService, job: Accepted) -> Response:
     """`Location` names the job, which has the warnings and reports, and any other stage."""
     job = await service.await_end(job, request)
-    blob = job.result.products.get(product_name(job.options.emit, job.options.elide))
-    if job.status != "succeeded" or blob is None:
+    emit, elide = job.options.emit, job.options.elide
+    if job.status != "succeeded" or product_name(emit, elide) not in job.result.products:
         raise failure_of(job, job.id)
-    response = await send_artifact(request, service, job, job.options.emit, blob)
+    blob = await obtain(request, service, job, emit, elide)
+    response = await send_artifact(request, service, job, emit, blob)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return response
 

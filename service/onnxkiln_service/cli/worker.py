@@ -16,6 +16,9 @@ _API_ONLY = (
     "max_upload_bytes",
     "max_upload_parts",
     "max_upload_pause_seconds",
+    "max_download_pause_seconds",
+    "max_connections",
+    "keep_alive_seconds",
     "max_queued_jobs",
 )
 

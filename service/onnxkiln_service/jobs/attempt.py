@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from sqlalchemy.exc import OperationalError
-
 from onnxkiln_service import metrics
-from onnxkiln_service.diagnostics import disk_full, internal_error
+from onnxkiln_service.diagnostics import Diagnostic, disk_full, internal_error, upload_damaged
 from onnxkiln_service.jobs import tasks
 from onnxkiln_service.jobs.records import Request, Result
 from onnxkiln_service.logs import log
@@ -18,17 +17,18 @@ from onnxkiln_service.sandbox.messages import Findings, Order
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
-from onnxkiln_service.storage.blobs import BlobLost, LocalFile
-from onnxkiln_service.storage.folder import is_disk_full
+from onnxkiln_service.storage.blobs import LocalFile
+from onnxkiln_service.storage.errors import BlobDamaged, Unavailable, is_disk_full, is_passing
 
 _LOOK_SECONDS = 0.1
+_RETRY_SECONDS = 1
 
 
 class Interrupted(BaseException):
     """The worker is stopping. DBOS records no BaseException, so the workflow can be recovered."""
 
 
-class _Unwanted(Exception):
+class _Unwanted(BaseException):
     """The task was cancelled or removed, or another worker has finished it."""
 
 
@@ -48,27 +48,27 @@ class Attempt:
         self.next_look = time.monotonic() + _LOOK_SECONDS
 
     def run(self) -> None:
-        """Goes on until the database has the outcome, however long the database is away."""
-        failure = None
-        while True:
+        """Goes on until the database has the outcome, however long it or the storage is away."""
+        try:
             try:
-                if failure is None:
-                    self.compile()
-                else:
-                    self.finish(failure, [])
-                return
-            except _Unwanted:
-                self.ended("cancelled")
-                return
+                self.persist(self.compile, is_passing)
             except Exception as error:
                 log.exception("compile was cut short", extra=self.ids)
-                if is_disk_full(error):
-                    failure = Findings(diagnostics=[disk_full()])
-                elif not isinstance(error, OperationalError | BlobLost):
-                    cause = f"the worker or its storage failed ({type(error).__name__})"
-                    failure = Findings(diagnostics=[internal_error(cause)])
-                if self.stop.wait(1):
-                    raise Interrupted from None
+                failure = Findings(diagnostics=[_explain(error)])
+                self.persist(lambda: self.finish(failure, []), lambda _: True)
+        except _Unwanted:
+            self.ended("cancelled")
+
+    def persist(self, step: Callable[[], None], outlasts: Callable[[Exception], bool]) -> None:
+        while True:
+            try:
+                return step()
+            except Exception as error:
+                if not outlasts(error):
+                    raise
+                log.warning("compile is held up", extra={**self.ids, "error": repr(error)})
+            self.stop.wait(_RETRY_SECONDS)
+            self.watch(self.stage)
 
     @property
     def ids(self) -> dict[str, object]:
@@ -86,7 +86,8 @@ class Attempt:
             order = self.fetch(request, Path(folder))
             seconds = self.settings.max_compile_seconds
             progress = self.sandbox.compile(order, seconds, self.watch, self.jobs)
-            self.finish(progress.findings, [order.folder / name for name in progress.products])
+            products = [order.folder / name for name in progress.products]
+            self.persist(lambda: self.finish(progress.findings, products), is_passing)
 
     def fetch(self, request: Request, folder: Path) -> Order:
         inputs, outputs = folder / "in", folder / "out"
@@ -95,7 +96,7 @@ class Attempt:
         files = []
         for number, file in enumerate(request.files):
             self.watch(None)
-            self.storage.objects.fetch(file.blob.name, inputs / str(number))
+            self.storage.blobs.fetch(file.blob, inputs / str(number))
             files.append((file.role, file.name, inputs / str(number)))
         limits = {name: int(value) for name, value in self.settings if name.startswith("max_")}
         options, previews = request.options, request.previews
@@ -108,7 +109,7 @@ class Attempt:
         if time.monotonic() < self.next_look and not is_first_stage:
             return  # a small model would spend longer on its reports than in its stages
         self.next_look = time.monotonic() + _LOOK_SECONDS
-        with suppress(OperationalError):  # a compile can go on without the database
+        with suppress(Unavailable, OSError):  # a compile can go on without the database
             if stage != self.stage:
                 with self.database.write() as db:
                     tasks.set_stage(self.task, stage, db)
@@ -132,3 +133,11 @@ class Attempt:
     def ended(self, status: str) -> None:
         metrics.COMPILES.labels(status).inc()
         log.info("compile ended", extra={**self.ids, "status": status})
+
+
+def _explain(error: Exception) -> Diagnostic:
+    if is_disk_full(error):
+        return disk_full()
+    if isinstance(error, BlobDamaged):
+        return upload_damaged()
+    return internal_error(f"the worker failed ({type(error).__name__})")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 
@@ -11,6 +12,7 @@ from onnxkiln.driver.stages import STAGES
 from onnxkiln_service.jobs.records import Upload
 from onnxkiln_service.settings import MIB
 from onnxkiln_service.storage.database import Database, Session
+from onnxkiln_service.storage.engines import setting_up
 
 APPLICATION = "onnxkiln"
 # DBOS resumes only workflows of its own application version, so this must outlast releases.
@@ -28,16 +30,38 @@ def choose_queue(uploads: Sequence[Upload], options: Options) -> str:
     return "compiles" if generates_code or is_large else "checks"
 
 
+class Standing(NamedTuple):
+    """Where an owner stands in a queue."""
+
+    waiting: int
+    own: int  # of those that wait
+    next_turn: int
+
+
+def standing(owner: str, queue: str, db: Session) -> Standing:
+    """An owner has one task in each turn, from the turn that is now being served.
+
+    The turn is the workflow's priority. DBOS's partitions would not do: it limits them, but
+    promises no order between them, and a queue cannot become partitioned while it has work.
+    """
+    sql = """SELECT count(*), min(turn), count(*) FILTER (WHERE owner = :owner),
+            max(turn) FILTER (WHERE owner = :owner)
+        FROM tasks WHERE status = 'queued' AND queue = :queue"""
+    ((waiting, current, own, last),) = db.rows(sql, owner=owner, queue=queue)
+    return Standing(waiting, own, last + 1 if own else current or 1)
+
+
 class Queues:
     def __init__(self, database: Database) -> None:
-        DBOS.migrate(database.url)
+        with setting_up():
+            DBOS.migrate(database.url)
         self._client = DBOSClient(
             system_database_engine=database.engine,
             serializer=DBOSPortableJSONSerializer(),
             application_name=APPLICATION,
         )
 
-    def enqueue(self, queue: str, task: str, db: Session) -> None:
+    def enqueue(self, queue: str, turn: int, task: str, db: Session) -> None:
         """Inside the transaction that records the task, so that neither exists alone."""
         self._client.enqueue_in_transaction(
             db.connection,
@@ -45,6 +69,7 @@ class Queues:
                 "workflow_name": WORKFLOW,
                 "queue_name": queue,
                 "workflow_id": task,
+                "priority": turn,
                 "app_version": APPLICATION_VERSION,
             },
             task,

@@ -61,6 +61,8 @@ class Result(BaseModel):
 class Job:
     id: str
     owner: str
+    reader: str  # who asked for it: its owner, or anyone if it is shared
+    shared: bool
     task: str
     status: Status
     stage: str | None

@@ -6,6 +6,7 @@ import secrets
 import time
 
 from onnxkiln_service.jobs.records import Request, Result, compiler_version
+from onnxkiln_service.storage import blobs
 from onnxkiln_service.storage.database import Session
 
 IS_UNFINISHED = "status IN ('queued', 'running')"
@@ -13,12 +14,18 @@ IS_UNFINISHED = "status IN ('queued', 'running')"
 _PASSING_FAILURES = {"internal-error", "disk-full", "limit-exceeded"}
 
 
-def add(key: str, queue: str, request: Request, db: Session) -> str:
+def add(owner: str, key: str, queue: str, turn: int, request: Request, db: Session) -> str:
     id = secrets.token_hex(16)
-    sql = """INSERT INTO tasks (id, key, queue, status, request)
-        VALUES (:id, :key, :queue, 'queued', :request)"""
-    db.run(sql, id=id, key=key, queue=queue, request=request.model_dump_json())
+    sql = """INSERT INTO tasks (id, owner, key, queue, turn, status, request)
+        VALUES (:id, :owner, :key, :queue, :turn, 'queued', :request)"""
+    text = request.model_dump_json()
+    db.run(sql, id=id, owner=owner, key=key, queue=queue, turn=turn, request=text)
     return id
+
+
+def uncache(id: str, db: Session) -> None:
+    """Later requests no longer share it."""
+    db.run("UPDATE tasks SET key = NULL WHERE id = :id", id=id)
 
 
 def start(id: str, db: Session) -> Request | None:
@@ -52,7 +59,7 @@ def finish(id: str, result: Result, db: Session) -> bool:
         errors & _PASSING_FAILURES
         or Request.model_validate_json(text).compiler != compiler_version()
     ):
-        db.run("UPDATE tasks SET key = NULL WHERE id = :id", id=id)
+        uncache(id, db)
     sql = """UPDATE tasks SET status = :status, stage = NULL, result = :result, finished = :now
         WHERE id = :id"""
     status = "failed" if errors else "succeeded"
@@ -61,14 +68,24 @@ def finish(id: str, result: Result, db: Session) -> bool:
     return True
 
 
+def set_product(id: str, name: str, blob: blobs.Blob, db: Session) -> bool:
+    """For a task that has ended. False if it is gone."""
+    text = db.value("SELECT result FROM tasks WHERE id = :id", id=id)
+    if text is None:
+        return False
+    result = Result.model_validate_json(text)
+    result.products[name] = blob
+    sql = "UPDATE tasks SET result = :result WHERE id = :id"
+    return bool(db.run(sql, id=id, result=result.model_dump_json()))
+
+
 def release(id: str, db: Session) -> None:
     """After a job has let go of it: stops the task if none wants it, removes it if none has it."""
     db.announce(id)
-    cancelled = db.column("SELECT cancelled FROM jobs WHERE task = :id", id=id)
-    if not cancelled:
-        db.run("DELETE FROM holds WHERE holder = :id", id=id)
+    if not db.value("SELECT 1 FROM jobs WHERE task = :id LIMIT 1", id=id):
+        blobs.release(id, db)
         db.run("DELETE FROM tasks WHERE id = :id", id=id)
-    elif all(cancelled):
+    elif not db.value("SELECT 1 FROM jobs WHERE task = :id AND cancelled IS NULL LIMIT 1", id=id):
         sql = f"""UPDATE tasks SET status = 'cancelled', key = NULL, stage = NULL, finished = :now
             WHERE id = :id AND {IS_UNFINISHED}"""
         db.run(sql, id=id, now=time.time())

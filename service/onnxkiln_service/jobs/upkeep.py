@@ -3,29 +3,18 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from sqlalchemy.exc import DBAPIError
-
-from onnxkiln_service.jobs.ledger import remove_job
-from onnxkiln_service.jobs.tasks import IS_UNFINISHED
+from onnxkiln_service.jobs.retention import Retention
 from onnxkiln_service.logs import log
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
-from onnxkiln_service.storage.blobs import held_bytes
+from onnxkiln_service.storage.errors import Unavailable
 
 _MISSED_HEARTBEATS = 5
 _HEARTBEATS_PER_SWEEP = 10
-# Oldest first: the jobs that ended before :before, and are not making a stage on demand.
-_EXPIRED = f"""SELECT jobs.id FROM jobs JOIN tasks ON tasks.id = jobs.task
-    WHERE parent IS NULL AND created < :before AND coalesce(cancelled, finished) < :before
-    AND NOT EXISTS (
-        SELECT 1 FROM jobs AS child JOIN tasks AS its ON its.id = child.task
-        WHERE child.parent = jobs.id AND (its.{IS_UNFINISHED} OR its.finished > :grace))
-    ORDER BY jobs.id LIMIT 1"""
 
 
 class Upkeep:
@@ -41,9 +30,8 @@ class Upkeep:
                 db.run("DELETE FROM processes")
         self.beat()  # before this process holds anything
 
-    def start(self) -> None:
-        self.repeat(self.beat)
-        self.repeat(self.sweep, _HEARTBEATS_PER_SWEEP)
+    def start_sweeping(self) -> None:
+        self.repeat(Retention(self.settings, self.storage, self._stop).sweep, _HEARTBEATS_PER_SWEEP)
 
     def beat(self) -> None:
         with self.database.write() as db:
@@ -56,36 +44,13 @@ class Upkeep:
                 if times > _MISSED_HEARTBEATS:
                     db.run("DELETE FROM processes WHERE id = :id", id=id)
 
-    def sweep(self) -> None:
-        settings, now = self.settings, time.time()
-        with self.database.write() as db:
-            dead = "process IS NOT NULL AND process NOT IN (SELECT id FROM processes)"
-            db.run(f"DELETE FROM holds WHERE {dead}")
-        grace = now - settings.retention_grace_seconds
-        while self._expire_one(now - settings.retention_seconds, grace):
-            pass
-        while self._is_over_size() and self._expire_one(grace, grace):
-            pass
-        self.storage.blobs.remove_unheld()
-
     def leave(self) -> None:
         """Leaves the list of processes, so that others take over this one's work at once."""
         self._stop.set()
         for thread in self._threads:
             thread.join(timeout=5)
-        with suppress(DBAPIError), self.database.write() as db:
+        with suppress(Unavailable, OSError), self.database.write() as db:
             db.run("DELETE FROM processes WHERE id = :id", id=self.storage.process)
-
-    def _is_over_size(self) -> bool:
-        with self.database.read() as db:
-            return held_bytes(db) > self.settings.retention_bytes
-
-    def _expire_one(self, before: float, grace: float) -> bool:
-        with self.database.write() as db:
-            if id := db.value(_EXPIRED, before=before, grace=grace):
-                remove_job(id, db)
-                log.info("job expired", extra={"job": id})
-        return id is not None and not self._stop.is_set()
 
     def repeat(self, chore: Callable[[], None], heartbeats: int = 1) -> None:
         def loop() -> None:

@@ -7,9 +7,8 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 
-from dbos import DBOS, DBOSPortableJSONSerializer
+from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from dbos import error as dbos_error
-from sqlalchemy.exc import DBAPIError
 
 from onnxkiln_service.diagnostics import internal_error
 from onnxkiln_service.jobs import tasks
@@ -21,6 +20,8 @@ from onnxkiln_service.sandbox.messages import Findings
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
+from onnxkiln_service.storage.engines import postgresql_engine
+from onnxkiln_service.storage.errors import Unavailable
 
 _RECOVERIES = 2
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
@@ -38,17 +39,20 @@ class Worker:
         self._subscriptions = ExitStack()
 
     def start(self) -> None:
-        DBOS(
-            config={
-                "name": APPLICATION,
-                "application_version": APPLICATION_VERSION,
-                "executor_id": self.storage.process,
-                "system_database_url": self.storage.database.url,
-                "serializer": DBOSPortableJSONSerializer(),
-                "sys_db_pool_size": 5,
-                "log_level": "WARNING",
-            }
-        )
+        database = self.storage.database
+        config: DBOSConfig = {
+            "name": APPLICATION,
+            "application_version": APPLICATION_VERSION,
+            "executor_id": self.storage.process,
+            "serializer": DBOSPortableJSONSerializer(),
+            "sys_db_pool_size": 5,
+            "log_level": "WARNING",
+        }
+        if database.is_shared:  # with an engine of its own, DBOS would not wait out a failover
+            config["system_database_engine"] = postgresql_engine(database.engine.url)
+        else:
+            config["system_database_url"] = database.url
+        DBOS(config=config)
 
         @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=_RECOVERIES)
         def compile(task: str) -> None:
@@ -56,7 +60,7 @@ class Worker:
 
         for queue in QUEUES:
             self._subscriptions.enter_context(
-                self.storage.database.subscribed(queue, functools.partial(_wake, queue))
+                database.subscribed(queue, functools.partial(_wake, queue))
             )
         DBOS.launch()
         for queue in QUEUES:
@@ -112,7 +116,7 @@ class Worker:
         """DBOS frees a slot some time after its workflow returns, and then waits to poll."""
         for seconds in (0.01, 0.04, 0.15):
             time.sleep(seconds)
-            with suppress(DBAPIError), self.storage.database.read() as db:
+            with suppress(Unavailable, OSError), self.storage.database.read() as db:
                 _wake(*db.column("SELECT DISTINCT queue FROM tasks WHERE status = 'queued'"))
 
 

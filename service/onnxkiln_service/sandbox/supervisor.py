@@ -14,8 +14,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from onnxkiln.linking.toolchain import is_warm
 from onnxkiln.target import resolve_target
-from onnxkiln_service.diagnostics import Diagnostic, disk_full, internal_error, limit_exceeded
+from onnxkiln_service.diagnostics import (
+    Diagnostic,
+    disk_full,
+    internal_error,
+    limit_exceeded,
+    out_of_descriptors,
+)
 from onnxkiln_service.logs import log
 from onnxkiln_service.sandbox.forkserver import Child, ForkServer
 from onnxkiln_service.sandbox.messages import PREVIEWS, Order, Preparation, Progress, product_name
@@ -24,9 +31,11 @@ from onnxkiln_service.storage.folder import DataFolder
 
 _MAX_MESSAGE_BYTES = 32 * MIB
 _LOOK_SECONDS = 0.2
+_LINKING_STAGES = ("obj", "so")
 # How native code, the linker's included, says what Python would say with an exception.
 _NO_MEMORY = re.compile("out ?of ?memory|bad_alloc|cannot allocate memory", re.IGNORECASE)
 _NO_SPACE = re.compile("no ?space ?left|quota exceeded", re.IGNORECASE)
+_NO_DESCRIPTORS = re.compile("too many open files|FdQuotaExceeded", re.IGNORECASE)
 _TOO_LARGE = re.compile("file ?too ?(large|big)|SIGXFSZ", re.IGNORECASE)
 
 
@@ -37,14 +46,38 @@ class Sandbox:
         self._preparations: dict[str | None, threading.Thread] = {}
         self._lock = threading.Lock()
         self._closed = False
-        self.ready = False  # the compiler is loaded; a first link may still wait for the linker
+        self._is_loaded = False
+        self._failed: set[str | None] = set()
+        self.prepare()
+
+    def prepare(self) -> None:
+        """Begins whatever a compile for the default target still lacks, or lacks again."""
         self._prepare(None)
         self._prepare(resolve_target(None).name)
+
+    def trouble(self) -> str | None:
+        """Why it is not ready. A linker's cache that is being filled only makes links wait."""
+        if not self._is_loaded:
+            return "The compiler is not loaded yet."
+        if resolve_target(None).name in self._failed and not is_warm():
+            return "The linker's cache cannot be filled; the server's log has more."
+        return None
 
     def compile(
         self, order: Order, seconds: float, watch: Callable[[str | None], None], ids: object
     ) -> Progress:
         """`watch` is told the stage several times a second, and raises to stop the compile."""
+        progress = self._try(order, seconds, watch, ids)
+        if progress.stage in _LINKING_STAGES and "internal-error" in progress.findings.error_codes:
+            # The linker's cache may have been deleted under it, and a child cannot read a new one.
+            shutil.rmtree(order.folder)
+            order.folder.mkdir()
+            return self._try(order, seconds, watch, ids)
+        return progress
+
+    def _try(
+        self, order: Order, seconds: float, watch: Callable[[str | None], None], ids: object
+    ) -> Progress:
         progress, failure = Progress(), None
         self._prepare(None).join()
         child = self._forks.fork()
@@ -92,7 +125,9 @@ class Sandbox:
 
     def _prepare(self, target: str | None) -> threading.Thread:
         with self._lock:
-            if target not in self._preparations:
+            earlier = self._preparations.get(target)
+            is_done = is_warm(target) if target else self._is_loaded
+            if earlier is None or not (is_done or earlier.is_alive()):
                 thread = threading.Thread(target=self._run_preparation, args=[target], daemon=True)
                 self._preparations[target] = thread
                 thread.start()
@@ -109,13 +144,13 @@ class Sandbox:
             output = _last_output(Path(folder))
         if progress.done and target is None:
             log.info("compiles are confined", extra={"by": progress.confinement})
-            self.ready = True
+            self._is_loaded = True
         elif progress.done:
+            self._failed.discard(target)
             log.info("the linker is ready", extra={"target": target})
         elif not self._closed:
             log.error("cannot prepare to compile", extra={"target": target, "output": output})
-            with self._lock:
-                del self._preparations[target]  # the next job tries again
+            self._failed.add(target)
 
 
 class _Garbled(Exception):
@@ -150,6 +185,8 @@ def _explain(progress: Progress, code: int, output: str, folder: Path) -> Diagno
         cause = limit_exceeded("the compile ran out of memory", "max_memory_bytes")
     elif _TOO_LARGE.search(output):
         cause = limit_exceeded("the output is too large", "max_output_bytes")
+    elif _NO_DESCRIPTORS.search(output):
+        cause = out_of_descriptors()
     elif _NO_SPACE.search(output) or shutil.disk_usage(folder).free == 0:
         cause = disk_full()
     elif progress.done:

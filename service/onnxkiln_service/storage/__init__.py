@@ -7,6 +7,7 @@ import secrets
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage.blobs import Blobs
 from onnxkiln_service.storage.database import Database
+from onnxkiln_service.storage.engines import setting_up
 from onnxkiln_service.storage.folder import DataFolder
 from onnxkiln_service.storage.migrations import migrate
 from onnxkiln_service.storage.objects import open_objects
@@ -18,9 +19,11 @@ class Storage:
         self.folder = DataFolder(settings.data_dir, settings.min_free_bytes)
         url = settings.database_url
         self.database = Database(url.get_secret_value() if url else None, self.folder.path)
-        migrate(self.database)
         self.objects = open_objects(settings, self.folder.path)
         self.blobs = Blobs(self.database, self.objects, self.process)
+        with setting_up():
+            migrate(self.database)
+            self.blobs.count()
 
     def close(self) -> None:
         self.database.close()

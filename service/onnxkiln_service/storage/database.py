@@ -12,9 +12,11 @@ import psycopg
 import sqlalchemy as sa
 
 from onnxkiln_service.logs import log
-from onnxkiln_service.settings import StartupError
+from onnxkiln_service.storage import engines
+from onnxkiln_service.storage.errors import Unavailable
 
 _WRITE_LOCK = int.from_bytes(b"onnxkiln")
+_PATIENCE_SECONDS = 60
 
 
 class Session:
@@ -44,27 +46,28 @@ class Session:
 class Database:
     def __init__(self, postgresql_url: str | None, folder: Path) -> None:
         self.is_shared = postgresql_url is not None
-        self.engine = _postgresql(postgresql_url) if postgresql_url else _sqlite(folder)
+        if postgresql_url is None:
+            self.engine = engines.sqlite_engine(folder)
+        else:
+            self.engine = engines.postgresql_engine(engines.postgresql_url(postgresql_url))
         self.url = self.engine.url.render_as_string(hide_password=False)
         self._writing = threading.Lock()
         self._subscribers: dict[Callable[[], object], str] = {}
         self._closed = threading.Event()
-        try:
+        with engines.setting_up():
             self.engine.connect().close()
-        except sa.exc.DBAPIError as error:
-            raise StartupError(f"cannot open the database: {error.orig}") from None
         if self.is_shared:
             threading.Thread(target=self._listen, daemon=True).start()
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        with self.engine.connect() as connection:
+        with engines.telling_outages(), self.engine.connect() as connection:
             yield Session(connection)
 
     @contextmanager
     def write(self) -> Iterator[Session]:
         """A transaction. Only one runs at a time, so that what it read is still so when it ends."""
-        with self._writing, self.engine.begin() as connection:
+        with self._turn_to_write(), engines.telling_outages(), self.engine.begin() as connection:
             session = Session(connection)
             lock = f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
             session.run(lock if self.is_shared else "BEGIN IMMEDIATE")
@@ -83,9 +86,23 @@ class Database:
         finally:
             del self._subscribers[callback]
 
+    def check(self) -> None:
+        """Raises unless the database answers, and takes writes."""
+        with self.read() as db:  # and rolled back: PostgreSQL's standbys refuse even this
+            db.run("DELETE FROM processes WHERE FALSE" if self.is_shared else "SELECT 1")
+
     def close(self) -> None:
         self._closed.set()
         self.engine.dispose()
+
+    @contextmanager
+    def _turn_to_write(self) -> Iterator[None]:
+        if not self._writing.acquire(timeout=_PATIENCE_SECONDS):
+            raise Unavailable("the database: an earlier write has not ended")
+        try:
+            yield
+        finally:
+            self._writing.release()
 
     def _publish(self, topic: str) -> None:
         for callback, wanted in self._subscribers.copy().items():
@@ -93,38 +110,15 @@ class Database:
                 callback()
 
     def _listen(self) -> None:
-        url = self.engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
+        _, address = self.engine.dialect.create_connect_args(self.engine.url)
         while not self._closed.is_set():
             try:
-                with psycopg.connect(url, autocommit=True) as connection:
+                with psycopg.connect(**address, autocommit=True) as connection:
                     connection.execute("LISTEN onnxkiln")
+                    for topic in set(self._subscribers.copy().values()):  # for news that was missed
+                        self._publish(topic)
                     for notice in connection.notifies():
                         self._publish(notice.payload)
             except psycopg.Error as error:
                 log.warning("lost the database", extra={"error": str(error)})
                 self._closed.wait(2)
-
-
-def _postgresql(url: str) -> sa.Engine:
-    if not url.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
-        raise StartupError("`database_url` must start with postgresql://")
-    try:
-        parsed = sa.make_url(url).set(drivername="postgresql+psycopg")
-    except (sa.exc.ArgumentError, ValueError):
-        raise StartupError("`database_url` is not a valid URL") from None
-    # A process that freezes inside a write must not keep the lock from the others.
-    options = "-c idle_in_transaction_session_timeout=30s"
-    arguments = {"connect_timeout": 10, "options": options}
-    return sa.create_engine(parsed, pool_pre_ping=True, connect_args=arguments)
-
-
-def _sqlite(folder: Path) -> sa.Engine:
-    url = sa.URL.create("sqlite", database=str(folder / "onnxkiln.sqlite"))
-    engine = sa.create_engine(url, connect_args={"timeout": 30})
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        connection.execute("PRAGMA journal_mode=WAL")
-        connection.execute("PRAGMA foreign_keys=ON")
-
-    return engine

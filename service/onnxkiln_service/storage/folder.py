@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import errno
 import fcntl
 import os
 import shutil
 import tempfile
+import threading
+import weakref
 from pathlib import Path
 
 from onnxkiln_service.settings import StartupError
+from onnxkiln_service.storage.errors import no_space
 
 
 class DataFolder:
     def __init__(self, path: Path, min_free_bytes: int) -> None:
         self.path, self.min_free_bytes = path.expanduser().resolve(), min_free_bytes
         self._temporary = self.path / "tmp"
+        self._in_use: weakref.WeakSet[tempfile.TemporaryDirectory[str]] = weakref.WeakSet()
+        self._making = threading.Lock()
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -26,33 +30,31 @@ class DataFolder:
             raise StartupError(message) from None
         except OSError as error:
             raise StartupError(f"cannot use {self.path} as `data_dir`: {error.strerror}") from None
-        self._remove_scratch_folders()  # of a process that was killed
+        self.remove_strays()  # of a process that was killed
 
     def scratch(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(
-            prefix="onnxkiln-", dir=self._temporary, ignore_cleanup_errors=True
-        )
+        with self._making:
+            self._temporary.mkdir(exist_ok=True)
+            folder = tempfile.TemporaryDirectory(
+                prefix="onnxkiln-", dir=self._temporary, ignore_cleanup_errors=True
+            )
+            self._in_use.add(folder)
+        return folder
+
+    def remove_strays(self) -> None:
+        """Even removing a scratch folder can fail, as it does without a descriptor to spare."""
+        with self._making:
+            in_use = {Path(folder.name) for folder in self._in_use}
+            strays = set(self._temporary.glob("onnxkiln-*")) - in_use
+        for folder in strays:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def require_room(self, size: int) -> None:
         """The reserve lets the database record what happens to the jobs already accepted."""
         if shutil.disk_usage(self.path).free - size < self.min_free_bytes:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            raise no_space()
 
     def close(self) -> None:
-        self._remove_scratch_folders()
+        self._in_use.clear()
+        self.remove_strays()
         os.close(self._lock)
-
-    def _remove_scratch_folders(self) -> None:
-        for folder in self._temporary.glob("onnxkiln-*"):
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def is_disk_full(error: BaseException) -> bool:
-    """Whether `error`, of the system or of a database, means that there is no space left."""
-    if isinstance(error, OSError):
-        return error.errno in (errno.ENOSPC, errno.EDQUOT)
-    cause = getattr(error, "orig", None)
-    return (
-        getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL"
-        or getattr(cause, "sqlstate", None) == "53100"
-    )

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import sqlalchemy as sa
+
 from onnxkiln_service.settings import StartupError
 from onnxkiln_service.storage.database import Database
 
@@ -36,13 +38,35 @@ _FORMAT_1 = (
     "CREATE INDEX holds_by_holder ON holds (holder)",
     "CREATE TABLE processes (id TEXT PRIMARY KEY, heartbeats BIGINT NOT NULL)",
 )
-MIGRATIONS: Sequence[Sequence[str]] = (_FORMAT_1,)
+_FORMAT_2 = (
+    # Owners take turns in a queue, and each has only a share of it. Both are read only while the
+    # task is queued.
+    "ALTER TABLE tasks ADD COLUMN owner TEXT",
+    "ALTER TABLE tasks ADD COLUMN turn INTEGER NOT NULL DEFAULT 0",
+    """UPDATE tasks SET owner = (SELECT min(owner) FROM jobs WHERE task = tasks.id)
+        WHERE status = 'queued'""",
+    # Whether any token that knows the job's ID may read it.
+    "ALTER TABLE jobs ADD COLUMN shared BOOLEAN NOT NULL DEFAULT FALSE",
+    # What the store said of the object when it was last known to be whole.
+    "ALTER TABLE blobs ADD COLUMN stamp TEXT",
+    # The rest lets retention find its work without reading every row. A blob now loses its digest
+    # together with its last hold, and `totals` has the size of those that have one.
+    "DROP INDEX jobs_by_parent",
+    "CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL",
+    "CREATE INDEX jobs_by_age ON jobs (created) WHERE parent IS NULL",
+    "CREATE INDEX holds_by_process ON holds (process, holder) WHERE process IS NOT NULL",
+    "UPDATE blobs SET digest = NULL WHERE NOT EXISTS (SELECT 1 FROM holds WHERE blob = blobs.name)",
+    "CREATE TABLE totals (stored_bytes BIGINT NOT NULL)",
+    "INSERT INTO totals VALUES (0)",  # each process counts as it starts
+)
+MIGRATIONS: Sequence[Sequence[str]] = (_FORMAT_1, _FORMAT_2)
 
 
 def migrate(database: Database, migrations: Sequence[Sequence[str]] = MIGRATIONS) -> None:
     """Brings the database to the latest format, wholly or not at all."""
     with database.write() as db:
-        db.run("CREATE TABLE IF NOT EXISTS formats (version INTEGER PRIMARY KEY)")
+        if not sa.inspect(db.connection).has_table("formats"):  # IF NOT EXISTS would need CREATE
+            db.run("CREATE TABLE formats (version INTEGER PRIMARY KEY)")
         current = db.value("SELECT coalesce(max(version), 0) FROM formats")
         if current > len(migrations):
             raise StartupError(

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import shutil
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -14,15 +16,28 @@ from urllib.parse import unquote, urlsplit
 from obstore.store import LocalStore, S3Store
 
 from onnxkiln_service.settings import MIB, Settings, StartupError
+from onnxkiln_service.storage.errors import Unavailable, first_line, is_disk_full
+
+
+@contextmanager
+def _telling_outages() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # obstore raises its own errors and several of Python's
+        if is_disk_full(error) or isinstance(error, Unavailable):
+            raise
+        raise Unavailable(f"the storage: {first_line(error)}") from error
 
 
 class Objects:
-    def __init__(self, store: LocalStore | S3Store) -> None:
-        self.store = store
+    def __init__(self, store: LocalStore | S3Store, impatient: S3Store | None = None) -> None:
+        self.store, self._impatient = store, impatient or store
 
+    @_telling_outages()
     def put(self, name: str, source: Path) -> None:
         self.store.put(name, source, chunk_size=8 * MIB, max_concurrency=2)
 
+    @_telling_outages()
     def fetch(self, name: str, destination: Path) -> None:
         with destination.open("wb") as file:
             for chunk in self.store.get(name).stream(MIB):
@@ -30,26 +45,49 @@ class Objects:
 
     async def stream(self, name: str, span: range) -> AsyncIterator[Any]:
         """Opens the object at once, so that a failure comes before any reply has begun."""
-        part = await self.store.get_async(name, options={"range": (span.start, span.stop)})
+        with _telling_outages():
+            part = await self.store.get_async(name, options={"range": (span.start, span.stop)})
         return part.stream(MIB)
 
+    @_telling_outages()
+    def stamp(self, name: str) -> str | None:
+        """A text that changes whenever the object is written. None if there is no such object."""
+        try:
+            found = self.store.head(name)
+        except FileNotFoundError:
+            self.check()  # a store that is away has not lost anything
+            return None
+        return f"{found['size']} {found['e_tag']}"
+
+    @_telling_outages()
+    def digest(self, name: str) -> str:
+        digest = hashlib.sha256()
+        for chunk in self.store.get(name).stream(MIB):
+            digest.update(chunk)
+        return digest.hexdigest()
+
+    @_telling_outages()
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
             self.store.delete(name)
 
+    @_telling_outages()
     def check(self) -> None:
-        """Raises unless the store answers, and accepts our keys."""
-        self.store.list_with_delimiter("absent")
+        """Raises unless the store answers within seconds, and accepts our keys."""
+        self._impatient.list_with_delimiter("absent")
 
 
 class FolderObjects(Objects):
     """obstore would copy where a link will do, and it does not fsync."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, is_shared: bool) -> None:
         super().__init__(LocalStore(folder, mkdir=True))
-        self.folder = folder
+        self.folder, self._is_shared = folder, is_shared
 
+    @_telling_outages()
     def put(self, name: str, source: Path) -> None:
+        self.check()
+        (self.folder / name).unlink(missing_ok=True)  # a damaged one
         _link_or_copy(source, self.folder / name)
         for path in (self.folder / name, self.folder):
             descriptor = os.open(path, os.O_RDONLY)
@@ -58,8 +96,16 @@ class FolderObjects(Objects):
             finally:
                 os.close(descriptor)
 
+    @_telling_outages()
     def fetch(self, name: str, destination: Path) -> None:
         _link_or_copy(self.folder / name, destination)
+
+    @_telling_outages()
+    def check(self) -> None:
+        if not self._is_shared:  # a shared one that is gone is more likely not mounted
+            self.folder.mkdir(exist_ok=True)
+        if not os.access(self.folder, os.R_OK | os.W_OK | os.X_OK):
+            raise Unavailable(f"the storage: {self.folder} is gone, or cannot be written")
 
 
 def open_objects(settings: Settings, data_folder: Path) -> Objects:
@@ -68,15 +114,17 @@ def open_objects(settings: Settings, data_folder: Path) -> Objects:
         raise StartupError("`storage_url` must be s3://BUCKET/PREFIX or file:///FOLDER")
     try:
         if url.scheme == "file":
-            return FolderObjects(Path(unquote(url.path)))
-        objects = Objects(_bucket(url.geturl(), settings))
-        objects.check()
-        return objects
-    except Exception as error:  # obstore raises its own errors and several of Python's
-        raise StartupError(f"cannot use `storage_url`: {str(error).splitlines()[0]}") from None
+            return FolderObjects(Path(unquote(url.path)), is_shared=bool(settings.storage_url))
+        # The timeout covers a whole download, which goes at the client's pace. Retries are few, as
+        # workers and clients have their own.
+        patient = _bucket(url.geturl(), settings, retries=3, timeout="6h", read_timeout="20s")
+        patient.list_with_delimiter("absent")
+        return Objects(patient, _bucket(url.geturl(), settings, retries=0, timeout="3s"))
+    except Exception as error:
+        raise StartupError(f"cannot use `storage_url`: {first_line(error)}") from None
 
 
-def _bucket(url: str, settings: Settings) -> S3Store:
+def _bucket(url: str, settings: Settings, *, retries: int, **timeouts: str) -> S3Store:
     secret = settings.s3_secret_access_key
     config: Any = {
         "endpoint": settings.s3_endpoint,
@@ -85,9 +133,9 @@ def _bucket(url: str, settings: Settings) -> S3Store:
         "secret_access_key": secret and secret.get_secret_value(),
     }
     given: Any = {name: value for name, value in config.items() if value}
-    # The default timeout, 30 s, covers a whole download, which goes at the client's pace.
-    client: Any = {"allow_http": True, "timeout": "6h", "read_timeout": "60s"}
-    return S3Store.from_url(url, config=given, client_options=client)
+    client: Any = {"allow_http": True, **timeouts}
+    retrying: Any = {"max_retries": retries, "retry_timeout": timedelta(seconds=15)}
+    return S3Store.from_url(url, config=given, client_options=client, retry_config=retrying)
 
 
 def _link_or_copy(source: Path, destination: Path) -> None:

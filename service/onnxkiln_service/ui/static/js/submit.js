@@ -20,9 +20,10 @@ export function assignRoles(files) {
   return [["model", model], ...others.map((file) => [role(file), file])];
 }
 
-/** Compiles `job` again. Parts replace its files of the same role, and the others are kept. */
+/** Compiles `job` again. A library replaces all of its libraries; other files are kept. */
 export function resubmit(job, changes, parts = [], tab = "") {
-  return submit(parts, { ...job.options, ...changes, from: job.id }, tab);
+  const without = parts.some(([role]) => role === "functions") ? "functions" : "";
+  return submit(parts, { ...job.options, ...changes, from: job.id, without }, tab);
 }
 
 /** The upload is shown over the page, which keeps any edits should the server refuse them. */

@@ -1,0 +1,40 @@
+"""Makes the bundle of a library that is already linked, without loading it or the compiler."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from onnxkiln.linking.bundle import write_bundle
+from onnxkiln.linking.description import Description
+from onnxkiln.target import resolve_target
+
+_COMPILATION_INFO = re.compile(rb'\{"compiler_version": "onnxkiln [^\0]{1,16777216}')
+
+
+def bundle_library(library: Path, signature: Mapping[str, Any], output: Path) -> bool:
+    """False if the library is not one that this release linked for `signature`."""
+    for text in _compilation_infos(library):
+        with suppress(ValueError, KeyError, TypeError):  # a model's strings may look like one
+            info = json.loads(text)
+            target = resolve_target(info["target"])
+            description = Description(signature, target, info["tag"], kernels=info["kernels"])
+            if description.info() == info:
+                break
+    else:
+        return False
+    write_bundle(library, description, output)
+    return True
+
+
+def _compilation_infos(library: Path) -> Iterator[bytes]:
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        position = 0
+        while found := _COMPILATION_INFO.search(content, position):
+            position = found.end()
+            yield found[0]

@@ -1,0 +1,115 @@
+"""How to connect to SQLite and to PostgreSQL, and what their errors mean."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+from psycopg.conninfo import conninfo_to_dict
+
+from onnxkiln_service.settings import StartupError
+from onnxkiln_service.storage.errors import Unavailable, first_line, no_space
+
+_OLDEST_SQLITE = (3, 35)  # the first with RETURNING
+_DRIVER = "postgresql+psycopg"
+# Unless the URL says otherwise. Without them, a server that vanishes hangs its clients for hours.
+_TIMEOUTS = {"connect_timeout": "10", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
+# A process that freezes inside a write must not keep the lock from the others. It is a statement
+# because PgBouncer refuses the `options` start-up parameter.
+_LIMIT_IDLE_TRANSACTIONS = """SELECT set_config(name, '30s', false) FROM pg_settings
+    WHERE name = 'idle_in_transaction_session_timeout' AND setting = '0'"""
+
+
+def sqlite_engine(folder: Path) -> sa.Engine:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StartupError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and the service needs "
+            f"{'.'.join(map(str, _OLDEST_SQLITE))} or later; use another Python, "
+            "or PostgreSQL through `database_url`"
+        )
+    url = sa.URL.create("sqlite", database=str(folder / "onnxkiln.sqlite"))
+    engine = sa.create_engine(url, connect_args={"timeout": 30})
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute("PRAGMA foreign_keys=ON")
+
+    return engine
+
+
+def postgresql_engine(url: sa.URL) -> sa.Engine:
+    engine = sa.create_engine(url, pool_pre_ping=True)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute(_LIMIT_IDLE_TRANSACTIONS)
+        connection.commit()
+
+    @sa.event.listens_for(engine, "handle_error")
+    def leave_a_standby(context: Any) -> None:
+        """After a failover, only a new connection finds the new primary."""
+        if isinstance(context.original_exception, psycopg.errors.ReadOnlySqlTransaction):
+            context.is_disconnect = True
+
+    return engine
+
+
+def postgresql_url(text: str) -> sa.URL:
+    scheme, _, rest = text.partition("://")
+    if scheme not in ("postgresql", "postgres", _DRIVER):
+        raise StartupError("`database_url` must start with postgresql://")
+    hosts = rest.partition("/")[0].rpartition("@")[2]
+    try:
+        url = _with_several_hosts(rest) if "," in hosts else sa.make_url(text)
+        url = url.set(drivername=_DRIVER, query=_TIMEOUTS | dict(url.query))
+        url.get_dialect()().create_connect_args(url)
+    except (sa.exc.ArgumentError, psycopg.Error, ValueError):  # whose text may hold the password
+        raise StartupError("`database_url` is not a valid URL") from None
+    return url
+
+
+def _with_several_hosts(address: str) -> sa.URL:
+    """SQLAlchemy takes them only in the query."""
+    given = {key: str(value) for key, value in conninfo_to_dict(f"postgresql://{address}").items()}
+    user, password, name = (given.pop(key, None) for key in ("user", "password", "dbname"))
+    query = {"target_session_attrs": "read-write"} | given
+    return sa.URL.create(_DRIVER, user, password, database=name, query=query)
+
+
+@contextmanager
+def telling_outages() -> Iterator[None]:
+    """Raises Unavailable, or the system's error for a full disk, where the SQL is not at fault."""
+    try:
+        yield
+    except sa.exc.TimeoutError as error:
+        raise Unavailable("the database has no free connection") from error
+    except sa.exc.DBAPIError as error:
+        code = getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", "")
+        if code in ("SQLITE_FULL", psycopg.errors.DiskFull.sqlstate):
+            raise no_space() from error
+        is_outage = isinstance(error, sa.exc.OperationalError) and code != "SQLITE_ERROR"
+        if is_outage or error.connection_invalidated:
+            raise Unavailable(f"the database: {first_line(error.orig or error)}") from error
+        raise
+
+
+@contextmanager
+def setting_up() -> Iterator[None]:
+    """A database that cannot be opened, or given its tables, is the operator's to mend."""
+    try:
+        yield
+    except Unavailable as error:
+        raise StartupError(f"cannot use {error}") from None
+    except sa.exc.DBAPIError as error:
+        message = f"cannot use the database: {first_line(error.orig or error)}"
+        if isinstance(error.orig, psycopg.errors.InsufficientPrivilege):
+            message += (
+                "; the role must own the tables, and have CREATE on the database and its schema"
+            )
+        raise StartupError(message) from None
