@@ -498,3 +498,34 @@ def _grid_sample(d):
         mode=d.pick(None, "nearest", "bicubic"),
         padding_mode=d.pick(None, "border", "reflection"),
     )
+
+
+def _random_pattern(d, depth=2):
+    """Of RE2, and never one whose match can be empty."""
+    atom = d.pick("a", "b", "é", " ", ".", r"\w", r"\W", r"\S", "[^a ]", "[a-cé]", r"\pL", r"\n")
+    if not depth:
+        return d.pick("", "", "", "", r"\b", r"\B", "^") + atom + d.pick("", "", "", "", r"\b", "$")
+    a, b = _random_pattern(d, depth - 1), _random_pattern(d, d.pick(0, depth - 1))
+    repeats = d.pick("*", "+", "?", "{2}", "{0,2}", "{1,}", "+?")
+    flags = d.pick("i", "s", "m")
+    return d.pick(a + b, f"{a}|{b}", f"({a})+", f"(?:{a}){repeats}({b})", f"(?{flags}:{a})")
+
+
+@draws("Tokenizer")
+def _tokenizer(d):
+    shape = d.sizes(d.pick(1, 2), 3)
+    letters = np.array(list("aaabbAc  \n_1éÉ日🙂"))
+    texts = [
+        "".join(letters[d.integers(0, len(letters), d.pick(0, 3, 12, 30))])
+        for _ in range(np.prod(shape))
+    ]
+    return d.case(
+        given(np.reshape(texts, shape)),
+        mark=d.flag(),
+        mincharnum=d.pick(1, 1, 2),
+        pad_value="#",
+        **d.pick(
+            {"tokenexp": _random_pattern(d)},
+            {"separators": [_random_pattern(d, 1) for _ in range(d.pick(1, 3))]},
+        ),
+    )

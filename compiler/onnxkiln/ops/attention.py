@@ -13,7 +13,6 @@ from onnxkiln.ops.registry import Node, op
 from onnxkiln.ops.support.arguments import (
     element_type,
     require_choice,
-    require_positive,
     require_rank,
     with_shape,
 )
@@ -28,7 +27,7 @@ from onnxkiln.prims import (
     tanh,
     where,
 )
-from onnxkiln.symbolic import equal, size_max
+from onnxkiln.symbolic import MAX_SIZE, equal, size_max
 
 Modifier = Callable[[Tensor], Tensor]
 
@@ -52,7 +51,8 @@ def split_heads(name: str, x: Tensor, heads: int | None) -> Tensor:
         raise ModelError(
             "invalid-attribute", f"{name} is {x}, so its number of heads must be given"
         )
-    require_positive("the number of heads", heads)
+    if not 0 < heads <= MAX_SIZE:
+        raise ModelError("invalid-attribute", f"{name} cannot have {heads} heads")
     return x.split_axis(2, heads, x.shape[2] // heads).moveaxis(2, 1)
 
 

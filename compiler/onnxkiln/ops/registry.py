@@ -13,7 +13,8 @@ and code generation alike.
 
 For an operator that `onnx.defs` lacks, the function's signature is the schema. An input or an
 attribute is required unless it has a default or its annotation allows None; an attribute's kind is
-its annotation; one that the function does not name is refused. `like` ties the results to inputs.
+its annotation; one that the function does not name is refused. `like` ties the results to inputs,
+and `kinds` are the kinds of element type that the inputs so named may have.
 """
 
 from __future__ import annotations
@@ -27,6 +28,9 @@ from onnxkiln.prims import Graph, Tensor
 from onnxkiln.symbolic import Size
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+INTEGERS = ("signed", "unsigned")
+ANY_KIND = ("bool", "float", *INTEGERS, "string")
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Operator:
     function: Callable[..., Any]
     accepts_unranked: bool
     like: tuple[int | None, ...]  # for each result, the input whose element type it has
+    kinds: tuple[str, ...]
 
 
 OPERATORS: dict[tuple[str, str], list[Operator]] = {}
@@ -77,12 +82,13 @@ def op(
     domain: str = "",
     accepts_unranked: bool = False,
     like: tuple[int | None, ...] = (0,),
+    kinds: tuple[str, ...] = ("float",),
 ) -> Callable[[F], F]:
     """Registers the meaning that `name` has from opset `since` until its next definition."""
 
     def register(function: F) -> F:
         versions = OPERATORS.setdefault((domain, name), [])
-        versions.append(Operator(domain, name, since, function, accepts_unranked, like))
+        versions.append(Operator(domain, name, since, function, accepts_unranked, like, kinds))
         versions.sort(key=lambda version: -version.since)
         return function
 

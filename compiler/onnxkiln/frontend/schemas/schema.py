@@ -15,7 +15,7 @@ from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Attrs, DType, TensorType, Type
 from onnxkiln.ir.onnx_types import NONE, Elided, OptionalType, SequenceType, UnrankedType
-from onnxkiln.ops.registry import Operator
+from onnxkiln.ops.registry import ANY_KIND, Operator
 
 _UNBOUNDED = 2**31 - 1
 _SPELLINGS = {dtype: f"tensor({TensorProto.DataType.Name(dtype.code).lower()})" for dtype in DType}
@@ -184,9 +184,13 @@ def schema_from_signature(operator: Operator) -> Schema:
         else:
             repeats = parameter.kind is parameter.VAR_POSITIONAL
             variable = None if repeats else f"T{len(inputs)}"
-            inputs.append(Formal(name, variable, required and not repeats, tuple(_DTYPES)))
+            kinds = operator.kinds if len(inputs) in operator.like else ANY_KIND
+            allowed = tuple(text for text, dtype in _DTYPES.items() if dtype.kind in kinds)
+            inputs.append(Formal(name, variable, required, allowed))
             most = _UNBOUNDED if repeats else len(inputs)
-    least = max((i + 1 for i, formal in enumerate(inputs) if formal.required), default=0)
+    least = max(
+        (i + 1 for i, each in enumerate(inputs) if each.required and each.variable), default=0
+    )
     outputs = tuple(Formal("", None if like is None else f"T{like}") for like in operator.like)
     counts = range(least, most + 1), range(1, len(outputs) + 1)
     return Schema(operator.name, operator.since, tuple(inputs), outputs, *counts, attributes)

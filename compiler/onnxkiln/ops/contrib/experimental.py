@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxkiln.ops.activations import softplus
-from onnxkiln.ops.registry import op
+from onnxkiln.ops.registry import ANY_KIND, op
 from onnxkiln.ops.slicing import slice_axes
 from onnxkiln.ops.support.arguments import require_length, require_rank
 from onnxkiln.prims import Tensor, tanh
@@ -38,7 +38,7 @@ def image_scaler(x: Tensor, *, scale: float = 1.0, bias: list[float] | None = No
     return scale * x + x.graph.constant(bias, x.dtype).reshape([x.shape[1], 1, 1])
 
 
-@op("Crop")
+@op("Crop", kinds=ANY_KIND)
 def crop(x: Tensor, *, border: list[int], scale: list[int] | None = None) -> Tensor:
     """`border` is left, top, right, bottom. A `scale` is the height and width to keep."""
     require_rank("the input", x, 4)
@@ -55,6 +55,6 @@ def crop(x: Tensor, *, border: list[int], scale: list[int] | None = None) -> Ten
     return x
 
 
-@op("DynamicSlice")
+@op("DynamicSlice", kinds=ANY_KIND)
 def dynamic_slice(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None) -> Tensor:
     return slice_axes(x, starts, ends, axes)

@@ -9,12 +9,13 @@ from onnxkiln.ops.contrib import contrib_op
 from onnxkiln.ops.convolution import by_channel, convolution
 from onnxkiln.ops.elementwise import stretchable_to
 from onnxkiln.ops.normalization import group_normalization
+from onnxkiln.ops.registry import INTEGERS
 from onnxkiln.ops.sampling import grid_sample
 from onnxkiln.ops.support.arguments import require_choice, require_rank
 from onnxkiln.prims import Tensor
 
 
-@contrib_op("GridSample")
+@contrib_op("GridSample", kinds=("float", *INTEGERS))
 def contrib_grid_sample(
     x: Tensor,
     grid: Tensor,

@@ -6,11 +6,12 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.contrib import contrib_op
 from onnxkiln.ops.movement import triangle
+from onnxkiln.ops.registry import ANY_KIND
 from onnxkiln.ops.support.arguments import require_rank
 from onnxkiln.prims import Tensor, argmax, concat, gather, repeat, same_size, sqrt, where
 
 
-@contrib_op("Trilu")
+@contrib_op("Trilu", kinds=ANY_KIND)
 def contrib_triangle(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     return triangle(x, k, upper=upper)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,9 +13,12 @@ from onnxkiln.ops.contrib import contrib_op
 from onnxkiln.ops.pooling import average_pool, global_average_pool
 from onnxkiln.ops.quantized.integer_products import quantized_conv
 from onnxkiln.ops.quantized.linear import dequantize_linear, from_codes, quantize_linear, to_codes
+from onnxkiln.ops.registry import INTEGERS
 from onnxkiln.ops.support.arguments import require_rank, scalar
 from onnxkiln.ops.support.windows import plan_windows, slide
 from onnxkiln.prims import Tensor, concat, sigmoid, where
+
+_qlinear_op = functools.partial(contrib_op, kinds=INTEGERS)
 
 
 def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -40,7 +44,7 @@ def dequantize(x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: in
 
 
 def _define_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
-    @contrib_op(name)
+    @_qlinear_op(name)
     def binary(
         a: Tensor,
         a_scale: Tensor,
@@ -59,14 +63,14 @@ _define_binary("QLinearAdd", Tensor.__add__)
 _define_binary("QLinearMul", Tensor.__mul__)
 
 
-@contrib_op("QLinearSigmoid")
+@_qlinear_op("QLinearSigmoid")
 def qlinear_sigmoid(
     x: Tensor, scale: Tensor, zero: Tensor | None, y_scale: Tensor, y_zero: Tensor | None = None
 ) -> Tensor:
     return _codes(sigmoid(_real(x, scale, zero)), y_scale, y_zero, x)
 
 
-@contrib_op("QLinearLeakyRelu")
+@_qlinear_op("QLinearLeakyRelu")
 def qlinear_leaky_relu(
     x: Tensor,
     scale: Tensor,
@@ -79,7 +83,7 @@ def qlinear_leaky_relu(
     return _codes(leaky_relu(_real(x, scale, zero), alpha=alpha), y_scale, y_zero, x)
 
 
-@contrib_op("QLinearSoftmax")
+@_qlinear_op("QLinearSoftmax")
 def qlinear_softmax(
     x: Tensor,
     scale: Tensor,
@@ -95,7 +99,7 @@ def qlinear_softmax(
     return _codes(y, y_scale, y_zero, x)
 
 
-@contrib_op("QLinearReduceMean")
+@_qlinear_op("QLinearReduceMean")
 def qlinear_reduce_mean(
     x: Tensor,
     scale: Tensor,
@@ -109,7 +113,7 @@ def qlinear_reduce_mean(
     return _codes(_real(x, scale, zero).mean(axes or None, bool(keepdims)), y_scale, y_zero, x)
 
 
-@contrib_op("QLinearGlobalAveragePool")
+@_qlinear_op("QLinearGlobalAveragePool")
 def qlinear_global_average_pool(
     x: Tensor,
     scale: Tensor,
@@ -123,7 +127,7 @@ def qlinear_global_average_pool(
     return _codes(y, y_scale, y_zero, x)
 
 
-@contrib_op("QLinearAveragePool")
+@_qlinear_op("QLinearAveragePool")
 def qlinear_average_pool(
     x: Tensor,
     scale: Tensor,
@@ -157,7 +161,7 @@ def qlinear_average_pool(
     return _codes(_in_layout(pool, _real(x, scale, zero), channels_last), y_scale, y_zero, x)
 
 
-@contrib_op("QLinearConv", like=(7,))
+@_qlinear_op("QLinearConv", like=(7,))
 def qlinear_conv(
     x: Tensor,
     x_scale: Tensor,
@@ -192,7 +196,7 @@ def qlinear_conv(
     return _in_layout(convolve, x, channels_last)
 
 
-@contrib_op("QLinearConcat", like=(1,))
+@_qlinear_op("QLinearConcat", like=(1,))
 def qlinear_concat(y_scale: Tensor, y_zero: Tensor, *inputs: Tensor, axis: int) -> Tensor:
     if not inputs or len(inputs) % 3:
         raise ModelError("invalid-operands", "each input needs its scale and its zero point")
@@ -200,7 +204,7 @@ def qlinear_concat(y_scale: Tensor, y_zero: Tensor, *inputs: Tensor, axis: int) 
     return concat([_codes(part, y_scale, y_zero, y_zero) for part in parts], axis)
 
 
-@contrib_op("QLinearWhere", like=(1,))
+@_qlinear_op("QLinearWhere", like=(1,))
 def qlinear_where(
     condition: Tensor,
     a: Tensor,

@@ -1,10 +1,10 @@
 /* Generated code sees a string as a number, equal for equal strings. The model's constants come
- * first, and the other strings of a run's inputs are numbered after them. */
+ * first, and the other strings that a run is given or makes are numbered after them. */
 
 #include <errno.h>
 #include <string.h>
 
-#include "run.h"
+#include "interning.h"
 
 static const char *constant_text(int64_t id) {
     return kiln_text(((const KilnOffset *)kiln_at(kiln_model.strings))[id]);
@@ -48,8 +48,7 @@ static bool make_room(KilnRun *run) {
     return true;
 }
 
-/* -1 if memory runs out. */
-static int64_t intern(KilnRun *run, const char *text) {
+int64_t kiln_string_number(KilnRun *run, const char *text) {
     int64_t id = find_constant(text);
     if (id >= 0 || !make_room(run)) return id;
     KilnStrings *strings = &run->strings;
@@ -67,26 +66,25 @@ bool kiln_intern_strings(KilnRun *run, const KilnPort *port, void *elements, int
         if (!cells[i].text) {
             return kiln_error(run, EINVAL, "input '%s' holds a NULL string", kiln_text(port->name));
         }
-        if ((cells[i].id = intern(run, cells[i].text)) < 0) return false;
+        if ((cells[i].id = kiln_string_number(run, cells[i].text)) < 0) return false;
     }
     return true;
 }
 
-static const char *text_of(const KilnRun *run, int64_t id) {
-    if (id < 0) return NULL;
-    if (id < kiln_model.string_count) return constant_text(id);
-    id -= kiln_model.string_count;
-    return id < run->strings.count ? run->strings.texts[id] : NULL;
+const char *kiln_string_text(KilnRun *run, int64_t id) {
+    int64_t constants = kiln_model.string_count;
+    if (id < 0 || id - constants >= run->strings.count) {
+        kiln_error(run, EINVAL, "a tensor holds a number that stands for no string");
+        return NULL;
+    }
+    return id < constants ? constant_text(id) : run->strings.texts[id - constants];
 }
 
 OMTensor *kiln_spell_strings(KilnRun *run, const int64_t *ids, const int64_t *shape, int64_t rank) {
     int64_t count = kiln_byte_count(shape, rank, 1), text_bytes = 0;
     for (int64_t i = 0; i < count; i++) {
-        const char *text = text_of(run, ids[i]);
-        if (!text) {
-            kiln_error(run, EINVAL, "an output holds a number that stands for no string");
-            return NULL;
-        }
+        const char *text = kiln_string_text(run, ids[i]);
+        if (!text) return NULL;
         text_bytes += strlen(text) + 1;
     }
     OMTensor *tensor = kiln_new_tensor(shape, rank, ONNX_TYPE_STRING, text_bytes);
@@ -97,7 +95,7 @@ OMTensor *kiln_spell_strings(KilnRun *run, const int64_t *ids, const int64_t *sh
     char **pointers = tensor->data, *next = (char *)(pointers + count);
     for (int64_t i = 0; i < count; i++) {
         pointers[i] = next;
-        next = stpcpy(next, text_of(run, ids[i])) + 1;
+        next = stpcpy(next, kiln_string_text(run, ids[i])) + 1;
     }
     return tensor;
 }
