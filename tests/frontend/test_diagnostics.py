@@ -60,7 +60,8 @@ def test_one_fault_gives_one_error(inputs, nodes, weights, code, mention, binary
     assert (error.code, error.location.node) == (code, "fault")
     assert error.code in CODES
     assert mention in wording(error)
-    assert "later nodes from being checked" in wording(error)
+    if code not in ("shape-mismatch", "type-mismatch"):  # after which checking may go on
+        assert "later nodes from being checked" in wording(error)
     if binary:
         assert (error.location.file, error.location.line > 0) == ("imported.mlir", True)
     else:
@@ -88,7 +89,7 @@ def test_an_unknown_operator_is_reported_once_with_its_other_uses():
 
 
 def test_inference_goes_on_around_a_fault():
-    result = elaborate(faulty(X, "bad = MatMul (x, x)\n[fine] z = Transpose (x)"))
+    result = elaborate(faulty(X, "bad = Concat (x, x)\n[fine] z = Transpose (x)"))
     types = {op.loc.node: op.result.type for op in result.inferred.main.body.ops[:-1]}
     assert (str(types["fine"]), types["after_tanh"], result.tensor) == ("f32[3, 2]", POISON, None)
 

@@ -105,7 +105,7 @@ def print_diagnostics(
     for request, outcome in results:
         quotes_lines = format == "text" and any(d.location.line for d in outcome.diagnostics)
         sources = source_texts(request) if quotes_lines else {}
-        reports.append(Report(str(request.model), outcome.diagnostics, sources))
+        reports.append(Report(str(request.model), outcome.diagnostics, sources, Path()))
     colour = is_terminal(stream) and not os.environ.get("NO_COLOR")
     print(render(reports, format, colour=colour), end="", file=stream, flush=True)
 

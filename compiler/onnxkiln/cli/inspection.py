@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from onnxkiln import frontend, ir
-from onnxkiln.diagnostics import CompileError
-from onnxkiln.diagnostics.report import IMPORTED_DUMP
+from onnxkiln.diagnostics.model import valid_text
 from onnxkiln.driver.request import Request
 from onnxkiln.frontend.infer.inputs_outputs import port_names
 from onnxkiln.symbolic import Size, Symbol
@@ -18,10 +15,7 @@ def source_texts(request: Request) -> dict[str, str]:
         str(path): frontend.source_text(path, request.limits)
         for path in (request.model, *request.functions)
     }
-    if None in texts.values():
-        with suppress(CompileError):
-            texts[IMPORTED_DUMP] = ir.print_module(_read(request), elide=True)
-    return {name: text for name, text in texts.items() if text is not None}
+    return {valid_text(name): text for name, text in texts.items() if text is not None}
 
 
 def declared_inputs(request: Request) -> dict[str, tuple[int | str | None, ...] | None]:

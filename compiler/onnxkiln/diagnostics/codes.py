@@ -1,6 +1,7 @@
 """The stable code of each kind of diagnostic. docs/diagnostics.md says more about each."""
 
 CODES: dict[str, str] = {
+    "branch-misfit": "A branch of an If does not fit the sizes given by `shape` or `dim`.",
     "cycle": "Nodes depend on each other's outputs.",
     "disk-full": "The server had no room for the job's files. The model may be fine.",
     "dump-mismatch": "A dump is from another version, for another target, or too late a stage.",
@@ -19,6 +20,7 @@ CODES: dict[str, str] = {
     "limit-exceeded": "The model is larger or more deeply nested than the compiler accepts.",
     "map-as-tensor": "A result that ONNX types as a sequence of maps is given as a tensor.",
     "parse-error": "The text cannot be parsed.",
+    "pinned-size": "A node allows a named size only one value, or very few.",
     "recursive-function": "A function calls itself, directly or through others.",
     "report-skipped": "The `verify` or `profile` report could not be made.",
     "shape-mismatch": "Sizes or ranks that must agree do not.",
@@ -31,4 +33,40 @@ CODES: dict[str, str] = {
     "unreadable-model": "The file is not a model in any form that the compiler reads.",
     "unsupported": "The model is valid, but uses something that the compiler does not implement.",
     "verify-failed": "The library's outputs differ from ONNX Runtime's, or it could not be run.",
+}
+
+# What to do about each, for tools that describe a rule apart from its findings.
+CURES: dict[str, str] = {
+    "branch-misfit": "To keep the branch, give sizes that fit it too.",
+    "cycle": "One of the listed nodes reads the wrong value: correct its input.",
+    "disk-full": "Submit the model again once there is room.",
+    "dump-mismatch": "Start from the model, or from a dump of an earlier stage.",
+    "elided-constant": "Write the dump again without `elide`.",
+    "external-data": "Keep the file beside the model, or send it as `data`.",
+    "illegal-op": "Use only the ops of the dump's stage.",
+    "internal-error": "The model may be fine. Try again, and report it if it stays.",
+    "invalid-attribute": "See the operator's definition in the model's opset.",
+    "invalid-axis": "Give each axis once, within the rank of the operand.",
+    "invalid-graph": "Give each value one definition, and each input a type.",
+    "invalid-ir": "Correct the text at the place shown, or write the dump again.",
+    "invalid-operands": "See the operator's definition in the model's opset.",
+    "invalid-opset": "Export the model with the opset that the message names.",
+    "invalid-option": "Use the names and the ranks of the model's inputs.",
+    "invalid-value": "Correct the constant that the notes lead to.",
+    "limit-exceeded": "Raise the setting that the message names.",
+    "map-as-tensor": "Read the scores by column, in the order that the message lists.",
+    "parse-error": "Correct the text where the parser stopped.",
+    "pinned-size": "Export the model so that this node computes the size, or fix it with `dim`.",
+    "recursive-function": "Functions are inlined, so write a Loop instead.",
+    "report-skipped": "Make the report on a machine that can, if the pipeline depends on it.",
+    "shape-mismatch": "The notes trace each size to its source. Correct the one that is wrong.",
+    "stale-type": "Infer the model's shapes again, to renew the stored types.",
+    "type-mismatch": "The notes trace each type to its source. Correct that, or add a Cast.",
+    "undefined-value": "Correct the name, or add what should define it.",
+    "unknown-operator": "Export without the operator, or define it in a library of functions.",
+    "unknown-rank": "Give the sizes of the inputs with `shape`.",
+    "unmet-expectation": "Correct the comment, or the text that it is about.",
+    "unreadable-model": "Send the ONNX file itself, whole and unchanged.",
+    "unsupported": "Export the model without this feature.",
+    "verify-failed": "Check the inputs. If they are right, report the node that the report names.",
 }

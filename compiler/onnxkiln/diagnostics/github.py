@@ -16,10 +16,10 @@ def render_github(report: Report) -> str:
 
 def _command(report: Report, diagnostic: Diagnostic) -> str:
     location = diagnostic.location
-    file, line = report.place(location)
+    file, line, column = report.annotated_place(location)
     properties = {"file": printable(file)}
     if line:
-        properties |= {"line": str(line), "col": str(location.column)}
+        properties |= {"line": str(line), "col": str(column)}
     properties["title"] = ": ".join(filter(None, (diagnostic.code, describe_node(location))))
     lines = [diagnostic.message, *(f"note: {note.message}" for note in diagnostic.notes)]
     if diagnostic.help:

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
-from onnxkiln.diagnostics.model import Diagnostic, Location, Note
+from onnxkiln.diagnostics.model import Diagnostic, Location, Note, Source
 
 
 def to_json(diagnostic: Diagnostic) -> dict[str, Any]:
     data: dict[str, Any] = {
         "severity": diagnostic.severity,
         "code": diagnostic.code,
-        "message": _encodable(diagnostic.message),
+        "message": diagnostic.message,
         "location": _location_to_json(diagnostic.location),
         "notes": [_note_to_json(note) for note in diagnostic.notes],
-        "help": _encodable(diagnostic.help),
+        "help": diagnostic.help,
     }
     if diagnostic.options:
-        data["options"] = [[name, _encodable(value)] for name, value in diagnostic.options]
+        data["options"] = list(map(list, diagnostic.options))
     return data
 
 
@@ -34,14 +35,9 @@ def from_json(data: Mapping[str, Any]) -> Diagnostic:
     )
 
 
-def _encodable(text: str | None) -> str | None:
-    """Names that were not UTF-8 in the model hold surrogates, which no encoder accepts."""
-    return text and text.encode("utf-8", "backslashreplace").decode()
-
-
 def _note_to_json(note: Note) -> dict[str, Any]:
     location = note.location and _location_to_json(note.location)
-    data: dict[str, Any] = {"message": _encodable(note.message), "location": location}
+    data: dict[str, Any] = {"message": note.message, "location": location}
     if note.trail:
         data["trail"] = [_location_to_json(step) for step in note.trail]
     return data
@@ -56,14 +52,19 @@ def _note_from_json(data: Mapping[str, Any]) -> Note:
 def _location_to_json(location: Location) -> dict[str, Any]:
     """A fused op is reported at the first of its nodes."""
     first = location.leaves()[0]
-    return {
-        "node": _encodable(first.node),
-        "op_type": _encodable(first.op_type),
-        "path": [_encodable(step) for step in first.path],
-        "file": _encodable(first.file),
+    data: dict[str, Any] = {
+        "node": first.node,
+        "op_type": first.op_type,
+        "path": list(first.path),
+        "file": first.file,
         "line": first.line,
         "column": first.column,
     }
+    if first.source:
+        data["source"] = asdict(first.source)
+    if first.quote:
+        data["quote"] = first.quote
+    return data
 
 
 def _location_from_json(data: Mapping[str, Any]) -> Location:
@@ -74,4 +75,13 @@ def _location_from_json(data: Mapping[str, Any]) -> Location:
         data.get("file"),
         data.get("line", 0),
         data.get("column", 0),
+        source=_source_from_json(data.get("source")),
+        quote=data.get("quote"),
     )
+
+
+def _source_from_json(data: Mapping[str, Any] | None) -> Source | None:
+    if not data:
+        return None
+    caller = _source_from_json(data.get("caller"))
+    return Source(data["file"], data["line"], data.get("text"), data.get("module"), caller)

@@ -3,10 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Severity = Literal["error", "warning", "note"]
+
+
+def valid_text(text: str) -> str:
+    """Spells out the bytes that were not UTF-8, which no encoder would accept."""
+    if text.isascii():
+        return text
+    try:
+        return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace").decode()
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """The line of Python that a node was exported from."""
+
+    file: str
+    line: int
+    text: str | None = None
+    module: str | None = None
+    caller: Source | None = None  # the user's own line, where this one is in an installed package
+
+    @property
+    def is_installed(self) -> bool:
+        return "site-packages" in self.file or "dist-packages" in self.file
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +45,8 @@ class Location:
     line: int = 0
     column: int = 0
     parts: tuple[Location, ...] = ()  # set, alone, on the location of fused ops
+    source: Source | None = field(default=None, hash=False)
+    quote: str | None = field(default=None, compare=False)  # in a diagnostic on a binary model
 
     @staticmethod
     def fuse(locations: Iterable[Location]) -> Location:
@@ -37,7 +64,7 @@ class Note:
     trail: tuple[Location, ...] = ()  # the nodes that a traced size passed through, last first
 
     def __post_init__(self) -> None:
-        _point_at_first_node(self)
+        _tidy(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +78,13 @@ class Diagnostic:
     options: tuple[tuple[str, str], ...] = ()  # the cure that `help` names, as (option, value)
 
     def __post_init__(self) -> None:
-        _point_at_first_node(self)
+        _tidy(self)
+        object.__setattr__(self, "help", self.help and valid_text(self.help))
 
 
-def _point_at_first_node(message: Note | Diagnostic) -> None:
-    """Of a fused op's nodes, the first holds its place in the text."""
+def _tidy(message: Note | Diagnostic) -> None:
+    """A message may quote string data. Of a fused op's nodes, the first holds its place."""
+    object.__setattr__(message, "message", valid_text(message.message))
     if message.location is not None:
         object.__setattr__(message, "location", message.location.leaves()[0])
 

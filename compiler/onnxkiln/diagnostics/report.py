@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
 
 from onnxkiln.diagnostics.model import Diagnostic, Location
 
@@ -18,6 +20,19 @@ class Report:
     file: str
     diagnostics: Sequence[Diagnostic]
     sources: Mapping[str, str] = field(default_factory=dict)
+    checkout: Path | None = None  # where to look for the code that the model was exported from
+
+    def annotated_place(self, location: Location) -> tuple[str, int, int]:
+        """The file, line and column for a tool to mark: in the user's own code, if known."""
+        source = location.source and (location.source.caller or location.source)
+        if source is None or source.is_installed or source.file.startswith("<"):
+            return *self.place(location), max(location.column, 1)
+        parts = PureWindowsPath(source.file).parts  # which takes either kind of slash
+        # The model may have been exported in another folder, or on another machine.
+        tails = ("/".join(parts[i:]) for i in range(len(parts)) if parts[i][-1] != "\\")
+        root = self.checkout
+        own = next((tail for tail in tails if root and os.path.isfile(root / tail)), source.file)
+        return own, source.line, 1
 
     def place(self, location: Location) -> tuple[str, int]:
         """A file that the user has, and the line in it, or 0 if that file has no lines."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
-from onnxkiln.diagnostics.codes import CODES
+from onnxkiln.diagnostics.codes import CODES, CURES
 from onnxkiln.diagnostics.model import Diagnostic, Location
 from onnxkiln.diagnostics.report import Report, describe_node, printable
 
@@ -25,10 +25,21 @@ def sarif_log(reports: Sequence[Report]) -> dict[str, Any]:
     driver = {
         "name": "onnxkiln",
         "version": version("onnxkiln"),
-        "rules": [{"id": c, "shortDescription": {"text": CODES.get(c, c)}} for c in codes],
+        "rules": list(map(_rule, codes)),
     }
     run = {"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": results}
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def _rule(code: str) -> dict[str, Any]:
+    """GitHub's code scanning requires all three texts."""
+    summary, cure = CODES.get(code, code), CURES.get(code, "The message says what is wrong.")
+    return {
+        "id": code,
+        "shortDescription": {"text": summary},
+        "fullDescription": {"text": f"{summary} {cure}"},
+        "help": {"text": cure},
+    }
 
 
 def _result(report: Report, diagnostic: Diagnostic) -> dict[str, Any]:
@@ -57,9 +68,9 @@ def _message(*lines: str) -> dict[str, str]:
 
 
 def _location(report: Report, location: Location) -> dict[str, Any]:
-    file, line = report.place(location)
+    file, line, column = report.annotated_place(location)
     # Code-scanning services drop a result without a region, so a binary model gets its first line.
-    region = {"startLine": line or 1, "startColumn": max(location.column, 1) if line else 1}
+    region = {"startLine": line or 1, "startColumn": column if line else 1}
     uri = quote(file, errors="backslashreplace")
     place: dict[str, Any] = {
         "physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}

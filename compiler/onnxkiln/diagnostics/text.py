@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len
 
-from onnxkiln.diagnostics.model import Diagnostic, Location
+from onnxkiln.diagnostics.model import Diagnostic, Location, Source
 from onnxkiln.diagnostics.report import Report, describe_node, printable
+from onnxkiln.diagnostics.wording import source_note
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;32", "frame": "1;34", "message": "1"}
 # How much of a source line is shown around the column. One line may hold a whole weight.
@@ -31,13 +32,18 @@ class _Renderer:
     def lines(self, diagnostic: Diagnostic) -> Iterator[str]:
         location, severity = diagnostic.location, diagnostic.severity
         notes = [(note, note.location or Location()) for note in diagnostic.notes]
-        last_line = max([location.line, *(place.line for _, place in notes)])
+        places = [location, *(place for _, place in notes)]
+        last_line = max(each.source.line if each.source else each.line for each in places)
         self._margin = " " * len(str(last_line))
         title = self._paint(f"{severity}[{printable(diagnostic.code)}]", severity)
         yield title + self._paint(f": {printable(diagnostic.message)}", "message")
         yield from self._place(location, severity)
+        if location.source and location.quote:
+            yield self._aside("node", printable(location.quote))
         for note, place in notes:
-            if self._source_line(place) is None:
+            if location.source and note.message == source_note(location.source):
+                continue  # shown above
+            if self._source_line(place) is None and not place.source:
                 yield self._aside("note", printable(note.message))
             else:
                 yield f"{self._paint('note', 'note')}: {printable(note.message)}"
@@ -52,6 +58,9 @@ class _Renderer:
 
     def _place(self, location: Location, style: str) -> Iterator[str]:
         report, node = self._report, describe_node(location)
+        if location.source:
+            yield from self._own_code(location.source, node, style)
+            return
         file, own_line = report.place(location)
         where = f"{location.file}:{location.line}:{location.column}" if location.line else file
         if location.line and not own_line:
@@ -61,7 +70,7 @@ class _Renderer:
         if source is None:
             yield f"{arrow}: {node}" if node else arrow
             return
-        at = min(max(location.column - 1, 0), len(source))
+        at = 0 if location.quote else min(max(location.column - 1, 0), len(source))
         before = "..." * (at > _BEFORE) + source[max(at - _BEFORE, 0) : at]
         after = source[at : at + _AFTER] + "..." * (len(source) > at + _AFTER)
         before, after = (printable(part.replace("\t", "    ")) for part in (before, after))
@@ -73,7 +82,23 @@ class _Renderer:
         yield f"{self._paint(f'{location.line:>{len(self._margin)}} |', 'frame')} {before}{after}"
         yield f"{bar} {' ' * cell_len(before)}{self._paint(carets, style)}"
 
+    def _own_code(self, source: Source, node: str, style: str) -> Iterator[str]:
+        where = printable(f"{source.file}:{source.line}")
+        arrow = f"{self._margin}{self._paint('-->', 'frame')} {where}"
+        node += printable(f", in module {source.module}") if source.module else ""
+        if not source.text:
+            yield f"{arrow}: {node}"
+            return
+        code, bar = printable(source.text), self._paint(f"{self._margin} |", "frame")
+        yield arrow
+        yield bar
+        yield f"{self._paint(f'{source.line:>{len(self._margin)}} |', 'frame')} {code}"
+        carets = "^" * cell_len(code)
+        yield f"{bar} {self._paint(f'{carets} {node}', style)}"
+
     def _source_line(self, location: Location) -> str | None:
+        if location.quote:
+            return location.quote
         file = location.file
         if file is None or file not in self._report.sources:
             return None

@@ -44,6 +44,8 @@ def type_of(value: Known) -> Type:
 
 def describe(value: Known) -> str:
     """Its type; and its elements, for a list of sizes or axes."""
+    if isinstance(value, Poison | Skipped):
+        return "unknown"
     elements = (
         sizes_of(value.value) if isinstance(value, Tensor) and value.dtype.is_integer else None
     )

@@ -97,11 +97,11 @@ def conv(
     filters, channels = w.shape[:2]
     x.graph.require(
         equal(x.shape[1], channels * groups),
-        "the input has {} channels, but the weights expect {}",
-        *(x.shape[1], channels * groups),
+        "the input has {} channels, but the weights expect {}: {} times a `group` of {}",
+        *(x.shape[1], channels * groups, channels, groups),
         culprits=[(x, 1), (w, 1)],
     )
-    message = "{} filters cannot be divided into {} groups"
+    message = "{} filters cannot be shared out evenly where `group` is {}"
     x.graph.require(equal(filters % groups, 0), message, filters, groups, culprits=[(w, 0)])
     image = x.widened().reshape_unchecked([x.shape[0], groups * channels, *x.shape[2:]])
     attrs = {"strides": tuple(strides), "dilations": tuple(dilations), "groups": groups}

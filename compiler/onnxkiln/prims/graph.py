@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -52,6 +52,9 @@ class Graph(Builder):
         self._symbol_count = 0
         self._known: ChainMap[Hashable, Any] = ChainMap()
         self._fold_budget = FOLD_BUDGET.get()
+        # Sees each check that every run must pass, and the error that it stands for.
+        self.on_check: Callable[[Size, ModelError], None] | None = None
+        self._outermost = region
         self._sources: dict[Value, dict[Value, int]] = {}  # of each large folded constant
 
     @contextmanager
@@ -214,11 +217,17 @@ class Graph(Builder):
             holds = condition.min().value
             known = sizes_of(holds)
             operands, condition = ((holds,), 1) if known is None else ((), known.item())
-        if condition == 0:
+
+        def error() -> ModelError:
             places = [(tensor.value, axis) for tensor, axis in culprits]
-            raise ModelError(code, fill_message(message, values), help=help, culprits=places)
+            return ModelError(code, fill_message(message, values), help=help, culprits=places)
+
+        if condition == 0:
+            raise error()
         key = (kiln.CHECK, operands, condition)
         if (operands or self.simplified(condition) != 1) and key not in self._known:
+            if self.on_check and self.region is self._outermost:
+                self.on_check(condition, error())
             self._known[key] = None
             self._learn(condition)
             attrs = {"condition": condition, "message": message, "values": values}

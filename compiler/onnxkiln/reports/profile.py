@@ -27,10 +27,11 @@ def profile_model(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any] | N
     kernels: list[dict[str, Any]] = []
     for label, (calls, nanoseconds, flops, moved) in totals:
         if calls:
-            kind, *nodes = label.split("\n")
+            kind, *lines = label.split("\n")
             kernel = {
                 "label": kind,
-                "nodes": nodes,
+                "nodes": [line for line in lines if not line.startswith("\t")],
+                "sources": [line[1:] for line in lines if line.startswith("\t")],
                 "calls": calls / runs,
                 "seconds": nanoseconds / runs / 1e9,
                 "share": nanoseconds / max(whole, 1),

@@ -30,6 +30,8 @@ def _profile_lines(report: Mapping[str, Any]) -> Iterator[str]:
             nodes += f" and {hidden} more"
         figures = f"{kernel['seconds'] * 1e3:10.4f} {kernel['share']:6.1%} {rate:>15}"
         yield f"{figures}  {kernel['label']}: {nodes}".removesuffix(": ")
+        for source in kernel.get("sources", ())[:_NODES_SHOWN]:
+            yield f"{'':{len(figures)}}    {source}"
 
 
 def _verify_lines(report: Mapping[str, Any]) -> Iterator[str]:

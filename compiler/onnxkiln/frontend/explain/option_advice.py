@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 
-from onnxkiln.diagnostics import Diagnostic, Location
+from onnxkiln.diagnostics import Diagnostic, Location, Note
 from onnxkiln.frontend.infer import inputs_outputs
 from onnxkiln.frontend.infer.inference import Inference, Setting
 from onnxkiln.ir import Region, Type
@@ -14,55 +15,111 @@ from onnxkiln.ir.onnx_types import ANY_SIZE
 from onnxkiln.ops.support.branching import Forked
 from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.folding import sizes_of
-from onnxkiln.symbolic import Dim, Size, Symbol, free_symbols, substitute, symbol
+from onnxkiln.symbolic import Dim, Size, Symbol, free_symbols, less, substitute, symbol
 
-# Sizes that change together: axes of inputs as (position, axis), or a name that `dim` has fixed.
-_Knob = tuple[tuple[int, int], ...] | Symbol
+# Sizes that change together: axes of inputs as (position, axis), or names that `dim` has fixed.
+_Place = tuple[int, int] | Symbol
+_Knob = tuple[_Place, ...]
 _Options = tuple[tuple[str, str], ...]
 
+_ABOUT_SIZES = ("shape-mismatch", "invalid-value", "invalid-axis", "unsupported")
+_MAX_ECHOES = 3
 _RANKS = range(1, 6)
 _SOUGHT = symbol("?sought")
-_SEARCH_RADIUS = 2048
-# Trials cost a walk each. They stop at this many nodes in all, but a model gets at least one.
+_SEARCH_RADIUS, _LONGEST_STRIDE = 2048, 65
+# Trials cost a walk each. They stop at this many nodes in all, but a model gets at least three.
 _NODE_BUDGET, _MAX_TRIALS = 15_000, 12
 
 
 def with_cures(setting: Setting, failed: Inference) -> list[Diagnostic]:
     visits = len(setting.module.main.body.ops) + failed.builder.inlined
-    trials = min(max(_NODE_BUDGET // visits, 1), _MAX_TRIALS)
-    diagnostics = []
+    trials = min(max(_NODE_BUDGET // visits, 3), _MAX_TRIALS)
+    diagnostics: list[Diagnostic] = []
+    cured_too: set[Location] = set()
     for each in failed.diagnostics:
         loc = each.location
-        options: _Options = ()
+        if loc in cured_too and each.severity == "error":
+            continue
         if each.code == "unknown-rank" and loc in failed.builder.origins.operands and trials:
             trials -= 1
             each = replace(each, help=_rank_help(setting, failed, loc))
         elif each.code == "unknown-rank" and loc.node in setting.names and trials >= len(_RANKS):
             trials -= len(_RANKS)
-            options = _find_rank(setting, failed, loc)
-        elif each.severity == "error":
-            if trials and (declared := _as_declared(setting)).types != setting.types:
+            if options := _find_rank(setting, failed, loc):
+                each = replace(each, help=_goes_away(options), options=options)
+        elif each.code in _ABOUT_SIZES and each.help is None:
+            for cured in islice(_settings_to_try(setting, failed, loc), trials):
                 trials -= 1
-                options = _changes(setting, declared) if _is_cured(declared, failed, loc) else ()
-            for knob in islice(_knobs(setting, failed, loc), 0 if options else trials):
-                trials -= 1
-                size = _find_size(setting, failed, loc, knob)
-                if size is not None and not (options and size == 1):
-                    options = _changes(setting, _turned(setting, knob, size))
-                    if size != 1:  # which cures any broadcast, and is rarely what was meant
-                        break
-        if options:
-            spelt = " and ".join(f"`{name}={value}`" for name, value in options)
-            each = replace(each, help=f"this error goes away with {spelt}", options=options)
+                if cured and (left := _left_after(cured, failed, loc)) is not None:
+                    gone = [e.location for e in failed.errors if e.location not in {loc, *left}]
+                    gone = [other for other in gone if other.path == loc.path]
+                    each = _with_cure(each, setting, cured, gone)
+                    cured_too.update(gone)
+                    break
         diagnostics.append(each)
     return diagnostics
 
 
-def _is_cured(cured: Setting, failed: Inference, loc: Location) -> bool:
-    """Whether the error at `loc` is gone, and nothing new has appeared."""
+def _settings_to_try(
+    setting: Setting, failed: Inference, loc: Location
+) -> Iterator[Setting | None]:
+    """The likeliest first. None stands for a search that cost a walk and found nothing."""
+    if (declared := _as_declared(setting)).types != setting.types:
+        yield declared
+    suspects = dict.fromkeys(failed.builder.origins.suspects.get(loc, ()))
+    for position in dict.fromkeys(setting.names.index(name) for name, _ in suspects):
+        yield from _with_channels_moved(setting, failed, position)
+    last_resort = None
+    for knob in _knobs(setting, failed, loc):
+        size = _find_size(setting, loc, knob)
+        if size == 1:  # which cures any broadcast, and is rarely what was meant
+            last_resort = last_resort or _turned(setting, knob, size)
+        yield None if size in (None, 1) else _turned(setting, knob, size or 0)
+    if last_resort:
+        yield last_resort
+
+
+def _with_channels_moved(setting: Setting, failed: Inference, position: int) -> Iterator[Setting]:
+    """An image with its few channels at the other end."""
+    sizes = inputs_outputs.sizes_in(setting.types[position])
+    known = inputs_outputs.sizes_in(failed.types[position])
+    if len(sizes) < 3:
+        return
+    batch, first, *middle, last = sizes
+    for channels, moved in (known[-1], [last, first, *middle]), (known[1], [*middle, last, first]):
+        is_fewest = isinstance(channels, int) and all(less(n, channels) != 1 for n in known[1:])
+        if is_fewest and moved != list(sizes[1:]):
+            types = list(setting.types)
+            types[position] = inputs_outputs.with_sizes(types[position], [batch, *moved])
+            yield replace(setting, types=types)
+
+
+def _with_cure(
+    error: Diagnostic, given: Setting, cured: Setting, gone: list[Location]
+) -> Diagnostic:
+    options = _changes(given, cured)
+    help = _goes_away(options)
+    for name, old, new in zip(given.names, given.types, cured.types, strict=True):
+        before, after = inputs_outputs.sizes_in(old), inputs_outputs.sizes_in(new)
+        if len(before) > 2 and before != after and Counter(before) == Counter(after):
+            help = (
+                f"the axes of input '{name}' are in the wrong order: the model needs "
+                f"{list(after)}, not {list(before)}, so transpose the data; {help}"
+            )
+    notes = [Note(f"the same cause shows at {each.op_type} '{each.node}'", each) for each in gone]
+    return replace(error, notes=(*error.notes, *notes[:_MAX_ECHOES]), help=help, options=options)
+
+
+def _goes_away(options: _Options) -> str:
+    return "this error goes away with " + " and ".join(f"`{k}={v}`" for k, v in options)
+
+
+def _left_after(cured: Setting, failed: Inference, loc: Location) -> set[Location] | None:
+    """The errors that stay; None unless the one at `loc` is gone, and nothing new has appeared."""
     others = {each.location for each in failed.diagnostics} - {loc}
     found = Inference(cured).diagnostics
-    return all(each.location in others for each in found if each.severity != "note")
+    left = {e.location for e in found if e.severity == "error" or e.code == "stale-type"}
+    return left if left <= others else None
 
 
 def _as_declared(setting: Setting) -> Setting:
@@ -89,21 +146,21 @@ def _find_rank(setting: Setting, failed: Inference, loc: Location) -> _Options:
     for rank in _RANKS:
         types = list(setting.types)
         types[position] = inputs_outputs.with_sizes(types[position], [ANY_SIZE] * rank)
-        if _is_cured(replace(setting, types=types), failed, loc):
+        if _left_after(replace(setting, types=types), failed, loc) is not None:
             fitting.append(("shape", _spell(setting.names[position], types[position])))
     return tuple(fitting) if len(fitting) == 1 else ()
 
 
 def _knobs(setting: Setting, failed: Inference, loc: Location) -> Iterator[_Knob]:
     """Equal sizes, such as an image's height and width, are tried together first."""
-    groups: dict[int, list[tuple[int, int]]] = {}
+    groups: dict[int, list[_Place]] = {}
     for name, axis in dict.fromkeys(failed.builder.origins.suspects.get(loc, ())):
         position = setting.names.index(name)
         size = inputs_outputs.sizes_in(setting.types[position])[axis]
         if isinstance(size, int):
             groups.setdefault(size, []).append((position, axis))
-        elif isinstance(size.atom, Symbol) and size.atom in setting.fixed:
-            yield size.atom
+        elif isinstance(size.atom, Symbol) and isinstance(n := setting.fixed.get(size.atom), int):
+            groups[n] = list(dict.fromkeys([*groups.get(n, ()), size.atom]))
     yield from (tuple(group) for group in groups.values() if len(group) > 1)
     yield from ((place,) for group in groups.values() for place in group)
     # A size may be tied to equal ones that this error does not reach, as a mask's is to the text's.
@@ -119,28 +176,29 @@ def _knobs(setting: Setting, failed: Inference, loc: Location) -> Iterator[_Knob
 
 
 def _turned(setting: Setting, knob: _Knob, size: Size) -> Setting:
-    if isinstance(knob, Symbol):
-        return replace(setting, fixed={**setting.fixed, knob: size})
-    types = list(setting.types)
-    for position, axis in knob:
+    types, fixed = list(setting.types), dict(setting.fixed)
+    for place in knob:
+        if isinstance(place, Symbol):
+            fixed[place] = size
+            continue
+        position, axis = place
         sizes = list(inputs_outputs.sizes_in(types[position]))
         sizes[axis] = size
         types[position] = inputs_outputs.with_sizes(types[position], sizes)
-    return replace(setting, types=types)
+    return replace(setting, types=types, fixed=fixed)
 
 
-def _find_size(setting: Setting, failed: Inference, loc: Location, knob: _Knob) -> int | None:
+def _find_size(setting: Setting, loc: Location, knob: _Knob) -> int | None:
     """With the size left open, the run-time checks are the equations for it."""
     opened = Inference(_turned(setting, knob, _SOUGHT))
     if any(error.location == loc for error in opened.errors):
         return None
-    if isinstance(knob, Symbol):
-        current = setting.fixed[knob]
+    if isinstance(place := knob[0], Symbol):
+        current = setting.fixed[place]
     else:
-        current = inputs_outputs.sizes_in(setting.types[knob[0][0]])[knob[0][1]]
+        current = inputs_outputs.sizes_in(setting.types[place[0]])[place[1]]
     assert isinstance(current, int)
-    size = _solve(opened.builder.graph.region, loc, opened.symbols, current)
-    return size if size and _is_cured(_turned(setting, knob, size), failed, loc) else None
+    return _solve(opened.builder.graph.region, loc, opened.symbols, current)
 
 
 def _solve(region: Region, loc: Location, symbols: set[Symbol], current: int) -> int | None:
@@ -156,13 +214,21 @@ def _solve(region: Region, loc: Location, symbols: set[Symbol], current: int) ->
     mentioned = [n for op in checks[:1] for n in op.attrs["values"] if isinstance(n, int)]
     nearby = range(max(current - _SEARCH_RADIUS, 1), current + _SEARCH_RADIUS)
     candidates = sorted({*nearby, *mentioned}, key=lambda n: (n == 1, abs(n - current)))
-    for size in (each for each in candidates if each > 0 and each != current):
-        if all(substitute(condition, {sought: size}) != 0 for condition in conditions):
-            return size
-    return None
+
+    def passes(size: int) -> bool:
+        return size > 0 and all(substitute(each, {sought: size}) != 0 for each in conditions)
+
+    nearest = next((size for size in candidates if size != current and passes(size)), None)
+    if nearest is None:
+        return None
+    # Where a stride rounds, a whole run of sizes passes. The one that it divides was meant.
+    below = takewhile(passes, range(nearest - 1, nearest - _LONGEST_STRIDE, -1))
+    run = [*below, *takewhile(passes, range(nearest, nearest + _LONGEST_STRIDE))]
+    exact = [size for size in run if size % len(run) == 0 and size != current]
+    return exact[0] if exact and len(run) < _LONGEST_STRIDE else nearest
 
 
-def _rank_help(setting: Setting, failed: Inference, loc: Location) -> str:
+def _rank_help(setting: Setting, failed: Inference, loc: Location) -> str | None:
     involved: set[Symbol] = set()
     for each in failed.builder.origins.operands[loc]:
         operand = each.condition if isinstance(each, Forked) else each
@@ -173,16 +239,17 @@ def _rank_help(setting: Setting, failed: Inference, loc: Location) -> str:
     # Of a Reshape or the like, the data's sizes are not the trouble.
     lists = [x for x in failed.builder.origins.operands[loc][1:] if isinstance(x, Tensor)]
     involved = {s for x in lists for s in free_symbols(x.size)} or involved
-    options = [
-        f"`shape={_spell(name, type, involved)}`"
-        for name, type in zip(setting.names, failed.types, strict=True)
-        if inputs_outputs.symbols_in([type]) & involved
-    ]
-    given = replace(setting, types=failed.types, fixed=dict.fromkeys(involved & failed.symbols, 1))
-    if options and not any(
-        (each.code, each.location) == ("unknown-rank", loc) for each in Inference(given).errors
-    ):
-        return f"put a number for each SIZE in {' and '.join(options)}"
+    for blank in (involved & failed.symbols, failed.symbols):
+        given = replace(setting, types=failed.types, fixed=dict.fromkeys(blank, 1))
+        if blank and not any(
+            each.location == loc and each.code == "unknown-rank" for each in Inference(given).errors
+        ):
+            options = [
+                f"`shape={_spell(name, type, blank)}`"
+                for name, type in zip(setting.names, failed.types, strict=True)
+                if inputs_outputs.symbols_in([type]) & blank
+            ]
+            return f"put a number for each SIZE in {' and '.join(options)}"
     sequences = [
         f"`shape={name}:...`"
         for name, type in zip(setting.names, failed.types, strict=True)
@@ -190,9 +257,7 @@ def _rank_help(setting: Setting, failed: Inference, loc: Location) -> str:
     ]
     if sequences:
         return f"give the sizes of the elements with {' and '.join(sequences)}"
-    return (
-        "no `shape` option settles it; if the rank is always the same, declare it in `value_info`"
-    )
+    return None
 
 
 def _spell(name: str, type: Type, blank: Container[Symbol] = ()) -> str:

@@ -5,9 +5,10 @@ Within one node it follows the primitives that the node was made of, so no opera
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from operator import mul
 from typing import TypeAlias
@@ -15,28 +16,39 @@ from typing import TypeAlias
 import numpy as np
 
 from onnxkiln.diagnostics import Location, ModelError, Note
+from onnxkiln.frontend.explain.origins import Explanation, Origin, Origins, Suspect
+from onnxkiln.frontend.explain.value_origins import short_list, trace_types, trace_values
 from onnxkiln.frontend.values import Known
 from onnxkiln.ir import Shape, TensorType, Value
 from onnxkiln.prims import Tensor, kiln
-from onnxkiln.prims.folding import constant_of, sizes_of
+from onnxkiln.prims.folding import constant_of
+from onnxkiln.symbolic import Size
 
 Axis: TypeAlias = tuple[Tensor, int]
 
-_MAX_NOTES, _MAX_SOURCES = 6, 3
+_MAX_NOTES, _MAX_SOURCES, _MAX_SHAPERS = 6, 3, 4
+# Their attributes decide a size even where it stays as it was.
+_SHAPERS = re.compile(r"Conv|Pool|Transpose")
+# Their operands after the first are sizes, bounds or scales.
+_TAKE_SIZES = ("Reshape", "Expand", "Slice", "Pad", "Resize", "Upsample", "Tile", "Split", "TopK")
 _MAX_STEPS_IN_NODE = 200
 _MAX_NODES_RESHAPED = 8
 _SAMPLE = 256  # elements enough to tell a reshaped constant from a transposed one
 
 
-@dataclass(frozen=True, slots=True)
-class _Origin:
-    loc: Location  # without an `op_type` for an input of the model
-    operands: Sequence[Known]
+@dataclass
+class _Path:
+    """Where one size comes from."""
+
+    steps: dict[Axis, None] = field(default_factory=dict)  # nearest first
+    makers: list[Axis] = field(default_factory=list)  # the steps at which it changed
+    sources: list[Axis] = field(default_factory=list)
+    is_confirmed: bool = False  # two operands of some node agreed on it, so neither is wrong alone
 
 
 class SizeOrigins:
     def __init__(self) -> None:
-        self._origins: dict[Tensor, _Origin] = {}
+        self._origins: Origins = {}
         # For each failing node: its operands, and the axes of inputs that its conflict reaches.
         self.operands: dict[Location, Sequence[Known]] = {}
         self.suspects: dict[Location, list[tuple[str, int]]] = {}
@@ -45,33 +57,41 @@ class SizeOrigins:
         """Nodes may share a primitive, so each result gets a `Tensor` of its own."""
         if isinstance(value, Tensor):
             value = Tensor(value.graph, value.value)
-            self._origins[value] = _Origin(loc, operands)
+            self._origins[value] = Origin(loc, operands)
         return value
 
     def enter(self, value: Known, loc: Location, operand: Known) -> Known:
         """An argument of a subgraph, which has the sizes of the operand that it is fed from."""
         return self.record(value, loc, [operand]) if isinstance(operand, Tensor) else value
 
-    def explain(self, error: ModelError, loc: Location, operands: Sequence[Known]) -> list[Note]:
+    def explain(self, error: ModelError, loc: Location, operands: Sequence[Known]) -> Explanation:
         self.operands[loc], self.suspects[loc] = operands, []
-        starts = [each for culprit in error.culprits for each in _in_operands(*culprit, operands)]
-        if len(starts) > 2:
-            starts = [(tensor, axis) for tensor, axis in starts if tensor.shape[axis] != 1]
-        starts = [start for start in dict.fromkeys(starts) if start[0] in self._origins]
-        notes = [self._trace(start, self.suspects[loc]) for start in starts[:_MAX_NOTES]]
-        if error.code in ("shape-mismatch", "invalid-value"):
-            notes += filter(None, map(self._list_source, operands[1:_MAX_NOTES]))
-        return notes
+        found = Explanation(axes=conflicting_axes(error, operands))
+        if error.code == "type-mismatch":
+            trace_types(self._origins, operands, found)
+        starts = [start for start in found.axes if start[0] in self._origins][:_MAX_NOTES]
+        paths = list(map(self._follow, starts))
+        for path in paths:
+            others = {step for each in paths if each is not path for step in each.steps}
+            self._describe(path, others, found, self.suspects[loc])
+        if error.code in ("shape-mismatch", "invalid-value", "invalid-axis"):
+            for operand in operands[1:_MAX_NOTES]:
+                self._describe_list(operand, loc, found)
+        found.notes = list({note.message: note for note in found.notes}.values())
+        return found
 
-    def _list_source(self, operand: Known) -> Note | None:
+    def _describe_list(self, operand: Known, user: Location, found: Explanation) -> None:
         """Where a known list of sizes, such as the shape of a Reshape, was made."""
         if not isinstance(operand, Tensor) or operand not in self._origins:
-            return None
-        elements = sizes_of(operand.value) if operand.dtype.is_integer else None
-        if elements is None or elements.size > 8:
-            return None
-        loc = self._origins[operand].loc
-        return Note(f"{elements.tolist()} comes from {loc.op_type} '{loc.node}'", loc)
+            return
+        if not operand.dtype.is_integer or not (elements := short_list(operand)):
+            return
+        found.conflict.update(elements)
+        if not (origin := self._origins[operand]).is_source:
+            found.notes.append(Note(f"{elements} comes from {origin.title}", origin.loc))
+        for start in trace_values(self._origins, operand, range(len(elements)), found):
+            if start[0] in self._origins and isinstance(start[0].shape[start[1]], int):
+                self._describe(self._follow(start), set(), found, self.suspects[user])
 
     def _earlier(self, tensor: Tensor, axis: int) -> list[Axis]:
         found = _in_operands(tensor.value, axis, self._origins[tensor].operands)
@@ -86,39 +106,97 @@ class SizeOrigins:
                 return [min(same, key=lambda each: abs(each[1] - axis))]
         return []
 
-    def _trace(self, start: Axis, suspects: list[tuple[str, int]]) -> Note:
-        size = start[0].shape[start[1]]
-        maker: Location | None = None  # the last node that changed the size
-        sources: list[Axis] = []
-        trail: dict[Location, None] = {}
-        pending, seen = deque([start]), {start}
+    def _follow(self, start: Axis) -> _Path:
+        path, pending, seen = _Path(), deque([start]), {start}
         while pending:
-            tensor, axis = pending.popleft()
-            origin = self._origins[tensor]
-            trail[origin.loc] = None
-            if origin.loc.op_type in (None, "Constant"):
-                sources.append((tensor, axis))
+            tensor, axis = step = pending.popleft()
+            path.steps[step] = None
+            if (origin := self._origins[tensor]).is_source:
+                path.sources.append(step)
                 continue
             earlier = self._earlier(tensor, axis)
             if origin.loc.op_type == "Reshape":
                 earlier = self._before_reshaping(tensor, axis) or earlier
-            if maker is None and [t.shape[a] for t, a in earlier] != [size]:
-                maker = origin.loc
+            if {t.shape[a] for t, a in earlier} != {tensor.shape[axis]}:
+                path.makers.append(step)
+            elif len(earlier) > 1:
+                path.is_confirmed |= not path.makers
+                # The data, or else the weight, says more than a bias that was made to suit it.
+                earlier = [
+                    min(earlier, key=lambda each: (each[0].const is not None, -each[0].rank))
+                ]
             pending.extend(each for each in earlier if each not in seen)
             seen.update(earlier)
+        path.sources.sort(key=lambda each: self._origins[each[0]].loc.op_type is not None)
+        return path
+
+    def _describe(
+        self, path: _Path, shared: set[Axis], found: Explanation, inputs: list[tuple[str, int]]
+    ) -> None:
+        start = next(iter(path.steps))
+        size = start[0].shape[start[1]]
+        found.conflict.add(size)
         described = []
-        sources.sort(key=lambda each: self._origins[each[0]].loc.op_type is not None)
-        for tensor, axis in sources:
+        for tensor, axis in path.sources:
             loc = self._origins[tensor].loc
+            inputs += [] if loc.op_type else [(loc.node or "", axis)]
+            value = f" ({tensor.shape[axis]})" if path.makers else ""
             what = "weight" if loc.op_type else "input"
-            suspects += [] if loc.op_type else [(loc.node or "", axis)]
-            value = f" ({tensor.shape[axis]})" if maker else ""
             described.append(f"dimension {axis} of {what} '{loc.node}'{value}")
+            if not path.is_confirmed:
+                is_weight = loc.op_type is not None
+                is_operand, is_matrix = tensor is start[0], tensor.rank == 2
+                found.suspects.append(
+                    Suspect(loc, axis, is_weight and is_operand, is_weight and is_matrix)
+                )
         source = " and ".join(described[:_MAX_SOURCES])
-        if maker is None:
-            return Note(f"{size} is {source}", self._origins[sources[0][0]].loc, tuple(trail))
-        message = f"{size} comes from {maker.op_type} '{maker.node}'"
-        return Note(f"{message}, from {source}" if source else message, maker, tuple(trail))
+        trail = tuple(dict.fromkeys(self._origins[tensor].loc for tensor, _ in path.steps))
+        named = self._origins[(path.makers or path.sources)[0][0]]
+        message = f"{size} is {source}"
+        if path.makers:
+            message = f"{size} comes from {named.title}" + (f", from {source}" if source else "")
+            found.suspects += [] if path.is_confirmed else [Suspect(named.loc, path.makers[0][1])]
+        found.notes.append(Note(message, named.loc, trail))
+        own = [step for step in path.steps if step not in shared]
+        if {self._origins[tensor].loc.op_type for tensor, _ in own} & {"Reshape", "Transpose"}:
+            found.rearranged.append(start[0])
+        self._describe_shapers(size, [s for s in own if self._shapes(s, path)], named, found)
+
+    def _shapes(self, step: Axis, path: _Path) -> bool:
+        """Whether the node's attributes or constants had a say in this size."""
+        op_type = self._origins[step[0]].loc.op_type or ""
+        is_moved = op_type == "Transpose" or step[1] > 1
+        return (
+            step in path.makers
+            or op_type in _TAKE_SIZES
+            or (is_moved and bool(_SHAPERS.search(op_type)))
+        )
+
+    def _describe_shapers(
+        self, size: Size, steps: list[Axis], named: Origin, found: Explanation
+    ) -> None:
+        origins = list({id(each): each for each in (self._origins[t] for t, _ in steps)}.values())
+        found.shapers.add(named.loc)
+        if others := [each for each in origins[:_MAX_SHAPERS] if each.loc not in found.shapers]:
+            found.shapers.update(each.loc for each in others)
+            listed = ", ".join(each.title for each in others)
+            found.notes.append(Note(f"on its way, {size} is shaped by {listed}"))
+        takers = [step for step in steps if self._origins[step[0]].loc.op_type in _TAKE_SIZES]
+        for tensor, axis in takers[: _MAX_SHAPERS // 2]:
+            origin = self._origins[tensor]
+            for operand in origin.operands[1:]:
+                if isinstance(operand, Tensor) and (elements := short_list(operand)):
+                    # A -1 is whatever the other sizes leave.
+                    is_own = len(elements) == tensor.rank and elements[axis] != -1
+                    positions = [axis] if is_own else range(len(elements))
+                    trace_values(self._origins, operand, positions, found, f" in {origin.title}")
+
+
+def conflicting_axes(error: ModelError, operands: Sequence[Known]) -> list[Axis]:
+    axes = [each for culprit in error.culprits for each in _in_operands(*culprit, operands)]
+    if len(axes) > 2:
+        axes = [(tensor, axis) for tensor, axis in axes if tensor.shape[axis] != 1]
+    return list(dict.fromkeys(axes))
 
 
 def _in_operands(value: Value, axis: int, operands: Sequence[Known]) -> list[Axis]:
@@ -130,10 +208,13 @@ def _in_operands(value: Value, axis: int, operands: Sequence[Known]) -> list[Axi
     if axis >= len(_shape(value)):
         return []
     found, pending, is_lost = [], [(value, axis)], False
+    seen: set[tuple[Value, int]] = set()
     for _ in range(_MAX_STEPS_IN_NODE):
         if not pending:
             break
-        step = pending.pop(0)
+        if (step := pending.pop(0)) in seen:
+            continue
+        seen.add(step)
         if step[0] in tensors:
             found.append((tensors[step[0]], step[1]))
         elif tensor := reshaped.get(step[0]):
@@ -145,7 +226,7 @@ def _in_operands(value: Value, axis: int, operands: Sequence[Known]) -> list[Axi
             is_lost |= step[0].op is None or step[0].op.name == kiln.CONSTANT
     first = operands[0] if operands else None
     if found or not is_lost or not isinstance(first, Tensor):
-        return found
+        return list(dict.fromkeys(found))
     # The node was folded, or `value` is an argument of its subgraph.
     size = _shape(value)[axis]
     if first.shape == _shape(value):
@@ -190,7 +271,7 @@ def _in_primitive(value: Value, axis: int) -> list[tuple[Value, int]]:
             return [(last, 0) if axis == 1 else (x, axis)]
         case kiln.MAP | kiln.BROADCAST | kiln.MATMUL:
             alike = [v for v in op.operands if _shape(v)[axis : axis + 1] == (shape[axis],)]
-            return [(each, axis) for each in alike[:1]]
+            return [(each, axis) for each in (alike[:1] if shape[axis] == 1 else alike)]
         case kiln.GATHER if axis >= op.attrs["axis"]:
             rank = max(len(_shape(index)) for index in op.operands[1:])
             if (inner := axis - op.attrs["axis"]) >= rank:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import Diagnostic, ModelError
 from onnxkiln.frontend.explain.option_advice import with_cures
+from onnxkiln.frontend.explain.places import with_places
 from onnxkiln.frontend.infer import inputs_outputs
 from onnxkiln.frontend.infer.inference import Inference, Setting
+from onnxkiln.frontend.infer.misfit_branches import MAY_MISFIT
 from onnxkiln.ir import Attrs, Function, Module, Op, Region, TensorType, Type, Value
 from onnxkiln.ir.onnx_types import ANY_SIZE, NONE, POISON, UNKNOWN, UnrankedType
 
@@ -40,16 +42,41 @@ def elaborate(
         return Elaboration(_with_types(module, {}, {}), None, [error.at(main.loc)])
     setting = Setting(module, names, shaped, fixed, limits or Limits(), decompose)
     inference = Inference(setting)
+    if _mark_misfit_branches(setting, inference):
+        inference = Inference(setting)
     found = inference.builder.types | {
         argument: [type] for argument, type in zip(main.body.args, inference.types, strict=True)
     }
     attrs = {"kiln.signature": inference.signature} if inference.signature else {}
     inferred = _with_types(module, found, attrs)
     if inference.errors:
-        return Elaboration(inferred, None, with_cures(setting, inference))
+        return Elaboration(inferred, None, with_places(module, with_cures(setting, inference)))
     function = Function("main_graph", inference.builder.graph.region, {}, main.loc)
     tensor = Module([function], {**inferred.attrs, "kiln.stage": "tensor"})
-    return Elaboration(inferred, tensor if decompose else None, inference.diagnostics)
+    return Elaboration(
+        inferred, tensor if decompose else None, with_places(module, inference.diagnostics)
+    )
+
+
+def _mark_misfit_branches(setting: Setting, inference: Inference) -> bool:
+    """Marks the Ifs whose branches have errors only at the sizes that the options give."""
+    own = [argument.type for argument in setting.module.main.body.args]
+    around = inference.builder.ifs_around
+    if not any(around.values()) or (own == setting.types and not setting.fixed):
+        return False
+    # An input that declares no shape has any size.
+    types = [
+        stated
+        if inputs_outputs.sizes_in(stated)
+        else inputs_outputs.with_sizes(given, [ANY_SIZE] * len(inputs_outputs.sizes_in(given)))
+        for stated, given in zip(own, setting.types, strict=True)
+    ]
+    anyway = Inference(replace(setting, types=types, fixed={})).builder.ifs_around
+    faulty = {op for loc, ifs in around.items() if loc in anyway for op in ifs}
+    marked = {op for ifs in around.values() for op in ifs} - faulty
+    for op in marked:
+        op.attrs = {**op.attrs, MAY_MISFIT: 1}
+    return bool(marked)
 
 
 def _with_types(module: Module, types: Mapping[Value, Sequence[Type]], attrs: Attrs) -> Module:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from onnxkiln.basics.limits import Limits
-from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError
+from onnxkiln.diagnostics import CompileError, Diagnostic, Location, ModelError
 from onnxkiln.frontend.explain import node_messages
 from onnxkiln.frontend.explain.error_log import ErrorLog
+from onnxkiln.frontend.explain.node_faults import NodeFaults
 from onnxkiln.frontend.explain.node_messages import our_fault
+from onnxkiln.frontend.explain.size_checks import SizeChecks
 from onnxkiln.frontend.explain.size_origins import SizeOrigins
 from onnxkiln.frontend.infer import declared_types
 from onnxkiln.frontend.infer.functions import Library, call_attributes
+from onnxkiln.frontend.infer.misfit_branches import MAY_MISFIT, without_misfit_branch
 from onnxkiln.frontend.infer.rank_variants import build_forked
 from onnxkiln.frontend.infer.scopes import Closure, Scope, Stopped
 from onnxkiln.frontend.schemas.definitions import Definition, find_definition
@@ -44,9 +48,20 @@ class NodeBuilder:
     ) -> None:
         self.graph, self._library, self._limits, self._sizes = graph, library, limits, sizes
         self._needs_ranks, self._checks_hints = needs_ranks, checks_hints
-        self.log, self.origins = ErrorLog(), SizeOrigins()
+        self.origins = SizeOrigins()
+        self.faults = NodeFaults(graph, self.origins, checks_hints)
+        checks = SizeChecks(sizes.keys())
+        graph.on_check = lambda condition, error: checks.judge(
+            condition, error, graph.loc, self.log
+        )
+        self._open_ifs: list[Op] = []
+        self.ifs_around: dict[Location, list[Op]] = {}  # for each faulty node
         self.types: dict[Value, list[Type]] = {}  # from each visit to a value
         self._depth = self.inlined = 0
+
+    @property
+    def log(self) -> ErrorLog:
+        return self.faults.log
 
     def claim(self, value: Known, type: Type) -> Known:
         return (
@@ -85,7 +100,13 @@ class NodeBuilder:
         operands = [scope.values[value] for value in op.operands]
         if scope.is_expansion:
             return self._results(op, operands, scope)
+        operands = self.faults.inherit(op, operands)
+        self._open_ifs += [op] if op.name == "onnx.If" else []
         try:
+            if MAY_MISFIT in op.attrs:
+                operands = without_misfit_branch(
+                    op, operands, partial(self._errors_in, scope), self.log
+                )
             results = self._results(op, operands, scope)
             results = [self.claim(x, v.type) for x, v in zip(results, op.results, strict=True)]
             results = self._with_hints(op, results, scope) if "onnx.hints" in op.attrs else results
@@ -95,8 +116,37 @@ class NodeBuilder:
             if isinstance(raised, NothingToRead) and self._depth > 1:
                 raise
             error = raised if isinstance(raised, ModelError) else our_fault(raised, op)
-            return [self._report(error, op, operands, scope)] * len(op.results)
+            self.ifs_around[self.graph.loc] = [each for each in self._open_ifs if each is not op]
+            rebuild = None if op.regions else partial(self._rebuild, op, scope)
+            return list(self.faults.report(error, op, operands, scope, rebuild))
+        finally:
+            if op.name == "onnx.If":
+                self._open_ifs.pop()
         return [self.origins.record(each, self.graph.loc, operands) for each in results]
+
+    @contextmanager
+    def _trial(self) -> Iterator[ErrorLog]:
+        """What is built or reported inside is thrown away."""
+        faults, self.faults = self.faults, NodeFaults(self.graph, self.origins, False)
+        try:
+            with self.graph.inside(Region()):
+                yield self.log
+        finally:
+            self.faults = faults
+
+    def _errors_in(self, scope: Scope, branch: Region) -> list[Diagnostic]:
+        with self._trial() as log, suppress(NothingToRead):
+            self.region(branch, [Skipped()] * len(branch.args), scope)
+        return [each for each in log.diagnostics() if each.severity == "error"]
+
+    def _rebuild(self, op: Op, scope: Scope, operands: list[Known]) -> list[Known]:
+        with self._trial():
+            try:
+                return self._results(op, operands, scope)
+            except (CompileError, MemoryError, OSError, ModelError):
+                raise
+            except Exception as raised:  # an operator need not cope with every size being open
+                raise our_fault(raised, op) from raised
 
     def _results(self, op: Op, operands: list[Known], scope: Scope) -> list[Known]:
         if op.name == "kiln.invalid":
@@ -224,16 +274,9 @@ class NodeBuilder:
         for hint, inferred in zip(hints, map(type_of, results), strict=True):
             is_stale = inferred is not NONE and conflict(hint, inferred)
             if is_stale and self._checks_hints and not scope.calls:
+                self.faults.trusts_hints = False
                 self.log.add(node_messages.stale_hint(hint, inferred, self.graph.loc), "hints")
         return results
-
-    def _report(self, error: ModelError, op: Op, operands: list[Known], scope: Scope) -> Poison:
-        loc = self.graph.loc
-        notes = node_messages.context(operands, scope) + self.origins.explain(error, loc, operands)
-        # These are faults of the whole model, or of a definition, wherever they show.
-        is_shared = error.code in ("unknown-operator", "invalid-opset", "recursive-function")
-        cause = error.message if is_shared else (op, error.message if scope.calls else None)
-        return self.log.add(error.at(loc, notes), cause)
 
 
 def _if_settled(value: Known, otherwise: Known) -> Known:

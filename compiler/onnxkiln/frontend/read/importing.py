@@ -25,7 +25,7 @@ from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import Location, ModelError
 from onnxkiln.frontend.read.ordering import all_nodes, sort_nodes, subgraphs
 from onnxkiln.frontend.read.positions import Positions
-from onnxkiln.frontend.read.proto_types import read_type, text_of
+from onnxkiln.frontend.read.proto_types import data_of, read_type, text_of
 from onnxkiln.frontend.read.tensors import TensorReader, tensor_type
 from onnxkiln.ir import Attrs, Builder, Function, Module, Region, Type, Value
 from onnxkiln.ir.onnx_types import NONE, POISON, UNKNOWN, Elided
@@ -213,9 +213,9 @@ class Importer:
             case "ints" | "floats":
                 return tuple(getattr(proto, field))
             case "s":
-                return text_of(proto.s)
+                return data_of(proto.s)
             case "strings":
-                return tuple(map(text_of, proto.strings))
+                return tuple(map(data_of, proto.strings))
             case "t" | "sparse_tensor":
                 return self._array(getattr(proto, field))
             case "tensors":

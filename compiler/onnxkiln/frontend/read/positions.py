@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx import FunctionProto, ModelProto, NodeProto
 
@@ -13,6 +13,7 @@ from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import Location
 from onnxkiln.frontend.read.ordering import all_nodes
 from onnxkiln.frontend.read.proto_types import text_of
+from onnxkiln.frontend.read.stack_traces import source_of
 
 # A run of numbers is one token, so that weights are skipped quickly.
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|#.*|=>|[A-Za-z_]\w*|[-\d][-+\d.eE,\s]*|\S')
@@ -80,7 +81,7 @@ class Positions:
             self._nodes = {id(n): (n, start) for n, start in zip(nodes, starts, strict=True)}
 
     def of_node(self, node: NodeProto, name: str, path: tuple[str, ...]) -> Location:
-        loc = Location(name, text_of(node.op_type), path)
+        loc = Location(name, text_of(node.op_type), path, source=source_of(node))
         if id(node) in self._nodes:
             return self._at(self._nodes[id(node)][1], loc)
         return self._at_name(name, loc)
@@ -97,4 +98,4 @@ class Positions:
     def _at(self, offset: int, loc: Location) -> Location:
         line = bisect.bisect_right(self._lines, offset)
         column = offset - self._lines[line - 1] + 1
-        return Location(loc.node, loc.op_type, loc.path, self._file, line, column)
+        return replace(loc, file=self._file, line=line, column=column)

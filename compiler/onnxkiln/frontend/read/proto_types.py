@@ -15,6 +15,11 @@ def text_of(field: str | bytes) -> str:
     return field if isinstance(field, str) else field.decode(errors="backslashreplace")
 
 
+def data_of(field: bytes) -> str:
+    """A string that is data and no name. Encoding it in the same way gives back its bytes."""
+    return field.decode(errors="surrogateescape")
+
+
 def read_dtype(code: int) -> DType:
     if dtype := DType.from_code(code):
         return dtype

@@ -12,6 +12,8 @@ from onnx import FunctionProto, ModelProto
 
 from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import CompileError, Location, ModelError
+from onnxkiln.diagnostics.model import valid_text
+from onnxkiln.diagnostics.report import IMPORTED_DUMP
 from onnxkiln.frontend.mlir.reading import read_mlir
 from onnxkiln.frontend.read import formats, parsing
 from onnxkiln.frontend.read.importing import Importer
@@ -21,9 +23,6 @@ from onnxkiln.ir.onnx_types import ONNX_STAGES
 
 Source: TypeAlias = Path | bytes | ModelProto
 Library: TypeAlias = Source | FunctionProto
-
-# Where the lines of a binary model's nodes point.
-DUMP_NAME = "imported.mlir"
 
 
 def read_model(
@@ -76,14 +75,14 @@ def _read(
 ) -> Module:
     if isinstance(source, ModelProto):
         return Importer(limits, tensors).model(source)
-    with _reading(file):
+    with _reading(file := valid_text(file)):
         content = formats.load(source, limits)
         if (text := formats.decode(content)) is None:
             tensors.add_own_bytes(content)
             model = parsing.parse_binary(content, is_library=is_library)
             return Importer(limits, tensors).model(model)
         if (syntax := formats.syntax_of(text)) == "mlir":
-            return _within_limits(read_mlir(text, file), limits)
+            return _with_valid_names(_within_limits(read_mlir(text, file), limits))
         model, places = parsing.parse_text(text, syntax, file, limits, is_library=is_library)
         return Importer(limits, tensors, places).model(model)
 
@@ -103,6 +102,17 @@ def _within_limits(module: Module, limits: Limits) -> Module:
     return module
 
 
+def _with_valid_names(module: Module) -> Module:
+    """MLIR's escapes can spell any bytes. Nodes' names are cleaned as locations are parsed."""
+    for function in module.functions:
+        for key in function.attrs.keys() & {"input_names", "output_names"}:
+            if isinstance(names := function.attrs[key], tuple):
+                function.attrs[key] = tuple(
+                    valid_text(n) if isinstance(n, str) else n for n in names
+                )
+    return module
+
+
 def _name_of(source: Library, otherwise: str) -> str:
     return str(source) if isinstance(source, Path) else otherwise
 
@@ -117,4 +127,4 @@ def _point_into_dump(module: Module) -> None:
     if any(not function.loc.line for function in module.functions):
         for each, (line, column) in line_numbers(module).items():
             if not each.loc.line:
-                each.loc = replace(each.loc, file=DUMP_NAME, line=line, column=column)
+                each.loc = replace(each.loc, file=IMPORTED_DUMP, line=line, column=column)

@@ -13,7 +13,7 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 from onnxkiln.basics.files import BAD_PATH
 from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.frontend.read.proto_types import read_dtype, text_of
+from onnxkiln.frontend.read.proto_types import data_of, read_dtype, text_of
 from onnxkiln.frontend.read.wire import OWN_BYTES
 from onnxkiln.ir import Array, DType, TensorType
 from onnxkiln.symbolic import MAX_SIZE
@@ -43,7 +43,7 @@ class TensorReader:
             if tensor.data_location == TensorProto.EXTERNAL:
                 array = self._read_external(tensor, type.dtype)
             elif type.dtype is DType.string:
-                strings = [text_of(each) for each in tensor.string_data]
+                strings = [data_of(each) for each in tensor.string_data]
                 array = np.array(strings, object).reshape(tensor.dims)
             else:
                 array = numpy_helper.to_array(tensor)

@@ -1,16 +1,17 @@
 """`loc(...)`: the node that an op comes from.
 
-A dump names nodes but no lines, since a diagnostic about a dump points into the dump itself.
+A dump names nodes, and the Python that they were exported from. It holds no lines of the model's
+text, since a diagnostic about a dump points into the dump itself.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
 from onnxkiln.diagnostics import Location
+from onnxkiln.diagnostics.model import Source, valid_text
 from onnxkiln.ir.text.scanner import Scanner, quote
 
 ALIAS = re.compile(r"#[A-Za-z_][\w$-]*(?![\w$.<-])", re.ASCII)
@@ -19,11 +20,13 @@ _METADATA = re.compile(r'<(?:[^<>"]|"[^"]*+")*+>')
 _MAX_ALIAS_STEPS = 1 << 14
 
 # The nodes that a location names. An alias stays a `str`, as it may be defined after its use.
-Nodes: TypeAlias = tuple[Location | str, ...]
+# A source belongs to the node before it.
+Nodes: TypeAlias = tuple[Location | Source | str, ...]
+_PYTHON = '<"python">'
 
 
 def _implied_op_type(op_name: str) -> str | None:
-    return op_name.removeprefix("onnx.") if op_name.startswith("onnx.") else None
+    return valid_text(op_name.removeprefix("onnx.")) if op_name.startswith("onnx.") else None
 
 
 class LocationPrinter:
@@ -35,14 +38,28 @@ class LocationPrinter:
 
     def format(self, location: Location, op_name: str) -> str:
         if not location.parts:
-            return f"loc({_format_node(location, _implied_op_type(op_name))})"
+            return f"loc({self._with_source(location, _implied_op_type(op_name))})"
         if id(location) not in self._fused:
-            text, *others = dict.fromkeys(_format_node(part, None) for part in location.parts)
+            text, *others = dict.fromkeys(self._with_source(part, None) for part in location.parts)
             if others:
-                fused = f"fused[{', '.join((text, *others))}]"
-                text = self._aliases.setdefault(fused, f"#loc{len(self._aliases) + 1}")
+                text = self._alias(f"fused[{', '.join((text, *others))}]")
             self._fused[id(location)] = (location, f"loc({text})")
         return self._fused[id(location)][1]
+
+    def _with_source(self, location: Location, implied_op_type: str | None) -> str:
+        text = _format_node(location, implied_op_type)
+        if (source := location.source) is None or location.node is None:
+            return text
+        frames = (
+            f"{quote(each.text or '')}({quote(each.file)}:{each.line}:0)"
+            for each in (source, source.caller)
+            if each
+        )
+        parts = ", ".join((quote(source.module or ""), *frames))
+        return f"fused[{text}, {self._alias(f'fused{_PYTHON}[{parts}]')}]"
+
+    def _alias(self, text: str) -> str:
+        return self._aliases.setdefault(text, f"#loc{len(self._aliases) + 1}")
 
     def definitions(self) -> list[str]:
         return [f"{alias} = loc({fused})" for fused, alias in self._aliases.items()]
@@ -76,17 +93,43 @@ class LocationParser:
         scanner = self._scanner
         with scanner.nested():
             if scanner.sees('"'):
-                return self._named(scanner.string())
+                return self._named(valid_text(scanner.string()))
             if alias := scanner.match(ALIAS):
                 return (alias[0],)
             if scanner.keyword("fused"):
-                scanner.match(_METADATA)
+                if (metadata := scanner.match(_METADATA)) and metadata[0] == _PYTHON:
+                    return (self._source(),)
                 return tuple(node for part in scanner.items("[", self._parse, "]") for node in part)
             if scanner.keyword("callsite"):
                 return self._callsite()
             if scanner.keyword("unknown"):
                 return ()
             raise scanner.unexpected("a location")
+
+    def _source(self) -> Source:
+        scanner = self._scanner
+        scanner.expect("[")
+        module = valid_text(scanner.string())
+        scanner.expect(",")
+        source = self._frame()
+        caller = None
+        if scanner.sees(","):
+            scanner.expect(",")
+            caller = self._frame()
+        scanner.expect("]")
+        return replace(source, module=module or None, caller=caller)
+
+    def _frame(self) -> Source:
+        scanner = self._scanner
+        text = " ".join(valid_text(scanner.string()).split())
+        scanner.expect("(")
+        file = valid_text(scanner.string())
+        scanner.expect(":")
+        line = scanner.integer()
+        scanner.expect(":")
+        scanner.integer()
+        scanner.expect(")")
+        return Source(file, line, text or None)
 
     def _named(self, name: str) -> Nodes:
         if self._scanner.match(_POSITION):
@@ -105,7 +148,7 @@ class LocationParser:
 
     def _first(self, nodes: Nodes) -> Location:
         """MLIR defines an alias that is part of another location before that one."""
-        return next(self._expand(nodes), Location())
+        return next(iter(self._expand(nodes)), Location())
 
     def resolve(self, nodes: Nodes, place: Location, op_name: str) -> Location:
         """The location of the op at `place` in the text. Call this once all of the text is read."""
@@ -113,17 +156,26 @@ class LocationParser:
             self._resolved[nodes] = tuple(self._expand(nodes))
         first, *others = self._resolved[nodes] or (Location(),)
         op_type = first.op_type or _implied_op_type(op_name)
-        first = Location(first.node, op_type, first.path, place.file, place.line, place.column)
+        at = place.file, place.line, place.column
+        first = Location(first.node, op_type, first.path, *at, source=first.source)
         return Location(parts=(first, *others)) if others else first
 
-    def _expand(self, nodes: Nodes) -> Iterator[Location]:
+    def _expand(self, nodes: Nodes) -> list[Location]:
         """An alias that is undefined, or part of a cycle, names nothing."""
         seen: set[Location | str] = set()
+        found: list[Location] = []
         pending = list(reversed(nodes))
         while pending and len(seen) < _MAX_ALIAS_STEPS:
-            if (node := pending.pop()) not in seen:
+            node = pending.pop()
+            meaning = self.aliases.get(node, ()) if isinstance(node, str) else (node,)
+            if len(meaning) == 1 and isinstance(meaning[0], Source):
+                found[-1:] = [
+                    replace(each, source=each.source or meaning[0]) for each in found[-1:]
+                ]
+            elif not isinstance(node, Source) and node not in seen:
                 seen.add(node)
                 if isinstance(node, str):
-                    pending.extend(reversed(self.aliases.get(node, ())))
+                    pending.extend(reversed(meaning))
                 else:
-                    yield node
+                    found.append(node)
+        return found

@@ -10,7 +10,7 @@ from onnxkiln.ops.cast import convert
 from onnxkiln.ops.registry import op
 from onnxkiln.ops.support.arguments import element_type, require_positive, require_rank, with_shape
 from onnxkiln.prims import Graph, Tensor, clip, maximum, minimum, rint, where
-from onnxkiln.symbolic import ceil_div
+from onnxkiln.symbolic import ceil_div, equal, size_max
 
 
 def expand_weights(function: Callable[..., Tensor], x: Tensor, *others: Tensor | None) -> Tensor:
@@ -32,9 +32,16 @@ def parameter_for(x: Tensor, values: Tensor, axis: int, block_size: int = 0) -> 
     axis, name = x.axis(axis), "a scale or zero point"
     if not block_size:
         require_rank(name, values, 1)
-        return values.broadcast_to([x.shape[axis]]).reshape(
-            [x.shape[axis], *[1] * (x.rank - axis - 1)]
+        count, length = values.size, x.shape[axis]
+        fitting = [each for each, size in enumerate(x.shape) if size == count]
+        x.graph.require(
+            size_max(equal(count, length), equal(count, 1)),
+            f"there are {{}} scales or zero points, but `axis` is {axis}, whose size is {{}}",
+            *(count, length),
+            culprits=[(values, 0), (x, axis)],
+            help=f"they match the input with `axis` set to {fitting[0]}" if fitting else None,
         )
+        return values.broadcast_to([length]).reshape([length, *[1] * (x.rank - axis - 1)])
     require_positive("block_size", block_size)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     blocks = ceil_div(length, block_size)
