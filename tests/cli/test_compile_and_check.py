@@ -70,10 +70,10 @@ def test_a_failed_inference_still_gives_its_dump(cli, broken):
     assert '"onnx.Add"' in result.out
 
 
-def test_errors_in_a_binary_model_quote_its_dump(cli):
+def test_errors_in_a_binary_model_quote_the_node(cli):
     result = cli("check", save_example(Path("model.onnx")), "--shape", "points:1,3")
     assert result.status == 1
-    assert '"onnx.MatMul"' in result.out
+    assert "| MatMul (points, w1)" in result.out
 
 
 def test_check_gives_one_document_for_all_models(cli, broken):

@@ -23,7 +23,9 @@ def add_finished_jobs(storage, count, age=3600):
     """Each has a task and an upload of its own, which is listed but not written. Oldest first."""
     ids, first = [f"{number:032x}" for number in range(count)], time.time() - age
     model = File(role="model", name="model", blob=Blob("ID", "ID", BLOB_BYTES))
-    request = Request(options=Options(), files=[model], previews=True, compiler="").model_dump_json()
+    request = Request(
+        options=Options(), files=[model], previews=True, compiler=""
+    ).model_dump_json()
     same = {
         "size": BLOB_BYTES,
         "options": Options().model_dump_json(),
