@@ -2,7 +2,7 @@
 
 Each becomes FOLDER/NAME/model.onnx with inputs.npz, unless it is there already. `make bench` runs
 this in an environment of its own, from requirements-export.txt. Weights are the publishers', except
-for mobilenetv2, lstm and mlp (seeded) and forest (trained here).
+for mobilenetv2, lstm and mlp (seeded) and the tree models (trained here).
 """
 
 import shutil
@@ -12,16 +12,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 import transformers as hf
+from catboost import CatBoostRegressor
 from huggingface_hub import hf_hub_download
+from lightgbm import LGBMRegressor
+from onnxmltools import convert_lightgbm, convert_xgboost
+from onnxmltools.convert.common.data_types import FloatTensorType
 from skl2onnx import to_onnx
 from sklearn.datasets import load_digits
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from xgboost import XGBClassifier
 
 Feeds = dict[str, np.ndarray]
 
 rng = np.random.default_rng(0)
+_TABLE = [("X", FloatTensorType([None, 40]))]
 
 
 def normal(*shape: int) -> np.ndarray:
@@ -159,9 +166,47 @@ def lstm(path: str) -> Feeds:
     return export(path, model, {"x": normal(100, 1, 128)}, dynamic={"x": {0: "steps"}})
 
 
+def table(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Features, and a target with a long tail, on which trees grow unbalanced."""
+    own = np.random.default_rng(0)
+    x = own.standard_normal((rows, 40), np.float32)
+    y = np.exp(x[:, 0]) * x[:, 1] + np.abs(x[:, 2:12]).max(1) ** 3 + own.standard_normal(rows)
+    return x, y
+
+
+def lightgbm(path: str) -> Feeds:
+    x, y = table(20_000)
+    model = LGBMRegressor(n_estimators=300, num_leaves=63, verbose=-1).fit(x, y)
+    onnx.save(convert_lightgbm(model, initial_types=_TABLE), path)
+    return {"X": x[:1000]}
+
+
+def xgboost(path: str) -> Feeds:
+    x, y = table(20_000)
+    classes = np.digitize(y, np.quantile(y, [0.3, 0.7]))
+    model = XGBClassifier(n_estimators=100, max_depth=6).fit(x, classes)
+    onnx.save(convert_xgboost(model, initial_types=_TABLE), path)
+    return {"X": x[:1000]}
+
+
+def catboost(path: str) -> Feeds:
+    x, y = table(20_000)
+    model = CatBoostRegressor(iterations=500, depth=6, verbose=0, allow_writing_files=False)
+    model.fit(x, y).save_model(path, format="onnx")
+    return {"features": x[:1000]}
+
+
+def deep_forest(path: str) -> Feeds:
+    x, y = table(10_000)
+    model = RandomForestRegressor(50, max_features=0.3, random_state=0).fit(x, y)
+    Path(path).write_bytes(to_onnx(model, x[:1]).SerializeToString())
+    return {"X": x[:1000]}
+
+
 MODELS = [
     resnet50, mobilenetv2, minilm, dinov2, distilgpt2, whisper_encoder, piper,
     minilm_int8, gpt2_decode, mlp, forest, lstm,
+    lightgbm, xgboost, catboost, deep_forest,
 ]  # fmt: skip
 
 

@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,9 @@ from onnxkiln.ir import DType
 from onnxkiln.prims.evaluate import evaluate
 from onnxkiln.symbolic import size_min
 from onnxkiln.target import LEVELS
+from support.guard_pages import guarded_libraries
 from support.kernels import (
+    HOST,
     TARGETS,
     assert_close,
     assert_matches_numpy,
@@ -155,6 +158,7 @@ def test_winograd(space, taps, dilation, channels, filters, target):
     rank, border = len(space), [0, 0] + [dilation * (taps // 2)] * len(space)
 
     def layer(x):
+        x = p.conv(x, weights(x, channels, channels, *[1] * rank), [1] * rank, [1] * rank)
         w = weights(x, filters, channels, *[taps] * rank)
         y = p.conv(x.pad(border, border), w, [1] * rank, [dilation] * rank)
         y = p.maximum(y + weights(x, filters, *[1] * rank), 0)
@@ -182,13 +186,53 @@ def test_attention(queries, keys, target):
     assert_matches_numpy(trace(attend, *types), sizes, target)
 
 
+@pytest.mark.parametrize("rows", (5, 7))
+def test_attention_with_tiles_of_any_height(rows):
+    cpu = replace(HOST.cpus[0], tuning=replace(HOST.tuning, most_tile_rows=rows))
+
+    def attend(q, k, v):
+        return p.matmul(softmax(p.matmul(q, k.transpose([0, 2, 1]))), v)
+
+    module, target = trace(attend, *[(F32, 2, 101, 32)] * 3), replace(HOST, cpus=(cpu,))
+    assert "kiln.chain" in {op.name for op in fuse(module, target).main.body.walk()}
+    assert_matches_numpy(module, target=target)
+
+
+@every_target
+def test_short_rows_are_read_no_further_than_they_go(target):
+    """A load under the same mask as its multiply-add is one that LLVM likes to unmask."""
+    lengths = (3, 9, 17, 19, 24, 31, 40, "n")
+
+    def products(*xs):
+        pairs = list(zip(xs[::2], xs[1::2], strict=True))
+        inside = [w.graph.iota(w.shape[1]).cast(DType.i32) < w.shape[1] for w, _ in pairs]
+        return [
+            *(p.matmul(w, x) for w, x in pairs),
+            *(p.matmul(weights(x, 128, x.shape[0]), x) for _, x in pairs[:-1]),
+            *((w * x).max(1) + w.sum(1) for w, x in pairs),
+            *(p.where(mask, w * x + w, 0) for mask, (w, x) in zip(inside, pairs, strict=True)),
+        ]
+
+    module = trace(products, *(type for n in lengths for type in ((F32, 32, n), (F32, n))))
+    assert_matches_numpy(module, [{"n": n} for n in (1, 19, 33)], target)
+
+
+@every_target
+def test_sums_of_bytes_are_exact_at_their_extremes(target):
+    w = np.tile(np.array([127, -128, -128, 127, -128], np.int8), (70, 9))
+    library = build(trace(lambda x: p.matmul(x, x.graph.constant(w)), (DType.u8, 11, 70)), target)
+    x = np.full((11, 70), 255, np.uint8)
+    np.testing.assert_array_equal(run(library, x)[0], x.astype(np.int32) @ w.astype(np.int32))
+
+
 def test_long_sums_keep_small_terms():
     library = build(trace(lambda x: [x.sum(), x.sum(0)], (F32, "n", 16)))
     total, columns = run(library, np.full((1 << 20, 16), 0.1, np.float32))
     np.testing.assert_allclose([total / 16, *columns], 0.1 * (1 << 20), rtol=5e-5)
 
 
-def test_control_flow():
+@pytest.mark.parametrize("guards", (guarded_libraries, nullcontext))
+def test_control_flow(guards):
     def grow(x):
         def step(i, carried):
             a, b, rows = carried
@@ -200,13 +244,16 @@ def test_control_flow():
         final, stacked = p.repeat(x.graph, x.shape[0], [start, -start, start], step)
         return final + stacked
 
-    assert_matches_numpy(trace(grow, (F32, "m", "n")), [{"m": m, "n": 5} for m in AWKWARD])
+    assert_matches_numpy(
+        trace(grow, (F32, "m", "n")), [{"m": m, "n": 5} for m in AWKWARD], guards=guards
+    )
 
 
 def test_avx512_schedules_on_any_machine():
     """LLVM splits vectors that are wider than the CPU's."""
-    wide = LEVELS["x86-64-v4"]
-    target = replace(TARGETS[0], vector_bytes=wide.vector_bytes, registers=wide.registers)
+    (wide,), least = LEVELS["x86-64-v4"].cpus, TARGETS[0].cpus[0]
+    cpu = replace(least, vector_bytes=wide.vector_bytes, registers=wide.registers)
+    target = replace(TARGETS[0], cpus=(cpu,))
 
     def layers(x, y):
         return [
@@ -220,7 +267,8 @@ def test_avx512_schedules_on_any_machine():
 
 def test_neon_under_emulation(tmp_path):
     def layers(x, y, image, codes):
-        filtered = p.conv(image, weights(x, 64, 64, 3, 3), [1, 1], [1, 1])
+        mixed = p.conv(image, weights(x, 64, 64, 1, 1) * 0.1, [1, 1], [1, 1])
+        filtered = p.conv(mixed, weights(x, 64, 64, 3, 3), [1, 1], [1, 1])
         return [
             *everything(x, y),
             p.matmul(softmax(p.matmul(x, y.transpose([1, 0])) * 0.1), y),
@@ -243,9 +291,9 @@ def test_neon_under_emulation(tmp_path):
         np.array([DType.of(x).code, x.ndim, x.nbytes, *x.shape]).tobytes() + x.tobytes()
         for x in inputs
     )
-    written = io.BytesIO(
-        subprocess.check_output([qemu, "-L", root, "./a.out"], input=stream, cwd=tmp_path)
-    )
-    for want in evaluate(module.main, inputs):
-        got = np.frombuffer(written.read(want.nbytes), want.dtype).reshape(want.shape)
-        assert_close(got, want, tolerance=1e-4)
+    for cpu in ("cortex-a53", "max"):  # without and with the dot product
+        command = [qemu, "-cpu", cpu, "-L", root, "./a.out"]
+        written = io.BytesIO(subprocess.check_output(command, input=stream, cwd=tmp_path))
+        for want in evaluate(module.main, inputs):
+            got = np.frombuffer(written.read(want.nbytes), want.dtype).reshape(want.shape)
+            assert_close(got, want, tolerance=1e-4)

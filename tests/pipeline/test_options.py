@@ -21,7 +21,7 @@ def test_they_survive_json():
     ("options", "message"),
     [
         ({"emit": "exe"}, "bundle"),
-        ({"target": "pentium"}, "choose one of x86-64-v2"),
+        ({"target": "pentium"}, "choose one of x86-64, x86-64-v2"),
         ({"shape": "1,2"}, "NAME:SIZE,SIZE"),
         ({"shape": "x:-2"}, "not a size"),
         ({"shape": "x:1.5"}, "not a size"),

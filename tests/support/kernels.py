@@ -16,16 +16,18 @@ from onnxkiln.linking.link import Linker
 from onnxkiln.prims import Graph
 from onnxkiln.prims.evaluate import CheckFailed, evaluate
 from onnxkiln.symbolic import substitute, symbol
-from onnxkiln.target import LEVELS, resolve_target
+from onnxkiln.target import resolve_target
+from onnxkiln.target.cpus import CPUS
+from support.guard_pages import at_guard_page, guarded_libraries
 
 HOST = resolve_target("host")
-# Every target that this machine can run.
-TARGETS = list(
-    dict.fromkeys(
-        [t for t in LEVELS.values() if t.arch == HOST.arch and t.vector_bytes <= HOST.vector_bytes]
-        + [HOST]
-    )
-)
+# A target for each CPU that this machine can run.
+_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+TARGETS = [
+    resolve_target(name)
+    for name, cpu in CPUS.items()
+    if cpu.arch == HOST.arch and cpu.flags <= _FLAGS
+]
 
 
 def _ports(values, prefix):
@@ -67,17 +69,17 @@ def link(module, target, path):
         (),
         weight_bytes=program.weights_size,
     )
-    Linker(path.parent, description, [program.object()]).link_library(path, program.weights())
+    Linker(path.parent, description, program.objects()).link_library(path, program.weights())
 
 
-def build(module, target=HOST):
-    with tempfile.TemporaryDirectory() as folder:
+def build(module, target=HOST, guards=guarded_libraries):
+    with tempfile.TemporaryDirectory() as folder, guards():
         link(module, target, path := Path(folder, "model.so"))
         return onnxkiln.load(path, threads=2)
 
 
 def run(library, *inputs):
-    return library.run({f"x{i}": array for i, array in enumerate(inputs)})
+    return library.run({f"x{i}": at_guard_page(array) for i, array in enumerate(inputs)})
 
 
 def random_array(rng, dtype, shape):
@@ -98,9 +100,9 @@ def assert_close(got, want, tolerance=2e-5):
     return np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
 
 
-def assert_matches_numpy(module, sizes=({},), target=HOST, tolerance=2e-5):
+def assert_matches_numpy(module, sizes=({},), target=HOST, tolerance=2e-5, **options):
     """One library, run with each assignment of `sizes` to the symbols."""
-    library, rng = build(module, target), np.random.default_rng(0)
+    library, rng = build(module, target, **options), np.random.default_rng(0)
     for assignment in sizes:
         values = {symbol(name).atom: size for name, size in assignment.items()}
         inputs = [

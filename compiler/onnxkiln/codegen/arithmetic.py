@@ -7,7 +7,7 @@ from onnxkiln.codegen.writer import FunctionText
 from onnxkiln.ir import Op, Type, Value
 from onnxkiln.ir.types import MemRefType, VectorType
 from onnxkiln.loops import ops
-from onnxkiln.loops.ops import F32, I8, I32, element_of, lanes_of
+from onnxkiln.loops.ops import F32, I16, I32, element_of, lanes_of
 
 
 def translate_arithmetic(f: FunctionText, op: Op) -> str:
@@ -51,7 +51,7 @@ def translate_arithmetic(f: FunctionText, op: Op) -> str:
             lanes = constant_text(tuple(range(numbers.lanes)), numbers)
             return f.define(f"icmp slt {type_name(numbers)} {lanes}, {count}")
     assert op.name == "kiln.dot", op.name
-    return _dot(f, *op.operands)
+    return _dot(f, *op.operands, signed=op.attrs["signed"])
 
 
 def _cast(f: FunctionText, op: Op) -> str:
@@ -90,28 +90,48 @@ def _libm(f: FunctionText, function: str, type: Type, arguments: list[str]) -> s
     return result
 
 
-def _dot(f: FunctionText, sums: Value, left: Value, right: Value) -> str:
-    target, run, lanes = f.module.target, lanes_of(left.type), lanes_of(sums.type)
-    type, wide, bits = type_name(sums.type), type_name(right.type), 32 * lanes
-    word = f.define(f"bitcast {f.typed(left)} to i32")
-    words = _splat(f, f"i32 {word}", sums.type)
-    repeated = f"{wide} {f.define(f'bitcast {type} {words} to {wide}')}"
-    is_bytes = element_of(left.type) == I8
-    if target.arch == "x86_64" and 128 <= bits <= 8 * target.vector_bytes:
-        if is_bytes and target.extensions:
-            name = f"llvm.x86.avx512.vpdpbusd.{bits}"
-            return f.call(type, name, [f.typed(sums), repeated, f.typed(right)])
-        if not is_bytes:
-            name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
-            pairs = f.call(type, f"llvm.x86.{name}", [repeated, f.typed(right)])
-            return f.define(f"add {f.typed(sums)}, {pairs}")
-    products = type_name(VectorType(I32, lanes * run))
-    a = f.define(f"{'zext' if is_bytes else 'sext'} {repeated} to {products}")
-    product = f.define(f"mul {products} {a}, {f.define(f'sext {f.typed(right)} to {products}')}")
+def _dot(f: FunctionText, sums: Value, left: Value, right: Value, *, signed: bool) -> str:
+    cpu, lanes = f.cpu, lanes_of(sums.type)
+    type, bytes_type, bits = type_name(sums.type), type_name(right.type), 32 * lanes
+    words = _splat(f, f"i32 {f.define(f'bitcast {f.typed(left)} to i32')}", sums.type)
+    repeated = f"{bytes_type} {f.define(f'bitcast {type} {words} to {bytes_type}')}"
+    operands = [f.typed(sums), repeated, f.typed(right)]
+    if 128 <= bits <= 8 * cpu.vector_bytes:
+        if cpu.arch == "x86_64" and not signed:
+            if cpu.byte_dot:
+                return f.call(type, f"llvm.x86.avx512.vpdpbusd.{bits}", operands)
+            return _dot_by_pairs(f, sums, repeated, f.typed(right))
+        if cpu.arch == "aarch64" and signed and cpu.byte_dot:
+            return f.call(type, "llvm.aarch64.neon.sdot.v4i32.v16i8", operands)
+    shorts = type_name(VectorType(I16, 4 * lanes))  # a product of two bytes fits in them
+    a = f.define(f"{'sext' if signed else 'zext'} {repeated} to {shorts}")
+    products = f.define(f"mul {shorts} {a}, {f.define(f'sext {f.typed(right)} to {shorts}')}")
+    wide = type_name(VectorType(I32, 4 * lanes))
+    total = f"{wide} {f.define(f'sext {shorts} {products} to {wide}')}"
+    for count in (2 * lanes, lanes):
+        even, odd = (_shuffle(f, total, tuple(range(first, 2 * count, 2))) for first in (0, 1))
+        half = type_name(VectorType(I32, count))
+        total = f"{half} {f.define(f'add {half} {even}, {odd}')}"
+    return f.define(f"add {total}, {f.names[sums]}")
+
+
+def _dot_by_pairs(f: FunctionText, sums: Value, left: str, right: str) -> str:
+    """The even bytes and then the odd ones, widened where they lie. `pmaddubsw` would saturate."""
+    lanes, type = lanes_of(sums.type), type_name(sums.type)
+    vector = VectorType(I16, 2 * lanes)
+    shorts = type_name(vector)
+
+    def apply(instruction: str, value: str, number: int) -> str:
+        return f.define(f"{instruction} {shorts} {value}, {constant_text(number, vector)}")
+
+    a, b = (f.define(f"bitcast {each} to {shorts}") for each in (left, right))
+    even = apply("and", a, 0xFF), apply("ashr", apply("shl", b, 8), 8)
+    odd = apply("lshr", a, 8), apply("ashr", b, 8)
+    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
     total = f.names[sums]
-    for first in range(run):
-        part = _shuffle(f, f"{products} {product}", tuple(range(first, lanes * run, run)))
-        total = f.define(f"add {type} {total}, {part}")
+    for factors in (even, odd):
+        pairs = f.call(type, f"llvm.x86.{name}", [f"{shorts} {each}" for each in factors])
+        total = f.define(f"add {type} {total}, {pairs}")
     return total
 
 
@@ -146,7 +166,21 @@ def _memory(f: FunctionText, op: Op) -> str:
         pointers = f.define(f"getelementptr {element}, ptr {pointer}, {f.typed(others.pop(0))}")
         place, suffix = f"<{lanes} x ptr> {aligned} {pointers}", f"{overload(type)}.v{lanes}p0"
     mask, value = map(f.typed, others)
+    if op.name == "vector.maskedload" and f.cpu.has_mask_registers:
+        mask = _disguised(f, others[0])
     name = f"llvm.masked.{op.name.removeprefix('vector.').removeprefix('masked')}.{suffix}"
     if op.results:
         return f.call(type_name(type), name, [place, mask, value])
     return f.call("void", name, [value, place, mask])
+
+
+def _disguised(f: FunctionText, mask: Value) -> str:
+    """The same mask, in a form that LLVM cannot tell is the same.
+
+    Where an op under a mask uses a load under that mask, LLVM 22 makes the load a plain one, meant
+    as the op's memory operand. Where it then stays apart, it reads past the end of its buffer.
+    """
+    type = type_name(mask.type)
+    true = f.define('call i32 asm "", "=r,0"(i32 1) nounwind memory(none)')
+    every_lane = _splat(f, f"i1 {f.define(f'trunc i32 {true} to i1')}", mask.type)
+    return f"{type} {f.define(f'and {f.typed(mask)}, {every_lane}')}"

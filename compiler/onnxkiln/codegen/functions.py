@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 
 from onnxkiln.codegen.runtime_calls import translate_kiln_op
 from onnxkiln.codegen.syntax import nodes_comment, type_name
-from onnxkiln.codegen.writer import FunctionText, ModuleText
+from onnxkiln.codegen.writer import Definition, FunctionText, ModuleText, kernel_symbol
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Function, Op, Region, Value
 
 
-def translate_main(module: ModuleText, function: Function) -> list[str]:
-    f = FunctionText(module)
+def translate_main(module: ModuleText, function: Function) -> Definition:
+    f = FunctionText(module, function)
     _region(f, function.body)
-    return [
+    lines = [
         f"; {nodes_comment(Location())}",
-        "define hidden i64 @kiln_main(ptr %run, ptr %weights) #0 {",
+        f"define hidden i64 @kiln_main(ptr %run, ptr %weights) {_attributes(f)} {{",
         "entry:",
         f"  %words = alloca i64, i64 {max(f.stack_words, 1)}",
         *f.lines,
@@ -25,28 +25,35 @@ def translate_main(module: ModuleText, function: Function) -> list[str]:
         "  ret i64 1",
         "}",
     ]
+    return Definition(("@kiln_main",), lines, f.needs)
 
 
-def translate_kernel(module: ModuleText, function: Function) -> list[str]:
-    f, name, arguments = FunctionText(module), function.name, function.body.args
+def translate_kernel(module: ModuleText, function: Function) -> Definition:
+    """After the entry function, which decides whether it is also a task."""
+    f, arguments = FunctionText(module, function), function.body.args
     f.names.update((value, f"%a{position}") for position, value in enumerate(arguments))
-    signature = ", ".join(map(f.typed, arguments))
+    symbol, signature = kernel_symbol(function.name), ", ".join(map(f.typed, arguments))
     _region(f, function.body)
     lines = [
-        f'define internal void @"{name}"({signature}) #0 {{',
+        f"; {nodes_comment(function.loc)}",
+        f"define hidden void {symbol}({signature}) {_attributes(f)} {{",
         "entry:",
         *f.lines,
         "  ret void",
         "}",
     ]
-    lines.insert(0, f"; {nodes_comment(function.loc)}")
-    if name in module.launched:
-        lines += [f'define internal void @"{name}.task"(ptr %words, i64 %a0, ptr %a1) #0 {{']
+    task = f"{symbol}.task"
+    if function.attrs.get("kiln.replaces", function.name) in module.launched:
+        lines += [f"define hidden void {task}(ptr %words, i64 %a0, ptr %a1) {_attributes(f)} {{"]
         for position, value in enumerate(arguments[2:]):
             lines.append(f"  %p{position} = getelementptr i64, ptr %words, i64 {position}")
             lines.append(f"  {f.names[value]} = load {type_name(value.type)}, ptr %p{position}")
-        lines += [f'  call void @"{name}"({signature})', "  ret void", "}"]
-    return lines
+        lines += [f"  call void {symbol}({signature})", "  ret void", "}"]
+    return Definition((symbol, task), lines, f.needs)
+
+
+def _attributes(f: FunctionText) -> str:
+    return f"#{f.module.target.cpus.index(f.cpu)}"
 
 
 def _region(f: FunctionText, region: Region) -> None:
@@ -59,7 +66,8 @@ def _region(f: FunctionText, region: Region) -> None:
 
 
 def _call(f: FunctionText, op: Op) -> None:
-    f.emit(f'call void @"{op.attrs["callee"]}"({", ".join(map(f.typed, op.operands))})')
+    callee = f.kernel(op.attrs["callee"], [type_name(value.type) for value in op.operands])
+    f.emit(f"call void {callee}({', '.join(map(f.typed, op.operands))})")
 
 
 def _if(f: FunctionText, op: Op) -> None:

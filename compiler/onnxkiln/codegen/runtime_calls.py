@@ -41,7 +41,8 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
             return f.call("void", "llvm.memmove.p0.p0.i64", [f"ptr {target}", *typed[2:], "i1 0"])
         case "kiln.launch":
             f.module.launched.add(attrs["callee"])
-            arguments = [f'ptr @"{attrs["callee"]}.task"', _words(f, op.operands[2:]), *typed[:2]]
+            task = f.kernel(attrs["callee"], ("ptr", "i64", "ptr"), ".task")
+            arguments = [f"ptr {task}", _words(f, op.operands[2:]), *typed[:2]]
             return _checked(f, "i64", "kiln_parallel", arguments)
         case "kiln.assert":
             return _assert(f, op)
@@ -80,7 +81,7 @@ def _assert(f: FunctionText, op: Op) -> str:
     (holds, *values), onward, report = op.operands, f.fresh("ok"), f.fresh("report")
     f.emit(f"br {f.typed(holds)}, label %{onward}, label %{report}")
     f.start_block(report)
-    message = f"ptr {f.module.message(op.attrs['message'])}"
+    message = f"ptr {f.message(op.attrs['message'])}"
     f.call("void", "kiln_fail", [_RUN, message, f"i64 {len(values)}", _words(f, values)])
     f.emit("br label %failed")
     f.start_block(onward)

@@ -1,75 +1,67 @@
-"""Collects the text of an LLVM module: its functions, declarations, messages and weights."""
+"""Collects the text of an LLVM module: its functions, and what each of them needs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-
-import numpy as np
+from functools import cached_property
 
 from onnxkiln.codegen.syntax import string_text, type_name
-from onnxkiln.ir import Array, Value
-from onnxkiln.target import CACHE_LINE, Target
+from onnxkiln.codegen.weights import Weights
+from onnxkiln.ir import Function, Value
+from onnxkiln.target import Cpu, Target
 
-_CHUNK_BYTES = 1 << 24
-
-
-@dataclass
-class Weights:
-    """The constants of a library, each on its own cache line. They never pass through LLVM."""
-
-    arrays: list[Array] = field(default_factory=list)
-    strings: dict[str, int] = field(default_factory=dict)
-    size: int = 0
-
-    def add(self, array: Array) -> int:
-        if array.dtype == object:
-            numbers = [self.strings.setdefault(text, len(self.strings)) for text in array.flat]
-            array = np.array(numbers, np.int64)
-        self.arrays.append(array)
-        offset, self.size = self.size, self.size + array.nbytes + -array.nbytes % CACHE_LINE
-        return offset
-
-    def stream(self) -> Iterator[memoryview]:
-        """Packed weights are still views of the model's own, and are only laid out here."""
-        for array in self.arrays:
-            yield from _dense_pieces(array)
-            yield memoryview(bytes(-array.nbytes % CACHE_LINE))
-
-
-def _dense_pieces(array: Array) -> Iterator[memoryview]:
-    if array.nbytes <= _CHUNK_BYTES:
-        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-    elif len(array) == 1:
-        yield from _dense_pieces(array[0])
-    else:
-        for half in np.array_split(array, 2):
-            yield from _dense_pieces(half)
+_CPU_INDEX = "@kiln_cpu_index"
 
 
 @dataclass
 class ModuleText:
+    """What the functions of a module share."""
+
     target: Target
+    functions: Sequence[Function]
     weights: Weights = field(default_factory=Weights)
-    declarations: dict[str, str] = field(default_factory=dict)
-    messages: dict[str, str] = field(default_factory=dict)
     profile_points: list[str] = field(default_factory=list)
     launched: set[str] = field(default_factory=set)
 
-    def message(self, text: str) -> str:
-        return self.messages.setdefault(text, f"@message.{len(self.messages)}")
+    def cpu_of(self, function: Function) -> Cpu:
+        name = function.attrs.get("kiln.cpu")
+        return next((cpu for cpu in self.target.cpus if cpu.name == name), self.target.cpus[0])
 
-    def globals(self) -> list[str]:
-        messages = self.messages.items()
-        constants = [f"{name} = private constant {string_text(text)}" for text, name in messages]
-        return [*constants, *self.declarations.values()]
+    def version_for(self, name: str, cpu: Cpu) -> str:
+        """The function that runs on `cpu` where `name` is called."""
+        usable = (each for each in self._versions.get(name, ()) if cpu.includes(self.cpu_of(each)))
+        return next((each.name for each in reversed(list(usable))), name)
+
+    @cached_property
+    def _versions(self) -> dict[str, list[Function]]:
+        versions: dict[str, list[Function]] = {}
+        for function in self.functions:
+            versions.setdefault(function.attrs.get("kiln.replaces", ""), []).append(function)
+        return versions
+
+
+@dataclass(frozen=True)
+class Definition:
+    """The text of a function, which can be compiled alone or beside any others."""
+
+    symbols: tuple[str, ...]  # that it defines
+    lines: list[str]
+    needs: Mapping[str, str]  # by symbol: declarations, and constants that it alone uses
+
+
+def kernel_symbol(name: str) -> str:
+    """The prefix keeps it apart from the program that an object is linked into."""
+    return f"@kiln.{name}"
 
 
 class FunctionText:
     """The instructions of one function, and the LLVM spelling of each of its values."""
 
-    def __init__(self, module: ModuleText) -> None:
-        self.module = module
+    def __init__(self, module: ModuleText, function: Function) -> None:
+        self.module, self.cpu = module, module.cpu_of(function)
+        self.needs: dict[str, str] = {}
+        self._messages: dict[str, str] = {}
         self.lines: list[str] = []
         self.names: dict[Value, str] = {}
         self.block = "entry"
@@ -95,12 +87,34 @@ class FunctionText:
         self.block = label
         self.lines.append(f"{label}:")
 
+    def message(self, text: str) -> str:
+        """Only the entry function has any."""
+        symbol = self._messages.setdefault(text, f"@message.{len(self._messages)}")
+        self.needs[symbol] = f"{symbol} = private constant {string_text(text)}"
+        return symbol
+
+    def kernel(self, name: str, types: Sequence[str], suffix: str = "") -> str:
+        """A pointer to the version of a function that suits the CPU chosen on load."""
+        cpus = self.module.target.cpus
+        symbols = [kernel_symbol(self.module.version_for(name, cpu) + suffix) for cpu in cpus]
+        for symbol in symbols:
+            self.needs[symbol] = f"declare hidden void {symbol}({', '.join(types)})"
+        if len(set(symbols)) == 1:
+            return symbols[0]
+        table, pointers = f"{symbols[0]}.versions", ", ".join(f"ptr {each}" for each in symbols)
+        self.needs[table] = f"{table} = private constant [{len(cpus)} x ptr] [{pointers}]"
+        self.needs[_CPU_INDEX] = f"{_CPU_INDEX} = external hidden global i64"
+        index = self.define(f"load i64, ptr {_CPU_INDEX}")
+        return self.define(
+            f"load ptr, ptr {self.define(f'getelementptr ptr, ptr {table}, i64 {index}')}"
+        )
+
     def call(self, result: str, name: str, arguments: Sequence[str]) -> str:
         """Calls an intrinsic or an outside function. Each argument is a type and a value."""
-        if name not in self.module.declarations:
+        if (symbol := f"@{name}") not in self.needs:
             types = (a[: a.index(">") + 1] if a[0] == "<" else a.split()[0] for a in arguments)
-            self.module.declarations[name] = f"declare {result} @{name}({', '.join(types)})"
-        instruction = f"call {result} @{name}({', '.join(arguments)})"
+            self.needs[symbol] = f"declare {result} {symbol}({', '.join(types)})"
+        instruction = f"call {result} {symbol}({', '.join(arguments)})"
         if result != "void":
             return self.define(instruction)
         self.emit(instruction)

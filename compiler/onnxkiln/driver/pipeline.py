@@ -122,7 +122,7 @@ class Compilation:
     def assemble(self) -> None:
         self._write_text("asm", self.program.assembly)
         if self.is_due(STAGES["obj"]):
-            self._code = [self.program.object()]
+            self._code = self.program.objects()
 
     def link_object(self) -> None:
         self.linker = Linker(self._folder, self._description, self._code)

@@ -9,6 +9,7 @@ from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.driver.options import Options
 from onnxkiln.driver.signature import signature_of_dump
 from onnxkiln.driver.stages import IR_STAGES, STAGES, Stage
+from onnxkiln.driver.transforming import mark_stage
 from onnxkiln.ir import Module
 from onnxkiln.target import Target, resolve_target
 
@@ -19,6 +20,10 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
     """Settles the signature, and gives the target: the dump's own, where it has one."""
     try:
         stage = _stage_of(module, wanted)
+        if not stage.binds_target:
+            module.attrs.pop("kiln.precision", None)
+            if options.precision != "f32":
+                module.attrs["kiln.precision"] = options.precision
         if stage.is_onnx:
             return resolve_target(options.target)
         _check_version(module)
@@ -27,9 +32,11 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
             message += ", as its sizes are settled"
             raise ModelError("dump-mismatch", message, help=_START_AGAIN)
         module.attrs["kiln.signature"] = signature_of_dump(module)
+        target = _choose_target(module, options)
+        mark_stage(module, stage.name, target)
         assert stage.verify is not None
         stage.verify(module)
-        return _choose_target(module, options)
+        return target
     except ModelError as error:
         raise CompileError([error.at(module.main.loc)]) from None
 

@@ -2,6 +2,9 @@
 
 Buffers are flat and integers are signless. The first function takes nothing and returns nothing:
 it reaches the run's inputs, outputs and memory through `kiln` ops, and stops where one fails.
+A function with the attribute `kiln.cpu` needs that CPU. On one that has it, it runs in place of the
+function that its `kiln.replaces` names; the last that applies wins.
+
 signatures.py lists every op with its types. Ours mean:
 
     kiln.input {index}, kiln.input_size {index, axis}, kiln.output(sizes...) {index}
@@ -10,7 +13,7 @@ signatures.py lists every op with its types. Ours mean:
     kiln.bytes(sizes...)           their product, saturated at more than can be allocated
     kiln.copy_bytes(target, target's byte offset, source, bytes)
     kiln.launch(tasks, scratch bytes, arguments...) {callee}   callee(task, scratch, arguments...)
-    kiln.dot(sums, a, b)           sums + a . b, for n x i32, k x u8|i16 and n*k x i8|i16; k is 4|2
+    kiln.dot(sums, a, b) {signed}  sums + a . b, for n x i32, 4 x u8 (i8 if `signed`) and 4n x i8
     kiln.prefetch(buffer, offset)  into the second-level cache, and harmless out of range
     kiln.assert(condition, values...) {message}
     kiln.order(keys, order, rows, length, count)   the primitive `kiln.sort`

@@ -130,6 +130,7 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
     "vector.shuffle": {"mask": tuple[int, ...]},
     "vector.extract": {"static_position": tuple[int, ...]},
     "func.call": {"callee": str},
+    "kiln.dot": {"signed": bool},
     "kiln.weights": {"value": Array},
     "kiln.input": {"index": int},
     "kiln.input_size": {"index": int, "axis": int},

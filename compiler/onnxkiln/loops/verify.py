@@ -17,7 +17,6 @@ from onnxkiln.loops.ops import (
     FLOAT_PREDICATES,
     I1,
     I8,
-    I16,
     I32,
     INDEX,
     INTEGER_PREDICATES,
@@ -27,6 +26,7 @@ from onnxkiln.loops.ops import (
 )
 from onnxkiln.loops.signatures import SIGNATURES, check_signature, is_buffer, is_register
 from onnxkiln.prims.routines import ROUTINES
+from onnxkiln.target import Cpu, resolve_target
 
 _MAX_SLOT = 1 << 16
 _PART_RANKS = {"sequence": [1, 2], "optional": [0, 1, 2], "optional_sequence": [0, 1, 2]}
@@ -54,7 +54,7 @@ _ONLY_IN_MAIN = frozenset(
 
 
 def verify_loops(module: Module) -> None:
-    """Raises CompileError. `kiln.signature` must be well formed."""
+    """Raises CompileError. `kiln.signature` and `kiln.target` must be well formed."""
     _LoopVerifier(module).run(module)
 
 
@@ -66,6 +66,7 @@ class _LoopVerifier(Verifier):
         self._callees = {function.name: function for function in module.functions[1:]}
         self._signature = module.attrs["kiln.signature"]
         self._in_main = True
+        self._cpus = {cpu.name: cpu for cpu in resolve_target(module.attrs["kiln.target"]).cpus}
 
     def verify_function(self, function: Function, module: Module) -> None:
         body, self._in_main = function.body, function is module.main
@@ -75,9 +76,25 @@ class _LoopVerifier(Verifier):
             valid = _KERNEL_NAME.fullmatch(function.name) and function.name not in _C_FUNCTIONS
             require(valid, "a kernel's name is a word that the runtime and C library do not use")
         _check_types(body.args)
+        self._check_version(function)
         self.verify_region(body, "func.return")
         returns = body.yielded or "onnx.claims" in function.attrs
         require(not returns, "a function of the `loops` stage returns nothing")
+
+    def _check_version(self, function: Function) -> None:
+        attrs = function.attrs
+        check_attributes(attrs, {"kiln.cpu": str | None, "kiln.replaces": str | None}, others=True)
+        self._cpu = self._cpu_of(function)
+        require(not self._in_main or "kiln.cpu" not in attrs, "the first function runs on any CPU")
+        if (name := attrs.get("kiln.replaces")) is not None:
+            require(name in self._callees, f"there is no kernel named {name!r}", "undefined-value")
+            replaced = [argument.type for argument in self._callees[name].body.args]
+            _match(function.body.args, replaced, f"the arguments of a version of {name}")
+
+    def _cpu_of(self, function: Function) -> Cpu:
+        name = str(function.attrs.get("kiln.cpu", next(iter(self._cpus))))
+        require(name in self._cpus, f"kiln.cpu must be one of {', '.join(self._cpus)}")
+        return self._cpus[name]
 
     def verify_op(self, op: Op) -> None:
         if op.name in SIGNATURES:
@@ -154,6 +171,10 @@ class _LoopVerifier(Verifier):
     def _check_call(self, op: Op) -> None:
         name = op.attrs["callee"]
         require(name in self._callees, f"there is no kernel named {name!r}", "undefined-value")
+        needed = self._cpu_of(self._callees[name])
+        require(
+            self._cpu.includes(needed), f"{name} needs {needed.name}, which its caller may lack"
+        )
         given = [operand.type for operand in op.operands]
         if op.name == "kiln.launch":
             given[:2] = [INDEX, MemRefType(I8)]
@@ -206,8 +227,7 @@ def _check_constant(value: object, type: Type) -> None:
 
 
 def _check_dot(sums: Type, a: Type, b: Type) -> None:
-    element, depth = element_of(a), lanes_of(a)
-    valid = element_of(sums) == I32 and (element, depth) in ((I8, 4), (I16, 2))
-    valid &= b == VectorType(element, depth * lanes_of(sums)) and lanes_of(sums).bit_count() == 1
-    message = "kiln.dot takes 2^n x i32, then 4 x i8 or 2 x i16, then as many for each sum"
+    valid = element_of(sums) == I32 and lanes_of(sums).bit_count() == 1
+    valid &= (a, b) == (VectorType(I8, 4), VectorType(I8, 4 * lanes_of(sums)))
+    message = "kiln.dot takes 2^n x i32, then 4 x i8, then as many for each sum"
     require(valid, message, "type-mismatch")

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Op, element_count
 from onnxkiln.loops.ops import storage_type
 from onnxkiln.lower.contraction import Contraction
+from onnxkiln.lower.contraction_schedule import schedule_contraction
 from onnxkiln.lower.elementwise import fill_padding
 from onnxkiln.lower.kernel import Buffer, Kernel
+from onnxkiln.lower.reduction_schedule import schedule_reductions
 from onnxkiln.lower.reductions import Reductions
 from onnxkiln.lower.transforms import Transform
 from onnxkiln.prims import kiln
@@ -16,16 +21,20 @@ from onnxkiln.prims.index_maps import delinearize, linearize
 from onnxkiln.prims.queries import beneath_reshapes, tensor_type
 from onnxkiln.symbolic import Size, ceil_div
 
-_HEIGHT = 24  # a multiple of every tile's
-
 
 def lower_chain(chain: Kernel) -> None:
     b, task, ops = chain.b, chain.task, chain.ops_named(kiln.KERNEL)
     rows = chain_rows(ops) if len(ops) == 3 else None
     if rows is None:
         raise ModelError("unsupported", "the kernels of this chain do not share their rows")
-    units = (*rows.batch, ceil_div(rows.count, _HEIGHT))
-
+    products = {
+        op: schedule_contraction(op, task.cpu)
+        for op in chain.region.walk()
+        if op.name == kiln.CONTRACT
+    }
+    whole_tiles = math.lcm(*(schedule.tile.rows for schedule in products.values()))
+    height = math.ceil(task.cpu.tuning.chain_rows / whole_tiles) * whole_tiles
+    units = (*rows.batch, ceil_div(rows.count, height))
     buffers = {**chain.inputs, **chain.results}
 
     def stage(op: Op) -> Kernel:
@@ -37,18 +46,20 @@ def lower_chain(chain: Kernel) -> None:
 
     def block(number: Size) -> None:
         *batch, position = map(b.in_range, delinearize(number, units), units)
-        first = position * _HEIGHT
-        count = b.at_most(rows.count - first, _HEIGHT)
+        first = position * height
+        count = b.at_most(rows.count - first, height)
         overall = linearize(batch, rows.batch) * rows.count + first
         for op, length in zip(ops, rows.lengths, strict=False):
-            memory = task.allocate(storage_type(tensor_type(op.result).dtype), _HEIGHT * length)
+            memory = task.allocate(storage_type(tensor_type(op.result).dtype), height * length)
             buffers[op.result] = Buffer(memory, overall * length, settled=False)
         for kernel in map(stage, ops):
-            if kernel.ops_named(kiln.CONTRACT):
-                Contraction(kernel, _HEIGHT).rows(tuple(batch), first, count)
+            if product := kernel.ops_named(kiln.CONTRACT):
+                schedule = replace(products[product[0]], height=height)
+                Contraction(kernel, schedule).rows(tuple(batch), first, count)
+            elif kernel.ops_named(kiln.TRANSFORM):
+                Transform(kernel).rows(overall, count)
             else:
-                schedule = Transform if kernel.ops_named(kiln.TRANSFORM) else Reductions
-                schedule(kernel).rows(overall, count)
+                Reductions(kernel, schedule_reductions(kernel)).rows(overall, count)
 
     fill_padding(stage(ops[-1]))
     b.each(element_count(units), block, task.share(element_count(units)))

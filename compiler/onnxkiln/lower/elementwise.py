@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
 from onnxkiln.ir import Shape, Value
 from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.kernel import Kernel, Output, Reader, aligned_values, reads_of
-from onnxkiln.lower.nests import for_each_element, plan_loops, run_loops
+from onnxkiln.lower.nests import NO_LOOP, Loop, for_each_element, plan_loops, run_loops
 from onnxkiln.lower.transposition import transpose_blocks
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, linearize, reshape_index, shape_of
@@ -15,51 +16,74 @@ from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.tensor import replaced
 from onnxkiln.symbolic import Size, less_equal, size_min
 
-_FEW_MAPS = 8  # a block repeats the loop body once for each lane
+
+@dataclass(frozen=True)
+class MapSchedule:
+    outputs: list[Output]
+    space: Shape
+    outer: list[Loop]
+    inner: Loop
+    # A loop that is dense to read where `inner` is not. Blocks of both are turned in registers.
+    turned: Loop | None
+
+    def places(self, index: Index) -> list[tuple[Output, Index]]:
+        return _places(self.outputs, self.space, index)
 
 
-def lower_map(kernel: Kernel) -> None:
+def _places(outputs: list[Output], space: Shape, index: Index) -> list[tuple[Output, Index]]:
+    return [(each, reshape_index(index, space, shape_of(each.core))) for each in outputs]
+
+
+def schedule_map(kernel: Kernel) -> MapSchedule:
+    cpu = kernel.task.cpu
     outputs = kernel.outputs() if len(kernel.results) > 1 else kernel.outputs(through=())
     shapes = [shape_of(value) for value in aligned_values([output.core for output in outputs])]
     # Merging axes keeps offsets linear and splitting them does not, so start from the finest.
     space = max(shapes, key=lambda shape: sum(size != 1 for size in shape))
-
-    def places(index: Index) -> Iterator[tuple[Output, Index]]:
-        return ((each, reshape_index(index, space, shape_of(each.core))) for each in outputs)
-
-    def body(index: Index, lanes: Lanes) -> None:
-        reader = Reader(kernel, lanes)
-        for output, place in places(index):
-            reader.write(output, place)
-
-    def read(index: Index, lanes: Lanes) -> Value:
-        ((output, place),) = places(index)
-        return Reader(kernel, lanes).read(output.core, place)
-
-    def write(index: Index, lanes: Lanes, element: Value) -> None:
-        ((output, place),) = places(index)
-        kernel.store(output.value, output.offset(place), lanes, element)
-
     if 0 in space:
-        return
-    task, width = kernel.task, kernel.task.target.lanes
+        return MapSchedule([], space, [], NO_LOOP, None)
+    places = partial(_places, outputs, space)
     outer, inner = plan_loops(
         space,
         lambda index: {o for each, place in places(index) for o in reads_of(each.core, place)},
         lambda index: [each.offset(place) for each, place in places(index)],
-        width,
+        cpu,
     )
-    source = next((loop for loop in reversed(outer) if not loop.sparse_reads), None)
-    is_copy = len(outputs) == 1 and len(kernel.ops_named(kiln.MAP)) <= _FEW_MAPS
-    is_copy &= tensor_type(outputs[0].value).dtype.itemsize == 4 and not kernel.ops_named(
-        kiln.GATHER
+    is_copy = (
+        len(outputs) == 1
+        and tensor_type(outputs[0].value).dtype.itemsize == 4
+        and len(kernel.ops_named(kiln.MAP)) <= cpu.tuning.most_transposed_maps
+        and not kernel.ops_named(kiln.GATHER)
     )
+    turned = None
+    if is_copy and inner.sparse_reads >= 1 and not inner.sparse_writes:
+        turned = next((loop for loop in reversed(outer) if not loop.sparse_reads), None)
+    return MapSchedule(outputs, space, outer, inner, turned)
+
+
+def lower_map(kernel: Kernel, schedule: MapSchedule) -> None:
+    def body(index: Index, lanes: Lanes) -> None:
+        reader = Reader(kernel, lanes)
+        for output, place in schedule.places(index):
+            reader.write(output, place)
+
+    def read(index: Index, lanes: Lanes) -> Value:
+        ((output, place),) = schedule.places(index)
+        return Reader(kernel, lanes).read(output.core, place)
+
+    def write(index: Index, lanes: Lanes, element: Value) -> None:
+        ((output, place),) = schedule.places(index)
+        kernel.store(output.value, output.offset(place), lanes, element)
+
+    if not schedule.outputs:
+        return
+    task, rank, outer, inner = kernel.task, len(schedule.space), schedule.outer, schedule.inner
     turns: Size = 0
-    if source and is_copy and inner.sparse_reads >= 1 and not inner.sparse_writes:
-        turns = less_equal(width, size_min(source.extent, inner.extent))
-        loops = [*(loop for loop in outer if loop is not source), source, inner]
-        kernel.b.when(turns, lambda: transpose_blocks(task, len(space), loops, read, write))
-    kernel.b.when(1 - turns, lambda: run_loops(task, len(space), outer, inner, body))
+    if turned := schedule.turned:
+        turns = less_equal(task.cpu.lanes, size_min(turned.extent, inner.extent))
+        loops = [*(loop for loop in outer if loop is not turned), turned, inner]
+        kernel.b.when(turns, lambda: transpose_blocks(task, rank, loops, read, write))
+    kernel.b.when(1 - turns, lambda: run_loops(task, rank, outer, inner, body))
 
 
 def lower_concat(kernel: Kernel) -> None:

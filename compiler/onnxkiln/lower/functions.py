@@ -1,9 +1,14 @@
-"""Turns each distinct `kiln.kernel` into one function, and says how to call it."""
+"""Turns each distinct `kiln.kernel` into a function, and says how to call it.
+
+A later CPU of the target gets a version of its own only where its code would differ.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -14,8 +19,10 @@ from onnxkiln.loops.ops import I8, INDEX, storage_type
 from onnxkiln.loops.sizes import SizeBuilder
 from onnxkiln.lower.chains import lower_chain
 from onnxkiln.lower.contraction import Contraction
-from onnxkiln.lower.elementwise import fill_padding, lower_concat, lower_map
+from onnxkiln.lower.contraction_schedule import schedule_contraction
+from onnxkiln.lower.elementwise import fill_padding, lower_concat, lower_map, schedule_map
 from onnxkiln.lower.kernel import Buffer, Kernel, Task
+from onnxkiln.lower.reduction_schedule import schedule_reductions
 from onnxkiln.lower.reductions import Reductions
 from onnxkiln.lower.sequential import lower_scan, lower_scatter
 from onnxkiln.lower.tiles import Tile, build_tile
@@ -24,32 +31,39 @@ from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
 from onnxkiln.prims.queries import anchor_of, symbols_in, tensor_type
 from onnxkiln.symbolic import Dim, Size, size_max, size_min, symbol
-from onnxkiln.target import Target
+from onnxkiln.target import Cpu, Target, Tuning
 
-SCHEDULES: dict[str, Callable[[Kernel], None]] = {
+
+def _lower_contraction(kernel: Kernel) -> None:
+    (op,) = kernel.ops_named(kiln.CONTRACT)
+    Contraction(kernel, schedule_contraction(op, kernel.task.cpu)).run()
+
+
+LOWERINGS: dict[str, Callable[[Kernel], None]] = {
     "chain": lower_chain,
-    "contract": lambda kernel: Contraction(kernel).run(),
-    "reduce": lambda kernel: Reductions(kernel).run(),
+    "contract": _lower_contraction,
+    "reduce": lambda kernel: Reductions(kernel, schedule_reductions(kernel)).run(),
     "transform": lambda kernel: Transform(kernel).run(),
     "concat": lower_concat,
     "scan": lower_scan,
     "scatter": lower_scatter,
-    "map": lower_map,
+    "map": lambda kernel: lower_map(kernel, schedule_map(kernel)),
 }
-
-# A task is worth a thread from about this many multiply-adds on, of which an element costs several.
-_TASK_PRODUCTS, _ELEMENT_COST = 65_536, 16
-_MAX_TASKS = 64
 
 
 @dataclass(frozen=True)
 class Callee:
     """Takes `sizes`, then the operands and results; if `tasks` is set, a task and scratch first."""
 
-    function: Function
+    versions: list[Function]  # the first is called by name, and the others replace it
     sizes: tuple[Dim, ...]
     tasks: Size | None
     scratch_bytes: Size
+    callers: list[Location]
+
+    @property
+    def name(self) -> str:
+        return self.versions[0].name
 
 
 def kind_of(region: Region) -> str:
@@ -76,55 +90,93 @@ class KernelFunctions:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._callees: dict[Hashable, Callee] = {}
-        self._tiles: set[Tile] = set()
+        self._tiles: dict[Tile, Function] = {}
 
     def all(self) -> list[Function]:
-        tiles = sorted(self._tiles, key=lambda tile: tile.name)
-        kernels = [callee.function for callee in self._callees.values()]
-        return kernels + [build_tile(tile, self.target) for tile in tiles]
+        kernels = []
+        for callee in self._callees.values():
+            loc = Location.fuse(callee.callers)
+            kernels += [replace(function, loc=loc) for function in callee.versions]
+        return kernels + sorted(self._tiles.values(), key=lambda tile: tile.name)
 
     def callee(self, op: Op) -> Callee:
         key = _fingerprint(op.regions[0])
         if key not in self._callees:
             self._callees[key] = self._build(op)
-        function = self._callees[key].function
-        function.loc = Location.fuse([function.loc, op.loc])
+        self._callees[key].callers.append(op.loc)
         return self._callees[key]
 
     def _build(self, op: Op) -> Callee:
         (region,) = op.regions
-        kind, tasks = kind_of(region), _task_count(region)
-        b = SizeBuilder(op.loc, has_fma=self.target.has_fma)
+        name, sizes = f"{kind_of(region)}_{len(self._callees)}", _sizes_in(region)
+        count = _task_count(region, self.target.tuning)
+        tasks = [self._lower(op, cpu, sizes, count) for cpu in _cpus_for(region, self.target)]
+        scratch_bytes = reduce(size_max, (task.scratch_bytes for task in tasks))
+        is_plain_call = count == 1 and scratch_bytes == 0
+        versions = []
+        for task in tasks:
+            if is_plain_call:
+                del task.b.region.args[:2]
+            versions.append(self._for_cpu(Function(name, task.b.region), task.cpu))
+        for version in versions[1:]:
+            version.attrs["kiln.replaces"] = name
+        return Callee(versions, sizes, None if is_plain_call else count, scratch_bytes, [])
+
+    def _lower(self, op: Op, cpu: Cpu, sizes: Sequence[Dim], count: Size) -> Task:
+        (region,), most = op.regions, self.target.tuning.most_tasks
+        b = SizeBuilder(op.loc, has_fma=cpu.has_fma)
         number, scratch = b.argument(INDEX), b.argument(MemRefType(I8))
-        sizes = _sizes_in(region)
         for size in sizes:
             b.bind(size, b.argument(INDEX))
         inputs = {value: Buffer(b.argument(buffer_type(value))) for value in region.args}
         results = {value: Buffer(b.argument(buffer_type(value))) for value in region.yielded}
-        task = Task(b, self.target, scratch=scratch, tiles=self._tiles)
-        if tasks != 1:
-            task.count = tasks if isinstance(tasks, int) else b.name(b.size(tasks), _MAX_TASKS + 1)
-            task.number = b.name(number, _MAX_TASKS)
+        task = Task(b, cpu, self._tile_name, scratch=scratch)
+        if count != 1:
+            task.count = count if isinstance(count, int) else b.name(b.size(count), most + 1)
+            task.number = b.name(number, most)
         kernel = Kernel(task, region, inputs, results)
         if any(count_of(value) != 0 for value in region.yielded):
             fill_padding(kernel)
-            SCHEDULES[kind](kernel)
+            LOWERINGS[kind_of(region)](kernel)
         b.effect("func.return")
-        is_plain_call = tasks == 1 and task.scratch_bytes == 0
-        if is_plain_call:
-            del b.region.args[:2]
-        function = Function(f"{kind}_{len(self._callees)}", b.region, loc=op.loc)
-        return Callee(function, sizes, None if is_plain_call else tasks, task.scratch_bytes)
+        return task
+
+    def _tile_name(self, tile: Tile) -> str:
+        if tile not in self._tiles:
+            self._tiles[tile] = self._for_cpu(build_tile(tile), tile.cpu)
+        return self._tiles[tile].name
+
+    def _for_cpu(self, function: Function, cpu: Cpu) -> Function:
+        if cpu == self.target.cpus[0]:
+            return function
+        suffix = re.sub(r"\W", "_", cpu.name.removeprefix("x86-64-"))
+        return Function(f"{function.name}_{suffix}", function.body, {"kiln.cpu": cpu.name})
 
 
-def _task_count(region: Region) -> Size:
-    kind = kind_of(region)
-    if kind == "scatter":
-        return 1
+def _cpus_for(region: Region, target: Target) -> list[Cpu]:
+    """Of the CPUs that would get the same code, the least."""
+    work = _work(region, target.tuning)
+    if isinstance(work, int) and work < target.tuning.least_versioned_work:
+        return [target.cpus[0]]
+    products = (op for op in region.walk() if op.name == kiln.CONTRACT)
+    has_byte_products = any(tensor_type(op.operands[0]).dtype.itemsize == 1 for op in products)
+    distinct: dict[str, Cpu] = {}
+    for cpu in target.cpus:
+        distinct.setdefault(cpu.name if has_byte_products else cpu.level, cpu)
+    return list(distinct.values())
+
+
+def _work(region: Region, tuning: Tuning) -> Size:
+    """In multiply-adds."""
     counted = [op.operands[0] for op in region.ops if op.name == kiln.REDUCE][:1]
-    elements = count_of((*counted, *region.yielded)[0])
-    work = elements * _ELEMENT_COST + products_in(region)
-    return size_min(size_max(work // (2 * _TASK_PRODUCTS) * 2, 1), _MAX_TASKS)
+    return count_of((*counted, *region.yielded)[0]) * tuning.element_cost + products_in(region)
+
+
+def _task_count(region: Region, tuning: Tuning) -> Size:
+    if kind_of(region) == "scatter":
+        return 1
+    even = _work(region, tuning) // (2 * tuning.task_products) * 2
+    return size_min(size_max(even, 1), tuning.most_tasks)
 
 
 def _sizes_in(region: Region) -> tuple[Dim, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onnxkiln.ir import DType, Op, Region, Value
@@ -25,7 +25,7 @@ from onnxkiln.prims.index_maps import (
 )
 from onnxkiln.prims.queries import tensor_type
 from onnxkiln.symbolic import Size, bounds, ceil_div, size_min
-from onnxkiln.target import CACHE_LINE, Target
+from onnxkiln.target import CACHE_LINE, Cpu
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,12 @@ class Task:
     """One of the `count` calls that a launch makes, with its thread's scratch memory."""
 
     b: SizeBuilder
-    target: Target
+    cpu: Cpu
+    tile_name: Callable[[Tile], str]  # of a function that it may then call
     number: Size = 0
     count: Size = 1
     scratch: Value | None = None
     scratch_bytes: Size = 0
-    tiles: set[Tile] = field(default_factory=set)  # those that it calls
 
     def share(self, extent: Size) -> tuple[Size, Size]:
         """This task's part of the indices below `extent`."""
@@ -125,7 +125,7 @@ class Kernel:
 
     def tail_width(self, anchor: Value, most: int) -> int:
         """Several vectors at once hide latency, if no reshape cuts a row shorter than that."""
-        lanes = self.task.target.lanes
+        lanes = self.task.cpu.lanes
         width = most if most <= 4 * lanes else math.gcd(most, 4 * lanes)
         for value in (anchor, *(op.result for op in self.ops_named(kiln.RESHAPE))):
             last = shape_of(value)[-1:]

@@ -11,11 +11,10 @@ from onnxkiln.loops.sizes import SCALAR, Lanes, SizeBuilder
 from onnxkiln.lower.kernel import Task
 from onnxkiln.prims.index_maps import Index, delinearize, generic_index, stretched_index
 from onnxkiln.symbolic import Dim, Size, ceil_div, equal, size_min, stride_of
+from onnxkiln.target import Cpu
 
 # Enough iterations to divide evenly between threads.
 _SHARED_ITERATIONS = 32
-# What reading or writing one lane alone costs, where a whole vector costs 1.
-_READ_COST, _WRITE_COST = 0.5, 1.0
 _SUM_BLOCK = 256
 
 LoopBody = Callable[[Size, Sequence[Value]], Sequence[Value]]
@@ -45,7 +44,7 @@ NO_LOOP = Loop((), ())
 
 
 def plan_loops(
-    shape: Shape, reads: Offsets, writes: Offsets, lanes: int, apart: Collection[int] = ()
+    shape: Shape, reads: Offsets, writes: Offsets, cpu: Cpu, apart: Collection[int] = ()
 ) -> tuple[list[Loop], Loop]:
     """The outer loops and the one to vectorise. Axes in `apart` merge only with each other."""
     symbols = generic_index(shape)
@@ -68,8 +67,10 @@ def plan_loops(
         previous = strides
 
     def cost_per_element(loop: Loop) -> float:
+        lanes, tuning = cpu.lanes, cpu.tuning
         filled = min(loop.extent, lanes) if isinstance(loop.extent, int) else lanes - 1
-        by_lane = loop.sparse_reads * _READ_COST + loop.sparse_writes * _WRITE_COST
+        by_lane = loop.sparse_reads * tuning.lane_read_cost
+        by_lane += loop.sparse_writes * tuning.lane_write_cost
         return (len(accesses) + 1) / max(filled, 1) + by_lane
 
     inner = min(reversed(loops), key=cost_per_element, default=NO_LOOP)
@@ -196,7 +197,7 @@ def for_each_element(
     body: Callable[[Index, Lanes], object],
 ) -> None:
     if 0 not in shape:
-        outer, inner = plan_loops(shape, reads, writes, task.target.lanes)
+        outer, inner = plan_loops(shape, reads, writes, task.cpu)
         run_loops(task, len(shape), outer, inner, body)
 
 
@@ -210,4 +211,4 @@ def run_loops(
     def element(positions: Index, position: Size, lanes: Lanes) -> None:
         body(place_all([*outer, inner], (0,) * rank, (*positions, position)), lanes)
 
-    vector_nest(task, [loop.extent for loop in outer], inner.extent, task.target.lanes, element)
+    vector_nest(task, [loop.extent for loop in outer], inner.extent, task.cpu.lanes, element)

@@ -40,7 +40,7 @@ def lower(module: Module, target: Target, profile: bool = False) -> Module:
 class _Program:
     def __init__(self, main: Function, target: Target, profile: bool) -> None:
         self.body, self.profile = main.body, profile
-        self.b = SizeBuilder(main.loc, has_fma=target.has_fma)
+        self.b = SizeBuilder(main.loc, has_fma=target.cpus[0].has_fma)
         self.kernels = KernelFunctions(target)
         self.buffers: dict[Value, Value] = {}
         self.arena_offsets: dict[Value, Size] = {}
@@ -212,10 +212,10 @@ class _Program:
         b, callee, tensors = self.b, self.kernels.callee(op), [*op.operands, *op.results]
         arguments = [*map(b.size, callee.sizes), *map(self.buffer, tensors)]
         if callee.tasks is None:
-            b.effect("func.call", arguments, callee=callee.function.name)
+            b.effect("func.call", arguments, callee=callee.name)
         else:
             shares = [b.size(callee.tasks), b.size(callee.scratch_bytes)]
-            b.effect("kiln.launch", shares + arguments, callee=callee.function.name)
+            b.effect("kiln.launch", shares + arguments, callee=callee.name)
         self.measure(kind_of(op.regions[0]), 2 * products_in(op.regions[0]), tensors)
 
     def measure(self, kind: str, flops: Size, tensors: Sequence[Value]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import DType, Function, Value
@@ -11,94 +12,137 @@ from onnxkiln.ir.types import MemRefType
 from onnxkiln.loops.ops import I64, INDEX, storage_type, with_lanes
 from onnxkiln.loops.sizes import SCALAR, SizeBuilder
 from onnxkiln.symbolic import Size, equal
-from onnxkiln.target import CACHE_LINE, Target
+from onnxkiln.target import Cpu
 
-# Each row of a tile takes a general register for its address.
-_MAX_ROWS = 8
+_SIGN_BIT = 0x80
 
 
 @dataclass(frozen=True)
 class Tile:
-    """`rows` by `width` sums of `dtype`, over factors of type `factor` taken `run` at a time."""
+    """`rows` by `vectors` vectors of sums of `dtype`, over factors taken `run` at a time."""
 
+    cpu: Cpu
     rows: int
-    width: int
+    vectors: int
+    panel_width: int
+    sum_stride: int  # between rows, in the buffer that it writes
     factor: DType
     dtype: DType
     run: int
 
     @property
+    def lanes(self) -> int:
+        return tile_lanes(self.panel_width, self.dtype, self.cpu)
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
     def name(self) -> str:
-        return f"tile_{self.rows}x{self.width}_{self.factor}"
+        name = f"tile_{self.rows}x{self.width}_{self.factor}"
+        if (self.panel_width, self.sum_stride) != (16, self.width):
+            name += f"_{self.panel_width}_{self.sum_stride}"
+        return name
 
 
-def tile_lanes(width: int, dtype: DType, target: Target) -> int:
-    """The target's vector, or the largest part of it that divides `width`."""
-    return min(target.vector_bytes // dtype.itemsize, width & -width)
+class TileArguments(NamedTuple):
+    """What a tile takes after its buffers: the left side, the row table, the panels, the sums."""
+
+    left_start: Size  # added to each row's offset
+    first_row: Size  # in the row table
+    panel_start: Size
+    panel_stride: Size
+    first_sum: Size
+    taps: Size
+    tap_stride: Size  # on the left side
+    steps: Size  # in each tap
+    resumes: Size  # whether the sums hold an earlier pass
+    ahead: Size  # where in the panels it starts to prefetch
+    pace: Size  # and how far that moves with each step
 
 
-def tallest_tile(width: int, dtype: DType, target: Target) -> int:
+def tile_lanes(panel_width: int, dtype: DType, cpu: Cpu) -> int:
+    """The CPU's vector, or the largest part of it that divides a panel."""
+    return min(cpu.vector_bytes // dtype.itemsize, panel_width & -panel_width)
+
+
+def tallest_tile(vectors: int, dtype: DType, run: int, cpu: Cpu) -> int:
     """As many rows as leave registers for one row of a panel and for one factor."""
-    vectors = width // tile_lanes(width, dtype, target)
-    spare = vectors + 1 if target.has_fma and dtype.is_float else vectors + 2
-    return max(1, min(_MAX_ROWS, (target.registers - spare) // vectors))
+    if run == 1:
+        spare = vectors + (1 if cpu.has_fma and dtype.is_float else 2)
+    elif cpu.byte_dot and cpu.arch == "x86_64":
+        spare = vectors + 1
+    else:
+        spare = 2 * vectors + 4  # for both sides widened, or for the sums of the columns
+    return max(1, min(cpu.tuning.most_tile_rows, (cpu.registers - spare) // vectors))
 
 
-def build_tile(tile: Tile, target: Target) -> Function:
-    """sums[r, :] (+)= a[rows[r] + t * stride + k] * panel[t, k, :], for all taps t and steps k.
-
-    Each step also prefetches from `ahead`, so that the next panel arrives while this one is used.
-    """
-    b = SizeBuilder(Location(), has_fma=target.has_fma)
+def build_tile(tile: Tile) -> Function:
+    """sums[r, :] (+)= a[rows[r] + t * stride + k] * panels[:, t, k, :], for all taps and steps."""
+    b = SizeBuilder(Location(), has_fma=tile.cpu.has_fma)
     factor, element = storage_type(tile.factor), storage_type(tile.dtype)
     a, rows, panels, sums = (
         b.argument(MemRefType(each)) for each in (factor, I64, factor, element)
     )
-    a_start, first_row, panel, first_sum, taps, stride, steps, resume, ahead, pace = (
-        b.name(b.argument(INDEX), None) for _ in range(10)
-    )
-    count = tile_lanes(tile.width, tile.dtype, target)
-    lanes, run, wide = b.lanes(count), b.lanes(tile.run), b.lanes(count * tile.run)
-    columns = range(0, tile.width, count)
+    given = TileArguments(*(b.name(b.argument(INDEX), None) for _ in TileArguments._fields))
+    lanes, run, wide = b.lanes(tile.lanes), b.lanes(tile.run), b.lanes(tile.lanes * tile.run)
+    columns = range(0, tile.width, tile.lanes)
     places = [
-        first_sum + r * tile.width + c + lanes.position for r in range(tile.rows) for c in columns
-    ]
-    starts = [
-        b.name(b.add(b.resize(b.load(rows, first_row + r, SCALAR), INDEX), b.size(a_start)), None)
-        for r in range(tile.rows)
+        given.first_sum + row * tile.sum_stride + column + lanes.position
+        for row in range(tile.rows)
+        for column in columns
     ]
 
-    # A single row only waits for memory, and the hardware's own prefetcher serves it better.
-    lines = range(0, tile.width * tile.run, CACHE_LINE // tile.factor.itemsize)
-    prefetched = lines if tile.rows > 1 else lines[:1]
+    def start_of(row: int) -> Size:
+        offset = b.resize(b.load(rows, given.first_row + row, SCALAR), INDEX)
+        return b.name(b.add(offset, b.size(given.left_start)), None)
+
+    row_starts = [start_of(row) for row in range(tile.rows)]
+    column_starts = [
+        given.panel_start + panel * given.panel_stride + within * tile.run
+        for panel, within in (divmod(column, tile.panel_width) for column in columns)
+    ]
+    # Arm's dot product is of two signed bytes. So each left byte is taken less 128, and one more
+    # row, all of -128, sums what that leaves out.
+    is_shifted = tile.run > 1 and tile.cpu.arch == "aarch64" and tile.cpu.byte_dot is not None
 
     def multiply_add(left: Value, right: Value, total: Value) -> Value:
         if tile.run == 1:
             return b.multiply_add(left, right, total)
-        return b.pure("kiln.dot", [total, left, right], total.type)
+        return b.pure("kiln.dot", [total, left, right], total.type, signed=is_shifted)
 
     def tap(t: Size, totals: Sequence[Value]) -> Sequence[Value]:
         def step(k: Size, totals: Sequence[Value]) -> Sequence[Value]:
-            done = t * steps + k
-            for offset in prefetched:
-                b.effect("kiln.prefetch", [panels, b.size(ahead + done * pace + offset)])
-            line = panel + done * tile.width * tile.run + wide.position
-            right = [b.load(panels, line + column * tile.run, wide) for column in columns]
+            done = t * given.steps + k
+            b.effect("kiln.prefetch", [panels, b.size(given.ahead + done * given.pace)])
+            line = done * tile.panel_width * tile.run + wide.position
+            right = [b.load(panels, start + line, wide) for start in column_starts]
             results: list[Value] = []
-            for start in starts:
-                left = b.load(a, start + t * stride + k * tile.run + run.position, run)
+
+            def add_row(left: Value) -> None:
                 for each in right:
                     results.append(multiply_add(left, each, totals[len(results)]))
+
+            for start in row_starts:
+                left = b.load(a, start + t * given.tap_stride + k * tile.run + run.position, run)
+                add_row(b.apply("arith.xori", left, _SIGN_BIT) if is_shifted else left)
+            if is_shifted:
+                add_row(b.constant(_SIGN_BIT, left.type))
             return results
 
-        return b.loop(steps, step, totals)
+        return b.loop(given.steps, step, totals)
 
+    zero = b.constant(0, with_lanes(element, tile.lanes))
     initial = b.if_else(
-        b.condition(equal(resume, 0)),
-        lambda: [b.constant(0, with_lanes(element, count))] * len(places),
+        b.condition(equal(given.resumes, 0)),
+        lambda: [zero] * len(places),
         lambda: [b.load(sums, place, lanes, settled=False) for place in places],
     )
-    for place, total in zip(places, b.loop(taps, tap, initial), strict=True):
+    totals = b.loop(given.taps, tap, [*initial, *[zero] * (tile.vectors if is_shifted else 0)])
+    for number, (place, total) in enumerate(zip(places, totals, strict=False)):
+        if is_shifted:
+            total = b.sub(total, totals[len(places) + number % tile.vectors])
         b.store(sums, place, lanes, total)
     b.effect("func.return")
     return Function(tile.name, b.region)

@@ -1,19 +1,24 @@
-"""The schedule of `kiln.transform`: a small constant matrix applied to tiles, in registers."""
+"""The loops of `kiln.transform`: a small constant matrix applied to tiles, in registers."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 from onnxkiln.ir import Value, element_count
-from onnxkiln.loops.ops import F32
+from onnxkiln.loops.ops import F32, with_lanes
 from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.kernel import Kernel, Reader
-from onnxkiln.lower.nests import outer_loops, vector_nest
+from onnxkiln.lower.nests import outer_loops, vector_loop, vector_nest
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, delinearize, linearize, shape_of
 from onnxkiln.symbolic import Size, less
+
+# A tile's rounding error is about 1e-6 of the sum of its pixels. A pixel that is this many times
+# smaller than that sum is computed directly, and so is one beside an infinity or a NaN.
+_MOST_CONTRAST = 512
 
 
 class Transform:
@@ -25,7 +30,9 @@ class Transform:
         self.rank = len(outer) // 3
         self.grid, self.tile_shape = outer[: -self.rank], (len(self.matrix),) * self.rank
         if self.image:
-            self.tile = kernel.task.allocate(F32, element_count(self.tile_shape) * self.channels)
+            pixels = element_count(self.tile_shape)
+            self.tile = kernel.task.allocate(F32, pixels * self.channels)
+            self.magnitudes = kernel.task.allocate(F32, pixels * kernel.task.cpu.lanes)
 
     def run(self) -> None:
         outer_loops(self.kernel.task, self.grid, self.one_tile, shared=True)
@@ -48,8 +55,9 @@ class Transform:
                     )
 
         task = self.kernel.task
-        vector_nest(task, [], self.channels, task.target.lanes, transform, shared=False)
+        vector_nest(task, [], self.channels, task.cpu.lanes, transform, shared=False)
         if self.image:
+            self.mend(place)
             outer_loops(task, self.tile_shape, partial(self.one_pixel, place), shared=False)
 
     def multiply(self, place: Index, channel: Size, lanes: Lanes) -> dict[tuple[int, ...], Value]:
@@ -86,19 +94,84 @@ class Transform:
     def tile_offset(self, position: Index, channel: Size) -> Size:
         return linearize((*position, channel), (*self.tile_shape, self.channels))
 
+    def pixel(self, place: Index, position: Index) -> tuple[Index, Size]:
+        """Where a position of a tile lies in the image, and whether the image has it."""
+        axes = zip(place[1::2], position, self.grid[2::2], place[2::2], strict=True)
+        step = len(self.matrix)
+        pixel = tuple((block * step + i) * phases + phase for block, i, phases, phase in axes)
+        return pixel, element_count(map(less, pixel, self.image))
+
+    def mend(self, place: Index) -> None:
+        """Computes again those pixels of the finished tile that its rounding error would swamp."""
+        b, task, whole = self.b, self.kernel.task, self.b.lanes(self.kernel.task.cpu.lanes)
+        positions = list(itertools.product(*map(range, self.tile_shape)))
+
+        def add(channel: Size, lanes: Lanes, sums: Sequence[Value]) -> Sequence[Value]:
+            offsets = (self.tile_offset(position, channel) for position in positions)
+            values = (b.load(self.tile, offset, lanes, settled=False) for offset in offsets)
+            return [b.add(s, b.apply("math.absf", v)) for s, v in zip(sums, values, strict=True)]
+
+        # Each lane sums the magnitudes of its own share of the channels.
+        zero = b.constant(0, with_lanes(F32, whole.count))
+        magnitudes = vector_loop(b, self.channels, whole.count, add, [zero] * len(positions))
+        for position, magnitude in zip(positions, magnitudes, strict=True):
+            offset = linearize(position, self.tile_shape) * whole.count + whole.position
+            b.store(self.magnitudes, offset, whole, magnitude)
+        floor = b.mul(reduce(b.add, magnitudes), 1 / _MOST_CONTRAST)
+
+        def any_lane(mask: Value) -> Value:
+            return b.fold_lanes(mask, partial(b.apply, "arith.ori"))
+
+        def is_swamped(magnitude: Value) -> Value:
+            is_clear = any_lane(b.compare("ogt", magnitude, floor))
+            is_faint = b.select(is_clear, False, any_lane(b.compare("une", floor, 0)))
+            return b.apply("arith.ori", is_faint, any_lane(b.compare("uge", floor, math.inf)))
+
+        def check(position: Index) -> None:
+            offset = linearize(position, self.tile_shape) * whole.count + whole.position
+            swamped = is_swamped(b.load(self.magnitudes, offset, whole, settled=False))
+            b.if_else(swamped, partial(self.compute_directly, place, position))
+
+        # One test clears nearly every tile: the least magnitude of each lane.
+        least = reduce(lambda x, y: b.select(b.compare("olt", x, y), x, y), magnitudes)
+        suspect = is_swamped(least)
+        b.if_else(suspect, lambda: outer_loops(task, self.tile_shape, check, shared=False))
+
+    def compute_directly(self, place: Index, position: Index) -> None:
+        b, (_, patches, filter) = self.b, self.op.operands
+        pixel, inside = self.pixel(place, position)
+
+        def one_vector(_: Index, channel: Size, lanes: Lanes) -> None:
+            corner = (place[0], *map(b.in_range, pixel, self.image))
+
+            def add(depth: Index, total: Sequence[Value]) -> Sequence[Value]:
+                if rest := shape_of(filter)[len(depth) : -1]:
+                    return b.loop(rest[0], lambda i, sums: add((*depth, i), sums), total)
+                reader = Reader(self.kernel, lanes)
+                factors = (
+                    reader.read(patches, corner + depth),
+                    reader.read(filter, (*depth, channel)),
+                )
+                return [b.multiply_add(*factors, total[0])]
+
+            (total,) = add((), [b.constant(0, with_lanes(F32, lanes.count))])
+            b.store(self.tile, self.tile_offset(position, channel), lanes, total)
+
+        task = self.kernel.task
+        width = self.kernel.tail_width(self.op.result, 4 * task.cpu.lanes)
+        b.when(
+            inside, lambda: vector_nest(task, [], self.channels, width, one_vector, shared=False)
+        )
+
     def one_pixel(self, place: Index, position: Index) -> None:
         """Takes a pixel of the finished tile, if the image has it, through the elementwise tail."""
         b, task = self.b, self.kernel.task
-        axes = zip(place[1::2], position, self.grid[2::2], place[2::2], strict=True)
-        pixel = [
-            (block * len(self.matrix) + i) * phases + phase for block, i, phases, phase in axes
-        ]
-        inside = element_count(map(less, pixel, self.image))
+        pixel, inside = self.pixel(place, position)
 
         def finish(_: Index, channel: Size, lanes: Lanes) -> None:
             value = b.load(self.tile, self.tile_offset(position, channel), lanes, settled=False)
             index = (place[0], *map(b.in_range, pixel, self.image), channel)
             self.kernel.write_tail(self.op.result, index, lanes, value)
 
-        width = self.kernel.tail_width(self.op.result, 4 * task.target.lanes)
+        width = self.kernel.tail_width(self.op.result, 4 * task.cpu.lanes)
         b.when(inside, lambda: vector_nest(task, [], self.channels, width, finish, shared=False))

@@ -22,7 +22,7 @@ def transpose_blocks(
     write: Callable[[Index, Lanes, Value], None],
 ) -> None:
     """Of `loops`, the last but one is dense to read and the last to write; each fills a vector."""
-    b, width = task.b, task.target.lanes
+    b, width = task.b, task.cpu.lanes
     *outer, source, target = loops
 
     def block(positions: Index) -> None:

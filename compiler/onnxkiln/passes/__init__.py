@@ -10,15 +10,23 @@ from onnxkiln.passes.fusion import form_kernels
 from onnxkiln.passes.layout import choose_layouts
 from onnxkiln.passes.narrow import expand_narrow_types
 from onnxkiln.passes.rewrite import Rewriter
+from onnxkiln.passes.splitting import split_large_ops
 from onnxkiln.target import Target
 
 PASSES: dict[str, Callable[[Module, Target], Module]] = {
     "simplify": lambda module, _: Rewriter(module).run(),  # folds, shares and drops ops
     "expand-narrow-types": lambda module, _: expand_narrow_types(module),
     "choose-layouts": choose_layouts,
+    "split-large-ops": split_large_ops,
     "form-kernels": lambda module, _: form_kernels(module),
     "form-chains": form_chains,
 }
 # The passes that lead to each stage.
 TO_TENSOR = ("simplify",)
-TO_FUSED = ("expand-narrow-types", "choose-layouts", "form-kernels", "form-chains")
+TO_FUSED = (
+    "expand-narrow-types",
+    "choose-layouts",
+    "split-large-ops",
+    "form-kernels",
+    "form-chains",
+)

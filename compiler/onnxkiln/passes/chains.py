@@ -14,9 +14,10 @@ from onnxkiln.passes.fusion import clone_op, start_region
 from onnxkiln.passes.rewrite import with_body
 from onnxkiln.prims import kiln
 from onnxkiln.prims.chain_rows import Rows, chain_rows, swaps_batch_and_rows
-from onnxkiln.prims.index_maps import count_of, typical_count
+from onnxkiln.prims.folding import constant_of
+from onnxkiln.prims.index_maps import count_of, typical_count, view_chain
 from onnxkiln.prims.queries import anchor_of, beneath_reshapes, inputs_of, tensor_type
-from onnxkiln.target import Target
+from onnxkiln.target import Target, Tuning
 
 
 def form_chains(module: Module, target: Target) -> Module:
@@ -35,7 +36,7 @@ def _form_chains(region: Region, new: dict[Value, Value], target: Target) -> Reg
     for op in region.ops:
         kernels = _feeders(op, uses)
         rows = chain_rows(kernels) if len(kernels) == 3 and chained.isdisjoint(kernels) else None
-        if rows and _is_light(kernels, rows, target):
+        if rows and _pays(kernels, rows, target.tuning):
             chained.update(kernels)
             results = _build_chain(kernels, builder, new)
         else:
@@ -95,13 +96,22 @@ def _keeps_order(body: Region) -> bool:
     return all(count_of(value) != count for op in moving for value in op.operands)
 
 
-def _is_light(kernels: list[Op], rows: Rows, target: Target) -> bool:
-    """Each block of rows reads all the panels of its batch again, so they must stay in cache."""
-    for op in (op for kernel in kernels for op in kernel.regions[0].ops):
-        if op.name == kiln.CONTRACT:
-            panels = tensor_type(op.operands[1])
-            size = typical_count(panels.shape[len(rows.batch) :]) * panels.dtype.itemsize
-            if size > target.l2_bytes * (2 if rows.batch else 0.6):
+def _pays(kernels: list[Op], rows: Rows, tuning: Tuning) -> bool:
+    """Each block of rows reads all the panels of its batch again.
+
+    Weights must therefore stay in cache. Keys and values need not: the scores between them grow
+    with the square of their length, and would cost more to store.
+    """
+    for kernel in kernels:
+        (body,) = kernel.regions
+        for op in (op for op in body.ops if op.name == kiln.CONTRACT):
+            argument = view_chain(op.operands[1])[0]
+            if argument not in body.args:
+                continue
+            panels = beneath_reshapes(kernel.operands[body.args.index(argument)])
+            type = tensor_type(op.operands[1])
+            size = typical_count(type.shape[len(rows.batch) :]) * type.dtype.itemsize
+            if constant_of(panels) is not None and size > tuning.chained_weight_bytes:
                 return False
     return 0 not in (*rows.batch, rows.count, *rows.lengths)
 

@@ -1,16 +1,21 @@
-"""Builds the two forms of a product: register tiles over packed panels, or a plain reduction."""
+"""Builds the two forms of a product: register tiles over packed panels, or a plain reduction.
+
+The packing is the same for every CPU, so a library holds each weight once. A panel is one cache
+line of sums wide, and a tile covers a part of one or several side by side.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxkiln.ir import DType, element_count
-from onnxkiln.prims import Tensor, kiln
+from onnxkiln.ir import DType
+from onnxkiln.prims import Tensor, clip, gather, kiln
 from onnxkiln.prims.index_maps import depth_strides
 from onnxkiln.symbolic import Size, ceil_div
-from onnxkiln.target import Target
+from onnxkiln.target import CACHE_LINE
 
-_BYTE_DOT_PRODUCTS = {"avxvnni", "avx512vnni"}
+BYTE_RUN = 4  # neighbours along the depth that a dot product of bytes takes at once
+_LEAST_PANEL_BYTES = 16  # the shortest vector
 
 
 def sum_of_products(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
@@ -19,40 +24,47 @@ def sum_of_products(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
     return (a * b).sum(axes)
 
 
-def contract(a: Tensor, b: Tensor, batch: int, target: Target) -> Tensor:
+def contract(a: Tensor, b: Tensor, batch: int) -> Tensor:
     """[*B, *M, *K] by [*B, *K, N]. Packing a constant `b` folds away."""
     depth_axes, columns = b.rank - batch - 1, b.shape[-1]
     rows = a.rank - batch - depth_axes
-    dtype, run = a.dtype, 1
-    if a.dtype is not b.dtype:
-        dtype, run = DType.i32, 4
-        if _BYTE_DOT_PRODUCTS.isdisjoint(target.extensions):
-            a, b, run = _stored(a.cast(DType.i16)), b.cast(DType.i16), 2
-    elif dtype.itemsize < 4:
-        return contract(a.cast(DType.i32), b.cast(DType.i32), batch, target).cast(dtype)
-    runs = ceil_div(a.shape[-1], run)
-    a, b = _padded(a, -1, runs * run), _padded(b, -2, runs * run)
+    if a.dtype is b.dtype and a.dtype.itemsize < 4:
+        return contract(a.cast(DType.i32), b.cast(DType.i32), batch).cast(a.dtype)
+    run = 1 if a.dtype is b.dtype else BYTE_RUN
+    a = _padded(a, -1, ceil_div(a.shape[-1], run) * run)
     if depth_strides(a.value, depth_axes) is None:
         a = _stored(a)
-    lanes = target.vector_bytes // dtype.itemsize
-    width = lanes * _panel_vectors(
-        element_count(a.shape[batch : batch + rows]), columns, lanes, target
-    )
-    panels = ceil_div(columns, width)
-    b = _padded(b, -1, panels * width).reshape_unchecked([*b.shape[:-2], runs, run, panels, width])
+    panels = _pack(b, batch, run)
+    return a.graph.emit(kiln.CONTRACT, [a, panels], batch=batch, rows=rows, columns=columns)
+
+
+def gather_columns(matrix: Tensor, index: Tensor) -> Tensor:
+    """[*index, K]: columns of a [K, N] matrix, read from the panels that a product would use."""
+    run = BYTE_RUN if matrix.dtype.itemsize == 1 else 1
+    panels, (depth, columns) = _pack(matrix, 0, run), matrix.shape
+    _, runs, width, _ = panels.shape
+    column = clip(index.cast(DType.i64), 0, columns - 1).unsqueeze(-1).unsqueeze(-1)
+    panel, iota = column / width, matrix.graph.iota
+    # Every axis is indexed, as a transpose of the panels would fold into a second copy.
+    picked = gather(panels, [panel, iota(runs, 0, 2), column - panel * width, iota(run)])
+    return picked.merge_axes(-2).slice(-1, 0, depth)
+
+
+def _pack(b: Tensor, batch: int, run: int) -> Tensor:
+    """[*B, *K, N] as [*B, panels, *K, width, run]."""
+    columns, sum_bytes = b.shape[-1], b.dtype.itemsize * run
+    width = CACHE_LINE // sum_bytes
+    if isinstance(columns, int):
+        while columns <= width // 2 and width * sum_bytes > _LEAST_PANEL_BYTES:
+            width //= 2
+        panels = ceil_div(columns, width)
+    else:
+        panels = 2 * ceil_div(columns, 2 * width)  # so that a tile can take them in pairs
+    runs = ceil_div(b.shape[-2], run)
+    b = _padded(_padded(b, -2, runs * run), -1, panels * width)
+    b = b.reshape_unchecked([*b.shape[:-2], runs, run, panels, width])
     last = b.rank - 1
-    b = b.transpose([*range(batch), last - 1, *range(batch, last - 2), last, last - 2])
-    return a.graph.emit(kiln.CONTRACT, [a, _stored(b)], batch=batch, rows=rows, columns=columns)
-
-
-def _panel_vectors(rows: Size, columns: Size, lanes: int, target: Target) -> int:
-    """How many vectors wide a panel is: the fastest tile, allowing for the columns it wastes."""
-    widest = 4 if target.registers >= 32 or rows in (1, 2) else 2
-    if not isinstance(columns, int):
-        return 2
-    vectors = -(-columns // lanes)
-    slowdown = {1: 1.3, 2: 1.04 if widest == 4 else 1.0, 3: 1.02, 4: 1.0}
-    return min(range(widest, 0, -1), key=lambda n: -(-vectors // n) * n * slowdown[n])
+    return _stored(b.transpose([*range(batch), last - 1, *range(batch, last - 2), last, last - 2]))
 
 
 def _stored(x: Tensor) -> Tensor:

@@ -2,6 +2,10 @@
 
 A tile of `points` samples on each axis gives `points - taps + 1` outputs, from one matrix product
 for each sample. A dilated axis is so many interleaved plain ones.
+
+Each output then has a rounding error in proportion to the largest sample of its whole tile, not of
+its own window. So it is used only between learned layers, and lower/transforms.py computes a pixel
+directly where that error would show.
 """
 
 from __future__ import annotations
@@ -18,7 +22,7 @@ from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.index_maps import typical_count
 from onnxkiln.prims.type_rules import window_count
 from onnxkiln.symbolic import ceil_div
-from onnxkiln.target import Target
+from onnxkiln.target import Tuning
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -26,40 +30,54 @@ Matrix = tuple[tuple[float, ...], ...]
 _POINTS = {4: (1, -1), 6: (0.625, -0.625, 1.5, -1.5), 8: (1, -1, 0.5, -0.5, 2, -2)}
 _MOST_POINTS = {1: 8, 2: 6}  # by the number of spatial axes
 _LONGEST_STEP = 4  # a longer one makes the weights larger for little gain
-_LEAST_CHANNELS = 32
-# In multiply-adds: transforming one element, and fetching one weight from memory.
-_TRANSFORM_COST, _WEIGHT_COST = 6, 8
-_WORTHWHILE = 0.8
+# Learned filters have many values and few zeros. Masks, kernels of image processing and pruned
+# filters do not, and people expect exact zeros and exact integers from them.
+_LEAST_DISTINCT_VALUES, _MOST_ZEROS, _SAMPLED_WEIGHTS = 64, 0.1, 4096
+
+
+def is_learned(w: Array) -> bool:
+    spread = np.random.default_rng(0).integers(0, max(w.size, 1), min(w.size, _SAMPLED_WEIGHTS))
+    sample = w.flat[spread]
+    return bool(
+        len(np.unique(sample)) >= _LEAST_DISTINCT_VALUES
+        and np.mean(sample == 0) <= _MOST_ZEROS
+        and (sample != np.rint(sample)).any()
+        and np.isfinite(w).all()
+    )
 
 
 def choose_points(
-    x: Tensor, w: Array, strides: Sequence[int], dilations: Sequence[int]
+    x: Tensor, w: Array, strides: Sequence[int], dilations: Sequence[int], tuning: Tuning
 ) -> int | None:
     """The best tile size for a channels-last `x`, or None where the direct form is as good."""
     if x.dtype is not DType.f32 or set(strides) != {1}:
         return None
     (filters, channels, *taps), rank = w.shape, len(strides)
-    if len(set(taps)) > 1 or min(filters, channels) < _LEAST_CHANNELS or channels != x.shape[-1]:
+    if (
+        len(set(taps)) > 1
+        or min(filters, channels) < tuning.least_winograd_channels
+        or channels != x.shape[-1]
+    ):
         return None
     sizes = [size - (taps[0] - 1) * d for size, d in zip(x.shape[1:], dilations, strict=False)]
     outputs = [typical_count([size]) for size in sizes]
-    direct = taps[0] ** rank * filters * channels * (math.prod(outputs) + _WEIGHT_COST)
+    direct = taps[0] ** rank * filters * channels * (math.prod(outputs) + tuning.weight_cost)
 
     def cost(points: int) -> int:
         step = points - taps[0] + 1
         tiles = math.prod(-(-n // (step * d)) * d for n, d in zip(outputs, dilations, strict=True))
-        products = filters * channels * (tiles + _WEIGHT_COST)
-        return int(points**rank * (products + tiles * (filters + channels) * _TRANSFORM_COST))
+        products = filters * channels * (tiles + tuning.weight_cost)
+        return int(points**rank * (products + tiles * (filters + channels) * tuning.transform_cost))
 
     most = min(_MOST_POINTS.get(rank, 0), taps[0] + _LONGEST_STEP - 1)
     sizes_to_try = [points for points in _POINTS if taps[0] < points <= most]
     best = min(sizes_to_try, key=cost, default=None)
-    return best if best and min(outputs) > 0 and cost(best) < _WORTHWHILE * direct else None
+    return (
+        best if best and min(outputs) > 0 and cost(best) < tuning.winograd_share * direct else None
+    )
 
 
-def winograd_conv(
-    x: Tensor, w: Array, dilations: Sequence[int], points: int, target: Target
-) -> Tensor:
+def winograd_conv(x: Tensor, w: Array, dilations: Sequence[int], points: int) -> Tensor:
     """[N, *space, C] by [M, C, *taps] gives [N, *space, M]."""
     graph, rank, (filters, channels, taps) = x.graph, len(dilations), w.shape[:3]
     step = points - taps + 1
@@ -70,6 +88,9 @@ def winograd_conv(
     ]
     missing = [n * d - have for n, d, have in zip(lengths, dilations, x.shape[1:], strict=False)]
     x = x.pad([0] * x.rank, [0, *missing, 0])
+    patches = x
+    for axis, dilation in enumerate(dilations, 1):
+        patches = patches.window(axis, taps, 1, dilation)
     interleaved = [size for pair in zip(lengths, dilations, strict=True) for size in pair]
     x = x.reshape_unchecked([x.shape[0], *interleaved, channels])
     for axis in range(rank):
@@ -82,10 +103,14 @@ def winograd_conv(
     both_axes = of_filter if rank == 1 else np.kron(of_filter, of_filter)
     by_tap = w.reshape(filters, channels, -1).transpose(2, 1, 0).reshape(taps**rank, -1)
     weights = (both_axes.astype(np.float32) @ by_tap).reshape(-1, channels, filters)
-    products = contract(samples.transpose([1, 0, 2]), graph.constant(weights), 1, target)
+    products = contract(samples.transpose([1, 0, 2]), graph.constant(weights), 1)
     products = graph.emit(kiln.COPY, [products.transpose([1, 0, 2])])
     products = products.reshape_unchecked([*grid, *[points] * rank, filters])
-    return graph.emit(kiln.TRANSFORM, [products], matrix=of_product, image=sizes)
+    direct = (
+        patches.moveaxis(1 + rank, -1),
+        graph.constant(by_tap.reshape(*w.shape[2:], channels, -1)),
+    )
+    return graph.emit(kiln.TRANSFORM, [products, *direct], matrix=of_product, image=sizes)
 
 
 def _matrices(count: int, taps: int) -> tuple[Matrix, Array, Matrix]:

@@ -16,6 +16,8 @@ import numpy as np
 from onnxkiln.ir import Array, Attrs, TensorType
 from onnxkiln.prims import numpy_rules as arrays
 from onnxkiln.prims import type_rules as types
+from onnxkiln.prims.routines import ROUTINES
+from onnxkiln.prims.tree_routine import tree_scores
 
 
 class Trait(Flag):
@@ -61,6 +63,7 @@ def _row(
     return full_name
 
 
+ROUTINES["tree_scores"] = tree_scores
 T = Trait
 _MOVING_VIEW = T.VIEW | T.MOVES
 

@@ -149,15 +149,15 @@ def copy(x: Array) -> Array:
 def contract(a: Array, b: Array, *, batch: int, rows: int, columns: int) -> Any:
     outer, depth = a.shape[batch : batch + rows], math.prod(a.shape[batch + rows :])
     width = b.shape[batch] * b.shape[-2]
-    left = a.reshape(*a.shape[:batch], math.prod(outer), depth).astype(
-        np.int32 if b.shape[-1] > 1 else a.dtype
-    )
+    left = a.reshape(*a.shape[:batch], math.prod(outer), depth)
     right = np.moveaxis(b, (batch, -2), (-2, -1)).reshape(*b.shape[:batch], depth, width)
     product = matmul(left, right)[..., :columns]
     return product.reshape(*product.shape[:batch], *outer, columns)
 
 
-def transform(x: Array, *, matrix: tuple[tuple[float, ...], ...], image: Ints) -> Array:
+def transform(
+    x: Array, *direct: Array, matrix: tuple[tuple[float, ...], ...], image: Ints
+) -> Array:
     rank = (x.ndim - 2) // 3
     for axis in range(-1 - rank, -1):
         x = np.moveaxis(np.moveaxis(x, axis, -1) @ np.array(matrix, x.dtype).T, -1, axis)

@@ -260,24 +260,39 @@ def contract(a: TensorType, b: TensorType, *, batch: int, rows: int, columns: Si
     fits = min(batch, rows) >= 0 and len(b.shape) == batch + len(depth) + 3 and len(depth) > 0
     _require(fits, f"{a} and {b} do not fit {batch} batch axes and {rows} row axes")
     panels, *packed, last, width, run = b.shape[batch:]
-    _require(isinstance(width, int) and width > 0 and run in (1, 2, 4), f"{b} holds no panels")
+    _require(isinstance(width, int) and width > 0 and run in (1, 4), f"{b} holds no panels")
     _require(depth == (*packed, last * run), f"the inner sizes of {a} and {b} differ")
     _require(less(panels * width, columns) != 1, f"{b} has fewer than {columns} columns")
-    dtype = _product_dtype(a, b) if run == 1 else DType.i32
+    dtype = _product_dtype(a, b)
+    _require((run == 1) == (a.dtype is b.dtype), "only u8 by i8 go in runs", "type-mismatch")
     shape = joint_shape([a.shape[:batch], b.shape[:batch]])
     return TensorType(dtype, (*shape, *a.shape[batch : batch + rows], columns))
 
 
-def transform(x: TensorType, *, matrix: tuple[tuple[float, ...], ...], image: Shape) -> TensorType:
+def transform(
+    x: TensorType, *direct: TensorType, matrix: tuple[tuple[float, ...], ...], image: Shape
+) -> TensorType:
     """Multiplies `matrix` into each tile axis of [N, *(blocks, phases), *tile, C].
 
     With an `image`, the tiles are laid out as [N, *image, C]: on each axis, sample i of a tile goes
     to (block * samples + i) * phases + phase, and is dropped if that is past the end.
+
+    `direct` then gives a second way to the same result, for pixels that the first would get wrong:
+    the product of patches [N, *at least image, *taps, K] and a filter [*taps, K, C].
     """
     rank = (len(x.shape) - 2) // 3
     grid, tile = x.shape[: 1 + 2 * rank], x.shape[1 + 2 * rank : -1]
     square = len(tile) == rank > 0 and len({*tile, *map(len, matrix)}) == 1 and len(matrix) > 0
     _require(square and len(image) in (0, rank), f"{x} does not fit the matrix and the image")
     _require(x.dtype is DType.f32, f"cannot transform {x.dtype}", "type-mismatch")
+    _require(len(direct) == (2 if image else 0), "only an image has patches and a filter")
+    if direct:
+        patches, filter = direct
+        _common_dtype((x, patches, filter))
+        fits = (*patches.shape[1 + rank :], x.shape[-1]) == filter.shape and patches.shape[
+            0
+        ] == grid[0]
+        fits &= len(filter.shape) == rank + 2 and 1 not in map(less, patches.shape[1:], image)
+        _require(fits, f"{patches} and {filter} do not fit the image")
     shape = (grid[0], *image) if image else (*grid, *[len(matrix)] * rank)
     return TensorType(x.dtype, (*shape, x.shape[-1]))

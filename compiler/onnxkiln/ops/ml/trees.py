@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,16 +12,17 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType
 from onnxkiln.ops.ml import ml_op
 from onnxkiln.ops.ml.scores import as_rows, best_label, both_classes, one_of, transform_scores
-from onnxkiln.ops.ml.tree_walk import MEMBER, MODES, Branches, find_leaves, in_blocks
-from onnxkiln.prims import Tensor, concat, gather, where
+from onnxkiln.ops.ml.tree_walk import MEMBER, MODES, Branches, Votes, walk_trees
+from onnxkiln.prims import Tensor, concat, where
+from onnxkiln.prims.tree_routine import AGGREGATES, NEUTRALS
 
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
-_COMBINERS: dict[str, tuple[str, np.ufunc, float]] = {
-    "AVERAGE": ("add", np.add, 0),
-    "SUM": ("add", np.add, 0),
-    "MIN": ("min", np.minimum, math.inf),
-    "MAX": ("max", np.maximum, -math.inf),
+_COMBINERS: dict[str, np.ufunc] = {
+    "AVERAGE": np.add,
+    "SUM": np.add,
+    "MIN": np.minimum,
+    "MAX": np.maximum,
 }
 
 
@@ -42,42 +42,29 @@ class _Ensemble:
         _require_below(self.targets, count, "a target")
         _require_below(self.branches.features, 2**31, "a feature")
         _require(aggregate in _COMBINERS, f"there is no aggregate_function {aggregate!r}")
-        fn, combine, neutral = _COMBINERS[aggregate]
+        _require(len(self.roots) > 0, "there are no trees")
+        combine = _COMBINERS[aggregate]
+        neutral = NEUTRALS[AGGREGATES.index(combine)]
         doubles = np.float64 in (x.dtype.numpy, self.branches.thresholds.dtype, self.weights.dtype)
         x = as_rows(x, DType.f64 if doubles else DType.f32)
-        groups = self._roots_by_target(count)
-        table = np.full((self.leaf_count, count if groups is None else 1), neutral, x.dtype.numpy)
-        combine.at(table, (self.voters, self.targets * (groups is None)), self.weights)
-        # Most leaves of a classifier vote alike, and sharing them keeps the tables in the cache.
-        table, shared = np.unique(table, axis=0, return_inverse=True)
-        numbers = np.concatenate([shared, len(table) + np.arange(len(self.branches.modes))])
-        if_true, if_false = numbers[self.branches.if_true], numbers[self.branches.if_false]
-        branches = replace(self.branches, if_true=if_true, if_false=if_false)
-        roots = numbers[self.roots if groups is None else groups.ravel()]
+        owners = self._target_of_each_tree()
+        table = np.full((self.leaf_count, count if owners is None else 1), neutral, np.float64)
+        columns = self.targets if owners is None else np.zeros_like(self.targets)
+        combine.at(table, (self.voters, columns), self.weights)
+        targets = np.zeros(len(self.roots), np.int64) if owners is None else owners
+        votes = Votes(table, targets, count, AGGREGATES.index(combine))
+        total = walk_trees(x, self.branches, self.roots, votes)
+        if combine is not np.add:
+            total = where(total.eq(neutral), 0, total)
+        return (total / len(self.roots) if aggregate == "AVERAGE" else total).cast(x.dtype)
 
-        def combined_votes(rows: Tensor) -> Tensor:
-            leaves = find_leaves(rows, branches, len(table), roots)
-            if groups is None:
-                return gather(x.graph.constant(table), [leaves]).reduce(fn, 0)
-            votes = gather(x.graph.constant(table[:, 0]), [leaves])
-            return votes.split_axis(0, *groups.shape).reduce(fn, 1).moveaxis(0, 1)
-
-        total = in_blocks(combined_votes, x)
-        if fn != "add":
-            return where(total.eq(neutral), 0, total)
-        return total / len(self.roots) if aggregate == "AVERAGE" else total
-
-    def _roots_by_target(self, count: int) -> Array | None:
-        """[targets, trees], if each target has as many trees of its own, as boosting makes them."""
-        if self.trees is None or len(self.roots) % count:
+    def _target_of_each_tree(self) -> Array | None:
+        """If each has only one, as boosting makes them."""
+        if self.trees is None:
             return None
         owners = np.zeros(len(self.roots), np.int64)
         owners[self.trees] = self.targets
-        shares = np.bincount(owners, minlength=count)
-        if (owners[self.trees] != self.targets).any() or shares.min() != shares.max():
-            return None
-        groups: Array = self.roots[np.argsort(owners, kind="stable")].reshape(count, -1)
-        return groups
+        return owners if (owners[self.trees] == self.targets).all() else None
 
 
 def _require(condition: Any, message: str) -> None:

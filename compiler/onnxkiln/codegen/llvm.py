@@ -1,0 +1,65 @@
+"""Runs LLVM's back end."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any
+
+from onnxkiln.target import Target
+
+_MOST_THREADS = 8  # each needs memory, and the rest of a compile runs on one
+
+
+def assembly(text: str, target: Target) -> str:
+    return _compile(text, target, is_object=False).decode()
+
+
+def objects(texts: Sequence[str], target: Target) -> list[bytes]:
+    """One for each text, made side by side."""
+    compile_one = partial(_compile, target=target, is_object=True)
+    threads = min(len(texts), len(os.sched_getaffinity(0)), _MOST_THREADS)
+    if threads == 1:
+        return list(map(compile_one, texts))
+    _binding()
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(compile_one, texts))
+
+
+def _compile(text: str, target: Target, *, is_object: bool) -> bytes:
+    binding = _binding()
+    # Each function names its own CPU.
+    machine = binding.Target.from_triple(target.triple).create_target_machine(
+        opt=2, reloc="pic", codemodel="small"
+    )
+    with machine, binding.parse_assembly(text, binding.create_context()) as module:
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        return _emit(machine, module, is_object)
+
+
+def _emit(machine: Any, module: Any, is_object: bool) -> bytes:
+    """llvmlite's `emit_object` holds one lock for all of LLVM, which a module that has a context
+    and a machine of its own does not need."""
+    ffi = _binding().ffi
+    with ffi.OutputString() as error:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, is_object, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+@cache
+def _binding() -> Any:
+    from llvmlite import binding  # loading LLVM takes a while, and a check does not need it
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding

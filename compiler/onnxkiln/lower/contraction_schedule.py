@@ -1,0 +1,120 @@
+"""The schedule of `kiln.contract`: its register tile, how deep one pass sums, and its blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import Op, element_count
+from onnxkiln.lower.tiles import Tile, tallest_tile, tile_lanes
+from onnxkiln.prims.index_maps import depth_strides, shape_of, typical_count, view_chain
+from onnxkiln.prims.queries import tensor_type
+from onnxkiln.symbolic import Size, ceil_div, less, size_max
+from onnxkiln.target import Cpu, Tuning
+
+
+@dataclass(frozen=True)
+class Depth:
+    """How the summed axes are walked: `outer` axes and `chunks` outside a tile, the rest inside."""
+
+    outer: tuple[Size, ...]
+    outer_strides: tuple[Size, ...]
+    taps: Size
+    tap_stride: Size
+    steps: Size  # along the dense axis, in runs
+    chunk: Size
+    chunks: Size
+
+    @property
+    def passes(self) -> Size:
+        return element_count(self.outer) * self.chunks
+
+
+@dataclass(frozen=True)
+class ContractionSchedule:
+    """The columns go in groups of one tile's width, and the rows in blocks of `height`."""
+
+    tile: Tile
+    last_tile: Tile  # for the last group, which may be narrower
+    groups: Size
+    depth: Depth
+    height: int
+
+    def __post_init__(self) -> None:
+        # Only the last tile of all may be short: no other heights are built for a known row count.
+        assert self.height % self.tile.rows == 0, "a block is a whole number of tiles"
+
+
+def schedule_contraction(op: Op, cpu: Cpu) -> ContractionSchedule:
+    (a, panels), batch = op.operands, op.attrs["batch"]
+    panel_count, *depth, panel_width, run = shape_of(panels)[batch:]
+    strides = depth_strides(a, len(depth))
+    if strides is None or any(view_chain(each)[0].op is not None for each in op.operands):
+        raise ModelError("unsupported", "the operands of a contraction must be strided views")
+    assert isinstance(panel_width, int) and isinstance(run, int)
+    factor, dtype = tensor_type(a).dtype, tensor_type(op.result).dtype
+    lanes = tile_lanes(panel_width, dtype, cpu)
+    columns = op.attrs["columns"]
+    needed = (
+        ceil_div(columns, lanes) if isinstance(columns, int) else panel_count * panel_width // lanes
+    )
+    row_count = element_count(shape_of(op.result)[batch:-1])
+    vectors = _tile_vectors(needed, panel_width // lanes, row_count, cpu)
+    rows = tallest_tile(vectors, dtype, run, cpu)
+    tile = Tile(cpu, rows, vectors, panel_width, vectors * lanes, factor, dtype, run)
+    rest = needed % vectors
+    assert isinstance(rest, int)
+    limit = cpu.tuning.pass_bytes // (max(tile.width, panel_width) * run * factor.itemsize)
+    return ContractionSchedule(
+        tile,
+        replace(tile, vectors=rest or vectors),
+        ceil_div(columns, tile.width),
+        _plan_depth(shape_of(a)[-len(depth) :], strides, run, max(limit, 1)),
+        _tiles_per_block(op, rows, cpu.tuning) * rows,
+    )
+
+
+def _tile_vectors(needed: Size, per_panel: int, row_count: Size, cpu: Cpu) -> int:
+    """The width at which a row of `needed` vectors is quickest."""
+    slowdown = cpu.tuning.tile_slowdown
+    widest = len(slowdown) if cpu.registers >= 32 or row_count in (1, 2) else 2
+    # Each tile must start at the same place within a panel, or lie within one.
+    widths = [n for n in range(widest, 0, -1) if n % per_panel == 0 or per_panel % n == 0]
+    if not isinstance(needed, int):
+        return next(n for n in widths if needed % n == 0)
+
+    def time(vectors: int) -> float:
+        whole, rest = divmod(needed, vectors)
+        return whole * vectors * slowdown[vectors - 1] + rest * slowdown[rest - 1]
+
+    return min((n for n in widths if n <= max(needed, 1)), key=time)
+
+
+def _plan_depth(sizes: Sequence[Size], strides: Sequence[Size], run: int, limit: int) -> Depth:
+    """At most `limit` steps a pass, which keeps that part of a panel in cache."""
+    axes: list[tuple[Size, Size]] = [(sizes[-1], 1)]
+    for size, stride in zip(sizes[-2::-1], strides[-2::-1], strict=True):
+        if stride == axes[0][0] * axes[0][1]:
+            axes[0] = (size * axes[0][0], axes[0][1])
+        elif size != 1:
+            axes.insert(0, (size, stride))
+    steps = axes.pop()[0] // run
+    taps, tap_stride = axes.pop() if axes and less(limit, axes[-1][0] * steps) == 0 else (1, 0)
+    chunks = size_max(ceil_div(steps, limit), 1)
+    chunk = ceil_div(steps, chunks) if isinstance(steps, int) else limit
+    outer, outer_strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
+    return Depth(outer, outer_strides, taps, tap_stride, steps, chunk, chunks)
+
+
+def _tiles_per_block(op: Op, tile_rows: int, tuning: Tuning) -> int:
+    """Few if all panels stay in cache; else as many as can stay there while the panels stream."""
+    (a, panels), batch = op.operands, op.attrs["batch"]
+    itemsize = tensor_type(a).dtype.itemsize
+    if typical_count(shape_of(panels)[batch:]) * itemsize <= tuning.resident_panel_bytes:
+        return tuning.resident_tiles
+    # Overlapping windows take no more cache than the image beneath them.
+    elements = min(typical_count(shape_of(each)) for each in (a, view_chain(a)[0]))
+    rows = typical_count(shape_of(a)[: batch + op.attrs["rows"]])
+    fitting = tuning.block_bytes // max(elements // max(rows, 1) * tile_rows * itemsize, 1)
+    return min(max(fitting, tuning.least_streaming_tiles), tuning.most_streaming_tiles)

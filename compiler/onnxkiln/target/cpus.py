@@ -1,0 +1,57 @@
+"""One set of instructions. runtime/c/cpu.c recognises the same names when a library loads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from onnxkiln.target.tuning import KIB, Tuning
+
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Cpu:
+    level: str
+    arch: str
+    vector_bytes: int
+    registers: int
+    has_fma: bool
+    tuning: Tuning
+    flags: frozenset[str]  # that Linux lists for a machine which can run it
+    byte_dot: str | None = None  # its extension for dot products of bytes, as LLVM spells it
+
+    @property
+    def name(self) -> str:
+        return f"{self.level}+{self.byte_dot}" if self.byte_dot else self.level
+
+    @property
+    def lanes(self) -> int:
+        """How many 32-bit elements one vector holds."""
+        return self.vector_bytes // 4
+
+    @property
+    def has_mask_registers(self) -> bool:
+        return "avx512f" in self.flags
+
+    def includes(self, other: Cpu) -> bool:
+        """Whether it can run the code of `other`."""
+        return self.arch == other.arch and self.flags >= other.flags
+
+
+def _with_byte_dot(cpu: Cpu, extension: str, flag: str) -> Cpu:
+    return replace(cpu, byte_dot=extension, flags=cpu.flags | {flag})
+
+
+_V3_FLAGS = frozenset(("avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe"))
+_V4_FLAGS = _V3_FLAGS | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+
+SSE4 = Cpu("x86-64-v2", "x86_64", 16, 16, False, Tuning(256 * KIB), frozenset())
+AVX2 = Cpu("x86-64-v3", "x86_64", 32, 16, True, Tuning(512 * KIB), _V3_FLAGS)
+AVX2_VNNI = _with_byte_dot(AVX2, "avxvnni", "avx_vnni")
+AVX512 = Cpu("x86-64-v4", "x86_64", 64, 32, True, Tuning(1024 * KIB), _V4_FLAGS)
+AVX512_VNNI = _with_byte_dot(AVX512, "avx512vnni", "avx512_vnni")
+NEON = Cpu("aarch64", "aarch64", 16, 32, True, Tuning(512 * KIB), frozenset())
+NEON_DOT = _with_byte_dot(NEON, "dotprod", "asimddp")
+
+# Of each architecture, the least first.
+CPUS = {cpu.name: cpu for cpu in (SSE4, AVX2, AVX2_VNNI, AVX512, AVX512_VNNI, NEON, NEON_DOT)}

@@ -1,0 +1,64 @@
+"""The numbers that choose between schedules. None of them changes what is computed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Tuning:
+    l2_bytes: int  # of one core, in the smallest common CPU of the level
+
+    # Threads. Handing out a task takes about as long as this many multiply-adds.
+    task_products: int = 65_536
+    most_tasks: int = 64  # enough to balance uneven cores, while each keeps whole panels
+    element_cost: int = 16  # the multiply-adds that a tile does while one element is mapped
+    # Below this many multiply-adds a kernel takes a microsecond, so wider vectors gain nothing.
+    least_versioned_work: int = 32_768
+
+    # Vectors. Reading or writing one lane alone, where a whole vector costs 1.
+    lane_read_cost: float = 0.5
+    lane_write_cost: float = 1.0
+    unrolled_taps: int = 9  # a 3x3 window; more would not fit the registers
+    most_transposed_maps: int = 8  # a transposing block repeats the loop body once for each lane
+
+    # Register tiles.
+    most_tile_rows: int = 8  # each takes a general register for its address
+    # The time for each vector of a tile 1, 2, 3 or 4 vectors wide: narrow ones wait for loads.
+    tile_slowdown: tuple[float, ...] = (1.5, 1.04, 1.02, 1.0)
+    # With so few rows, packing the other side at run time would cost more than the product.
+    few_rows: int = 2
+
+    # Cache blocks, in tiles.
+    resident_tiles: int = 4  # if all panels stay in cache; small blocks then balance threads
+    least_streaming_tiles: int = 8  # it takes so many to hide the fetching of the next panel
+    most_streaming_tiles: int = 48
+    chain_rows: int = 24  # few enough for a chain's rows to stay in the first cache
+
+    # Winograd, in multiply-adds: transforming one element, and fetching one weight from memory.
+    transform_cost: int = 6
+    weight_cost: int = 8
+    winograd_share: float = 0.8  # of the direct cost; a smaller gain is within the model's error
+    least_winograd_channels: int = 32  # with fewer, the transforms outweigh the products
+
+    @property
+    def pass_bytes(self) -> int:
+        """What one pass of a tile reads of the panels. The rows and the next pass need room too."""
+        return self.l2_bytes // 8
+
+    @property
+    def resident_panel_bytes(self) -> int:
+        """Panels up to this size stay in cache while the rows stream past."""
+        return self.l2_bytes // 4
+
+    @property
+    def block_bytes(self) -> int:
+        """Rows up to this size stay in cache while the panels stream past."""
+        return self.l2_bytes // 2
+
+    @property
+    def chained_weight_bytes(self) -> int:
+        """A chain reads all its weights for each few rows, so they must fit beside those."""
+        return self.l2_bytes * 3 // 5

@@ -1,0 +1,69 @@
+"""Makes a read or write past the end of any buffer crash, and not pass unseen."""
+
+import contextlib
+import ctypes
+import mmap
+import tempfile
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from onnxkiln.codegen.weights import Weights
+from onnxkiln.linking.link import Linker
+from onnxkiln.linking.toolchain import RUNTIME_SOURCES, run_zig
+from onnxkiln.lower import memory
+
+_PAGE = 4096
+_MARK = np.frombuffer(b"a guard page follows a weight".ljust(_PAGE, b"\0"), np.uint8)
+_WRAPPED = ("kiln_main", "kiln_output", "kiln_parallel", "kiln_reserve")
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def at_guard_page(array):
+    """A copy that ends where an unreadable page begins."""
+    size = array.nbytes + -array.nbytes % _PAGE
+    pages = np.frombuffer(mmap.mmap(-1, size + _PAGE), np.uint8)
+    assert _mprotect(pages.ctypes.data + size, _PAGE, 0) == 0
+    copy = pages[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@contextlib.contextmanager
+def guarded_libraries():
+    """In libraries built meanwhile, each weight, output, tensor and scratch ends at such a page."""
+    link, plan = Linker._link, memory.plan_memory
+
+    def link_with_guards(linker, output, *arguments):
+        (wrappers := linker._folder / "guard_pages.o").write_bytes(_wrappers())
+        link(linker, output, wrappers, *(f"--wrap={name}" for name in _WRAPPED), *arguments)
+
+    def slot_for_each(*arguments):
+        return [memory.Slot(False, [value]) for slot in plan(*arguments) for value in slot.tenants]
+
+    with (
+        mock.patch.object(Linker, "_link", link_with_guards),
+        mock.patch.object(Weights, "append", _append_before_guard),
+        mock.patch("onnxkiln.lower.program.plan_memory", slot_for_each),
+    ):
+        yield
+
+
+def _append_before_guard(weights, array):
+    gap = np.zeros(-array.nbytes % _PAGE, np.uint8)
+    content = np.concatenate([gap, np.ascontiguousarray(array).reshape(-1).view(np.uint8), _MARK])
+    weights.arrays.append(content)
+    weights.size += content.size
+    return weights.size - _PAGE - array.nbytes
+
+
+@cache
+def _wrappers():
+    source = Path(__file__).with_suffix(".c")
+    flags = ("-O1", "-g0", "-fPIC", "-fvisibility=hidden", "-fno-sanitize=all", "-D_GNU_SOURCE")
+    with tempfile.TemporaryDirectory() as folder:
+        run_zig(["cc", *flags, f"-I{RUNTIME_SOURCES}", "-c", source, "-o", "out.o"], Path(folder))
+        return Path(folder, "out.o").read_bytes()
