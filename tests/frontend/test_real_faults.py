@@ -134,6 +134,12 @@ def test_every_broken_weight_is_found():
     assert [each.location.node for each in found] == ["a", "b", "c", "d"]
 
 
+def test_a_transposed_weight_is_one_error_and_two_wrong_ones_are_two():
+    graph = "g (float[1,8] x) => (float[] y) { h = MatMul (x, v)  y = MatMul (h, w) }"
+    assert len(errors(model(graph, v=[4, 8], w=[4, 2]))) == 1
+    assert len(errors(model(graph, v=[9, 8], w=[9, 8]))) == 2
+
+
 def test_channels_last_is_told_as_such():
     error = only_error(model(CNN % "1,6,6,3", **RIGHT))
     assert "wrong order" in error.help and error.options == (("shape", "x:1,3,6,6"),)

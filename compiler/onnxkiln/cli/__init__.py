@@ -11,6 +11,7 @@ import argparse
 import errno
 import importlib
 import os
+import resource
 import signal
 import sys
 from collections.abc import Sequence
@@ -61,12 +62,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         if error.errno in _LIMITS_MET:
             message += f"; {_LIMITS_MET[error.errno]}"
+        elif error.errno is None:
+            message += _memory_limit()
         return _fail(message, Exit.USAGE if error.errno in BAD_PATH else Exit.FAULT)
     except MemoryError:
         return _fail(f"out of memory; {_LIMITS_MET[errno.ENOMEM]}", Exit.FAULT)
     except Exception as error:
         print_traceback_if_wanted()
-        return _fail(f"a fault in onnxkiln: {error!r}; {FAULT_ADVICE}", Exit.FAULT)
+        return _fail(f"a fault in onnxkiln: {error!r}; {FAULT_ADVICE}{_memory_limit()}", Exit.FAULT)
 
 
 def build_parser(chosen: str | None) -> argparse.ArgumentParser:
@@ -88,6 +91,14 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser
+
+
+def _memory_limit() -> str:
+    """A library that cannot be mapped fails to load, and does not say why."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit == resource.RLIM_INFINITY:
+        return ""
+    return f" (the cause may be that `ulimit -v` limits memory to {limit >> 20:,} MiB)"
 
 
 def _fail(message: str, status: Exit) -> int:

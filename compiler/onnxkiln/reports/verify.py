@@ -61,7 +61,9 @@ def _first_run(reference: Reference, candidates: Iterable[Inputs]) -> tuple[Inpu
 
 
 def failed_report(request: Request, problem: str) -> dict[str, Any]:
-    """For a library that gave no outputs to compare."""
+    """For a library that gave no outputs to compare. Running out of memory is no verdict on it."""
+    if "out of memory: cannot allocate" in problem:
+        raise MemoryError(problem)
     return {
         "passed": False,
         "problem": problem,

@@ -61,7 +61,7 @@ class NodeFaults:
         if results is None:
             return [poison] * len(op.results)
         self._after_fault |= dict.fromkeys(op.results, poison)
-        return [self._origins.record(each, loc, operands) for each in results]
+        return [self._origins.record(each, loc, operands, found.axes) for each in results]
 
     def _cause(self, error: ModelError, op: Op, scope: Scope, found: Explanation) -> Hashable:
         if error.code in _SHARED:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from onnxkiln.diagnostics import Location, Note
 from onnxkiln.frontend.values import Known
-from onnxkiln.ir import DType
+from onnxkiln.ir import DType, Shape
 from onnxkiln.prims import Tensor
 
 
@@ -16,6 +16,7 @@ from onnxkiln.prims import Tensor
 class Origin:
     loc: Location  # without an `op_type` for an input of the model
     operands: Sequence[Known]
+    conflict: Sequence[tuple[Tensor, int]] | None = None  # of a faulty node: the axes at odds
 
     @property
     def is_source(self) -> bool:
@@ -36,7 +37,7 @@ class Suspect:
     loc: Location
     part: int | str  # an axis, "type" or "value"
     is_operand: bool = False  # a constant that the failing node reads itself
-    is_matrix: bool = False
+    matrix: Shape | None = None  # its shape, for a weight of rank 2
 
 
 @dataclass
@@ -53,12 +54,14 @@ class Explanation:
     def shares_cause_with(self, other: Explanation) -> bool:
         """Whether one change to a suspect of both would explain both errors."""
         is_alike = self.conflict == other.conflict
+        matrices = [each.matrix for each in self.suspects if each.matrix]
         for ours in self.suspects:
             for theirs in (each for each in other.suspects if each.loc == ours.loc):
                 if ours.part == theirs.part and (
                     is_alike or (ours.is_operand and theirs.is_operand)
                 ):
                     return True
-                if is_alike and ours.is_matrix and theirs.is_matrix:  # it may be transposed
+                # A transposed weight misfits on both sides, unless the next one has its shape.
+                if is_alike and matrices.count(ours.matrix or ()) == 1:
                     return True
         return False

@@ -53,11 +53,17 @@ class SizeOrigins:
         self.operands: dict[Location, Sequence[Known]] = {}
         self.suspects: dict[Location, list[tuple[str, int]]] = {}
 
-    def record(self, value: Known, loc: Location, operands: Sequence[Known] = ()) -> Known:
+    def record(
+        self,
+        value: Known,
+        loc: Location,
+        operands: Sequence[Known] = (),
+        conflict: Sequence[Axis] | None = None,
+    ) -> Known:
         """Nodes may share a primitive, so each result gets a `Tensor` of its own."""
         if isinstance(value, Tensor):
             value = Tensor(value.graph, value.value)
-            self._origins[value] = Origin(loc, operands)
+            self._origins[value] = Origin(loc, operands, conflict)
         return value
 
     def enter(self, value: Known, loc: Location, operand: Known) -> Known:
@@ -94,7 +100,15 @@ class SizeOrigins:
                 self._describe(self._follow(start), set(), found, self.suspects[user])
 
     def _earlier(self, tensor: Tensor, axis: int) -> list[Axis]:
-        found = _in_operands(tensor.value, axis, self._origins[tensor].operands)
+        origin = self._origins[tensor]
+        if origin.conflict is None:
+            found = _in_operands(tensor.value, axis, origin.operands)
+        else:  # a faulty node has no primitives to follow
+            tensors = (x for x in origin.operands if isinstance(x, Tensor))
+            axes = (
+                (x, a) for x in tensors for a, n in enumerate(x.shape) if n == tensor.shape[axis]
+            )
+            found = [each for each in axes if each not in origin.conflict]
         return [each for each in found if each[0] in self._origins]
 
     def _before_reshaping(self, tensor: Tensor, axis: int) -> list[Axis]:
@@ -144,11 +158,9 @@ class SizeOrigins:
             what = "weight" if loc.op_type else "input"
             described.append(f"dimension {axis} of {what} '{loc.node}'{value}")
             if not path.is_confirmed:
-                is_weight = loc.op_type is not None
-                is_operand, is_matrix = tensor is start[0], tensor.rank == 2
-                found.suspects.append(
-                    Suspect(loc, axis, is_weight and is_operand, is_weight and is_matrix)
-                )
+                is_operand = bool(loc.op_type) and tensor is start[0]
+                matrix = tensor.shape if loc.op_type and tensor.rank == 2 else None
+                found.suspects.append(Suspect(loc, axis, is_operand, matrix))
         source = " and ".join(described[:_MAX_SOURCES])
         trail = tuple(dict.fromkeys(self._origins[tensor].loc for tensor, _ in path.steps))
         named = self._origins[(path.makers or path.sources)[0][0]]
