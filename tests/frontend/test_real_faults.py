@@ -152,7 +152,9 @@ def test_the_cure_for_patches_is_a_whole_number_of_them():
         p = Conv <strides = [14,14]> (x, w)  f = Reshape (p, flat)  y = Add (f, pos) }"""
     weights = {"w": [1, 3, 14, 14], "pos": [256]}
     assert only_error(model(graph % "256,256", **weights)).options == (("shape", "x:1,3,224,224"),)
-    error = only_error(model(graph % "H,W", **weights), dim={"H": 256, "W": 256})
+    named = model(graph % "H,W", **weights)
+    named.graph.value_info.append(onnx.helper.make_tensor_value_info("p", 1, [1, 1, 16, 16]))
+    error = only_error(named, dim={"H": 256, "W": 256})
     assert error.options == (("dim", "H=224"), ("dim", "W=224"))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 TOLERANCE = 1e-3
 _SMALLEST_SCALE = 1e-4  # below this root mean square, an error is judged as an absolute one
 _ELEMENT_ALLOWANCE = 10  # how many times the tolerance one element may be off
+_TYPICAL = 0.9  # the quantile that stands for the whole: rounding errors follow the larger values
 _NOISE = 1e-4  # the share of the largest value below which elements may be left by cancellation
 _MASK = 1e8  # from here on, a value that is exactly right says nothing about the scale of the rest
 
@@ -50,7 +51,7 @@ def _compare_floats(actual: Any, expected: Any, tolerance: float) -> Difference:
     with np.errstate(over="ignore"):
         relative = float(np.linalg.norm(errors) / norm)
     # A few badly wrong values hide in a norm, so each is also held against a typical one.
-    typical = np.median(sizes[sizes > 0]) if sizes.any() else 0.0
+    typical = np.quantile(sizes[sizes > 0], _TYPICAL, method="lower") if sizes.any() else 0.0
     scale = sizes + max(typical, _NOISE * sizes.max(initial=0.0), floor)
     wrong = np.flatnonzero(errors > _ELEMENT_ALLOWANCE * tolerance * scale)
     problem = None

@@ -116,10 +116,13 @@ def _goes_away(options: _Options) -> str:
 
 def _left_after(cured: Setting, failed: Inference, loc: Location) -> set[Location] | None:
     """The errors that stay; None unless the one at `loc` is gone, and nothing new has appeared."""
-    others = {each.location for each in failed.diagnostics} - {loc}
-    found = Inference(cured).diagnostics
-    left = {e.location for e in found if e.severity == "error" or e.code == "stale-type"}
-    return left if left <= others else None
+    before = {(each.code, each.location) for each in failed.diagnostics if each.location != loc}
+    found = [
+        e for e in Inference(cured).diagnostics if e.severity == "error" or e.code == "stale-type"
+    ]
+    if not {(each.code, each.location) for each in found} <= before:
+        return None
+    return {each.location for each in found if each.severity == "error"}
 
 
 def _as_declared(setting: Setting) -> Setting:

@@ -169,6 +169,8 @@ class SizeOrigins:
             message = f"{size} comes from {named.title}" + (f", from {source}" if source else "")
             found.suspects += [] if path.is_confirmed else [Suspect(named.loc, path.makers[0][1])]
         found.notes.append(Note(message, named.loc, trail))
+        if not (path.makers or isinstance(size, int)):
+            return  # a named size that arrives whole was shaped by nothing
         own = [step for step in path.steps if step not in shared]
         if {self._origins[tensor].loc.op_type for tensor, _ in own} & {"Reshape", "Transpose"}:
             found.rearranged.append(start[0])
