@@ -44,6 +44,8 @@ def test_from_every_dump():
     session = peers.onnx_runtime(onnx.parser.parse_model(MODEL).SerializeToString())
     _, expected = session.run(None, {"x": TEXTS})
     for stage in STAGES:
-        labels, scores = peers.compiled(emit(MODEL, stage).encode()).run({"x": TEXTS})
+        labels, scores = peers.compiled(emit(MODEL, stage, target="host").encode()).run(
+            {"x": TEXTS}
+        )
         assert labels.tolist() == LABELS
         np.testing.assert_allclose(scores, expected, rtol=1e-6)
