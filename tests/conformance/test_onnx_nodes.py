@@ -3,9 +3,11 @@
 import tomllib
 from pathlib import Path
 
+import ml_dtypes
 import onnx
 import pytest
 from onnx.backend.test import BackendTest
+from packaging.version import Version
 
 from onnxkiln import CompileError, backend
 from support.elaboration import node_cases
@@ -17,6 +19,7 @@ KNOWN_FAILURES = {
     name: pytest.mark.xfail(reason=group["reason"], raises=ERRORS[kind], strict=True)
     for kind, groups in LISTED.items()
     for group in groups
+    if Version(ml_dtypes.__version__) >= Version(group.get("since_ml_dtypes", "0"))
     for name in group["tests"]
 }
 

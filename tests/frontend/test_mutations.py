@@ -3,6 +3,7 @@
 import random
 import re
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import onnx
@@ -11,6 +12,7 @@ import pytest
 from onnxkiln import frontend, ir
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.diagnostics.codes import CODES
+from onnxkiln.ops.registry import OPERATORS
 from onnxkiln.prims.verify import verify_primitives
 from support.contrib_draws import DRAWS, WITHOUT_KERNEL
 from support.elaboration import node_cases, text_model
@@ -105,6 +107,7 @@ def test_damaged_binary():
     assert outcomes >= {"valid", "refused"}
 
 
+@cache
 def seeds_by_operator():
     """Pairs of a model and inputs for it."""
     seeds = defaultdict(list)
@@ -118,7 +121,17 @@ def seeds_by_operator():
     for subject in WITHOUT_KERNEL:
         model, feeds = subject.build("static")
         seeds[subject.op_type].append((model, list(feeds.values())))
+    header = '<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3]>\n'
+    for text in Path(__file__).with_name("mutation_seeds.onnxtxt").read_text().split("\n\n"):
+        model = onnx.parser.parse_model(header + text)
+        assert outcome(model) == "valid", text
+        seeds[model.graph.node[-1].op_type].append((model, []))
     return seeds
+
+
+def test_every_operator_has_a_seed():
+    models = [model for seeds in seeds_by_operator().values() for model, _ in seeds]
+    assert set(OPERATORS) <= {(n.domain, n.op_type) for model in models for n in model.graph.node}
 
 
 def test_every_operator_with_changed_attributes_and_operands():
