@@ -39,6 +39,14 @@ class NodeFaults:
             return operands
         return [self._after_fault.get(v, x) for v, x in zip(op.operands, operands, strict=True)]
 
+    def follows_fault(self, value: Value) -> bool:
+        """Then its type is good enough to check others with, but not to be shown."""
+        if value.op and value not in self._after_fault:
+            yielded = (each for region in value.op.regions for each in region.yielded)
+            if cause := next(filter(None, map(self._after_fault.get, yielded)), None):
+                self._after_fault[value] = cause
+        return value in self._after_fault
+
     def report(
         self,
         error: ModelError,

@@ -23,7 +23,7 @@ from onnxkiln.frontend.infer.scopes import Closure, Scope, Stopped
 from onnxkiln.frontend.schemas.definitions import Definition, find_definition
 from onnxkiln.frontend.values import Known, Poison, Skipped, type_of
 from onnxkiln.ir import Attrs, DType, Function, Op, Region, Type, Value
-from onnxkiln.ir.onnx_types import NONE, conflict
+from onnxkiln.ir.onnx_types import NONE, POISON, conflict
 from onnxkiln.ops.registry import Node, Unranked
 from onnxkiln.ops.support.sequence_values import NothingToRead
 from onnxkiln.prims import Graph, Tensor
@@ -92,7 +92,8 @@ class NodeBuilder:
         for value, known in zip(values, knowns, strict=True):
             scope.values[value] = known
             if not scope.is_expansion:
-                self.types.setdefault(value, []).append(type_of(known))
+                is_guess = known is not None and self.faults.follows_fault(value)
+                self.types.setdefault(value, []).append(POISON if is_guess else type_of(known))
 
     def _visit(self, op: Op, scope: Scope) -> list[Known]:
         if op.name == "onnx.NoValue":
