@@ -216,6 +216,16 @@ def test_reports_are_made_in_the_sandbox(server):
     assert job["reports"]["profile"]["kernels"]
 
 
+def test_a_failed_verify_fails_the_job_but_keeps_its_report_and_library(server, tmp_path):
+    files = {"model": fresh_model(), "inputs": b"not arrays"}
+    reply = server.http.post("/v1/compile?verify=true", files=files)
+    job = server.job(reply.json()["job"])
+    assert (reply.status_code, job["status"], codes(job)) == (422, "failed", ["verify-failed"])
+    assert job["reports"]["verify"]["passed"] is False
+    library = load(server.http.get(job["artifacts"]["so"]["url"]), tmp_path)
+    np.testing.assert_array_equal(library.run({"x": X, "y": Y})[0], X + Y)
+
+
 def test_uploaded_loops_are_compiled_but_never_run(server):
     loops = server.http.post("/v1/compile?emit=loops&profile=true", content=fresh_model())
     job = server.finished(server.submit(loops.raise_for_status().content, profile=True))

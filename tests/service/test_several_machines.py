@@ -113,10 +113,16 @@ def test_jobs_outlast_a_bucket_that_answers_503(cluster, behind):
     assert started.count([storing]) == 1
 
 
-def test_readiness_answers_while_the_bucket_hangs(cluster, behind):
-    api = cluster[0]
-    with behind.s3.shut("hang"):
-        assert api.http.get("/readyz").status_code == 503
+def test_readiness_and_jobs_are_told_while_the_bucket_hangs(cluster, behind):
+    api, model = cluster[0], fresh_model()
+    id = api.finished(api.submit(model, emit="imported"))["id"]
+    with ThreadPoolExecutor(45) as pool:
+        with behind.s3.shut("hang"):
+            downloads = [pool.submit(api.http.get, f"/v1/jobs/{id}/model") for _ in range(45)]
+            assert api.http.get("/readyz").status_code == 503
+            assert api.job(id)["status"] == "succeeded"
+            assert not any(each.done() for each in downloads)
+        assert {each.result().text for each in downloads} == {model}
     wait_until(lambda: api.http.get("/readyz").is_success)
 
 

@@ -15,11 +15,14 @@ from sqlalchemy.exc import OperationalError
 
 from onnxkiln import Options
 from onnxkiln_service import main
+from onnxkiln_service.api.problems import failure_of
+from onnxkiln_service.diagnostics import Diagnostic
 from onnxkiln_service.jobs import tasks
 from onnxkiln_service.jobs.ledger import Ledger, QueueFull
 from onnxkiln_service.jobs.records import Result, Upload
 from onnxkiln_service.jobs.retention import Retention
 from onnxkiln_service.jobs.upkeep import Upkeep
+from onnxkiln_service.sandbox.messages import Findings
 from onnxkiln_service.settings import Settings, StartupError
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.blobs import LocalFile, stored_bytes
@@ -159,6 +162,29 @@ def test_a_token_gets_only_a_share_of_the_queue(shelf):
                 accepted[owner] += 1
         assert refusal.value.only_for_owner
     assert accepted == {"a": 4, "b": 2, "c": 1}
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "is_cached"),
+    [
+        ("shape-mismatch", 422, True),
+        ("internal-error", 500, False),
+        ("limit-exceeded", 422, False),
+        ("verify-failed", 422, False),
+        ("disk-full", 507, False),
+    ],
+)
+def test_only_a_models_own_fault_is_cached(shelf, code, status, is_cached):
+    location = {"node": "join", "a_later_field": [1]}
+    error = Diagnostic(severity="error", code=code, message="", location=location, another=2)
+    job = shelf.ledger.get("", shelf.add(b"model", finished=False))
+    with shelf.storage.database.write() as db:
+        tasks.finish(job.task, Result(findings=Findings(diagnostics=[error])), db)
+    problem = failure_of(shelf.ledger.get("", job.id), job.id).problem.model_dump()
+    (shown,) = problem["diagnostics"]
+    assert (problem["status"], shown["another"]) == (status, 2)
+    assert location.items() <= shown["location"].items()
+    assert shelf.ledger.get("", shelf.add(b"model")).cached == is_cached
 
 
 def test_a_lone_token_gets_the_whole_queue(shelf):

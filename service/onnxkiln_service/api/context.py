@@ -6,10 +6,10 @@ import asyncio
 import functools
 import math
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, field
+from typing import Annotated, ParamSpec, TypeVar
 
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
@@ -23,6 +23,10 @@ from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.errors import Unavailable
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_STORAGE_THREADS = 24  # of the 40 that requests have
 _TICK_SECONDS = 1.0
 _LOOK_SECONDS = 5.0  # how often a job is read again without news of it
 
@@ -34,10 +38,16 @@ class Service:
     ledger: Ledger
     sandbox: Sandbox | None  # where this process has workers
     stopping: bool = False
+    _storing: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_STORAGE_THREADS))
 
     @functools.cached_property
     def probe(self) -> StorageProbe:
         return StorageProbe(self.storage)
+
+    async def with_storage(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """In a thread. A store that hangs still leaves some for the requests that do without it."""
+        async with self._storing:
+            return await run_in_threadpool(call, *args, **kwargs)
 
     async def find(self, reader: str, id: str) -> Job:
         job = await run_in_threadpool(self.ledger.get, reader, id)

@@ -93,6 +93,6 @@ def unshare_job(service: TheService, job: OwnJob) -> models.Job:
 
 
 @router.delete("/{id}", summary="Remove a job", status_code=204, responses=openapi.problems(404))
-def delete_job(service: TheService, job: OwnJob) -> None:
+async def delete_job(service: TheService, job: OwnJob) -> None:
     """Stops it if need be, and removes the files that no other job uses."""
-    service.ledger.delete(job)
+    await service.with_storage(service.ledger.delete, job)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 from fastapi import Request
-from fastapi.concurrency import run_in_threadpool
 
 from onnxkiln.driver.stages import IR_STAGES, STAGES
 from onnxkiln_service.api.context import Service
@@ -20,10 +19,10 @@ async def obtain(request: Request, service: Service, job: Job, emit: str, elide:
     name = product_name(emit, elide)
     stored = job.result.products.get(name)
     if stored is not None:
-        is_intact = await run_in_threadpool(service.storage.blobs.is_intact, stored)
+        is_intact = await service.with_storage(service.storage.blobs.is_intact, stored)
         if is_intact:
             return stored
-    if emit == "bundle" and (bundle := await run_in_threadpool(_bundle_library, service, job)):
+    if emit == "bundle" and (bundle := await service.with_storage(_bundle_library, service, job)):
         return bundle
     findings = job.result.findings
     if not (stored or job.status == "succeeded" or emit in findings.reached):
@@ -31,7 +30,7 @@ async def obtain(request: Request, service: Service, job: Job, emit: str, elide:
         raise Refusal(404, detail, job=job.id, diagnostics=findings.diagnostics)
     made = await _compile_again(request, service, job, emit, elide)
     if stored and made != stored:  # equal contents were mended in place
-        await run_in_threadpool(service.ledger.keep_product, job, name, made)
+        await service.with_storage(service.ledger.keep_product, job, name, made)
     return made
 
 
@@ -67,7 +66,7 @@ async def _compile_again(
         "profile": job.options.profile and STAGES[stage].has_timers,
     }
     options, uploads = job.request.options.model_copy(update=changes), job.request.uploads
-    helper = await run_in_threadpool(
+    helper = await service.with_storage(
         service.ledger.submit, job.owner, uploads, options, job.id, previews=emit == GRAPH
     )
     helper = await service.await_end(helper, request)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
 from onnxkiln.driver.stages import Emit
@@ -75,7 +74,7 @@ def get_diagnostics(job: TheJob, format: Literal["json", "text", "sarif"] = "jso
 )
 async def get_model(request: Request, service: TheService, job: TheJob) -> Response:
     model = job.request.model
-    if not await run_in_threadpool(service.storage.blobs.is_intact, model.blob):
+    if not await service.with_storage(service.storage.blobs.is_intact, model.blob):
         raise BlobDamaged
     return await send_blob(request, service, model.blob, model.name, BINARY)
 

@@ -57,7 +57,9 @@ async def _accept(
         if not any(upload.role == "model" for upload in uploads):
             raise Refusal(400, "Send the model as the body, or as the multipart part `model`.")
         options = _parse_options(query + fields)
-        return await run_in_threadpool(service.ledger.submit, owner, uploads, options, fresh=fresh)
+        return await service.with_storage(
+            service.ledger.submit, owner, uploads, options, fresh=fresh
+        )
     finally:
         await run_in_threadpool(scratch.cleanup)
 

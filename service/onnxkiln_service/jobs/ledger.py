@@ -87,14 +87,14 @@ class Ledger:
         """One of the reader's own jobs, or one that is shared."""
         if not re.match(ID_PATTERN, id):  # PostgreSQL refuses some text outright
             return None
-        sql = f"{_SELECT} WHERE jobs.id = :id AND (jobs.owner = :reader OR shared)"
+        sql = f"{_SELECT} WHERE jobs.id = :id AND (owner = :reader OR shared)"
         with self.database.read() as db:
             rows = db.rows(sql, id=id, reader=reader)
         return _job(rows[0], reader) if rows else None
 
     def page(self, owner: str, after: str | None, limit: int) -> list[Job]:
         older = "AND jobs.id < :after" if after else ""
-        sql = f"""{_SELECT} WHERE jobs.owner = :owner AND parent IS NULL {older}
+        sql = f"""{_SELECT} WHERE owner = :owner AND parent IS NULL {older}
             ORDER BY jobs.id DESC LIMIT :limit"""
         with self.database.read() as db:
             return [_job(row) for row in db.rows(sql, owner=owner, after=after, limit=limit)]

@@ -44,8 +44,8 @@ def standing(owner: str, queue: str, db: Session) -> Standing:
     The turn is the workflow's priority. DBOS's partitions would not do: it limits them, but
     promises no order between them, and a queue cannot become partitioned while it has work.
     """
-    sql = """SELECT count(*), min(turn), count(*) FILTER (WHERE owner = :owner),
-            max(turn) FILTER (WHERE owner = :owner)
+    sql = """SELECT count(*), min(turn), count(*) FILTER (WHERE sender = :owner),
+            max(turn) FILTER (WHERE sender = :owner)
         FROM tasks WHERE status = 'queued' AND queue = :queue"""
     ((waiting, current, own, last),) = db.rows(sql, owner=owner, queue=queue)
     return Standing(waiting, own, last + 1 if own else current or 1)

@@ -6,20 +6,20 @@ import threading
 import time
 
 from onnxkiln_service.jobs.ledger import remove_job
-from onnxkiln_service.jobs.tasks import IS_UNFINISHED
 from onnxkiln_service.logs import log
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.blobs import stored_bytes
 
 _BATCH = 50
-# Oldest first: the jobs that ended before :before, and are not making a stage on demand.
+# Oldest first: the jobs that ended before :before, and are not making a stage on demand. With
+# joins in place of these subqueries, PostgreSQL would read every task.
 _EXPIRED = f"""SELECT id FROM jobs
     WHERE parent IS NULL AND created < :before
     AND coalesce(cancelled, (SELECT finished FROM tasks WHERE tasks.id = jobs.task)) < :before
-    AND NOT EXISTS (
-        SELECT 1 FROM jobs AS child JOIN tasks AS its ON its.id = child.task
-        WHERE child.parent = jobs.id AND (its.{IS_UNFINISHED} OR its.finished > :grace))
+    AND (SELECT 1 FROM jobs AS child WHERE child.parent = jobs.id
+        AND (SELECT finished IS NULL OR finished > :grace FROM tasks WHERE tasks.id = child.task)
+        LIMIT 1) IS NULL
     ORDER BY created LIMIT {_BATCH}"""
 
 

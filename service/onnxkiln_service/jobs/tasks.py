@@ -10,13 +10,14 @@ from onnxkiln_service.storage import blobs
 from onnxkiln_service.storage.database import Session
 
 IS_UNFINISHED = "status IN ('queued', 'running')"
-# Failures that another try, or another setting, may cure. These are never served from the cache.
-_PASSING_FAILURES = {"internal-error", "disk-full", "limit-exceeded"}
+# What another try, setting or machine may cure: a report also fails for want of memory. Results
+# with these errors or warnings are never served from the cache.
+_PASSING = {"internal-error", "disk-full", "limit-exceeded", "verify-failed", "report-skipped"}
 
 
 def add(owner: str, key: str, queue: str, turn: int, request: Request, db: Session) -> str:
     id = secrets.token_hex(16)
-    sql = """INSERT INTO tasks (id, owner, key, queue, turn, status, request)
+    sql = """INSERT INTO tasks (id, sender, key, queue, turn, status, request)
         VALUES (:id, :owner, :key, :queue, :turn, 'queued', :request)"""
     text = request.model_dump_json()
     db.run(sql, id=id, owner=owner, key=key, queue=queue, turn=turn, request=text)
@@ -53,16 +54,13 @@ def finish(id: str, result: Result, db: Session) -> bool:
     text = db.value(f"SELECT request FROM tasks WHERE id = :id AND {IS_UNFINISHED}", id=id)
     if text is None:
         return False
-    errors = result.findings.error_codes
+    codes = {each.code for each in result.findings.diagnostics if each.severity != "note"}
     # During an upgrade, a worker's compiler may not be the one that the key was made for.
-    if (
-        errors & _PASSING_FAILURES
-        or Request.model_validate_json(text).compiler != compiler_version()
-    ):
+    if codes & _PASSING or Request.model_validate_json(text).compiler != compiler_version():
         uncache(id, db)
     sql = """UPDATE tasks SET status = :status, stage = NULL, result = :result, finished = :now
         WHERE id = :id"""
-    status = "failed" if errors else "succeeded"
+    status = "failed" if result.findings.error_codes else "succeeded"
     db.run(sql, id=id, status=status, result=result.model_dump_json(), now=time.time())
     db.announce(id)
     return True

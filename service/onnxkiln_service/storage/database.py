@@ -120,5 +120,6 @@ class Database:
                     for notice in connection.notifies():
                         self._publish(notice.payload)
             except psycopg.Error as error:
-                log.warning("lost the database", extra={"error": str(error)})
+                if not self._closed.is_set():
+                    log.warning("lost the database", extra={"error": str(error)})
                 self._closed.wait(2)

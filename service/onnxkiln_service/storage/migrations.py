@@ -40,10 +40,11 @@ _FORMAT_1 = (
 )
 _FORMAT_2 = (
     # Owners take turns in a queue, and each has only a share of it. Both are read only while the
-    # task is queued.
-    "ALTER TABLE tasks ADD COLUMN owner TEXT",
+    # task is queued. The name is not `owner`, which the queries of format 1 would find ambiguous
+    # while their processes await an upgrade.
+    "ALTER TABLE tasks ADD COLUMN sender TEXT",
     "ALTER TABLE tasks ADD COLUMN turn INTEGER NOT NULL DEFAULT 0",
-    """UPDATE tasks SET owner = (SELECT min(owner) FROM jobs WHERE task = tasks.id)
+    """UPDATE tasks SET sender = (SELECT min(owner) FROM jobs WHERE task = tasks.id)
         WHERE status = 'queued'""",
     # Whether any token that knows the job's ID may read it.
     "ALTER TABLE jobs ADD COLUMN shared BOOLEAN NOT NULL DEFAULT FALSE",

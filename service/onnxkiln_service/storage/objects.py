@@ -117,7 +117,7 @@ def open_objects(settings: Settings, data_folder: Path) -> Objects:
             return FolderObjects(Path(unquote(url.path)), is_shared=bool(settings.storage_url))
         # The timeout covers a whole download, which goes at the client's pace. Retries are few, as
         # workers and clients have their own.
-        patient = _bucket(url.geturl(), settings, retries=3, timeout="6h", read_timeout="20s")
+        patient = _bucket(url.geturl(), settings, retries=3, timeout="6h", read_timeout="60s")
         patient.list_with_delimiter("absent")
         return Objects(patient, _bucket(url.geturl(), settings, retries=0, timeout="3s"))
     except Exception as error:
