@@ -23,6 +23,8 @@ _TIMEOUTS = {"connect_timeout": "10", "keepalives_idle": "10", "tcp_user_timeout
 # because PgBouncer refuses the `options` start-up parameter.
 _LIMIT_IDLE_TRANSACTIONS = """SELECT set_config(name, '30s', false) FROM pg_settings
     WHERE name = 'idle_in_transaction_session_timeout' AND setting = '0'"""
+# By its estimates it would compile retention's query, in 500 times as long as that takes to run.
+_NO_JIT = "SELECT set_config(name, 'off', false) FROM pg_settings WHERE name = 'jit'"
 
 
 def sqlite_engine(folder: Path) -> sa.Engine:
@@ -49,6 +51,7 @@ def postgresql_engine(url: sa.URL) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         connection.execute(_LIMIT_IDLE_TRANSACTIONS)
+        connection.execute(_NO_JIT)
         connection.commit()
 
     @sa.event.listens_for(engine, "handle_error")
