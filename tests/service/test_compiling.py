@@ -96,7 +96,7 @@ def test_a_failed_job_keeps_the_stages_it_reached(server):
     line = job["diagnostics"][0]["location"]["line"]
     dump = server.http.get(f"{path}/artifacts/imported?elide=true").text
     assert "onnx.Concat" in dump.splitlines()[line - 1]
-    assert "onnx.Concat" in server.http.get(f"{path}/diagnostics?format=text").text
+    assert "Concat <axis = 0> (x, y)" in server.http.get(f"{path}/diagnostics?format=text").text
     assert "onnx.Concat" in server.http.get(f"{path}/artifacts/inferred").raise_for_status().text
     assert "join" in server.http.get(f"{path}/graph").raise_for_status().text
     assert server.http.get(f"{path}/model").content == model
