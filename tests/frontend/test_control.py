@@ -53,45 +53,6 @@ def test_a_known_condition_leaves_the_other_branch_unchecked():
     assert_same(run(text_model(graph), floats(2, 3)), [-floats(2, 3)])
 
 
-SQUEEZE_IF_ONE = """
-g (float[N,3] x) => (%s y) <int64[1] zero = {0}, int64[1] one = {1}, int64[1] flat = {-1}> {
-    n = Shape <end = 1> (x)
-    single = Equal (n, one)
-    [squeeze] s = If (single) <
-        then_branch = t () => (float[] a) { a = Squeeze (x, zero) },
-        else_branch = e () => (float[] b) { b = Identity (x) }>
-    %s
-}"""
-
-
-def test_ranks_may_differ_between_branches_until_they_meet_again():
-    rest = """
-        r = Softmax <axis = 0> (s)
-        dims = Shape (r)
-        like = ConstantOfShape <value = float[1] {2}> (dims)
-        m = Mul (r, like)
-        y = Reshape (m, flat)"""
-    agrees(SQUEEZE_IF_ONE % ("float[?]", rest), [floats(1, 3)], [floats(4, 3)], [floats(0, 3)])
-
-
-@pytest.mark.parametrize(
-    ("output", "node"), [("float[]", "y = Transpose <perm = [0]> (s)"), ("float[3]", "y = Abs (s)")]
-)
-def test_a_node_or_a_declaration_that_needs_one_rank_rules_out_the_other(output, node):
-    model = prepare(text_model(SQUEEZE_IF_ONE % (output, node)))
-    assert_same(model([np.ones((1, 3))]), [np.ones(3, np.float32)])
-    with pytest.raises(CheckFailed, match="'squeeze' must take its then branch"):
-        model([floats(2, 3)])
-
-
-def test_an_output_of_either_rank_says_which_size_to_fix():
-    model = text_model(SQUEEZE_IF_ONE % ("float[]", "y = Abs (s)"))
-    error = only_error(model)
-    assert (error.code, error.location.node) == ("unknown-rank", "squeeze")
-    assert "shape=x:SIZE,3" in error.help
-    assert run(model, floats(1, 3), shape={"x": [1, 3]})[0].shape == (3,)
-
-
 def test_loop_with_a_growing_value_an_early_exit_and_stacked_rows():
     graph = """
     g (int64 limit, bool go, float[N] x) => (float[?] grown, float[?] sums) <int64 most = {20}> {

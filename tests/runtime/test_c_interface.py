@@ -62,7 +62,8 @@ def test_each_bad_input_is_refused_with_its_reason(printed):
         "input 'b' is int64, but the model takes float32",
         "input 'a' has rank 1, but the model takes rank 2",
         "input 'a' has size 2 on dimension 1, but the model takes 3",
-        "input 'b' has size 1 on dimension 0, but 'N' is 2, from dimension 0 of input 'a'",
+        "input 'b' has size 1 on dimension 0, but 'N' is 2, from dimension 0 of input 'a'; "
+        "if they may differ, compile with `shape=b:?,3`",
         "input 'a' has size -2 on dimension 0, which is negative",
         "input 'a' has more elements than memory can hold",
         "input 'a' has no data",

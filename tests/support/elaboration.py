@@ -71,7 +71,8 @@ def _unpack(port, arrays):
     data, shapes = next(arrays), next(arrays)
     pieces = np.split(data, np.cumsum(shapes[:, 1:].prod(1)))
     items = [x.reshape(row[1 : 1 + row[0]]) for x, row in zip(pieces, shapes, strict=False)]
-    return None if not present else items[0] if port["kind"] == "optional" else items
+    is_sequence = port["kind"].endswith("sequence") and not port.get("is_tensor")
+    return None if not present else items if is_sequence else items[0]
 
 
 @cache

@@ -6,13 +6,14 @@ who edits a type in a dump should not have to edit the signature too.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Module, Shape, TensorType, Value
 from onnxkiln.linking.description import KINDS, Port, part_types
-from onnxkiln.symbolic import Symbol
+from onnxkiln.symbolic import Dim, Symbol
 
 
 def signature_of_dump(module: Module) -> dict[str, tuple[Port, ...]]:
@@ -58,6 +59,7 @@ def _retyped(side: str, ports: Sequence[Port], values: Sequence[Value]) -> tuple
     if not expected == len(types) == len(values):
         message = f"kiln.signature needs {expected} tensors as {side}, but there are {len(types)}"
         raise ModelError("invalid-ir", message)
+    uses = Counter(size for type in types for size in type.shape if isinstance(size, Dim))
     retyped = []
     for port in ports:
         count = len(part_types(port))
@@ -65,7 +67,10 @@ def _retyped(side: str, ports: Sequence[Port], values: Sequence[Value]) -> tuple
         stored = map(_is_stored_as, part_types(port), (part.dtype for part in parts))
         if port["kind"] == "tensor":
             code = port["dtype"] if all(stored) else parts[0].dtype.code
-            recorded = port["dims"] if side == "outputs" else ()
+            if any(uses[size] > 1 for size in parts[0].shape if isinstance(size, Dim)):
+                port = {key: port[key] for key in port if key != "is_checked_when_read"}
+            is_named = side == "outputs" or port.get("is_checked_when_read")
+            recorded = port["dims"] if is_named else ()
             port = {**port, "dtype": code, "dims": _dims(parts[0].shape, recorded)}
         elif not all(stored):
             message = f"the types of {port['name']!r} are not those of a {port['kind']}"

@@ -17,6 +17,7 @@ Port = Mapping[str, Any]  # an entry of `kiln.signature`
 
 FORMAT = 1  # raise it when a loader of an earlier version could not run the library
 _HEADER_WORDS = 21
+_UNWRAPPED = 4
 KINDS = {"tensor": 0, "sequence": 1, "optional": 2, "optional_sequence": 3}
 
 
@@ -82,6 +83,15 @@ def element_type(port: Port) -> DType:
     return dtype
 
 
+def has_open_rank(port: Port) -> bool:
+    """Such an output is a tensor to the caller, and a sequence of one to generated code."""
+    return port["kind"] == "sequence" and bool(port.get("is_tensor"))
+
+
+def _public_kind(port: Port) -> str:
+    return "tensor" if has_open_rank(port) else str(port["kind"])
+
+
 def part_types(port: Port) -> list[DType]:
     """The element types of the arguments or results that stand for the port."""
     dtype = element_type(port)
@@ -114,13 +124,16 @@ class _Blob:
             dims = port.get("dims")
             sizes = self.words([word for dim in dims or () for word in self._dim(port, dim)])
             rank = -1 if dims is None else len(dims)
-            words += [self.text(port["name"]), KINDS[port["kind"]], port["dtype"], rank, sizes]
+            kind = KINDS["sequence"] | _UNWRAPPED if has_open_rank(port) else KINDS[port["kind"]]
+            words += [self.text(port["name"]), kind, port["dtype"], rank, sizes]
         return self.words(words)
 
     def _dim(self, port: Port, dim: int | str) -> tuple[int, int, int]:
         if isinstance(dim, int):
             return dim, -1, 0
         if port["kind"] != "tensor":  # the elements of a sequence may differ
+            return -1, -1, 0
+        if port.get("is_checked_when_read"):  # by generated code
             return -1, -1, 0
         return -1, self.symbols.setdefault(dim, len(self.symbols)), self.text(dim)
 
@@ -133,7 +146,7 @@ def _port_info(port: Port) -> dict[str, Any]:
     dtype = element_type(port)
     return {
         "name": port["name"],
-        "kind": port["kind"],
+        "kind": _public_kind(port),
         "code": dtype.code,
         "dtype": "string" if dtype is DType.string else dtype.numpy.name,
         "dims": list(port["dims"]) if "dims" in port else None,
@@ -147,4 +160,4 @@ def _onnx_mlir_port(port: Port) -> dict[str, Any]:
     if "dims" in port:
         entry["dims"] = [dim if isinstance(dim, int) else -1 for dim in port["dims"]]
     entry["name"] = port["name"]
-    return entry if port["kind"] == "tensor" else {**entry, "kind": port["kind"]}
+    return entry if _public_kind(port) == "tensor" else {**entry, "kind": port["kind"]}

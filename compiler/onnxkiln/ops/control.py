@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -12,38 +12,22 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType, TensorType, Type
 from onnxkiln.ir.onnx_types import Elided
 from onnxkiln.ops.registry import Node, op, placeholder
-from onnxkiln.ops.support.branching import Branch, Outcome, join
+from onnxkiln.ops.support.branching import Branch, join
+from onnxkiln.ops.support.forks import Choice, Outcome
+from onnxkiln.ops.support.iteration import iterate_after_first_step, iterate_collecting
 from onnxkiln.ops.support.sequence_values import (
     Data,
-    Layout,
     Listed,
-    Maybe,
     NothingToRead,
     Packed,
-    joint_layout,
-    layout_of,
 )
-from onnxkiln.prims import Graph, Tensor, concat, kiln, stack, while_loop
+from onnxkiln.ops.support.subgraphs import Body, Subgraph, with_steady_ranks
+from onnxkiln.prims import Tensor, stack
 from onnxkiln.symbolic import equal, size_max
 
 # A short counted loop is unrolled where it reads a compile-time list, so that the list stays one,
 # or where a carried value changes its rank.
 _MAX_UNROLLED = 128
-
-
-class Subgraph(Protocol):
-    """Each call builds its nodes anew."""
-
-    @property
-    def parameters(self) -> Sequence[Type]:
-        """As declared."""
-
-    @property
-    def result_count(self) -> int: ...
-
-    def captures(self) -> list[Data]: ...
-
-    def __call__(self, *arguments: Data) -> list[Data]: ...
 
 
 @op("Constant")
@@ -85,18 +69,17 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> S
         raise ModelError("invalid-operands", f"the branches have {counts} outputs")
     if condition.const is not None:
         return then_branch() if condition.const else else_branch()
-    branches = {}
-    for holds, subgraph in ((True, then_branch), (False, else_branch)):
+    choice, branches = Choice(condition, condition.graph.loc), []
+    cases = choice.possible([1, 0])
+    for case in cases:
         with suppress(NothingToRead):
-            branches[holds] = Branch.build(condition, subgraph)
-    if len(branches) == 2:
-        return join(condition, branches[True], branches[False])
+            subgraph = then_branch if case else else_branch
+            branches.append(Branch.build(choice, frozenset([case]), subgraph))
     if not branches:
         raise NothingToRead
-    ((holds, branch),) = branches.items()
-    _rule_out_empty_read(condition.eq(not holds))
-    condition.graph.region.ops.extend(branch.region.ops)
-    return branch.values
+    if len(branches) < len(cases):
+        _rule_out_empty_read(~choice.among(branches[0].cases))
+    return join(choice, branches, keeps_sizes=False)
 
 
 def _rule_out_empty_read(happens: Tensor) -> None:
@@ -104,8 +87,9 @@ def _rule_out_empty_read(happens: Tensor) -> None:
 
 
 @op("Loop")
+@with_steady_ranks
 def loop(
-    limit: Tensor | None, condition: Tensor | None, *initial: Data, body: Subgraph, node: Node
+    limit: Tensor | None, condition: Tensor | None, *initial: Data, body: Body, node: Node
 ) -> list[Data]:
     graph, carried_count = node.graph, len(initial)
     if body.result_count <= carried_count:
@@ -144,9 +128,12 @@ def loop(
     reads_list = any(isinstance(x, Listed) and x.items for x in (*initial, *body.captures()))
     if reads_list and (results := unrolled()):
         return results
+    sequences = (i for i, x in enumerate(initial) if isinstance(x, Listed | Packed))
+    has_all = len(body.parameters) == 2 + carried_count  # or else the first step says so
+    appended = [i for i in sequences if has_all and body.only_appends(2 + i, 1 + i)]
     enters = start if limit is None else start & (limit > 0)
     try:
-        final, stacked = iterate(start, limit, list(map(_expected_to_grow, initial)), step)
+        final, stacked = iterate_collecting(start, limit, initial, step, appended)
     except NothingToRead:
         if body.result_count > 1 + carried_count:
             raise
@@ -158,83 +145,11 @@ def loop(
         if results := unrolled():
             return results
         graph.require(enters, "the loop must run at least once, as a carried value changes rank")
-        final, stacked = _iterate_after_first_step(graph, limit, list(initial), step)
+        final, stacked = iterate_after_first_step(graph, limit, list(initial), step)
     if never_stops and limit is not None and stacked:
         trips = graph.as_size(size_max(graph.to_dim(limit), 0), "the trip count")
         stacked = [each.reshape_unchecked((trips, *each.shape[1:])) for each in stacked]
     return [*final, *stacked]
-
-
-def _expected_to_grow(value: Data) -> Data:
-    """Hides the sizes of 0, and those of a sequence. Else a branch that only later iterations take
-    would seem to fail."""
-    if isinstance(value, Listed | Packed):
-        packed = value.packed()
-        return Packed(_hidden(packed.data, [0]), _hidden(packed.shapes, [0]), packed.patterns)
-    if isinstance(value, Maybe):
-        return value
-    return _hidden(value, [axis for axis, size in enumerate(value.shape) if size == 0])
-
-
-def _hidden(x: Tensor, axes: Sequence[int]) -> Tensor:
-    graph, shape = x.graph, list(x.shape)
-    for axis in axes:
-        size, shape[axis] = graph.from_dim(shape[axis]), graph.new_symbol()
-        graph.create(kiln.TO_DIM, [size.value], (), {"binds": (shape[axis],)})
-    return x.reshape_unchecked(shape)
-
-
-Step = Callable[[Tensor, list[Data]], tuple[Tensor, list[Data], list[Tensor]]]
-
-
-class _LayoutsGrew(Exception):
-    pass
-
-
-def iterate(
-    start: Tensor, limit: Tensor | None, initial: Sequence[Data], step: Step
-) -> tuple[list[Data], list[Tensor]]:
-    """`while_loop` with a counter, over values of any kind."""
-    layouts = [layout_of(each) for each in initial]
-    last: list[Data] = []
-
-    def within_limit(condition: Tensor, index: Tensor) -> Tensor:
-        return condition if limit is None else condition & (index < limit)
-
-    def flat_step(state: list[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        before = _rebuild(layouts, state[1:])
-        again, last[:], rows = step(state[0], before)
-        if (joint := list(map(joint_layout, layouts, last, before))) != layouts:
-            layouts[:] = joint
-            raise _LayoutsGrew
-        following = state[0] + 1
-        return within_limit(again, following), [following, *_flatten(layouts, last)], rows
-
-    zero = start.graph.constant(0, DType.i64)
-    while True:
-        try:
-            state = [zero, *_flatten(layouts, initial)]
-            (_, *final), stacked = while_loop(within_limit(start, zero), state, flat_step)
-            break
-        except _LayoutsGrew:
-            continue
-    # An optional that goes in may come out as a plain value.
-    results = [
-        result.get() if isinstance(result, Maybe) and not isinstance(yielded, Maybe) else result
-        for result, yielded in zip(_rebuild(layouts, final), last, strict=True)
-    ]
-    return results, stacked
-
-
-def _iterate_after_first_step(
-    graph: Graph, limit: Tensor | None, initial: list[Data], step: Step
-) -> tuple[list[Data], list[Tensor]]:
-    """For values that get their lasting rank in the first step, as a sum that starts at 0 does."""
-    again, carried, rows = step(graph.constant(0, DType.i64), initial)
-    rest = None if limit is None else limit - 1
-    final, stacked = iterate(again, rest, carried, lambda index, state: step(index + 1, state))
-    pairs = zip(rows, stacked, strict=True)
-    return final, [concat([row[None], x.reshape([x.shape[0], *row.shape])], 0) for row, x in pairs]
 
 
 def _scalar(x: Tensor, what: str) -> Tensor:
@@ -252,12 +167,3 @@ def as_tensor(value: Data) -> Tensor:
     if not isinstance(value, Tensor):
         raise ModelError("type-mismatch", "the body gives a sequence or optional for a tensor")
     return value
-
-
-def _flatten(layouts: Sequence[Layout], values: Sequence[Data]) -> list[Tensor]:
-    return [t for layout, value in zip(layouts, values, strict=True) for t in layout.flatten(value)]
-
-
-def _rebuild(layouts: Sequence[Layout], tensors: Sequence[Tensor]) -> list[Data]:
-    remaining = iter(tensors)
-    return [layout.rebuild(remaining) for layout in layouts]

@@ -11,15 +11,16 @@ from onnxkiln.ops.registry import op
 from onnxkiln.ops.support.arguments import (
     Integers,
     around_axis,
-    axis_flags,
     checked_axes,
     chosen_sizes,
     integer,
-    integers,
+    listed_axes,
     without_axes,
+    without_distinct_axes,
 )
+from onnxkiln.ops.support.forks import Outcome
 from onnxkiln.prims import Tensor, argmax, exp, log, sqrt, where
-from onnxkiln.symbolic import less
+from onnxkiln.symbolic import equal, less, size_max
 
 # Keeps the axes that it reduces.
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]
@@ -53,9 +54,10 @@ _REDUCTIONS: dict[str, Reduction] = {
 
 def _reduce(
     reduction: Reduction, x: Tensor, axes: Integers | None, keepdims: int, none_is_none: int
-) -> Tensor:
-    given = integers(axes) or ([] if none_is_none else range(x.rank))
-    flags = axis_flags(x.graph, given, x.rank)
+) -> Outcome:
+    flags, count = listed_axes(x.graph, axes, x.rank)
+    if not none_is_none:
+        flags = [size_max(flag, equal(count, 0)) for flag in flags]
     if all(isinstance(flag, int) for flag in flags):
         y = reduction(x, [axis for axis, flag in enumerate(flags) if flag])
     else:
@@ -63,18 +65,22 @@ def _reduce(
         kept, reduced = chosen_sizes(x, [1 - flag for flag in flags]), chosen_sizes(x, flags)
         halves = x.reshape_unchecked(n for pair in zip(kept, reduced, strict=True) for n in pair)
         y = reduction(halves, range(1, halves.rank, 2)).reshape(kept)
-    return y if keepdims else without_axes(y, flags, len(given))
+    if keepdims:
+        return y
+    if isinstance(count, int) and count:
+        return without_distinct_axes(y, flags, count)
+    return without_axes(y, flags)
 
 
 def _define_reduction(name: str, reduction: Reduction) -> None:
     @op(name, since=13 if name == "ReduceSum" else 18)
     def over_input(
         x: Tensor, axes: Tensor | None = None, *, keepdims: int, noop_with_empty_axes: int
-    ) -> Tensor:
+    ) -> Outcome:
         return _reduce(reduction, x, axes, keepdims, noop_with_empty_axes)
 
     @op(name)
-    def over_attribute(x: Tensor, *, keepdims: int, axes: Sequence[int] | None = None) -> Tensor:
+    def over_attribute(x: Tensor, *, keepdims: int, axes: Sequence[int] | None = None) -> Outcome:
         return _reduce(reduction, x, axes, keepdims, False)
 
 

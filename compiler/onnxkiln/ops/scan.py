@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ops.control import Subgraph, as_tensor
+from onnxkiln.ops.control import as_tensor
 from onnxkiln.ops.registry import op
+from onnxkiln.ops.support.subgraphs import Body, with_steady_ranks
 from onnxkiln.prims import Tensor, gather, repeat, same_size
 from onnxkiln.symbolic import Size
 
 
-@op("Scan", since=9)
 def scan(
     *inputs: Tensor,
-    body: Subgraph,
+    body: Body,
     num_scan_inputs: int,
     scan_input_axes: list[int] | None = None,
     scan_input_directions: list[int] | None = None,
@@ -44,11 +44,15 @@ def scan(
     return final + [(y.flip(0) if back else y).moveaxis(0, axis) for y, axis, back in outputs]
 
 
+op("Scan", since=9)(with_steady_ranks(scan))
+
+
 @op("Scan", since=8)
+@with_steady_ranks
 def scan_batches(
     lengths: Tensor | None,
     *inputs: Tensor,
-    body: Subgraph,
+    body: Body,
     num_scan_inputs: int,
     directions: list[int] | None,
 ) -> list[Tensor]:
@@ -75,7 +79,7 @@ def scan_batches(
     return repeat(graph, batch, [], scan_row)[1]
 
 
-def _state_count(inputs: Sequence[Tensor], body: Subgraph, scanned: int) -> int:
+def _state_count(inputs: Sequence[Tensor], body: Body, scanned: int) -> int:
     if not 0 < scanned <= len(inputs) or body.result_count < len(inputs) - scanned:
         message = f"num_scan_inputs is {scanned}, with {len(inputs)} inputs and a body that has "
         raise ModelError("invalid-attribute", f"{message}{body.result_count} outputs")

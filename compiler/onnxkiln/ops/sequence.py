@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import accumulate
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Region, TensorType, Type, element_count
 from onnxkiln.ir.onnx_types import ANY_SIZE, SequenceType, UnrankedType
-from onnxkiln.ops.control import Subgraph, iterate
 from onnxkiln.ops.registry import Node, op
+from onnxkiln.ops.support.branching import by_number
+from onnxkiln.ops.support.forks import Outcome
+from onnxkiln.ops.support.iteration import iterate_collecting
 from onnxkiln.ops.support.sequence_values import (
     MAX_ELEMENT_RANK,
     Data,
@@ -21,6 +25,7 @@ from onnxkiln.ops.support.sequence_values import (
     shape_row,
     wrapped,
 )
+from onnxkiln.ops.support.subgraphs import Body, with_steady_ranks
 from onnxkiln.prims import Graph, Tensor, concat, gather, minimum, scatter, stack, where
 from onnxkiln.symbolic import MAX_SIZE, Size, ceil_div, equal, less, less_equal, size_min
 
@@ -47,15 +52,25 @@ def sequence_length(sequence: Sequential) -> Tensor:
 
 
 @op("SequenceAt")
-def sequence_at(sequence: Sequential, position: Tensor) -> Tensor:
+def sequence_at(sequence: Sequential, position: Tensor) -> Outcome:
     index = _position(sequence, position, sequence.length - 1)
-    if isinstance(sequence, Packed):
-        return sequence.at(index)
-    if isinstance(index, int):
+    if isinstance(sequence, Listed) and isinstance(index, int):
         return sequence.items[index]
-    if len({item.shape for item in sequence.items}) == 1:
+    if isinstance(sequence, Listed) and len({item.shape for item in sequence.items}) == 1:
         return gather(stack(sequence.items), [sequence.graph.from_dim(index)])
-    return sequence.packed().at(index)
+    return _by_rank_at(sequence.packed(), index, lambda alike: alike.at(index))
+
+
+def _by_rank_at(sequence: Packed, index: Size, build: Callable[[Packed], Tensor]) -> Outcome:
+    """`build` is given the sequence as if all its elements had the rank of the one at `index`."""
+    patterns = {len(each): (each,) for each in sequence.patterns if each is not None}
+    if len(patterns) < 2:
+        return build(sequence)
+    graph = sequence.graph
+    rank = graph.to_dim(gather(sequence.shapes, [graph.from_dim(index)])[0])
+    return by_number(
+        graph, rank, patterns, lambda n: build(replace(sequence, patterns=patterns[n]))
+    )
 
 
 @op("SequenceInsert")
@@ -143,7 +158,7 @@ def _column(graph: Graph, axis: int) -> Tensor:
 
 
 @op("ConcatFromSequence")
-def concat_from_sequence(sequence: Sequential, *, axis: int, new_axis: int) -> Tensor:
+def concat_from_sequence(sequence: Sequential, *, axis: int, new_axis: int) -> Outcome:
     graph, count = sequence.graph, sequence.length
     graph.require(less(0, count), "an empty sequence cannot be joined", code="invalid-value")
     if isinstance(sequence, Listed):
@@ -151,7 +166,11 @@ def concat_from_sequence(sequence: Sequential, *, axis: int, new_axis: int) -> T
         if not new_axis:
             return concat(items, axis)
         return concat([item.unsqueeze(0) for item in items], 0).moveaxis(0, axis)
-    shape = sequence.shape_at(0)
+    return _by_rank_at(sequence, 0, lambda alike: _concat_packed(alike, axis, new_axis))
+
+
+def _concat_packed(sequence: Packed, axis: int, new_axis: int) -> Tensor:
+    graph, count, shape = sequence.graph, sequence.length, sequence.shape_at(0)
     if not -len(shape) - new_axis <= axis < len(shape) + new_axis:
         raise ModelError("invalid-axis", f"axis {axis} is out of range for rank {len(shape)}")
     alike = sequence.shapes.eq(sequence.shapes[:1])
@@ -184,7 +203,8 @@ def _row_places(lengths: Tensor, rows: Size, total: Size) -> Tensor:
 
 
 @op("SequenceMap")
-def sequence_map(first: Sequential, *others: Tensor | Sequential, body: Subgraph) -> list[Data]:
+@with_steady_ranks
+def sequence_map(first: Sequential, *others: Tensor | Sequential, body: Body) -> list[Data]:
     graph, inputs, length = first.graph, (first, *others), first.length
     for other in others:
         if not isinstance(other, Tensor):
@@ -203,13 +223,13 @@ def sequence_map(first: Sequential, *others: Tensor | Sequential, body: Subgraph
         return [sequence_construct(*items) for items in zip(*rows, strict=True)]
 
     def step(index: Tensor, outputs: list[Data]) -> tuple[Tensor, list[Data], list[Tensor]]:
-        sequences = [each for each in outputs if isinstance(each, Packed)]
+        sequences = [each for each in outputs if isinstance(each, Listed | Packed)]
         return true, list(map(sequence_insert, sequences, results_at(index))), []
 
     with graph.inside(Region()):  # a trial, to learn the results' element types
         dtypes = [result.dtype for result in results_at(graph.argument(DType.i64, ()))]
     true, empty = graph.constant(True), [Listed(graph, dtype, ()) for dtype in dtypes]
-    return iterate(true, graph.from_dim(length), empty, step)[0]
+    return iterate_collecting(true, graph.from_dim(length), empty, step, list(range(len(empty))))[0]
 
 
 @op("Optional")

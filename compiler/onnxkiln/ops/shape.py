@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from itertools import product
 
-from onnxkiln.ir import Array, DType
+from onnxkiln.ir import Array, DType, element_count
 from onnxkiln.ops.registry import Unranked, op, placeholder
 from onnxkiln.ops.support.arguments import (
     Integers,
@@ -13,22 +15,29 @@ from onnxkiln.ops.support.arguments import (
     distinct_axes,
     element_type,
     integers,
+    listed_axes,
     require_rank,
     scalar,
     without_axes,
+    without_distinct_axes,
 )
+from onnxkiln.ops.support.forks import Outcome
 from onnxkiln.prims import Tensor, ceil, clip, kiln
 from onnxkiln.symbolic import (
     MAX_SIZE,
+    Apply,
     Dim,
     Size,
+    Symbol,
     bounds,
     broadcast_size,
     equal,
     exact_quotient,
+    free_symbols,
     less,
     size_max,
     size_select,
+    substitute,
 )
 
 
@@ -59,8 +68,7 @@ def reshape_to_input(
 
 def reshape(x: Tensor, target: Sequence[Size], allowzero: int = 0) -> Tensor:
     graph, target = x.graph, [_as_factor(x, size) for size in target]
-    # A size computed from other sizes is taken as it stands. One read from data may be 0 or -1.
-    literal = [isinstance(n, Dim) and bounds(n)[0] > -float("inf") for n in target]
+    literal = [_is_literal(x, target, axis) for axis in range(len(target))]
     free = [0 if flag else equal(n, -1) for n, flag in zip(target, literal, strict=True)]
     graph.require(less(sum(free), 2), "the shape holds -1 more than once", code="invalid-value")
     known: list[Size] = []
@@ -73,7 +81,51 @@ def reshape(x: Tensor, target: Sequence[Size], allowzero: int = 0) -> Tensor:
         return x.reshape(known)
     missing = _quotient(x.size, known)
     sizes = (size_select(flag, missing, size) for flag, size in zip(free, known, strict=True))
-    return x.reshape([graph.as_size(size, "a size in the shape") for size in sizes])
+    shape = [graph.as_size(size, "a size in the shape") for size in sizes]
+    graph.require(
+        equal(x.size, element_count(shape)),
+        f"cannot reshape {{}} elements into [{', '.join(['{}'] * len(shape))}], "
+        "which needs a multiple of {}",
+        x.size,
+        *(size_select(flag, -1, size) for flag, size in zip(free, known, strict=True)),
+        element_count(known),
+        culprits=[(x, axis) for axis in range(x.rank)],
+    )
+    return x.reshape_unchecked(shape)
+
+
+def _is_literal(x: Tensor, target: Sequence[Size], axis: int) -> bool:
+    """Whether a computed entry is taken as it stands, which keeps later sizes simple. A check then
+    refuses a 0 or -1. That is for factors of the input's size, and what else cannot mean those."""
+    size = target[axis]
+    if isinstance(size, int) or bounds(size)[0] == -math.inf:
+        return False
+    if size in x.shape or exact_quotient(x.size, size) is not None:
+        return True
+    if _compares(size):  # as a Where does, which chooses 0 or -1 on purpose
+        return False
+    symbols = set().union(*map(free_symbols, (*x.shape, *target)))
+    for each, value, rest in product(size.symbols, range(1, 9), (1, 6)):
+        sample: dict[Symbol, Size] = {**dict.fromkeys(symbols, rest), each: value}
+        if substitute(size, sample) in (0, -1):
+            have, want = ([substitute(n, sample) for n in sizes] for sizes in (x.shape, target))
+            if _fits(have, want):
+                return False
+    return True
+
+
+def _compares(size: Size) -> bool:
+    atoms = (atom for term in size.terms for atom in term) if isinstance(size, Dim) else ()
+    return any(isinstance(atom, Apply) and atom.function in ("eq", "lt") for atom in atoms)
+
+
+def _fits(shape: Sequence[Size], target: Sequence[Size]) -> bool:
+    """Whether these numbers make a valid Reshape of a tensor that is not empty."""
+    sizes = [shape[i] if n == 0 and i < len(shape) else n for i, n in enumerate(target)]
+    total, known = element_count(shape), element_count(n for n in sizes if n != -1)
+    if less(0, total) * less(0, known) != 1:
+        return False
+    return total % known == 0 if sizes.count(-1) == 1 else total == known and -1 not in sizes
 
 
 def _as_factor(x: Tensor, size: Size) -> Size:
@@ -117,30 +169,19 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 
 @op("Squeeze", since=13)
-def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
-    if not (given := integers(axes)):
-        return _squeeze_all(x)
-    flags = axis_flags(x.graph, given, x.rank)
-    for axis, (flag, size) in enumerate(zip(flags, x.shape, strict=True)):
+def squeeze(x: Tensor, axes: Integers | None = None) -> Outcome:
+    listed, count = listed_axes(x.graph, axes, x.rank)
+    for axis, (flag, size) in enumerate(zip(listed, x.shape, strict=True)):
         message = f"cannot squeeze dimension {axis}, whose size is {{}}"
         x.graph.require(size_max(1 - flag, equal(size, 1)), message, size, culprits=[(x, axis)])
-    return without_axes(x, flags, len(given))
-
-
-def _squeeze_all(x: Tensor) -> Tensor:
-    """A rank is fixed at compile time, so a size that is not is assumed to stay."""
-    for axis, size in enumerate(x.shape):
-        if isinstance(size, Dim):
-            message = (
-                f"dimension {axis} turned out to be 1, which changes the rank of a Squeeze "
-                "without axes: give it axes, or compile with that size fixed"
-            )
-            x.graph.require(1 - equal(size, 1), message)
-    return x.reshape(size for size in x.shape if size != 1)
+    if isinstance(count, int) and count:
+        return without_distinct_axes(x, listed, count)
+    ones = (x.graph.simplified(equal(size, 1)) * equal(count, 0) for size in x.shape)
+    return without_axes(x, list(map(size_max, listed, ones)))
 
 
 @op("Squeeze")
-def squeeze_by_attribute(x: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
+def squeeze_by_attribute(x: Tensor, *, axes: Sequence[int] | None = None) -> Outcome:
     return squeeze(x, axes)
 
 

@@ -12,6 +12,7 @@ from onnxkiln.ops.support.arguments import (
     checked_shape,
     distinct_axes,
     integers,
+    of_length,
     require_choice,
     require_length,
     scalar,
@@ -39,9 +40,12 @@ def slice_axes(
     axes: Integers | None = None,
     steps: Integers | None = None,
 ) -> Tensor:
-    graph, first, last = x.graph, integers(starts), integers(ends)
-    chosen = distinct_axes(graph, integers(axes) or range(len(first)), x.rank)
-    strides = integers(steps) or [1] * len(first)
+    graph, count = x.graph, _common_length(starts, ends, axes, steps)
+    if count > x.rank:
+        raise ModelError("invalid-axis", f"starts has {count} values, but the input is {x}")
+    first, last = of_length("starts", starts, count), of_length("ends", ends, count)
+    chosen = distinct_axes(graph, of_length("axes", axes, count) or range(len(first)), x.rank)
+    strides = of_length("steps", steps, count) or [1] * len(first)
     for name, values in (("ends", last), ("axes", chosen), ("steps", strides)):
         require_length(name, values, len(first))
     for step in strides:
@@ -56,6 +60,12 @@ def slice_axes(
         if (start, end, step) != (0, MAX_SIZE, 1):
             x = _slice_axis(x, axis, start, end, tamed(step))
     return x
+
+
+def _common_length(starts: Integers, *others: Integers | None) -> int:
+    """It is enough that one of the lists has a known length."""
+    lengths = (x.size if isinstance(x, Tensor) else len(x or ()) for x in (starts, *others))
+    return next((n for n in lengths if isinstance(n, int) and n), 0) or len(integers(starts))
 
 
 def _slice_axis(x: Tensor, axis: int, start: Size, end: Size, step: Size) -> Tensor:
@@ -162,7 +172,7 @@ def pad(
 ) -> Tensor:
     require_choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
     chosen = distinct_axes(x.graph, range(x.rank) if axes is None else axes.dims(), x.rank)
-    amounts = [tamed(amount) for amount in integers(pads)]
+    amounts = [tamed(amount) for amount in of_length("pads", pads, 2 * len(chosen))]
     require_length("pads", amounts, 2 * len(chosen))
     before = spread(chosen, amounts[: len(chosen)], [0] * x.rank)
     after = spread(chosen, amounts[len(chosen) :], [0] * x.rank)

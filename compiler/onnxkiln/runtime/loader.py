@@ -40,7 +40,7 @@ class Port(NamedTuple):
     name: str
     kind: str  # tensor, sequence, optional or optional_sequence
     dtype: np.dtype[Any]
-    dims: tuple[int | str, ...] | None  # None where elements may have any rank
+    dims: tuple[int | str, ...] | None  # None where the rank varies
 
 
 class _Tensor(ctypes.Structure):

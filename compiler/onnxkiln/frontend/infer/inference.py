@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError
 from onnxkiln.frontend.infer import inputs_outputs
 from onnxkiln.frontend.infer.functions import Library
+from onnxkiln.frontend.infer.held_faults import holding_faults
 from onnxkiln.frontend.infer.node_builder import NodeBuilder
 from onnxkiln.frontend.infer.scopes import Scope
+from onnxkiln.frontend.infer.shared_sizes import SharedSizes
 from onnxkiln.frontend.values import Known, Poison, Skipped
 from onnxkiln.ir import Attrs, Module, Region, TensorType, Type, require_constants
 from onnxkiln.ir.onnx_types import POISON, UnrankedType, conflict
 from onnxkiln.ops.registry import Unranked
-from onnxkiln.ops.support.branching import Forked
-from onnxkiln.ops.support.sequence_values import layout_of
+from onnxkiln.ops.support.branching import HOLD_FAULTS, merged
+from onnxkiln.ops.support.forks import Forked
 from onnxkiln.prims import Graph
 from onnxkiln.symbolic import Size, Symbol, substitute, symbol
 
@@ -40,6 +43,7 @@ class Inference:
             [self._with_fixed(each) for each in setting.types]
         )
         self.symbols = inputs_outputs.symbols_in(t for t in self.types if isinstance(t, TensorType))
+        self._shared = SharedSizes(self._main.body, setting.names, self.types)
         graph = Graph(Region(), self._main.loc, (each.name for each in self.symbols))
         library = Library(setting.module.functions[1:], setting.limits)
         sizes = {**{each: symbol(each.name) for each in self.symbols}, **setting.fixed}
@@ -51,10 +55,13 @@ class Inference:
         )
         self.signature: Attrs | None = None
         refusals: list[Diagnostic] = []
+        token = HOLD_FAULTS.set(partial(holding_faults, self.builder))
         try:
             self._run()
         except CompileError as error:
             refusals = error.diagnostics
+        finally:
+            HOLD_FAULTS.reset(token)
         self.diagnostics = self.builder.log.diagnostics() + refusals
         self.errors = [each for each in self.diagnostics if each.severity == "error"]
 
@@ -64,8 +71,11 @@ class Inference:
 
     def _run(self) -> None:
         setting, builder, body = self._setting, self.builder, self._main.body
-        inputs = list(map(self._input, setting.names, self.types))
-        outputs = builder.region(body, inputs, Scope(setting.module.attrs.get("kiln.opsets", {})))
+        own_types = list(map(self._shared.own_type, body.args))
+        types = [own or type for own, type in zip(own_types, self.types, strict=True)]
+        inputs = list(map(self._input, setting.names, types))
+        scope = Scope(setting.module.attrs.get("kiln.opsets", {}), shared_sizes=self._shared)
+        outputs = builder.region(body, inputs, scope)
         builder.graph.loc = body.ops[-1].loc
         try:
             for position, claim in enumerate(self._main.attrs.get("onnx.claims", ())):
@@ -75,14 +85,16 @@ class Inference:
         except ModelError as error:
             builder.log.add(error.at(builder.graph.loc))
         names = inputs_outputs.port_names(self._main, "output", len(outputs))
-        for name, output in zip(names, outputs, strict=True):
-            if setting.decompose and isinstance(output, Forked):
-                builder.origins.operands[output.origin] = [output.condition]
-                builder.log.add(output.error(f"for output '{name}'").at(output.origin))
+        outputs = [merged(each) if isinstance(each, Forked) else each for each in outputs]
+        describe = partial(
+            inputs_outputs.describe, public=self.symbols, declared_as=self._shared.declared_as
+        )
         self.signature = {
-            "inputs": inputs_outputs.describe(setting.names, inputs, self.symbols),
-            "outputs": inputs_outputs.describe(names, outputs, self.symbols),
+            "inputs": describe(setting.names, inputs),
+            "outputs": describe(names, outputs),
         }
+        for port, own in zip(self.signature["inputs"], own_types, strict=True):
+            port |= {"is_checked_when_read": True} if own else {}
         if setting.decompose and not builder.log.error_count:
             self._finish(outputs)
 
@@ -106,9 +118,9 @@ class Inference:
         if is_incomplete or any(op.name == "kiln.placeholder" for op in graph.region.walk()):
             require_constants(self._setting.module)
         for output in outputs:
-            assert not (output is None or isinstance(output, Poison | Skipped | Unranked | Forked))
+            assert not (output is None or isinstance(output, Poison | Skipped | Unranked))
             try:
-                results += [tensor.value for tensor in layout_of(output).flatten(output)]
+                results += [tensor.value for tensor in inputs_outputs.output_parts(output)]
             except ModelError as error:
                 self.builder.log.add(error.at(graph.loc))
         graph.create("func.return", results)

@@ -13,8 +13,16 @@ from onnxkiln.frontend.values import Known, Skipped, type_of
 from onnxkiln.ir import Attrs, DType, Function, TensorType, Type
 from onnxkiln.ir.onnx_types import ANY_SIZE, OptionalType, SequenceType, UnrankedType
 from onnxkiln.ops.registry import Unranked
-from onnxkiln.ops.support.sequence_values import MAX_ELEMENT_RANK, Layout, pattern_of
-from onnxkiln.prims import Graph
+from onnxkiln.ops.support.branching import by_case
+from onnxkiln.ops.support.forks import Forked, Outcome
+from onnxkiln.ops.support.sequence_values import (
+    MAX_ELEMENT_RANK,
+    Layout,
+    Listed,
+    layout_of,
+    pattern_of,
+)
+from onnxkiln.prims import Graph, Tensor
 from onnxkiln.symbolic import MAX_SIZE, Size, Symbol, free_symbols, symbol
 
 # By an input's name or position. -1 and "?" are unknown sizes.
@@ -127,20 +135,43 @@ def add_input(graph: Graph, type: Type) -> Known:
     return Layout(kind, (pattern,)).rebuild(iter(arguments))
 
 
+def output_parts(output: Outcome) -> list[Tensor]:
+    """The results that hold an output. One whose rank varies leaves as a sequence of one."""
+    if not isinstance(output, Forked):
+        return layout_of(output).flatten(output)
+    variants = output.possible()
+
+    def as_sequence(x: Tensor) -> list[Outcome]:
+        return [Listed(x.graph, x.dtype, (x,))]
+
+    (sequence,) = by_case(
+        output.choice, list(variants), lambda c: as_sequence(variants[c].tensor())
+    )
+    return output_parts(sequence)
+
+
 def describe(
-    names: Sequence[str], values: Sequence[Known], public: set[Symbol]
+    names: Sequence[str],
+    values: Sequence[Known],
+    public: set[Symbol],
+    declared_as: Mapping[Size, Size],
 ) -> tuple[Attrs, ...]:
     """Their entries in `kiln.signature`. `public` holds the symbols of the input tensors."""
-    return tuple(_describe_port(*each, public) for each in zip(names, values, strict=True))
+    ports = zip(names, values, strict=True)
+    return tuple(_describe_port(*each, public, declared_as) for each in ports)
 
 
-def _describe_port(name: str, value: Known, public: set[Symbol]) -> Attrs:
+def _describe_port(
+    name: str, value: Known, public: set[Symbol], declared_as: Mapping[Size, Size]
+) -> Attrs:
     kind, element = split_kind(type_of(value))
     port: Attrs = {"name": name, "kind": kind, "dtype": 0}
     if isinstance(element, TensorType | UnrankedType):
         port["dtype"] = element.dtype.code
+    if isinstance(value, Forked):
+        port |= {"kind": "sequence", "is_tensor": True}
     if isinstance(element, TensorType):
-        port["dims"] = tuple(_describe_size(size, public) for size in element.shape)
+        port["dims"] = tuple(_describe_size(declared_as.get(n, n), public) for n in element.shape)
     return port
 
 

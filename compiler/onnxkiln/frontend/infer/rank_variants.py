@@ -3,43 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import cast
 
-from onnxkiln.diagnostics import ModelError
 from onnxkiln.frontend.values import Known
-from onnxkiln.ops.support.branching import Branch, Forked, Outcome, join
+from onnxkiln.ops.support.branching import by_case, of_one_rank
+from onnxkiln.ops.support.forks import Cases, Forked, Outcome, group_cases
 
 Build = Callable[[list[Known]], list[Known]]
 
+# Operands whose ranks vary independently multiply the builds of a node.
+_MOST_BUILDS = 64
 
-def build_forked(build: Build, operands: list[Known]) -> list[Known]:
-    """Where the node fits only one rank, a check at run time rules out the other."""
-    fork = next((each for each in operands if isinstance(each, Forked)), None)
-    if fork is None:
+
+def build_forked(build: Build, operands: list[Known], builds: int = 1) -> list[Known]:
+    """Where the node does not fit a rank, a check at run time rules that one out."""
+    forks = [each for each in operands if isinstance(each, Forked)]
+    if not forks:
         return build(operands)
+    choice = forks[0].choice
+    together = [each for each in forks if each.choice.key == choice.key]
+    groups = group_cases(choice, together)
+    if not groups or builds * len(groups) > _MOST_BUILDS:
+        reason = "where so many ranks vary at once"
+        fewer = [
+            of_one_rank(x, reason) if x is forks[0] else x for x in cast(list[Outcome], operands)
+        ]
+        return build_forked(build, list(fewer), builds)
 
-    def build_side(holds: bool) -> list[Outcome]:
-        chosen = [_choose(each, fork, holds) for each in operands]
-        return cast(list[Outcome], build_forked(build, chosen))
+    def build_cases(cases: Cases) -> list[Outcome]:
+        tensors = {id(x): x.variants[min(cases)].tensor() for x in together}
+        chosen = [tensors.get(id(x), x) for x in operands]
+        return cast(list[Outcome], build_forked(build, chosen, builds * len(groups)))
 
-    branches, errors = {}, []
-    for holds in (True, False):
-        try:
-            branches[holds] = Branch.build(fork.condition, partial(build_side, holds))
-        except ModelError as error:
-            errors.append(error)
-    if not errors:
-        return list(join(fork.condition, branches[True], branches[False], fork.origin))
-    if not branches or errors[0].code in ("unknown-rank", "unsupported"):
-        raise errors[0]
-    ((holds, branch),) = branches.items()
-    fork.assume(holds, "for the rank that this node needs")
-    fork.condition.graph.region.ops.extend(branch.region.ops)
-    return list(branch.values)
-
-
-def _choose(value: Known, fork: Forked, holds: bool) -> Known:
-    if isinstance(value, Forked) and value.condition.value is fork.condition.value:
-        return value.then if holds else value.otherwise
-    return value
+    return list(by_case(choice, groups, build_cases))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from onnxkiln.diagnostics import Location, ModelError
+from onnxkiln.frontend.infer.shared_sizes import SharedSizes
 from onnxkiln.frontend.values import Known, Poison, Skipped
-from onnxkiln.ir import Attrs, Region, Type, Value
+from onnxkiln.ir import Attrs, Op, Region, Type, Value
 from onnxkiln.ops.registry import Unranked
-from onnxkiln.ops.support.branching import Forked
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Scope:
     path: tuple[str, ...] = ()
     is_expansion: bool = False  # of a schema's body, whose faults are those of the calling node
     values: dict[Value, Known] = field(default_factory=dict)
+    shared_sizes: SharedSizes | None = None  # of the main graph's inputs
 
 
 class Stopped(Exception):
@@ -33,7 +35,7 @@ class Stopped(Exception):
 
 @dataclass
 class Closure:
-    """A region with the values around it: the `Subgraph` of ops/control.py."""
+    """A region with the values around it: the `Subgraph` of ops/support/subgraphs.py."""
 
     walk_region: Callable[[Region, Sequence[Known], Scope], list[Known]]
     region: Region
@@ -53,17 +55,33 @@ class Closure:
         local = {*self.region.args, *(result for op in ops for result in op.results)}
         return [self.scope.values.get(v) for op in ops for v in op.operands if v not in local]
 
+    def only_appends(self, parameter: int, result: int) -> bool:
+        uses: dict[Value, list[Op]] = {}
+        for op in self.region.walk():
+            for value in op.operands:
+                uses.setdefault(value, []).append(op)
+        value = self.region.args[parameter]
+        while len(users := uses.get(value, [])) == 1 and users[0] in self.region.ops:
+            (op,) = users
+            if op is self.region.ops[-1]:
+                return op.operands[result] is value
+            is_append = op.name == "onnx.SequenceInsert" and len(op.operands) == 2
+            if not (is_append or op.name == "onnx.Identity") or op.attrs.get("onnx.domain"):
+                break
+            value = op.result
+        return False
+
     def __call__(self, *arguments: Known) -> list[Known]:
         if len(arguments) != len(self.region.args):
             message = f"a subgraph has {len(self.region.args)} inputs, but needs {len(arguments)}"
             raise ModelError("invalid-operands", message)
         self.was_called = True
-        results = self.walk_region(self.region, arguments, self.scope)
+        shared = self.scope.shared_sizes
+        with shared.reading(self.region, self.scope.values) if shared else nullcontext():
+            results = self.walk_region(self.region, arguments, self.scope)
         if any(isinstance(each, Poison | Skipped | Unranked) for each in results):
             raise Stopped(results)
         for each in results:
             if each is None:
                 raise ModelError("invalid-operands", "an output of a subgraph has no name")
-            if isinstance(each, Forked) and arguments:
-                raise each.error("at the end of a loop's body")
         return results

@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, element_count
+from onnxkiln.ops.support.branching import by_number
+from onnxkiln.ops.support.forks import Outcome
 from onnxkiln.prims import Graph, Tensor, maximum
 from onnxkiln.symbolic import (
     MAX_SIZE,
@@ -34,6 +37,15 @@ _MAX_ELEMENTS = 2.0**60
 
 def integers(given: Integers | None) -> list[Size]:
     return [] if given is None else given.dims() if isinstance(given, Tensor) else list(given)
+
+
+def of_length(name: str, given: Integers | None, length: int) -> list[Size]:
+    """`integers`, for a list whose length may be open but must be `length`."""
+    if isinstance(given, Tensor) and isinstance(given.size, Dim):
+        message = f"{name} needs {length} values, but has {{}}"
+        given.graph.require(equal(given.size, length), message, given.size)
+        given = given.reshape_unchecked([length])
+    return integers(given)
 
 
 def scalar(x: Tensor, what: str) -> Tensor:
@@ -133,6 +145,8 @@ def axis_flags(graph: Graph, axes: Sequence[Size], rank: int) -> list[Size]:
 
 def distinct_axes(graph: Graph, axes: Sequence[Size], rank: int) -> list[Size]:
     axes = checked_axes(graph, axes, rank)
+    if len(axes) > rank and any(isinstance(axis, Dim) for axis in axes):
+        raise ModelError("invalid-axis", f"{len(axes)} axes are too many for rank {rank}")
     for position, axis in enumerate(axes):
         for other in axes[:position]:
             once = 1 - equal(axis, other)
@@ -149,17 +163,51 @@ def spread(axes: Sequence[Size], values: Sequence[Size], defaults: Sequence[Size
     ]
 
 
-def without_axes(x: Tensor, flags: Sequence[Size], count: int) -> Tensor:
-    """Drops the `count` flagged axes, which have size 1."""
-    graph, total = x.graph, sum(flags)
+def listed_axes(graph: Graph, axes: Integers | None, rank: int) -> tuple[list[Size], Size]:
+    """The flags for a list of axes, and its length, which may be open."""
+    if not (isinstance(axes, Tensor) and isinstance(axes.size, Dim)):
+        given = integers(axes)
+        return axis_flags(graph, given, rank), len(given)
+    column = axes.reshape([axes.size, 1]).cast(DType.i64)
+    message = f"an axis is out of range for rank {rank}"
+    graph.require((column >= -rank) & (column < rank), message, code="invalid-axis")
+    places = graph.iota(rank, 1, 2)
+    named = (column.eq(places) | column.eq(places - rank)).cast(DType.i64).sum(0)
+    return [less(0, count) for count in named.dims()], axes.size
+
+
+def without_axes(x: Tensor, flags: Sequence[Size]) -> Outcome:
+    """Drops the flagged axes, which have size 1. Their number may be open, and so the rank."""
+    least, most = (sum(int(bounds(flag)[end] > 0) for flag in flags) for end in (0, 1))
+    return by_number(x.graph, sum(flags), range(least, most + 1), partial(_without, x, flags))
+
+
+def without_distinct_axes(x: Tensor, flags: Sequence[Size], count: int) -> Tensor:
+    """For the flags of `count` axes."""
+    total = sum(flags)
     count = total if isinstance(total, int) else count
-    graph.require(equal(total, count), "an axis is given twice", code="invalid-axis")
-    shape: list[Size] = [0] * (x.rank - count)
-    position: Size = 0
-    for size, flag in zip(x.shape, flags, strict=True):
-        shape = [n + (1 - flag) * equal(position, i) * size for i, n in enumerate(shape)]
-        position += 1 - flag
-    return x.reshape_unchecked(graph.as_size(size, "a size") for size in shape)
+    x.graph.require(equal(total, count), "an axis is given twice", code="invalid-axis")
+    return _without(x, flags, count)
+
+
+def _without(x: Tensor, flags: Sequence[Size], count: int) -> Tensor:
+    open_count = sum(isinstance(flag, Dim) for flag in flags)
+    among_open = count - sum(flag for flag in flags if isinstance(flag, int))
+    if among_open in (0, open_count):
+        flags = [flag if isinstance(flag, int) else min(among_open, 1) for flag in flags]
+        return x.reshape_unchecked(n for n, flag in zip(x.shape, flags, strict=True) if not flag)
+    # Polynomials in the flags would grow with the rank, so these sizes are computed at run time.
+    kept = 1 - x.graph.from_dims(flags).cast(DType.i64)
+    is_source = (kept.scan("add", 0) * kept).eq(x.graph.iota(x.rank - count, 0, 2) + 1)
+    sizes = (is_source.cast(DType.i64) * x.graph.from_dims(x.shape)).sum(1).dims()
+    # Before the first open flag and after the last, each size knows its place.
+    first, *_, last = (axis for axis, flag in enumerate(flags) if isinstance(flag, Dim))
+    front = [x.shape[axis] for axis in range(first) if not flags[axis]]
+    back = [x.shape[axis] for axis in range(last + 1, x.rank) if not flags[axis]]
+    middle = [
+        x.graph.as_size(size, "a size") for size in sizes[len(front) : len(sizes) - len(back)]
+    ]
+    return x.reshape_unchecked([*front, *middle, *back])
 
 
 def chosen_sizes(x: Tensor, flags: Sequence[Size]) -> list[Size]:

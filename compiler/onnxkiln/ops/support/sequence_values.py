@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -89,7 +89,7 @@ class Packed:
     def pattern(self) -> tuple[int | None, ...]:
         if not self.patterns:
             raise NothingToRead
-        if self.patterns[0] is None:
+        if self.patterns[0] is None or len(self.patterns) > 1:
             help = "if the sequence is an input, give its elements' sizes with the `shape` option"
             message = "the rank of the sequence's elements is unknown, or not the same for all"
             raise ModelError("unknown-rank", message, help=help)
@@ -184,6 +184,19 @@ def joint_layout(layout: Layout, value: Data, known: Data) -> Layout:
     return Layout(layout.kind, merge_patterns(layout.patterns + other.patterns))
 
 
+def with_rows(sequence: Sequential, stacks: Sequence[Tensor]) -> Sequential:
+    """Appends the first row of each of `stacks`, then the second of each, and so on."""
+    if not stacks:
+        return sequence
+    old, count = sequence.packed(), stacks[0].shape[0]
+    data = concat([x.reshape([count, element_count(x.shape[1:])]) for x in stacks], 1)
+    rows = concat([shape_row(old.graph, x.shape[1:]) for x in stacks], 0)
+    rows = rows.broadcast_to([count, *rows.shape]).merge_axes(0)
+    patterns = merge_patterns([*old.patterns, *(pattern_of(x.shape[1:]) for x in stacks)])
+    data = concat([old.data, data.reshape([data.size])], 0)
+    return Packed(data, concat([old.shapes, rows], 0), patterns)
+
+
 def wrapped(value: Tensor | Sequential) -> Maybe:
     present = value.graph.constant(True)
     if isinstance(value, Tensor):
@@ -214,14 +227,16 @@ def pattern_of(shape: Iterable[Size]) -> Pattern:
 
 
 def merge_patterns(patterns: Iterable[Pattern]) -> tuple[Pattern, ...]:
-    """The one pattern that fits them all, or none if there are none."""
-    given = set(patterns)
-    ranked = [pattern for pattern in given if pattern is not None]
-    if len(ranked) < len(given) or len(set(map(len, ranked))) > 1:
-        return (None,)
-    columns = zip(*ranked, strict=True)
-    merged = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in columns)
-    return (merged,) if given else ()
+    """One pattern for each rank, which fits all those of that rank."""
+    by_rank: dict[int, list[tuple[int | None, ...]]] = {}
+    for pattern in patterns:
+        if pattern is None:
+            return (None,)
+        by_rank.setdefault(len(pattern), []).append(pattern)
+    return tuple(
+        tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*alike, strict=True))
+        for _, alike in sorted(by_rank.items(), reverse=True)
+    )
 
 
 def shape_row(graph: Graph, shape: Iterable[Size]) -> Tensor:

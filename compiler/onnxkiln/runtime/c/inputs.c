@@ -24,6 +24,18 @@ __attribute__((format(printf, 4, 5))) static bool refuse(KilnRun *run, const Kil
     return kiln_error(run, EINVAL, "%sinput '%s' %s", within, kiln_text(port->name), problem);
 }
 
+/* The port's sizes as the `shape` option takes them, with no name for `free_axis`. */
+static void spell_shape(char *text, size_t room, const KilnPort *port, int64_t free_axis) {
+    const KilnDim *dims = kiln_at(port->dims);
+    for (size_t axis = 0, length = 0; axis < (size_t)port->rank && length < room; axis++) {
+        int64_t size = dims[axis].size;
+        const char *comma = axis ? "," : "", *name = size < 0 ? kiln_text(dims[axis].name) : "";
+        if (axis == (size_t)free_axis || strpbrk(name, "?,:")) name = "?";
+        length += size < 0 ? snprintf(text + length, room - length, "%s%s", comma, name)
+                           : snprintf(text + length, room - length, "%s%" PRId64, comma, size);
+    }
+}
+
 static bool check_size(KilnRun *run, const KilnPort *port, int64_t element, int64_t axis,
                        int64_t size) {
 #define HAS "has size %" PRId64 " on dimension %" PRId64
@@ -38,10 +50,13 @@ static bool check_size(KilnRun *run, const KilnPort *port, int64_t element, int6
     KilnBinding *binding = &run->bindings[dim->symbol];
     if (!binding->port) *binding = (KilnBinding){port, axis, size};
     if (binding->size == size) return true;
+    char shape[KILN_MESSAGE_SIZE / 4];
+    spell_shape(shape, sizeof shape, port, axis);
     return refuse(run, port, element,
-                  HAS ", but '%s' is %" PRId64 ", from dimension %" PRId64 " of input '%s'", size,
-                  axis, kiln_text(dim->name), binding->size, binding->axis,
-                  kiln_text(binding->port->name));
+                  HAS ", but '%s' is %" PRId64 ", from dimension %" PRId64 " of input '%s'; "
+                      "if they may differ, compile with `shape=%s:%s`",
+                  size, axis, kiln_text(dim->name), binding->size, binding->axis,
+                  kiln_text(binding->port->name), kiln_text(port->name), shape);
 }
 
 bool kiln_check_tensor(KilnRun *run, const KilnPort *port, int64_t element,

@@ -13,15 +13,16 @@ typedef struct {
     KilnOffset name;
 } KilnDim;
 
-enum { KILN_SEQUENCE = 1, KILN_OPTIONAL = 2 };
+enum { KILN_SEQUENCE = 1, KILN_OPTIONAL = 2, KILN_UNWRAPPED = 4 };
 
 /* An input or output. Generated code sees a tensor as one argument or result, a sequence as
- * its elements' data and their shapes, and an optional as a flag and then a sequence. */
+ * its elements' data and their shapes, and an optional as a flag and then a sequence. An output
+ * whose rank varies is a sequence of one, which is unwrapped for the caller. */
 typedef struct {
     KilnOffset name;
     int64_t kind; /* 0 for a tensor, or the flags above */
     int64_t type;
-    int64_t rank; /* -1 if the elements of a sequence or optional may have any */
+    int64_t rank; /* -1 if it, or that of the elements, varies */
     KilnOffset dims;
 } KilnPort;
 

@@ -120,7 +120,15 @@ static OMTensor *unpack(KilnRun *run, const KilnPort *port, OMTensor *const *res
     return container;
 }
 
+static OMTensor *unpack_only_element(KilnRun *run, const KilnPort *port, OMTensor *const *results) {
+    if (omTensorGetBufferSize(results[1]) != sizeof(ShapeRow)) return malformed(run, port);
+    const char *from = results[0]->data;
+    int64_t left = omTensorGetBufferSize(results[0]);
+    return take_element(run, port, results[1]->data, &from, &left);
+}
+
 OMTensor *kiln_unpack_container(KilnRun *run, const KilnPort *port, OMTensor *const *results) {
+    if (port->kind & KILN_UNWRAPPED) return unpack_only_element(run, port, results);
     if (!(port->kind & KILN_OPTIONAL)) return unpack(run, port, results, KILN_TYPE_SEQUENCE);
     int64_t present = *(const uint8_t *)results[0]->data != 0;
     if (present && !(port->kind & KILN_SEQUENCE)) {
