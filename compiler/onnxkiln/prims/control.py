@@ -6,7 +6,9 @@ as sizes in the result types, and take the size that the result has at run time.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Region, TensorType
@@ -18,6 +20,9 @@ from onnxkiln.symbolic import Dim, Size, Symbol, free_symbols
 Branch = Callable[[], Sequence[Tensor]]
 # Takes the carried values. Gives whether to go on, the next carried values, and values to stack.
 LoopBody = Callable[[list[Tensor]], tuple[Tensor, Sequence[Tensor], Sequence[Tensor]]]
+
+# While a loop is being built: for each loop in it, the carried sizes that are known to change.
+_CHANGING: ContextVar[dict[Hashable, set[tuple[int, int]]]] = ContextVar("changing")
 
 
 def bound_symbols(region: Region) -> set[Symbol]:
@@ -54,22 +59,25 @@ def while_loop(
     `body` is built again whenever a carried size turns out to change between iterations.
     """
     graph, condition = condition.graph, condition.reshape(())
-    shapes: list[list[Size | None]] = [list(tensor.shape) for tensor in initial]
-    settled = False
-    while not settled:
-        binds: list[Dim] = []
-        pairs = zip(initial, shapes, strict=True)
-        types = [_with_new_symbols(graph, tensor.dtype, shape, binds) for tensor, shape in pairs]
-        with graph.inside(Region()) as region:
-            arguments = [graph.argument(type.dtype, type.shape) for type in types]
-            again, carried, rows = body(list(arguments))
-            graph.create(kiln.YIELD, [t.value for t in (again.reshape(()), *carried, *rows)])
-        settled = True
-        for shape, before, after in zip(shapes, arguments, carried, strict=True):
-            _require_alike(before, after, "a loop-carried value changes between")
-            for axis, size in enumerate(shape):
-                if size is not None and after.shape[axis] != size:
-                    shape[axis], settled = None, False
+    with _changing_sizes(graph, initial) as changing:
+        while True:
+            binds: list[Dim] = []
+            types = []
+            for position, x in enumerate(initial):
+                shape = [None if (position, i) in changing else n for i, n in enumerate(x.shape)]
+                types.append(_with_new_symbols(graph, x.dtype, shape, binds))
+            with graph.inside(Region()) as region:
+                arguments = [graph.argument(type.dtype, type.shape) for type in types]
+                again, carried, rows = body(list(arguments))
+                graph.create(kiln.YIELD, [t.value for t in (again.reshape(()), *carried, *rows)])
+            changed = set()
+            for position, (before, after) in enumerate(zip(arguments, carried, strict=True)):
+                _require_alike(before, after, "a loop-carried value changes between")
+                sizes = enumerate(zip(before.shape, after.shape, strict=True))
+                changed |= {(position, i) for i, (m, n) in sizes if m != n and m not in binds}
+            if not changed:
+                break
+            changing |= changed
     local = bound_symbols(region) | {each for size in binds for each in size.symbols}
     binds.append(trips := graph.new_symbol())
     for row in rows:
@@ -79,6 +87,18 @@ def while_loop(
     op = graph.create(kiln.WHILE, operands, types, {"binds": tuple(binds)}, [region])
     results = [graph.tensor(result) for result in op.results]
     return results[: len(initial)], results[len(initial) :]
+
+
+@contextmanager
+def _changing_sizes(graph: Graph, initial: Sequence[Tensor]) -> Iterator[set[tuple[int, int]]]:
+    """As (position, axis). A loop keeps them when one around it is built again, or else each level
+    of nesting would double the builds."""
+    known = _CHANGING.get({})
+    token = _CHANGING.set(known)
+    try:
+        yield known.setdefault((graph.loc, *((x.dtype, x.rank) for x in initial)), set())
+    finally:
+        _CHANGING.reset(token)
 
 
 def repeat(
