@@ -1,3 +1,4 @@
+import ctypes
 import json
 import os
 import zipfile
@@ -54,15 +55,40 @@ def test_a_library_and_an_object(cli):
     assert Path("m.o").read_bytes().startswith(b"\x7fELF")
 
 
+@pytest.mark.parametrize(
+    ("flags", "library", "tag"),
+    [
+        ("--EmitLib -o MNIST", "MNIST.so", "mnist"),
+        ("-EmitLib --O3 -parallel -o mnist-12.v1", "mnist-12.v1.so", "mnist-12.v1"),
+        ("-O3 -o mnist.so", "mnist.so", "mnist"),
+        ("-EmitLib -tag=a.b -o mnist", "mnist.so", "a.b"),
+        ("--EmitLib --tag=NONE -o mnist", "mnist.so", None),
+        ("--EmitLib -o a+b", "a+b.so", None),
+        ("-o mnist.so", "mnist.so", None),
+    ],
+)
+def test_the_entry_functions_have_the_tag_that_their_loader_looks_for(cli, flags, library, tag):
+    result = cli("compile", EXAMPLE, "--target=host", *flags.split())
+    assert (result.status, "cannot be a tag" in result.err) == (0, "+" in library)
+    loaded, suffix = ctypes.CDLL(str(Path(library).resolve())), f"_{tag}" if tag else ""
+    query, signature = loaded[f"omQueryEntryPoints{suffix}"], loaded[f"omInputSignature{suffix}"]
+    query.restype, signature.restype = ctypes.POINTER(ctypes.c_char_p), ctypes.c_char_p
+    entry = f"run_main_graph{suffix}"
+    assert query(None)[1] == (entry.encode() if tag else None)
+    assert json.loads(signature(entry.encode()))[0]["type"] == "f32"
+    assert all(hasattr(loaded, name) for name in (entry, f"omOutputSignature{suffix}"))
+
+
 def test_sizes_and_names_go_by_index(cli, model):
     flags = ["--shapeInformation=0:1x3x-1,2:-1x8", "--dimParams=0:0=fixed,2=n|1:0=n|2:0=m"]
     inputs = manifest_of(cli, model, *flags)["inputs"]
     assert [port["dims"] for port in inputs] == [[1, 3, "n"], ["n"], ["m", 8]]
 
 
-def test_index_minus_one_is_every_input(cli):
+@pytest.mark.parametrize("flag", ["--shapeInformation=-1:2x5", "-shapeInformation=0-1:2x5"])
+def test_an_entry_may_be_for_several_inputs(cli, flag):
     model = write_model(Path("m.onnxtxt"), "(float[] a, float[] b) => (float[] y)", "y = Add(a, b)")
-    inputs = manifest_of(cli, model, "--shapeInformation=-1:2x5")["inputs"]
+    inputs = manifest_of(cli, model, flag)["inputs"]
     assert [port["dims"] for port in inputs] == [[2, 5], [2, 5]]
 
 
@@ -70,10 +96,10 @@ def test_index_minus_one_is_every_input(cli):
     ("flags", "target"),
     [
         ("--mtriple=aarch64-unknown-linux-gnu --mcpu=neoverse-n1", "aarch64"),
-        ("--march=arm64 --mcpu=generic", "aarch64"),
-        ("--mtriple=x86_64-linux-gnu", "x86-64-v3"),
+        ("-march arm64 -mcpu=generic", "aarch64"),
+        ("--mtriple=x86_64-linux-gnu", "x86-64"),
         ("--march=x86-64 --mcpu=icelake-server", "x86-64-v4"),
-        ("--mcpu=ivybridge", "x86-64-v2"),
+        ("-mcpu=ivybridge", "x86-64-v2"),
         ("--march=x86-64-v2", "x86-64-v2"),
         ("--march=native", "host"),
     ],
@@ -93,6 +119,8 @@ def test_targets(cli, flags, target):
         ("--EmitLib --emit llvm", "--emit contradicts"),
         ("--EmitLib --EmitObj", "not allowed with"),
         ("--shapeInformation=3:1", "no input 3"),
+        ("--shapeInformation=1-3:1", "no input 3"),
+        ("--shapeInformation=2-1:1", "runs backwards"),
         ("--shapeInformation=0:1,3,4", "cannot read"),
         ("--dimParams=1:1=n", "no dimension 1"),
         ("--dimParams=2:0=n", "has no rank"),

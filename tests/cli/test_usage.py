@@ -27,7 +27,7 @@ from support.command_line import COMMAND, EXAMPLE, ROOT
         ("compile m.mlir --target z16", "--target: unknown target"),
         ("compile m.mlir --dim batch", "--dim: 'batch' is not of the form"),
         ("compile m.mlir --shape points:1x2", "separate sizes with commas"),
-        ("compile m.mlir --tag a-b", "--tag"),
+        ("compile m.mlir --tag a+b", "--tag"),
         ("compile m.mlir --ver", "unrecognized"),
         ("compile m.mlir -o .", "is a folder"),
         ("compile m.mlir -o no/such.so", "does not exist"),

@@ -200,3 +200,33 @@ def test_an_error_names_its_node_and_line(attribute, location, node):
     op += f" {location}"
     (error,) = errors(function(op + "\n") + '\n#late = loc("named")')
     assert (error.location.node, error.location.line, error.location.column) == (node, 2, 3)
+
+
+@pytest.mark.parametrize("keyword", ["func", "func.func"])
+@pytest.mark.parametrize(
+    ("operands", "types"),
+    [
+        ("%x", ""),
+        ("%x, %no, %no", ", none, none"),
+        ("%x, %no, %trains", ", none, tensor<i1>"),
+        ("%x, %zero, %trains", ", tensor<f32>, tensor<i1>"),
+    ],
+)
+def test_dropout_with_its_ratio_as_an_attribute(keyword, operands, types):
+    ratio = 0.0 if "%no, %trains" in operands else 0.9
+    body = f"""%no = "onnx.NoValue"() {{value}} : () -> none
+        %zero = onnx.Constant dense<0.0> : tensor<f32>
+        %trains = onnx.Constant dense<true> : tensor<i1>
+        %d, %mask = "onnx.Dropout"({operands}) {{ratio = {ratio} : f32}}
+            : (tensor<2x3x4xf32>{types}) -> ($T, tensor<*xi1>)
+        %y = "onnx.Identity"(%d) : ($T) -> $T"""
+    assert_same(run(function(body, keyword), X), [X])
+
+
+def test_a_string_attribute_may_have_a_type():
+    body = """%ids = onnx.Constant dense<[2, 7]> : tensor<2xi64>
+        %y = "onnx.CategoryMapper"(%ids) {cats_int64s = [1, 2],
+            cats_strings = ["cat", "dog" : !onnx.String], default_string = "?" : !onnx.String}
+            : (tensor<2xi64>) -> tensor<*x!onnx.String>"""
+    text = function(body).replace("tensor<*xf32>", "tensor<*x!onnx.String>")
+    assert run(text, X)[0].tolist() == ["dog", "?"]

@@ -85,10 +85,11 @@ def test_strings_sequences_and_optionals(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("graph", "last_line"), [(ROWS, "output 0: 2x3xfloat"), (CONTAINERS, "output 2: 0xoptional")]
+    ("graph", "tag", "last_line"),
+    [(ROWS, "mine", "output 0: 2x3xfloat"), (CONTAINERS, "not-c.1", "output 2: 0xoptional")],
 )
-def test_the_example_runs(tmp_path, graph, last_line):
-    unpack_bundle(tmp_path, graph, tag="mine")
+def test_the_example_runs(tmp_path, graph, tag, last_line):
+    unpack_bundle(tmp_path, graph, tag=tag)
     program = build_program(tmp_path, "-std=c99", "-pedantic", "example.c", "-l:model.so")
     assert run_program(program, "5").splitlines()[-1] == last_line
 
@@ -98,6 +99,13 @@ def test_the_header_serves_cxx(tmp_path):
     source = '#include "model.h"\nint main() { return run_main_graph_mine(nullptr) != nullptr; }'
     (tmp_path / "main.cpp").write_text(source)
     assert run_program(build_program(tmp_path, "main.cpp", "-l:model.so", compiler="g++")) == ""
+
+
+def test_onnx_mlir_s_header_brings_the_standard_library_along(bundle):
+    (bundle / "bare.c").write_text("""#include <OnnxMlirRuntime.h>
+        OMTensorList *run_main_graph(OMTensorList *);
+        int main(void) { free(malloc(1)); printf("%d", !run_main_graph(NULL)); exit(0); }""")
+    assert run_program(build_program(bundle, "bare.c", "-l:model.so")) == "1"
 
 
 def test_names_stay_text_in_generated_c(tmp_path):

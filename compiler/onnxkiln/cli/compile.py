@@ -55,6 +55,8 @@ def run(args: argparse.Namespace) -> Exit:
     start = time.perf_counter()
     request = _request(args)
     output, elided_output = _outputs(args, request)
+    tag = onnx_mlir_flags.chosen_tag(args, request.options, output)
+    request = replace(request, options=request.options.model_copy(update={"tag": tag}))
     # Standard output holds one thing: the artifact, else diagnostics for a tool, else reports.
     is_piped, is_for_tool = output == _STANDARD_OUTPUT, args.format != "text"
     with _destination(output) as path:

@@ -7,25 +7,34 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from pathlib import Path
 
-from onnxkiln import CompileError
+from onnxkiln import CompileError, Options
 from onnxkiln.cli.exits import CommandError
 from onnxkiln.cli.inspection import declared_inputs
+from onnxkiln.cli.progress import tell
 from onnxkiln.driver.request import Request
 from onnxkiln.target import LEVELS, TARGET_NAMES, resolve_target
 
 Sizes = tuple[int | str | None, ...]
 
 _EMIT_FLAGS = {
-    "--EmitONNXBasic": "imported",
-    "--EmitONNXIR": "inferred",
-    "--EmitMLIR": "loops",
-    "--EmitLLVMIR": "llvm",
-    "--EmitObj": "obj",
-    "--EmitLib": "so",
+    "EmitONNXBasic": "imported",
+    "EmitONNXIR": "inferred",
+    "EmitMLIR": "loops",
+    "EmitLLVMIR": "llvm",
+    "EmitObj": "obj",
+    "EmitLib": "so",
+}
+_VALUE_FLAGS = {
+    "shapeInformation": ("0:1x3x-1,1-2:8", "sizes by input index or range; -1 is dynamic"),
+    "dimParams": ("0:0=a,1=b|1:0=a", "names for dimensions"),
+    "mtriple": ("TRIPLE", "chooses --target"),
+    "march": ("ARCH", "chooses --target"),
+    "mcpu": ("CPU", "chooses --target"),
 }
 _ARCHITECTURES = {"x86-64": "x86_64", "amd64": "x86_64", "arm64": "aarch64"}
-_PORTABLE = {"x86_64": "x86-64-v3", "aarch64": "aarch64"}
+_PORTABLE = {"x86_64": "x86-64", "aarch64": "aarch64"}
 # LLVM's CPU names, under the highest of our targets that they can run.
 _CPUS = {
     "x86-64-v2": "nehalem corei7 corei7-avx westmere sandybridge ivybridge silvermont goldmont* "
@@ -42,19 +51,32 @@ _CPUS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("onnx-mlir's flags (with an --Emit flag, -o is a stem)")
     emits = group.add_mutually_exclusive_group()
-    for flag, emit in _EMIT_FLAGS.items():
-        emits.add_argument(
-            flag, dest="stem_emit", action="store_const", const=emit, help=f"--emit {emit}"
-        )
-    group.add_argument(
-        "--shapeInformation", metavar="0:1x3x-1,1:8", help="sizes by input index; -1 is dynamic"
-    )
-    group.add_argument("--dimParams", metavar="0:0=a,1=b|1:0=a", help="names for dimensions")
-    group.add_argument("--mtriple", metavar="TRIPLE", help="chooses --target")
-    group.add_argument("--march", metavar="ARCH", help="chooses --target")
-    group.add_argument("--mcpu", metavar="CPU", help="chooses --target")
+    for name, emit in _EMIT_FLAGS.items():
+        flags, help = (f"--{name}", f"-{name}"), f"--emit {emit}"
+        emits.add_argument(*flags, dest="stem_emit", action="store_const", const=emit, help=help)
+    for name, (metavar, help) in _VALUE_FLAGS.items():
+        group.add_argument(f"--{name}", f"-{name}", metavar=metavar, help=help)
+    help = "--tag. With these flags the default is the output's stem; NONE gives none"
+    group.add_argument("-tag", default=argparse.SUPPRESS, help=help)
     group.add_argument("-O", choices="0123", help="accepted; we always optimise")
-    group.add_argument("--parallel", action="store_true", help="accepted; we always use threads")
+    levels = (f"--O{level}" for level in "0123")
+    group.add_argument(*levels, dest="O", action="store_const", const="3", help=argparse.SUPPRESS)
+    help = "accepted; we always use threads"
+    group.add_argument("--parallel", "-parallel", action="store_true", help=help)
+
+
+def chosen_tag(args: argparse.Namespace, options: Options, output: Path) -> str | None:
+    """onnx-mlir's loader looks for entry functions that have the library's stem as their tag."""
+    if options.tag:
+        return None if options.tag == "NONE" else options.tag
+    is_theirs = any(getattr(args, name) for name in ("stem_emit", "O", "parallel", *_VALUE_FLAGS))
+    if not is_theirs or options.emit not in ("so", "obj") or output == Path("-"):
+        return None
+    try:
+        return Options(tag=output.stem.lower()).tag
+    except ValueError:
+        tell(f"onnxkiln: warning: {output.stem!r} cannot be a tag; onnx-mlir's loader needs --tag")
+        return None
 
 
 def as_options(args: argparse.Namespace, request: Request) -> dict[str, object]:
@@ -118,16 +140,21 @@ def _chosen_shapes(
 def _entries(
     flag: str, value: str | None, separator: str, pattern: str, inputs: Mapping[str, object]
 ) -> list[tuple[list[str], str]]:
-    """Each INDEX:TEXT of a flag, as the names of the inputs that it means. -1 means all."""
+    """Each INDEX:TEXT or FIRST-LAST:TEXT of a flag, by the names of its inputs. -1 means all."""
     entries = []
     for entry in value.split(separator) if value else ():
-        match = re.fullmatch(f"(-1|[0-9]+):({pattern})", entry.strip())
+        match = re.fullmatch(f"(?:-1|([0-9]+)(?:-([0-9]+))?):({pattern})", entry.strip())
         if match is None:
             raise CommandError(f"{flag}: cannot read {entry!r}; see --help for its form")
-        index, names = int(match[1]), list(inputs)
-        if index >= len(names):
-            raise CommandError(f"{flag}: there is no input {index}; the model has {len(names)}")
-        entries.append((names if index == -1 else [names[index]], match[2]))
+        names = list(inputs)
+        if match[1]:
+            first, last = int(match[1]), int(match[2] or match[1])
+            if first > last:
+                raise CommandError(f"{flag}: the range {first}-{last} runs backwards")
+            if last >= len(names):
+                raise CommandError(f"{flag}: there is no input {last}; the model has {len(names)}")
+            names = names[first : last + 1]
+        entries.append((names, match[3]))
     return entries
 
 

@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--shape-inference",
+        "-shape-inference",
         dest="passes",
         action="append_const",
         const="infer-shapes",

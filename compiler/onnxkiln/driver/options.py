@@ -52,7 +52,7 @@ class Options(BaseModel):
     elide: bool = Field(default=False, description="Leave large constants out of a dump.")
     tag: str | None = Field(
         default=None,
-        pattern=r"^[A-Za-z0-9_]+$",
+        pattern=r"^[A-Za-z0-9_.-]+$",
         max_length=128,
         description="A suffix for the entry symbols, so that several models link into one program.",
     )

@@ -53,20 +53,25 @@ def _header(description: Description) -> str:
             lines.append(f" *     {_quoted(port['name'])}: {port['kind']} {port['dtype']} {dims}")
     common = (RUNTIME_SOURCES / "onnxkiln.h").read_text()
     lines += [" */", "", common]
-    if description.tag:
+    if suffix := _c_suffix(description):
         lines += ["#ifdef __cplusplus", 'extern "C" {', "#endif"]
         for name in TAGGED_FUNCTIONS:
             (prototype,) = re.findall(rf"^\w.*\b{name}\(.*;", common, re.MULTILINE)
-            lines.append(prototype.replace(name, f"{name}_{description.tag}"))
+            lines.append(prototype.replace(name, name + suffix))
         lines += ["#ifdef __cplusplus", "}", "#endif", ""]
     return "\n".join(lines)
 
 
+def _c_suffix(description: Description) -> str:
+    """C cannot spell a tag with a dot or a dash. Only `dlsym` finds such functions."""
+    suffix = f"_{description.tag}"
+    return suffix if description.tag and suffix.isidentifier() else ""
+
+
 def _example(description: Description) -> str:
     inputs = "".join(f"        {_example_input(p)}\n" for p in description.signature["inputs"])
-    suffix = f"_{description.tag}" if description.tag else ""
     template = Path(__file__).with_name("example.c").read_text()
-    return template.replace("@SUFFIX@", suffix).replace("@INPUTS@", inputs)
+    return template.replace("@SUFFIX@", _c_suffix(description)).replace("@INPUTS@", inputs)
 
 
 def _example_input(port: Port) -> str:

@@ -67,7 +67,9 @@ class Linker:
             elf.fill_weights(scratch, weights)
 
     def _link(self, output: Path, *arguments: str | Path) -> None:
-        aliases = [f"--defsym={name}_{self._tag}={name}" for name in TAGGED_FUNCTIONS if self._tag]
+        aliases = [
+            f'--defsym="{name}_{self._tag}"={name}' for name in TAGGED_FUNCTIONS if self._tag
+        ]
         # A mapped output would turn a full disk into a crash.
         common = ("--threads=1", "--no-mmap-output-file", "-o", output)
         run_zig(["ld.lld", *self._objects, *aliases, *common, *arguments], self._folder)

@@ -14,7 +14,7 @@ from onnx import defs
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.frontend.schemas.schema import spell_type
 from onnxkiln.ir import Builder, DType, Op, TensorType, Value
-from onnxkiln.ir.onnx_types import UNKNOWN, Elided
+from onnxkiln.ir.onnx_types import NONE, UNKNOWN, Elided
 from onnxkiln.ir.verify import check_attributes, check_counts
 
 ML_DOMAIN = "ai.onnx.ml"
@@ -55,6 +55,8 @@ def convert_operator(op: Op, builder: Builder, opsets: dict[str, int]) -> None:
     if name not in _schemas() and (match := _VERSIONED.fullmatch(name)) and match[1] in _schemas():
         name, named = match[1], int(match[2])
     op.name = f"onnx.{name}"
+    if name == "Dropout" and "ratio" in op.attrs and op.operands[1:]:
+        _ratio_as_operand(op, builder)
     if name in _PROMOTED and op.operands:
         _restore_operands(op, builder, _PROMOTED[name])
     if versions := _schemas().get(name):
@@ -73,6 +75,15 @@ def _restore_operands(op: Op, builder: Builder, names: Sequence[str]) -> None:
         wide = {"to": DType.i64.code}
         operands[1] = builder.create("onnx.Cast", operands[1:2], [UNKNOWN], wide).result
     op.operands = tuple(operands)
+
+
+def _ratio_as_operand(op: Op, builder: Builder) -> None:
+    """No opset has both the attribute and the later operands. Where both give it, those count."""
+    check_attributes(op.attrs, {"ratio": float}, others=True)
+    ratio = np.array(op.attrs.pop("ratio"), np.float32)
+    if op.operands[1].type == NONE:
+        constant = builder.create("onnx.Constant", (), [UNKNOWN], {"value": ratio})
+        op.operands = (op.operands[0], constant.result, *op.operands[2:])
 
 
 @cache

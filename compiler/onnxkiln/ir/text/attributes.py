@@ -134,7 +134,10 @@ class AttributeParser:
         if number := scanner.match(NUMBER):
             return self._number(number[0])
         if scanner.sees('"'):
-            return scanner.string()
+            text = scanner.string()
+            if scanner.accept(":"):  # as onnx-mlir's `"cat" : !onnx.String`
+                self._types.parse_dtype()
+            return text
         if scanner.sees("["):
             return self._list()
         if scanner.sees("{"):

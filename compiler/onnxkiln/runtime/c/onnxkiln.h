@@ -5,6 +5,9 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+/* Programs written against onnx-mlir count on these two. */
+#include <stdio.h>
+#include <stdlib.h>
 
 #ifdef __cplusplus
 extern "C" {
