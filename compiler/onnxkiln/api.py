@@ -29,7 +29,7 @@ class Artifact:
     def __init__(self, extension: str) -> None:
         folder = tempfile.mkdtemp(prefix="onnxkiln-")
         weakref.finalize(self, _remove_if_ours, folder, os.getpid())
-        self._path = Path(folder, f"model{extension}")
+        self._temporary_file = Path(folder, f"model{extension}")
         self.diagnostics: list[Diagnostic] = []
         self.reports: dict[str, Any] = {}
 
@@ -37,7 +37,7 @@ class Artifact:
         """Writes it to `path`. A library that is loaded from there keeps working."""
         with (
             replacing(Path(path)) as scratch,
-            open(self._path, "rb") as source,
+            open(self._temporary_file, "rb") as source,
             open(scratch, "wb") as copy,
         ):
             shutil.copyfileobj(source, copy, HUGE_PAGE)  # to be cached, and mapped, in huge pages
@@ -62,7 +62,7 @@ def compile(
     """
     request = _request(model, data, functions, inputs, options)
     artifact = Artifact(STAGES[request.options.emit].extension)
-    outcome = build(request, artifact._path)
+    outcome = build(request, artifact._temporary_file)
     # A program reads the verdict of `verify` from its report, which an exception would withhold.
     diagnostics = [
         replace(each, severity="warning") if each.code == "verify-failed" else each

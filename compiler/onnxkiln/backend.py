@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,10 +52,8 @@ class Backend(base.Backend):
             raise ValueError(f"onnxkiln compiles for CPUs, not for {device}")
         known = (*Options.model_fields, "data", "functions")
         options = {name: value for name, value in kwargs.items() if name in known}
-        with tempfile.TemporaryDirectory(prefix="onnxkiln-") as folder:
-            library = Path(folder, "model.so")
-            compile(model, **{"target": "host", **options, "emit": "so"}).save(library)
-            return BackendRep(load(library, kwargs.get("threads")))
+        library = compile(model, **{"target": "host", **options, "emit": "so"})
+        return BackendRep(load(library, kwargs.get("threads")))
 
     @classmethod
     def run_node(

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import platform
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,12 @@ from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.driver.pipeline import run_stages
 from onnxkiln.driver.request import Outcome, Request, running_stage
 from onnxkiln.driver.stages import STAGES
-from onnxkiln.ir import Module
-from onnxkiln.prims import kiln
 from onnxkiln.reports.given_inputs import given_inputs
 from onnxkiln.reports.profile import profile_model
 from onnxkiln.reports.reference import NoReference
 from onnxkiln.reports.seeded_inputs import candidate_inputs, first_accepted
 from onnxkiln.reports.verify import failed_report, verify_model
 from onnxkiln.runtime.loader import Model, RunError, load
-from onnxkiln.symbolic import Size
 from onnxkiln.target import resolve_target
 
 _GIVE_INPUTS = "give `inputs` that the model accepts"
@@ -37,27 +33,16 @@ def build(request: Request, output: Path | None) -> Outcome:
     wanted = [name for name in ("verify", "profile") if getattr(options, name)]
     if not (outputs and wanted):
         return run_stages(request, outputs)
-    checks: list[Size] = []
-
-    def note_checks(stage: str, module: Module, diagnostics: Sequence[Diagnostic]) -> None:
-        if stage == "tensor":
-            ops = module.main.body.ops
-            checks.extend(op.attrs["condition"] for op in ops if op.name == kiln.CHECK)
-        if request.on_module:
-            request.on_module(stage, module, diagnostics)
-
     with tempfile.TemporaryDirectory(prefix="onnxkiln-") as folder:
         library = outputs.setdefault("so", Path(folder, "model.so"))
-        outcome = run_stages(replace(request, on_module=note_checks), outputs)
+        outcome = run_stages(request, outputs)
         for name in [] if outcome.failed else wanted:
             with running_stage(name, request, outcome):
-                _report(name, library, checks, request, outcome, Path(folder))
+                _report(name, library, request, outcome, Path(folder))
     return outcome
 
 
-def _report(
-    name: str, library: Path, checks: list[Size], request: Request, outcome: Outcome, folder: Path
-) -> None:
+def _report(name: str, library: Path, request: Request, outcome: Outcome, folder: Path) -> None:
     """What this machine cannot do is a warning. What the library or its inputs cannot do fails
     a `verify`, as pipelines ship whatever passes it."""
 
@@ -71,7 +56,7 @@ def _report(
         if not _is_native(outcome) or (model := load(library)).cpu is None:
             return skip(f"this machine cannot run code for {outcome.target}")
         help = _GIVE_INPUTS
-        candidates = _candidates(model, checks, request)
+        candidates = _candidates(model, request)
         if name == "verify":
             report, help = verify_model(model, candidates, request, folder), None
         elif (profile := profile_model(model, first_accepted(model, candidates))) is None:
@@ -95,7 +80,7 @@ def _is_native(outcome: Outcome) -> bool:
     return resolve_target(outcome.target).arch == platform.machine()
 
 
-def _candidates(model: Model, checks: list[Size], request: Request) -> Iterable[Mapping[str, Any]]:
+def _candidates(model: Model, request: Request) -> Iterable[Mapping[str, Any]]:
     if request.inputs is None:
-        return candidate_inputs(model, checks)
+        return candidate_inputs(model)
     return [given_inputs(request.inputs, model.inputs)]

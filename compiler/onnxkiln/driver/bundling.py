@@ -23,8 +23,15 @@ def bundle_library(library: Path, signature: Mapping[str, Any], output: Path) ->
         with suppress(ValueError, KeyError, TypeError):  # a model's strings may look like one
             info = json.loads(text)
             target = resolve_target(info["target"])
-            description = Description(signature, target, info["tag"], kernels=info["kernels"])
-            if description.info() == info:
+            description = Description(
+                signature,
+                target,
+                info["tag"],
+                kernels=info["kernels"],
+                source={**info["source"], "metadata": info["metadata"]},
+                conditions=info["conditions"],
+            )
+            if json.dumps(description.info()).encode() == text:
                 break
     else:
         return False

@@ -13,6 +13,7 @@ from onnxkiln.basics.files import replacing
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.driver.request import Outcome, Request, running_stage
 from onnxkiln.driver.resume import resume
+from onnxkiln.driver.signature import input_conditions
 from onnxkiln.driver.stages import STAGES, Stage
 from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result, wants_verification
 from onnxkiln.ir import Module
@@ -104,6 +105,8 @@ class Compilation:
 
     def simplify(self) -> None:
         self._run_passes(passes.TO_TENSOR)
+        if conditions := input_conditions(self.module):
+            self.module.attrs["kiln.conditions"] = conditions
         self._finish_module("tensor")
 
     def fuse(self) -> None:
@@ -116,6 +119,7 @@ class Compilation:
 
     def generate(self) -> None:
         self.program = codegen.generate(self.module, self.target)
+        self._attrs = self.module.attrs
         del self.module
         self._write_text("llvm", self.program.llvm)
 
@@ -157,6 +161,8 @@ class Compilation:
             self.program.strings,
             self.program.kernels,
             self.program.weights_size,
+            source=self._attrs.get("kiln.source", {}),
+            conditions=self._attrs.get("kiln.conditions", ()),
         )
 
     def _run_passes(self, names: tuple[str, ...]) -> None:

@@ -11,15 +11,21 @@ from onnxkiln.driver.signature import signature_of_dump
 from onnxkiln.driver.stages import IR_STAGES, STAGES, Stage
 from onnxkiln.driver.transforming import mark_stage
 from onnxkiln.ir import Module
+from onnxkiln.ir.verify import check_attributes
 from onnxkiln.target import Target, resolve_target
 
 _START_AGAIN = "compile the model, or its `imported` or `inferred` dump, instead"
+_FOR_THE_LIBRARY = {
+    "kiln.source": dict[str, str | int | dict[str, str]] | None,
+    "kiln.conditions": tuple[str, ...] | None,
+}
 
 
 def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
     """Settles the signature, and gives the target: the dump's own, where it has one."""
     try:
         stage = _stage_of(module, wanted)
+        check_attributes(module.attrs, _FOR_THE_LIBRARY, others=True)
         if not stage.binds_target:
             module.attrs.pop("kiln.precision", None)
             if options.precision != "f32":

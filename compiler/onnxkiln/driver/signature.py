@@ -12,8 +12,10 @@ from typing import Any
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Module, Shape, TensorType, Value
-from onnxkiln.linking.description import KINDS, Port, part_types
-from onnxkiln.symbolic import Dim, Symbol
+from onnxkiln.ir.verify import has_kind
+from onnxkiln.linking.description import KINDS, PORT_FACTS, Port, part_types
+from onnxkiln.prims import kiln
+from onnxkiln.symbolic import Dim, Symbol, free_symbols
 
 
 def signature_of_dump(module: Module) -> dict[str, tuple[Port, ...]]:
@@ -33,6 +35,15 @@ def signature_of_dump(module: Module) -> dict[str, tuple[Port, ...]]:
     return sides
 
 
+def input_conditions(module: Module) -> tuple[str, ...]:
+    """What a `tensor` module requires of its inputs' sizes, so that fitting ones can be chosen."""
+    body = module.main.body
+    types = [value.type for value in body.args if isinstance(value.type, TensorType)]
+    known = {each for type in types for size in type.shape for each in free_symbols(size)}
+    conditions = dict.fromkeys(op.attrs["condition"] for op in body.ops if op.name == kiln.CHECK)
+    return tuple(str(each) for each in conditions if free_symbols(each) <= known)
+
+
 def _unnamed(stem: str, values: Sequence[Value]) -> tuple[Port, ...]:
     port = {"kind": "tensor", "dtype": DType.f32.code, "dims": ()}
     return tuple({"name": f"{stem}_{i}", **port} for i in range(len(values)))
@@ -47,6 +58,7 @@ def _is_port(port: Any) -> bool:
     dims = port.get("dims", None if kind == "tensor" else ())
     return (
         kind in KINDS
+        and all(has_kind(port[name], PORT_FACTS[name]) for name in PORT_FACTS if name in port)
         and DType.from_code(code) is not None
         and isinstance(dims, tuple)
         and all(isinstance(dim, str) or (type(dim) is int and 0 <= dim < 2**63) for dim in dims)

@@ -6,7 +6,7 @@ import json
 import re
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from onnxkiln import __version__
@@ -19,6 +19,17 @@ FORMAT = 1  # raise it when a loader of an earlier version could not run the lib
 _HEADER_WORDS = 21
 _UNWRAPPED = 4
 KINDS = {"tensor": 0, "sequence": 1, "optional": 2, "optional_sequence": 3}
+_SOURCE = {
+    "sha256": None,
+    "version": 0,
+    "name": "",
+    "producer": "",
+    "producer_version": "",
+    "domain": "",
+    "description": "",
+    "graph_description": "",
+}
+PORT_FACTS = {"labels": tuple[int | str, ...], "is_map": bool, "example": tuple[int | str, ...]}
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,8 @@ class Description:
     strings: Sequence[str] = ()
     kernels: Sequence[str] = ()
     weight_bytes: int = 0
+    source: Mapping[str, Any] = field(default_factory=dict)  # the module's `kiln.source`
+    conditions: Sequence[str] = ()  # on the sizes of the inputs
 
     def info(self) -> dict[str, Any]:
         """The answer of omCompilationInfo."""
@@ -40,6 +53,10 @@ class Description:
             "inputs": [_port_info(port) for port in self.signature["inputs"]],
             "outputs": [_port_info(port) for port in self.signature["outputs"]],
             "kernels": list(self.kernels),
+            "source": {name: self.source.get(name, none) for name, none in _SOURCE.items()},
+            "metadata": dict(self.source.get("metadata", {})),
+            "conditions": list(self.conditions),
+            "takes_joined_strings": True,
         }
 
     def encode(self) -> bytes:
@@ -150,6 +167,7 @@ def _port_info(port: Port) -> dict[str, Any]:
         "code": dtype.code,
         "dtype": "string" if dtype is DType.string else dtype.numpy.name,
         "dims": list(port["dims"]) if "dims" in port else None,
+        **{name: port[name] for name in PORT_FACTS if name in port},
     }
 
 

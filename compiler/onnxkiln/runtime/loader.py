@@ -6,15 +6,18 @@ outputs = load("model.so").run({"image": image})
 from __future__ import annotations
 
 import ctypes
+import io
 import json
 import math
+import mmap
 import os
 import platform
 import struct
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from ctypes import addressof, c_char, c_char_p, c_int, c_int64, c_void_p
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -23,11 +26,15 @@ _INLINE_BYTES = 16384  # as in the library's reply
 _STRING, _SEQUENCE, _OPTIONAL = 8, 126, 127
 _MACHINES = {62: "x86_64", 183: "aarch64"}
 _COPIED_BYTES = 4 << 20
+_LIBRARY_NAMES = ("model.so", "model.dll", "model.dylib")
 
 _libc = ctypes.CDLL(None)
 _libc.free.argtypes = _libc.dlclose.argtypes = [c_void_p]
 _mapped_files: set[tuple[int, int]] = set()  # device and inode
 _first_byte = c_char.from_buffer
+# Views of memory whose length is known only when they are read.
+_Pointers: Any = c_void_p * (1 << 40)
+_Bytes: Any = c_char * (1 << 48)
 
 
 class RunError(Exception):
@@ -67,18 +74,48 @@ class _Memory:
         free(self._allocated)
 
 
-def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
-    """Loads a library. `threads` defaults to ONNXKILN_THREADS, else the CPUs we may use."""
+def load(path: str | os.PathLike[str] | Any, threads: int | None = None) -> Model:
+    """Loads a library, a bundle, a wheel or an Artifact.
+
+    `threads` defaults to ONNXKILN_THREADS, else the CPUs we may use.
+    """
     if threads is not None and threads < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
+    if hasattr(path, "_temporary_file"):
+        with open(path._temporary_file, "rb") as file:
+            return _load_copy("the artifact", file, threads)
     return Model(os.fspath(path), threads)
+
+
+def _load_copy(name: str, content: bytes | IO[bytes], threads: int | None) -> Model:
+    model = Model.__new__(Model)
+    model._start(name, io.BytesIO(content) if isinstance(content, bytes) else content, threads)
+    return model
+
+
+def _load_again(path: str, stamp: tuple[int, int], threads: int | None) -> Model:
+    model = Model(path, threads)
+    if model._stamp != stamp:
+        raise RunError(f"{path} has changed since its Model was pickled")
+    return model
 
 
 class Model:
     """A loaded library. Several threads may run it at once."""
 
     def __init__(self, path: str, threads: int | None) -> None:
-        self._library = library = _open_library(path, self)
+        with open(path, "rb") as file:
+            self._start(path, file, threads, os.fstat(file.fileno()))
+
+    def _start(
+        self, path: str, file: IO[bytes], threads: int | None, status: os.stat_result | None = None
+    ) -> None:
+        """`status` is given for a file that lasts, which processes can share."""
+        with _library_in(path, file) as content:
+            shared = status if content is file else None
+            library, self._content = _open_library(path, content, self, shared)
+        self._library, self._path, self._threads = library, os.path.abspath(path), threads
+        self._stamp = status and _stamp(status)
         try:
             library.omCompilationInfo.restype = library.kiln_last_error.restype = c_char_p
             self._run_packed = library.kiln_run_packed
@@ -92,6 +129,13 @@ class Model:
 
         self.inputs = tuple(map(_port, self._info["inputs"]))
         self.outputs = tuple(map(_port, self._info["outputs"]))
+        self.metadata: dict[str, str] = self._info.get("metadata", {})
+        self.source: dict[str, Any] = self._info.get("source", {})
+        self.labels: dict[str, list[int] | list[str]] = {
+            port["name"]: port["labels"] for port in self._info["outputs"] if "labels" in port
+        }
+        joins = self._info.get("takes_joined_strings")
+        self._joined = {p.name for p in self.inputs if joins and p.kind == "tensor"}
         self._codes = {port["name"]: port["code"] for port in self._info["inputs"]}
         # All that `run` needs is worked out here, as it has only microseconds to spend.
         self._input_plan = [(p.name, p.dtype, _is_numeric(p), p) for p in self.inputs]
@@ -104,6 +148,16 @@ class Model:
         self._unpack_reply = struct.Struct(f"{words}q").unpack_from
         self._reply_type = c_int64 * (_INLINE_BYTES // 8 + words)
         self._idle_replies: list[Any] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A large library goes by its path, if that still leads to it, and any other whole."""
+        if isinstance(self._content, bytes):
+            return _load_copy, (self._path, self._content, self._threads)
+        with suppress(OSError):
+            if self._stamp == _stamp(os.stat(self._path)):
+                return _load_again, (self._path, self._stamp, self._threads)
+        with mmap.mmap(self._content, 0, access=mmap.ACCESS_READ) as content:
+            return _load_copy, (self._path, content[:], self._threads)
 
     @property
     def cpu(self) -> str | None:
@@ -123,7 +177,10 @@ class Model:
         for name, dtype, is_numeric, port in self._input_plan:
             x = inputs[name]
             if not is_numeric:
-                request.append(_wrap_input(port, self._codes[name], x, alive))
+                if name in self._joined:
+                    request += _join_strings(port, x, alive)
+                else:
+                    request.append(_wrap_input(port, self._codes[name], x, alive))
                 continue
             if type(x) is not np.ndarray or x.dtype != dtype:
                 alive.append(x := _as_array(port, x))
@@ -177,29 +234,61 @@ class Model:
         return list(zip(self._info["kernels"], totals.tolist(), strict=True))
 
 
-def _open_library(path: str, owner: Model) -> ctypes.CDLL:
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+@contextmanager
+def _library_in(path: str, file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """The file itself, or the library in it if it is a bundle or a wheel."""
+    is_archive = file.read(4) == b"PK\3\4"
+    file.seek(0)
+    if not is_archive:
+        yield file
+        return
+    import zipfile  # which takes longer than loading a library
+
+    try:
+        with zipfile.ZipFile(file) as archive:
+            names = [n for n in archive.namelist() if n.rpartition("/")[2] in _LIBRARY_NAMES]
+            if len(names) != 1:
+                raise RunError(f"{path} is a zip file with {len(names)} libraries, and no bundle")
+            with archive.open(names[0]) as member:
+                yield member
+    except (zipfile.BadZipFile, zipfile.zlib.error) as error:  # type: ignore[attr-defined]
+        raise RunError(f"{path} is truncated or damaged: {error}") from None
+
+
+def _open_library(
+    path: str, file: IO[bytes], owner: Model, status: os.stat_result | None
+) -> tuple[ctypes.CDLL, bytes | int]:
     """Always gives a fresh instance, which `dlopen` does not for a name or a file it has seen.
 
     A small library is loaded from a copy, which nothing that happens to the file can harm. A large
     one is mapped in place, so that processes share its weights, unless it is mapped here already.
+    With it come a small one's bytes, or a descriptor of a large one, which pickling needs.
     """
-    with open(path, "rb") as file:
-        status = os.fstat(file.fileno())
-        _check_header(path, file.read(64), status.st_size)
-        identity: tuple[int, int] | None = (status.st_dev, status.st_ino)
-        if status.st_size > _COPIED_BYTES and identity and identity not in _mapped_files:
-            library = _dlopen(path, file.fileno())
-            _mapped_files.add(identity)
-        else:
-            identity = None
-            with open(os.memfd_create("onnxkiln"), "wb") as copy:
-                while copy.tell() < status.st_size:
-                    if not os.sendfile(copy.fileno(), file.fileno(), copy.tell(), 1 << 30):
-                        raise RunError(f"{path} changed while it was being loaded")
-                library = _dlopen(path, copy.fileno())
+    identity = None
+    if status and status.st_size > _COPIED_BYTES:
+        identity = (status.st_dev, status.st_ino)
+    with ExitStack() as cleanup:
+        if identity is None or identity in _mapped_files:
+            copy = cleanup.enter_context(open(os.memfd_create("onnxkiln"), "w+b"))
+            while piece := file.read(1 << 20):
+                copy.write(piece)
+            identity, file = None, copy
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        _check_header(path, header := file.read(64), size)
+        library = _dlopen(path, file.fileno())
+        content = os.dup(file.fileno()) if size > _COPIED_BYTES else header + file.read()
+    if identity:
+        _mapped_files.add(identity)
     # At exit a daemon thread may still be running the library.
     weakref.finalize(owner, _close_library, library._handle, identity).atexit = False
-    return library
+    if isinstance(content, int):
+        weakref.finalize(owner, os.close, content)
+    return library, content
 
 
 def _dlopen(path: str, descriptor: int) -> ctypes.CDLL:
@@ -295,6 +384,20 @@ def _wrap_input(port: Port, code: int, value: Any, alive: list[Any], kind: str =
     return addressof(tensor)
 
 
+def _join_strings(port: Port, value: Any, alive: list[Any]) -> tuple[int, ...]:
+    """The request for a tensor of strings, as one text: a step for each would outlast the run."""
+    array = value if type(value) is np.ndarray else np.asarray(value, object)
+    texts = array.ravel().tolist()
+    try:
+        joined = bytearray("\0".join(texts) + "\0", "utf-8")
+    except (TypeError, UnicodeEncodeError):
+        joined = bytearray()
+    if joined.count(0) != (len(texts) or 1):  # some are bytes, or one has a fault to name
+        joined = bytearray(b"".join(_encode(port, text) + b"\0" for text in texts))
+    alive.append(joined)
+    return 0, addressof(_first_byte(joined)), array.ndim, *array.shape
+
+
 def _encode(port: Port, text: Any) -> bytes:
     if not isinstance(text, str | bytes):
         given = type(text).__name__
@@ -317,6 +420,15 @@ def _read_tensor(address: int, dtype: np.dtype[Any]) -> Any:
         elements = [_read_tensor(element, dtype) for element in addresses]
         return elements if tensor.type == _SEQUENCE else next(iter(elements), None)
     if tensor.type == _STRING:
-        texts = ctypes.cast(tensor.data, ctypes.POINTER(c_char_p))[:count]
-        return np.array([t.decode(errors="surrogateescape") for t in texts], object).reshape(shape)
+        return _read_strings(tensor.data, count).reshape(shape)
     return np.ndarray(shape, dtype, np.asarray(_Memory(tensor, count * dtype.itemsize)))
+
+
+def _read_strings(address: int, count: int) -> Any:
+    """The library lays an output's strings end to end, so they are decoded in one step."""
+    if not count:
+        return np.empty(0, object)
+    pointers = _Pointers.from_address(address)
+    first, last = pointers[0], pointers[count - 1]
+    joined = _Bytes.from_address(first)[: last - first + len(c_char_p(last).value or b"")]
+    return np.fromiter(joined.decode(errors="surrogateescape").split("\0"), object, count)

@@ -12,7 +12,8 @@ from onnxkiln.frontend.explain.places import with_places
 from onnxkiln.frontend.infer import inputs_outputs
 from onnxkiln.frontend.infer.inference import Inference, Setting
 from onnxkiln.frontend.infer.misfit_branches import MAY_MISFIT
-from onnxkiln.ir import Attrs, Function, Module, Op, Region, TensorType, Type, Value
+from onnxkiln.frontend.infer.port_facts import with_port_facts
+from onnxkiln.ir import Function, Module, Op, Region, TensorType, Type, Value
 from onnxkiln.ir.onnx_types import ANY_SIZE, NONE, POISON, UNKNOWN, UnrankedType
 
 
@@ -39,7 +40,7 @@ def elaborate(
         shaped = inputs_outputs.apply_shapes(names, types, shape or {})
         fixed = inputs_outputs.fixed_sizes(types, shaped, dim or {})
     except ModelError as error:
-        return Elaboration(_with_types(module, {}, {}), None, [error.at(main.loc)])
+        return Elaboration(_with_types(module, {}), None, [error.at(main.loc)])
     setting = Setting(module, names, shaped, fixed, limits or Limits(), decompose)
     inference = Inference(setting)
     if _mark_misfit_branches(setting, inference):
@@ -47,8 +48,9 @@ def elaborate(
     found = inference.builder.types | {
         argument: [type] for argument, type in zip(main.body.args, inference.types, strict=True)
     }
-    attrs = {"kiln.signature": inference.signature} if inference.signature else {}
-    inferred = _with_types(module, found, attrs)
+    inferred = _with_types(module, found)
+    if inference.signature:
+        inferred.attrs["kiln.signature"] = with_port_facts(inference.signature, inferred.main)
     if inference.errors:
         return Elaboration(inferred, None, with_places(module, with_cures(setting, inference)))
     function = Function("main_graph", inference.builder.graph.region, {}, main.loc)
@@ -79,7 +81,7 @@ def _mark_misfit_branches(setting: Setting, inference: Inference) -> bool:
     return bool(marked)
 
 
-def _with_types(module: Module, types: Mapping[Value, Sequence[Type]], attrs: Attrs) -> Module:
+def _with_types(module: Module, types: Mapping[Value, Sequence[Type]]) -> Module:
     """A copy of `module` with the types that were found."""
     copies: dict[Value, Value] = {}
 
@@ -100,7 +102,7 @@ def _with_types(module: Module, types: Mapping[Value, Sequence[Type]], attrs: At
         return new
 
     functions = [Function(f.name, copy(f.body), f.attrs, f.loc) for f in module.functions]
-    return Module(functions, {**module.attrs, **attrs, "kiln.stage": "inferred"})
+    return Module(functions, {**module.attrs, "kiln.stage": "inferred"})
 
 
 def _joint_type(types: Sequence[Type]) -> Type:

@@ -47,7 +47,7 @@ class Importer:
         self._references: Sequence[str] = ()  # the attributes of the function being read
         self._undefined_count = self._node_count = 0
 
-    def model(self, model: ModelProto) -> Module:
+    def model(self, model: ModelProto, sha256: str | None = None) -> Module:
         self._check_size(model.graph.node)
         graph = model.graph
         attrs = {
@@ -59,7 +59,10 @@ class Importer:
         # Models had no opset imports before IR version 3.
         opsets = _read_opsets(model.opset_import) or ({"": 1} if model.ir_version < 3 else {})
         functions = [main, *map(self.function, model.functions)]
-        return Module(functions, {"kiln.stage": "imported", "kiln.opsets": opsets})
+        source = _describe_source(model, sha256)
+        return Module(
+            functions, {"kiln.stage": "imported", "kiln.opsets": opsets, "kiln.source": source}
+        )
 
     def function(self, proto: FunctionProto) -> Function:
         self._check_size(proto.node)
@@ -280,6 +283,22 @@ _FIELDS: dict[int, str] = {
 def node_name(node: NodeProto, position: int) -> str:
     """Its own name, or one made from its position among the nodes of its graph."""
     return text_of(node.name) or f"{text_of(node.op_type)}#{position}"
+
+
+def _describe_source(model: ModelProto, sha256: str | None) -> Attrs:
+    """What a library says of the model that it was compiled from."""
+    facts = {
+        "sha256": sha256,
+        "version": model.model_version,
+        "name": text_of(model.graph.name),
+        "producer": text_of(model.producer_name),
+        "producer_version": text_of(model.producer_version),
+        "domain": text_of(model.domain),
+        "description": text_of(model.doc_string),
+        "graph_description": text_of(model.graph.doc_string),
+        "metadata": {text_of(each.key): text_of(each.value) for each in model.metadata_props},
+    }
+    return {name: value for name, value in facts.items() if value}
 
 
 def _domain(name: str) -> str:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
+from google.protobuf.message import EncodeError
 from onnx import FunctionProto, ModelProto
 
 from onnxkiln.basics.limits import Limits
@@ -74,17 +76,26 @@ def _read(
     source: Source, file: str, tensors: TensorReader, limits: Limits, *, is_library: bool
 ) -> Module:
     if isinstance(source, ModelProto):
-        return Importer(limits, tensors).model(source)
+        return Importer(limits, tensors).model(source, _proto_digest(source))
     with _reading(file := valid_text(file)):
         content = formats.load(source, limits)
         if (text := formats.decode(content)) is None:
             tensors.add_own_bytes(content)
             model = parsing.parse_binary(content, is_library=is_library)
-            return Importer(limits, tensors).model(model)
+            return Importer(limits, tensors).model(model, hashlib.sha256(content).hexdigest())
         if (syntax := formats.syntax_of(text)) == "mlir":
             return _with_valid_names(_within_limits(read_mlir(text, file), limits))
         model, places = parsing.parse_text(text, syntax, file, limits, is_library=is_library)
-        return Importer(limits, tensors, places).model(model)
+        digest = hashlib.sha256(text.encode()).hexdigest()  # however its lines ended
+        return Importer(limits, tensors, places).model(model, digest)
+
+
+def _proto_digest(model: ModelProto) -> str | None:
+    """That of the file which `onnx.save` would write. No file holds a model of over 2 GiB."""
+    try:
+        return hashlib.sha256(model.SerializeToString()).hexdigest()
+    except (EncodeError, ValueError):
+        return None
 
 
 @contextmanager

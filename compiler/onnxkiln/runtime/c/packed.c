@@ -18,8 +18,20 @@ static bool is_numeric(const KilnPort *port) {
     return !port->kind && port->type != ONNX_TYPE_STRING;
 }
 
+/* The data of `tensor` is its strings, end to end, and becomes pointers to them. */
+static bool point_at_strings(KilnRun *run, OMTensor *tensor) {
+    int64_t count = omTensorGetNumElems(tensor);
+    const char *next = tensor->data, **texts = kiln_temporary(run, (count + 1) * sizeof *texts);
+    for (int64_t i = 0; texts && i < count; i++) {
+        texts[i] = next;
+        next += strlen(next) + 1;
+    }
+    return (tensor->data = texts) != NULL;
+}
+
 /* For a numeric tensor, `request` has the address of its dense data, its rank and its sizes. For
- * any other input it has the address of an OMTensor. */
+ * any other input it has the address of an OMTensor. Strings may instead have 0, and then the
+ * address of their joined text, their rank and their sizes. */
 static OMTensor **read_request(KilnRun *run, int64_t *request) {
     const KilnPort *ports = kiln_at(kiln_model.inputs);
     int64_t count = kiln_model.input_count;
@@ -27,11 +39,14 @@ static OMTensor **read_request(KilnRun *run, int64_t *request) {
     for (int64_t i = 0; inputs && i < count; i++) {
         void *address = (void *)*request++;
         inputs[i] = address;
-        if (!is_numeric(&ports[i])) continue;
+        bool is_joined = !address && !is_numeric(&ports[i]);
+        if (is_joined) address = (void *)(intptr_t)*request++;
+        else if (!is_numeric(&ports[i])) continue;
         int64_t rank = *request++;
         inputs[i] = (OMTensor *)(inputs + count) + i;
         *inputs[i] = (OMTensor){address, address, 0, request, NULL, rank, ports[i].type, 0};
         request += rank;
+        if (is_joined && !point_at_strings(run, inputs[i])) return NULL;
     }
     return inputs;
 }
