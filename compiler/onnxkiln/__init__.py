@@ -11,15 +11,18 @@ if TYPE_CHECKING:
     from onnxkiln.diagnostics import CompileError, Diagnostic
     from onnxkiln.driver.options import Options
     from onnxkiln.runtime.loader import Model, RunError, load
+    from onnxkiln.session import InferenceSession, SessionOptions
 
 __version__ = "0.2.0"
 __all__ = [
     "Artifact",
     "CompileError",
     "Diagnostic",
+    "InferenceSession",
     "Model",
     "Options",
     "RunError",
+    "SessionOptions",
     "check",
     "compile",
     "load",
@@ -30,9 +33,11 @@ _HOMES = {
     "Artifact": "api",
     "CompileError": "diagnostics",
     "Diagnostic": "diagnostics",
+    "InferenceSession": "session",
     "Model": "runtime.loader",
     "Options": "driver.options",
     "RunError": "runtime.loader",
+    "SessionOptions": "session",
     "check": "api",
     "compile": "api",
     "load": "runtime.loader",

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxkiln.basics.files import replacing
+from onnxkiln.basics.wheel_names import wheel_name
 from onnxkiln.diagnostics import CompileError, Diagnostic
 from onnxkiln.driver.build import build
 from onnxkiln.driver.limit_settings import LimitSettings
@@ -33,14 +34,21 @@ class Artifact:
         self.diagnostics: list[Diagnostic] = []
         self.reports: dict[str, Any] = {}
 
-    def save(self, path: PathLike) -> None:
-        """Writes it to `path`. A library that is loaded from there keeps working."""
+    def save(self, path: PathLike) -> Path:
+        """Writes it to `path`, and returns that. A library that is loaded from there keeps working.
+
+        A wheel may be given a folder, and gets the name there that pip needs.
+        """
+        path = Path(path)
+        if self._temporary_file.suffix == ".whl" and path.is_dir():
+            path /= wheel_name(self._temporary_file)
         with (
-            replacing(Path(path)) as scratch,
+            replacing(path) as scratch,
             open(self._temporary_file, "rb") as source,
             open(scratch, "wb") as copy,
         ):
             shutil.copyfileobj(source, copy, HUGE_PAGE)  # to be cached, and mapped, in huge pages
+        return path
 
 
 def compile(

@@ -33,6 +33,18 @@ class _Open(BaseModel):
     model_config = ConfigDict(extra="allow")
 
 
+class Source(_Open):
+    """The line of Python that a node was exported from."""
+
+    file: str
+    line: int
+    text: str | None = None
+    module: str | None = Field(default=None, description="The PyTorch module that ran the line.")
+    caller: Source | None = Field(
+        default=None, description="The user's own line, where this one is in an installed package."
+    )
+
+
 class Location(_Open):
     node: str | None = Field(default=None, description="The node's name, or a stable made-up one.")
     op_type: str | None = None
@@ -40,6 +52,12 @@ class Location(_Open):
     file: str | None = Field(default=None, description="The uploaded text, or the `imported` dump.")
     line: int = Field(default=0, description="From 1; 0 where there is none.")
     column: int = 0
+    source: Source | None = Field(default=None, exclude_if=lambda source: source is None)
+    quote: str | None = Field(
+        default=None,
+        exclude_if=lambda quote: quote is None,
+        description="The node in readable form, for a binary model.",
+    )
 
 
 class Note(_Open):

@@ -143,3 +143,14 @@ def test_names_cannot_forge_lines(cli):
     assert result.status == 1
     assert "\x1b" not in result.out + result.err
     assert not any(line.startswith("::") for line in (result.out + result.err).splitlines())
+
+
+def test_a_wheel_gets_the_name_that_pip_needs(cli, anywhere):
+    named = cli("compile", EXAMPLE, "--emit", "wheel")
+    (wheel,) = Path().iterdir()
+    assert wheel.match("classifier-0+h*-py3-none-manylinux_2_17_*.whl")
+    assert (named.status, f"wrote {wheel} " in named.err) == (0, True)
+    assert "output probabilities: float32[1, 2]" in cli("run", wheel).out
+    renamed = cli("compile", EXAMPLE, "--emit", "wheel", "-o", "mine.whl")
+    assert f"pip needs it to be named {wheel};" in renamed.err
+    assert Path("mine.whl").read_bytes() == wheel.read_bytes()

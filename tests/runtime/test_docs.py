@@ -1,30 +1,62 @@
-"""The first examples of docs/c.md and docs/python.md, as they are written."""
+"""The examples of docs/c.md and docs/python.md, as they are written."""
 
 import re
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 import onnxkiln
 from support.libraries import build_program, run_program
+from support.programs import require_program
 
 ROOT = Path(__file__).parents[2]
 
 
-def first_example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[1]
+def example(page, language, position=0):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[
+        position
+    ]
 
 
-def test_c(tmp_path):
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle")
     model = ROOT / "examples" / "classifier.onnxtxt"
-    onnxkiln.compile(model, emit="bundle", target="host").save(tmp_path / "b.zip")
-    run_program(sys.executable, "-m", "zipfile", "-e", "b.zip", ".", cwd=tmp_path)
-    (tmp_path / "main.c").write_text(first_example("c.md", "c"))
-    printed = run_program(build_program(tmp_path, "main.c", "-l:model.so"))
+    onnxkiln.compile(model, emit="bundle", target="host").save(folder / "b.zip")
+    run_program(sys.executable, "-m", "zipfile", "-e", "b.zip", ".", cwd=folder)
+    return folder
+
+
+def test_c(bundle):
+    (bundle / "main.c").write_text(example("c.md", "c"))
+    printed = run_program(build_program(bundle, "main.c", "-l:model.so"))
     assert printed.startswith("3x2xfloat: [[0.999")
 
 
 def test_python(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    exec(first_example("python.md", "python"), names := {})
+    exec(example("python.md", "python"), names := {})
     assert names["probabilities"].argmax(axis=1).tolist() == [0, 1]
+
+
+def test_python_session(tmp_path, monkeypatch):
+    monkeypatch.setattr("onnxkiln.library_cache.cache_folder", lambda: tmp_path)
+    monkeypatch.chdir(ROOT)
+    exec(example("python.md", "python", 1), names := {})
+    assert names["probabilities"].argmax(axis=1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("language", "file", "tool"), [("rust", "main.rs", "rustc"), ("go", "main.go", "go")]
+)
+def test_other_languages(bundle, language, file, tool):
+    require_program(tool)
+    (bundle / file).write_text(example("c.md", language))
+    (command,) = (line for line in example("c.md", "sh", 1).splitlines() if line.startswith(tool))
+    printed = run_program("sh", "-c", command, cwd=bundle)
+    inside = 1 / (1 + np.exp(8 * (np.array([0, 0.5, 3]) - 1)))  # from |x| + |y|
+    values = [float(word) for word in re.findall(r"[\d.e-]+", printed)]
+    np.testing.assert_allclose(values, np.stack([inside, 1 - inside], 1).ravel(), atol=1e-6)

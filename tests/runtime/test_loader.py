@@ -238,3 +238,17 @@ def test_loading_does_not_import_the_compiler(library):
     script = f"import sys, onnxkiln; onnxkiln.load({str(library)!r}); print(*sys.modules)"
     modules = set(run_program(sys.executable, "-c", script).split())
     assert not modules & {"onnx", "llvmlite", "pydantic", "onnxkiln.ir"}
+
+
+@pytest.mark.parametrize(
+    "texts", [[], [""], ["", "grün", ""], [b"\xff", "\udcfe"], np.array(["a", "bc", "d"])[::-2]]
+)
+def test_strings_cross_in_one_piece(echo, texts):
+    expected = [t.decode(errors="surrogateescape") if isinstance(t, bytes) else t for t in texts]
+    assert echo.run({"x": texts})[0].tolist() == expected
+
+
+@pytest.fixture(scope="module")
+def echo():
+    graph = "g (string[N] x) => (string[N] y) { y = Identity(x) }"
+    return onnxkiln.load(onnxkiln.compile(model_text(graph), target="host"))

@@ -115,8 +115,11 @@ def test_any_stage_is_made_on_demand(server, library_job):
         name.endswith(".h")
         for name in zipfile.ZipFile(io.BytesIO(made["bundle"].content)).namelist()
     )
+    wheel = zipfile.ZipFile(io.BytesIO(made["wheel"].content))
+    assert wheel.read("model/model.so") == made["so"].content
+    assert made["wheel"].headers["content-disposition"].endswith(f'"{wheel.comment.decode()}"')
     listed = server.http.get("/v1/jobs?limit=1000").json()["jobs"]
-    assert not [job for job in listed if job["options"]["emit"] == "asm"]
+    assert not [job for job in listed if job["options"]["emit"] in ("asm", "wheel")]
 
 
 def test_elide_leaves_out_large_constants(server):

@@ -231,6 +231,7 @@ def test_the_snippets_run_as_they_are(page, tmp_path):
     library = download(page, "it_s_small.so", tmp_path).read_bytes()
     with zipfile.ZipFile(download(page, "Bundle", tmp_path)) as bundle:
         bundle.extract("model.h", tmp_path)
+    assert download(page, "Python wheel", tmp_path).match("it_s_small-0+h*-py3-none-*.whl")
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
 
     def snippet(title):

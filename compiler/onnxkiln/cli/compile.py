@@ -14,17 +14,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxkiln import Options
+from onnxkiln.basics.wheel_names import wheel_name
 from onnxkiln.cli import building, onnx_mlir_flags
 from onnxkiln.cli.arguments import existing_file, existing_file_or_folder, require_writable
 from onnxkiln.cli.exits import CommandError, Exit
 from onnxkiln.cli.flags import add_fields, read_fields
 from onnxkiln.cli.progress import format_bytes, tell
-from onnxkiln.driver.request import Request
+from onnxkiln.driver.request import Outcome, Request
 from onnxkiln.driver.stages import STAGES
 from onnxkiln.reports.text import format_report
 
 _STANDARD_OUTPUT = Path("-")
-_BINARY = ("obj", "so", "bundle")
+_BINARY = ("obj", "so", "bundle", "wheel")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="FILE",
-        help="- is standard output (default: the model's name with the stage's extension)",
+        help="- is standard output (default: the model's name with the stage's extension); "
+        "a wheel takes a folder too",
     )
     parser.add_argument(
         "--inputs",
@@ -59,8 +61,11 @@ def run(args: argparse.Namespace) -> Exit:
     request = replace(request, options=request.options.model_copy(update={"tag": tag}))
     # Standard output holds one thing: the artifact, else diagnostics for a tool, else reports.
     is_piped, is_for_tool = output == _STANDARD_OUTPUT, args.format != "text"
-    with _destination(output) as path:
-        outcome = building.build(args, request, path)
+    if output.is_dir() and not is_piped:
+        outcome, output = _build_wheel_in(output, args, request)
+    else:
+        with _destination(output) as path:
+            outcome = building.build(args, request, path)
     if outcome.written and elided_output:
         elided = replace(request, options=request.options.model_copy(update={"elide": True}))
         building.build(args, elided, elided_output)
@@ -74,9 +79,20 @@ def run(args: argparse.Namespace) -> Exit:
     if outcome.written and not (is_piped or args.quiet) and output.is_file():
         size, seconds = format_bytes(output.stat().st_size), time.perf_counter() - start
         tell(f"wrote {output} ({size}) in {seconds:.1f} s")
+        if request.options.emit == "wheel" and (needed := wheel_name(output)) != output.name:
+            tell(f"pip needs it to be named {needed}; give -o a folder to get that name")
     # A server of release 0.1 calls a failed `verify` a warning.
     is_wrong = not outcome.reports.get("verify", {}).get("passed", True)
     return max(building.status_of(outcome), Exit.MODEL if is_wrong else Exit.OK)
+
+
+def _build_wheel_in(
+    folder: Path, args: argparse.Namespace, request: Request
+) -> tuple[Outcome, Path]:
+    """Its name holds the library's hash, and so is known only afterwards."""
+    with tempfile.TemporaryDirectory(prefix=".onnxkiln-", dir=folder) as scratch:
+        outcome = building.build(args, request, wheel := Path(scratch, "model.whl"))
+        return outcome, wheel.replace(folder / wheel_name(wheel)) if outcome.written else folder
 
 
 def _request(args: argparse.Namespace) -> Request:
@@ -103,8 +119,11 @@ def _outputs(args: argparse.Namespace, request: Request) -> tuple[Path, Path | N
         elided_output = None if emit in _BINARY else Path(f"{stem}.tmp")
     else:
         output = args.output or Path(args.model.stem + extension)
+    files = [output, elided_output, args.reports]
+    if emit == "wheel" and (folder := args.output or Path()).is_dir():
+        output, files = folder, [args.reports]
     inputs = (request.model, request.inputs, *request.functions, *(request.data or {}).values())
-    for path in filter(None, (output, elided_output, args.reports)):
+    for path in filter(None, files):
         require_writable(path, inputs)
     return output, elided_output
 

@@ -1,4 +1,4 @@
-"""Makes the bundle of a library that is already linked, without loading it or the compiler."""
+"""Makes the bundle or wheel of a linked library, without loading it or the compiler."""
 
 from __future__ import annotations
 
@@ -12,12 +12,15 @@ from typing import Any
 
 from onnxkiln.linking.bundle import write_bundle
 from onnxkiln.linking.description import Description
+from onnxkiln.linking.wheel import write_wheel
 from onnxkiln.target import resolve_target
 
 _COMPILATION_INFO = re.compile(rb'\{"compiler_version": "onnxkiln [^\0]{1,16777216}')
 
 
-def bundle_library(library: Path, signature: Mapping[str, Any], output: Path) -> bool:
+def pack_library(
+    emit: str, library: Path, signature: Mapping[str, Any], model_file: str, output: Path
+) -> bool:
     """False if the library is not one that this release linked for `signature`."""
     for text in _compilation_infos(library):
         with suppress(ValueError, KeyError, TypeError):  # a model's strings may look like one
@@ -35,7 +38,10 @@ def bundle_library(library: Path, signature: Mapping[str, Any], output: Path) ->
                 break
     else:
         return False
-    write_bundle(library, description, output)
+    if emit == "wheel":
+        write_wheel(library, description, model_file, output)
+    else:
+        write_bundle(library, description, output)
     return True
 
 

@@ -20,6 +20,7 @@ from onnxkiln.ir import Module
 from onnxkiln.linking.bundle import write_bundle
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.link import Linker
+from onnxkiln.linking.wheel import write_wheel
 from onnxkiln.prims.graph import FOLD_BUDGET
 from onnxkiln.target import resolve_target
 
@@ -139,8 +140,15 @@ class Compilation:
         self._finish("so")
 
     def bundle(self) -> None:
-        write_bundle(self._library, self._description, self.outputs["bundle"])
+        if "bundle" in self.outputs:
+            write_bundle(self._library, self._description, self.outputs["bundle"])
         self._finish("bundle")
+
+    def pack_wheel(self) -> None:
+        model = self.request.model
+        file = self.request.name or (model.name if isinstance(model, Path) else "")
+        write_wheel(self._library, self._description, file, self.outputs["wheel"])
+        self._finish("wheel")
 
     # What they share
 

@@ -75,6 +75,7 @@ STAGES = {
         Stage("obj", ".o", lambda c: c.link_object()),
         Stage("so", ".so", lambda c: c.link_library()),
         Stage("bundle", ".zip", lambda c: c.bundle()),
+        Stage("wheel", ".whl", lambda c: c.pack_wheel()),
     )
 }
 EMITS = tuple(STAGES)

@@ -63,10 +63,7 @@ class Description:
         blob = _Blob()
         inputs, outputs = self.signature["inputs"], self.signature["outputs"]
         result_types = [dtype.code for port in outputs for dtype in part_types(port)]
-        strings = [_bytes(text) for text in self.strings]
-        # No input can equal a constant that has a NUL in it.
-        comparable = (i for i, text in enumerate(strings) if b"\0" not in text)
-        in_order = sorted(comparable, key=strings.__getitem__)
+        table = _hash_table(self.strings)
         header = [
             blob.text(self.target.name),
             len(self.target.cpus),
@@ -79,10 +76,10 @@ class Description:
             len(result_types),
             blob.words(result_types),
             len(blob.symbols),
-            len(strings),
+            len(self.strings),
             blob.words([blob.text(text) for text in self.strings]),
-            len(in_order),
-            blob.words(in_order),
+            len(table),
+            blob.words(table),
             len(self.kernels),
             self.weight_bytes,
             blob.text(f"run_main_graph_{self.tag}" if self.tag else ""),
@@ -157,6 +154,22 @@ class _Blob:
 
 def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
+
+
+def _hash_table(strings: Sequence[str]) -> list[int]:
+    """With the hash and the probing of runtime/c/strings.c."""
+    table = [-1] * (1 << (2 * len(strings)).bit_length())
+    for number, text in enumerate(map(_bytes, strings)):
+        if b"\0" in text:  # no input can equal it
+            continue
+        cell = 0xCBF29CE484222325
+        for byte in text:
+            cell = (cell ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
+        cell ^= cell >> 32
+        while table[cell % len(table)] >= 0:
+            cell += 1
+        table[cell % len(table)] = number
+    return table
 
 
 def _port_info(port: Port) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
+from onnxkiln.basics.wheel_names import TAIL_BYTES, name_in_tail
 from onnxkiln.driver.stages import STAGES
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.api.problems import Refusal
@@ -20,22 +21,31 @@ from onnxkiln_service.storage.blobs import Blob
 from onnxkiln_service.storage.errors import BlobDamaged
 
 BINARY = "application/octet-stream"
-MEDIA_TYPES = {"obj": BINARY, "so": BINARY, "bundle": "application/zip"}
+MEDIA_TYPES = {"obj": BINARY, "so": BINARY, "bundle": "application/zip", "wheel": "application/zip"}
 
 
 async def send_artifact(
     request: Request, service: Service, job: Job, emit: str, blob: Blob
 ) -> Response:
+    if emit == "wheel":
+        name = await _wheel_name(service, blob)
+        return await send_blob(request, service, blob, name, MEDIA_TYPES[emit])
     name = (PurePosixPath(job.request.model.name).stem or "model")[:100]
     media_type = MEDIA_TYPES.get(emit, "text/plain")
     return await send_blob(request, service, blob, name + STAGES[emit].extension, media_type)
+
+
+async def _wheel_name(service: Service, blob: Blob) -> str:
+    span = range(max(blob.size - TAIL_BYTES, 0), blob.size)
+    chunks = await service.storage.objects.stream(blob.name, span)
+    return name_in_tail(b"".join([chunk async for chunk in _as_bytes(chunks)]))
 
 
 async def send_blob(
     request: Request, service: Service, blob: Blob, filename: str, media_type: str
 ) -> Response:
     etag = f'"{blob.digest}"'
-    harmless = re.sub(r"[^A-Za-z0-9._-]", "_", filename[-120:]).lstrip(".")
+    harmless = re.sub(r"[^A-Za-z0-9._+-]", "_", filename[-160:]).lstrip(".")
     headers = {
         "ETag": etag,
         "Accept-Ranges": "bytes",

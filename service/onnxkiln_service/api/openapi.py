@@ -67,7 +67,7 @@ def _reply(description: str, schemas: Description) -> Description:
 
 
 ARTIFACT = _reply(
-    "A library or an object file, a bundle, or the text of a dump.",
+    "A library or an object file, a bundle or a wheel, or the text of a dump.",
     {BINARY: _FILE, "application/zip": _FILE, "text/plain": _TEXT},
 )
 MODEL = _reply("The uploaded file.", {BINARY: _FILE})

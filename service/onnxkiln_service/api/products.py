@@ -6,10 +6,11 @@ from pathlib import Path
 
 from fastapi import Request
 
+from onnxkiln.driver.fingerprint import compiler_version
 from onnxkiln.driver.stages import IR_STAGES, STAGES
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.api.problems import Refusal, failure_of
-from onnxkiln_service.jobs.records import Job, compiler_version
+from onnxkiln_service.jobs.records import Job
 from onnxkiln_service.sandbox.messages import GRAPH, product_name
 from onnxkiln_service.storage.blobs import Blob, LocalFile
 
@@ -22,8 +23,9 @@ async def obtain(request: Request, service: Service, job: Job, emit: str, elide:
         is_intact = await service.with_storage(service.storage.blobs.is_intact, stored)
         if is_intact:
             return stored
-    if emit == "bundle" and (bundle := await service.with_storage(_bundle_library, service, job)):
-        return bundle
+    is_archive = emit in ("bundle", "wheel")
+    if is_archive and (archive := await service.with_storage(_pack_library, service, job, emit)):
+        return archive
     findings = job.result.findings
     if not (stored or job.status == "succeeded" or emit in findings.reached):
         detail = f"The job ended as {job.status}, and did not reach `{emit}`."
@@ -34,9 +36,9 @@ async def obtain(request: Request, service: Service, job: Job, emit: str, elide:
     return made
 
 
-def _bundle_library(service: Service, job: Job) -> Blob | None:
+def _pack_library(service: Service, job: Job, emit: str) -> Blob | None:
     """Around the job's own library, which takes no worker. None if it has no such library."""
-    from onnxkiln.driver.bundling import bundle_library  # which loads NumPy
+    from onnxkiln.driver.bundling import pack_library  # which loads NumPy
 
     library, signature = job.result.products.get("so"), job.result.findings.signature
     storage = service.storage
@@ -47,11 +49,11 @@ def _bundle_library(service: Service, job: Job) -> Blob | None:
         return None
     storage.folder.require_room(2 * library.size)
     with storage.folder.scratch() as folder:
-        source, output = Path(folder, "so"), Path(folder, "bundle")
+        source, output = Path(folder, "so"), Path(folder, emit)
         storage.blobs.fetch(library, source)
-        if not bundle_library(source, signature, output):
+        if not pack_library(emit, source, signature, job.request.model.name, output):
             return None
-        return service.ledger.keep_product(job, "bundle", LocalFile.of(output))
+        return service.ledger.keep_product(job, emit, LocalFile.of(output))
 
 
 async def _compile_again(

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from onnxkiln import Options
+from onnxkiln.driver.fingerprint import compiler_version
 from onnxkiln.target import resolve_target
 from onnxkiln_service import metrics
 from onnxkiln_service.jobs import tasks
@@ -22,7 +23,6 @@ from onnxkiln_service.jobs.records import (
     Result,
     Upload,
     cache_key,
-    compiler_version,
 )
 from onnxkiln_service.logs import log
 from onnxkiln_service.settings import Settings

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
-import onnxkiln
 from onnxkiln import Options
+from onnxkiln.driver.fingerprint import compiler_version
 from onnxkiln.target import resolve_target
 from onnxkiln_service.sandbox.messages import Findings, Role
 from onnxkiln_service.storage.blobs import Blob, LocalFile
@@ -86,13 +83,3 @@ def cache_key(owner: str, uploads: Sequence[Upload], options: Options, previews:
     target = resolve_target(options.target).name
     parts = [owner, files, options.model_dump(), target, previews, compiler_version()]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
-
-
-@functools.cache
-def compiler_version() -> str:
-    """Differs whenever the compiler's output may, even between builds of one release."""
-    digest = hashlib.sha256(" ".join(map(version, ("onnx", "llvmlite", "ziglang"))).encode())
-    for path in sorted(Path(onnxkiln.__file__).parent.rglob("*")):
-        if path.suffix in (".py", ".c", ".h"):
-            digest.update(path.read_bytes())
-    return f"{onnxkiln.__version__}+{digest.hexdigest()[:16]}"

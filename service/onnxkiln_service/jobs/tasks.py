@@ -5,7 +5,8 @@ from __future__ import annotations
 import secrets
 import time
 
-from onnxkiln_service.jobs.records import Request, Result, compiler_version
+from onnxkiln.driver.fingerprint import compiler_version
+from onnxkiln_service.jobs.records import Request, Result
 from onnxkiln_service.storage import blobs
 from onnxkiln_service.storage.database import Session
 

@@ -138,7 +138,7 @@ class _Compile:
         if self.order.previews:
             self.write_preview(stage, module, diagnostics)
         options = self.options
-        links = options.emit in ("so", "bundle") or options.verify or options.profile
+        links = options.emit in ("so", "bundle", "wheel") or options.verify or options.profile
         if stage == "loops" and links:  # only now is the target known: a dump may name its own
             target = module.attrs["kiln.target"]
             _send(self.channel, self.progress.model_copy(update={"link_target": target}))

@@ -11,8 +11,13 @@ from onnxkiln.ir import Array, DType
 from onnxkiln.ops.ml import ml_op
 from onnxkiln.ops.ml.scores import one_of
 from onnxkiln.ops.registry import Node
+from onnxkiln.ops.text.calls import find
 from onnxkiln.prims import Tensor, concat, gather, sqrt, where
 from onnxkiln.symbolic import size_min
+
+# Beyond so many keys, searching for a value is quicker than comparing it with each.
+_MOST_COMPARED = 64
+_SEARCHABLE = (DType.string, DType.i64)
 
 
 @ml_op("Scaler")
@@ -92,6 +97,10 @@ def _look_up(x: Tensor, keys: Array, values: Array, default: Any) -> Tensor:
     """Of equal keys the last one counts."""
     if len(keys) != len(values):
         raise ModelError("invalid-attribute", f"{len(keys)} keys have {len(values)} values")
+    if len(keys) > _MOST_COMPARED and DType.of(keys) is x.dtype and x.dtype in _SEARCHABLE:
+        ascending, from_end = np.unique(keys[::-1], return_index=True)
+        found = np.concatenate([np.array([default], values.dtype), values[::-1][from_end]])
+        return gather(x.graph.constant(found), [find(x, ascending) + 1])
     table = x.graph.constant(np.concatenate([np.array([default], values.dtype), values]))
     places = x.graph.constant(np.arange(1, len(keys) + 1, dtype=np.int32))
     return gather(table, [where(_matches(x, keys), places, 0).max(-1)])

@@ -37,8 +37,8 @@ typedef struct {
     int64_t symbol_count;
     int64_t string_count;
     KilnOffset strings; /* the offset of each constant string */
-    int64_t sorted_count;
-    KilnOffset sorted_strings; /* their numbers, in the order of strcmp */
+    int64_t string_cells; /* a power of two */
+    KilnOffset string_table; /* their numbers by hash, and -1 in the vacant cells */
     int64_t kernel_count; /* 0 without `profile` */
     int64_t weight_bytes;
     KilnOffset tagged_entry; /* empty without `tag` */

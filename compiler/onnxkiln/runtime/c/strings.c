@@ -10,23 +10,24 @@ static const char *constant_text(int64_t id) {
     return kiln_text(((const KilnOffset *)kiln_at(kiln_model.strings))[id]);
 }
 
-static int64_t find_constant(const char *text) {
-    const int64_t *sorted = kiln_at(kiln_model.sorted_strings);
-    for (int64_t low = 0, high = kiln_model.sorted_count; low < high;) {
-        int64_t middle = (low + high) / 2;
-        int order = strcmp(text, constant_text(sorted[middle]));
-        if (order == 0) return sorted[middle];
-        if (order < 0) high = middle;
-        else low = middle + 1;
+/* FNV-1a, as linking/description.py has it for the constants. */
+static uint64_t hash_of(const char *text) {
+    uint64_t hash = 0xcbf29ce484222325;
+    for (const char *at = text; *at; at++) hash = (hash ^ (uint8_t)*at) * 0x100000001b3;
+    return hash ^ hash >> 32;
+}
+
+static int64_t find_constant(const char *text, uint64_t hash) {
+    const int64_t *table = kiln_at(kiln_model.string_table);
+    for (;; hash++) {
+        int64_t id = table[hash & (kiln_model.string_cells - 1)];
+        if (id < 0 || strcmp(text, constant_text(id)) == 0) return id;
     }
-    return -1;
 }
 
 /* The cell of the table that holds `text`, or else the vacant one where it belongs. */
-static int64_t *find_cell(const KilnStrings *strings, const char *text) {
-    uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
-    for (const char *at = text; *at; at++) hash = (hash ^ (uint8_t)*at) * 0x100000001b3;
-    for (hash ^= hash >> 32;; hash++) {
+static int64_t *find_cell(const KilnStrings *strings, const char *text, uint64_t hash) {
+    for (;; hash++) {
         int64_t *cell = &strings->table[hash & (2 * strings->capacity - 1)];
         if (!*cell || strcmp(strings->texts[*cell - 1], text) == 0) return cell;
     }
@@ -42,17 +43,18 @@ static bool make_room(KilnRun *run) {
     memset(grown.table, 0, table_bytes);
     for (int64_t i = 0; i < old.count; i++) {
         grown.texts[i] = old.texts[i];
-        *find_cell(&grown, old.texts[i]) = i + 1;
+        *find_cell(&grown, old.texts[i], hash_of(old.texts[i])) = i + 1;
     }
     run->strings = grown;
     return true;
 }
 
 int64_t kiln_string_number(KilnRun *run, const char *text) {
-    int64_t id = find_constant(text);
+    uint64_t hash = hash_of(text);
+    int64_t id = find_constant(text, hash);
     if (id >= 0 || !make_room(run)) return id;
     KilnStrings *strings = &run->strings;
-    int64_t *cell = find_cell(strings, text);
+    int64_t *cell = find_cell(strings, text, hash);
     if (!*cell) {
         strings->texts[strings->count] = text;
         *cell = ++strings->count;

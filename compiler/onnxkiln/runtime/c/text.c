@@ -104,6 +104,12 @@ int64_t kiln_routine_find_string(KilnRun *run, const KilnWord *words) {
             places[i] = places[i - 1];
             continue;
         }
+        /* Keys that no earlier constant holds are numbered in their order. */
+        uint64_t guess = key_count ? (uint64_t)sought[i] - keys[0] : 0;
+        if (guess < (uint64_t)key_count && keys[guess] == sought[i]) {
+            places[i] = guess;
+            continue;
+        }
         const char *text = kiln_string_text(run, sought[i]);
         if (!text) return 1;
         int64_t low = 0;

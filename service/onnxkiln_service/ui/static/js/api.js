@@ -76,8 +76,9 @@ export async function* jobEvents(id, signal) {
 
 export async function download(path, name) {
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(await (await request(path)).blob());
-  link.download = name;
+  const response = await request(path);
+  link.href = URL.createObjectURL(await response.blob());
+  link.download = name ?? response.headers.get("Content-Disposition").match(/"(.*)"/)[1];
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }

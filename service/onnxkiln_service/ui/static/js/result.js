@@ -15,7 +15,9 @@ const EXTENSIONS = {
   obj: ".o",
   so: ".so",
   bundle: ".zip",
+  wheel: ".whl",
 };
+const ARCHIVES = ["bundle", "wheel"];
 
 export function resultView(context) {
   const { job } = context;
@@ -43,13 +45,14 @@ function ports({ inputs, outputs }) {
 
 function downloads({ job, products }) {
   const offer = (emit, label, className) => {
-    const fetch = () =>
-      download(`${products.path}/artifacts/${emit}`, stem(job) + EXTENSIONS[emit]);
-    const exists = (emit === "bundle" ? "so" : emit) in job.artifacts;
+    // pip installs a wheel only under the name that the server gives it.
+    const name = emit === "wheel" ? undefined : stem(job) + EXTENSIONS[emit];
+    const fetch = () => download(`${products.path}/artifacts/${emit}`, name);
+    const exists = (ARCHIVES.includes(emit) ? "so" : emit) in job.artifacts;
     return exists && actionButton(label, fetch, { class: className });
   };
   const size = job.artifacts.so?.size;
-  const stages = Object.keys(EXTENSIONS).filter((emit) => emit !== "so" && emit !== "bundle");
+  const stages = Object.keys(EXTENSIONS).filter((emit) => !["so", ...ARCHIVES].includes(emit));
   return card(
     "Downloads",
     h(
@@ -57,6 +60,7 @@ function downloads({ job, products }) {
       { class: "row" },
       offer("so", `${stem(job)}.so${size ? ` · ${bytes(size)}` : ""}`, "primary"),
       offer("bundle", "Bundle with C header and loader"),
+      offer("wheel", "Python wheel"),
     ),
     h(
       "div",

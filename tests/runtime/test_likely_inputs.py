@@ -1,0 +1,43 @@
+"""The bundle's example and `onnxkiln run` find inputs that a particular model accepts."""
+
+import pytest
+
+import onnxkiln
+from onnxkiln.reports.seeded_inputs import candidate_inputs, first_accepted
+from support.libraries import build_program, run_program, unpack_bundle
+
+# Neither 1, 16, 224 nor 512 fits these sizes.
+IMAGE = """g (float[batch, 3, height, width] x, float[rows, 2] v) => (float[?, ?] y, float[?, 2] z)
+    <int64[2] flat = {0, 75}, float[7, 2] k = {1, 2, 3, 4, 5, 6, 7, 1, 2, 3, 4, 5, 6, 7}> {
+    pooled = MaxPool<kernel_shape = [3, 3], strides = [2, 2]>(x)
+    y = Reshape(pooled, flat)
+    z = Concat<axis = 1>(v, k)
+}"""
+TABLE = """g (string[N, 2] row, int64[N, 1] zone, string[N] price, int32[N] parts)
+    => (float[N, 1, 2] a, float[N, 1, 2] b, float[N, 1, 2] c, float[N] d, int32[N] e)
+    <int64[1] first = {0}, int64[1] second = {1}, int32 whole = {12}> {
+    colour = Gather<axis = 1>(row, first)
+    size = ai.onnx.ml.ArrayFeatureExtractor(row, second)
+    a = ai.onnx.ml.OneHotEncoder<cats_strings = ["grün \\"??/", "red"], zeros = 0>(colour)
+    b = ai.onnx.ml.OneHotEncoder<cats_strings = ["S", "M"], zeros = 0>(size)
+    c = ai.onnx.ml.OneHotEncoder<cats_int64s = [-40, 50], zeros = 0>(zone)
+    d = Cast<to = 1>(price)
+    e = Div(whole, parts)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("graph", "line"), [(IMAGE, "output 0: 1x75xfloat"), (TABLE, "output 0: 1x1x2xfloat")]
+)
+def test_made_up_inputs_are_accepted(tmp_path, graph, line):
+    unpack_bundle(tmp_path, graph)
+    program = build_program(tmp_path, "-std=c99", "-pedantic", "example.c", "-l:model.so")
+    assert line in run_program(program).splitlines()
+    model = onnxkiln.load(tmp_path / "model.so")
+    inputs = first_accepted(model, candidate_inputs(model))
+    if graph is IMAGE:
+        assert inputs["v"].shape == (7, 2)
+        wide = first_accepted(model, candidate_inputs(model, {"height": 3, "batch": 2}))
+        assert wide["x"].shape == (2, 3, 3, 51)
+    else:
+        assert inputs["row"].tolist() == [['grün "??/', "S"]]
