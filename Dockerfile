@@ -12,8 +12,8 @@ COPY service service
 # hadolint ignore=DL3013
 RUN python3 -m venv /opt/onnxkiln \
     && /opt/onnxkiln/bin/pip install --no-cache-dir -c constraints.txt ".[verify]"
-# The first link for a target builds the C runtime. Done here, the cache can be read-only.
-RUN /opt/onnxkiln/bin/python -c "from onnxkiln.driver.hosting import warm_up; warm_up(['x86-64-v3', 'aarch64'])" \
+# The first link for each platform prepares it. Done here, the cache can be read-only.
+RUN /opt/onnxkiln/bin/python -c "from onnxkiln.driver.hosting import warm_up; warm_up()" \
     && chmod -R a+rX "$ONNXKILN_CACHE_DIR"
 
 FROM ${BASE}

@@ -9,11 +9,12 @@ EXPORT := benchmarks/.venv
 export ORT_DISABLE_TELEMETRY := 1
 export DENO_NO_UPDATE_CHECK := 1
 
-.PHONY: help install serve test lint bench constraints
+.PHONY: help install serve platforms test lint bench constraints
 
 help:
 	@echo "make serve        start the service on http://localhost:8000"
 	@echo "make install      set up $(BIN)/onnxkiln"
+	@echo "make platforms    prepare every platform now, and not on first use"
 	@echo "make test         run the tests on all cores"
 	@echo "make lint         check style, types and layers"
 	@echo "make bench        time real models beside ONNX Runtime and OpenVINO"
@@ -24,7 +25,10 @@ install: .venv/.installed
 serve: .venv/.installed
 	$(BIN)/onnxkiln serve $(ARGS)
 
-test: .venv/.installed-dev
+platforms: .venv/.installed
+	$(BIN)/python -c "from onnxkiln.linking.toolchain import warm_up; warm_up()"
+
+test: .venv/.installed-dev platforms
 	$(BIN)/python -m pytest --numprocesses logical --dist worksteal $(ARGS)
 
 lint: .venv/.installed-dev

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import shutil
 import tempfile
 import weakref
@@ -17,8 +18,7 @@ from onnxkiln.diagnostics import CompileError, Diagnostic
 from onnxkiln.driver.build import build
 from onnxkiln.driver.limit_settings import LimitSettings
 from onnxkiln.driver.options import Options
-from onnxkiln.driver.request import Request
-from onnxkiln.driver.stages import STAGES
+from onnxkiln.driver.request import NEEDS_LINUX, Request
 from onnxkiln.linking.elf import HUGE_PAGE
 
 PathLike = str | os.PathLike[str]
@@ -68,8 +68,10 @@ def compile(
 
     Raises CompileError for a model that cannot be compiled, and ValueError for a wrong option.
     """
+    if platform.system() != "Linux":
+        raise NotImplementedError(f"{NEEDS_LINUX}: use `onnxkiln compile --server URL`")
     request = _request(model, data, functions, inputs, options)
-    artifact = Artifact(STAGES[request.options.emit].extension)
+    artifact = Artifact(request.options.extension)
     outcome = build(request, artifact._temporary_file)
     # A program reads the verdict of `verify` from its report, which an exception would withhold.
     diagnostics = [

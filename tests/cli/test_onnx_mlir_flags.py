@@ -110,10 +110,31 @@ def test_targets(cli, flags, target):
 
 
 @pytest.mark.parametrize(
+    ("given", "triple"),
+    [
+        ("x86_64-alpine-linux-musl", "x86_64-unknown-linux-musl"),
+        ("x86_64-redhat-linux", "x86_64-unknown-linux-gnu"),
+        ("x86_64-pc-windows-msvc", "x86_64-w64-windows-gnu"),
+        ("arm64-apple-darwin23.1.0", "aarch64-apple-macosx11.0.0"),
+        ("wasm32-unknown-unknown", "wasm32-unknown-wasi"),
+    ],
+)
+def test_a_triple_chooses_the_platform(cli, given, triple):
+    result = cli("compile", EXAMPLE, "--mtriple", given, "--emit", "llvm", "-o", "-")
+    assert f'target triple = "{triple}"' in result.out
+
+
+@pytest.mark.parametrize(
     ("flags", "mention"),
     [
         ("--mcpu=z16", "'z16' is not supported"),
-        ("--mtriple=arm64-apple-darwin", "for Linux"),
+        ("--mtriple=aarch64-linux-android", "'aarch64-linux-android' is not supported"),
+        ("--mtriple=x86_64-linux-gnux32", "'x86_64-linux-gnux32' is not supported"),
+        ("--mtriple=arm64-apple-ios", "'arm64-apple-ios' is not supported"),
+        ("--mtriple=x86_64-apple-macosx10.15", "macOS 11 and later"),
+        ("--mtriple=wasm32-unknown-emscripten", "is not supported"),
+        ("--mtriple=aarch64-pc-windows-msvc", "no windows library for aarch64"),
+        ("--mtriple=x86_64-linux-musl --platform linux", "--platform contradicts"),
         ("--march=arm64 --mcpu=haswell", "different architectures"),
         ("--march=arm64 --target x86-64-v3", "--target contradicts"),
         ("--EmitLib --emit llvm", "--emit contradicts"),

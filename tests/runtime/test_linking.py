@@ -9,13 +9,14 @@ import shutil
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import onnxkiln
 from onnxkiln.linking import toolchain
-from onnxkiln.target import LEVELS
+from onnxkiln.target import LEVELS, resolve_target
 from support.libraries import build_program, compile_to, model_text, run_program, unpack_bundle
 from support.programs import require_program
 
@@ -25,10 +26,11 @@ PRODUCT = """g (float[N, 3] x) => (float[N, 2] y) <float[3, 2] w = {1, 2, 3, 4, 
     y = Relu(p)
 }"""
 EXPECTED = "[[13, 0], [40, 0]]\n"
+DEFAULT = resolve_target(None)
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")
 
 
-@pytest.mark.parametrize("target", LEVELS)
+@pytest.mark.parametrize("target", [name for name in LEVELS if name != "wasm32"])
 def test_every_target_links_against_glibc_2_17_alone(tmp_path, target):
     library = compile_to(tmp_path / "model.so", PRODUCT, target=target)
     dump = run_program(require_program("readelf"), "-hdlVW", library)
@@ -105,7 +107,7 @@ def test_processes_share_a_new_cache_and_give_the_same_bytes(tmp_path):
 
 def test_a_link_only_reads_the_cache(tmp_path, monkeypatch):
     cache = tmp_path / "cache"
-    warm = toolchain.link_inputs(platform.machine())
+    warm = toolchain.link_inputs(DEFAULT).folder
     shutil.copytree(warm, cache / warm.name)
     monkeypatch.setenv("ONNXKILN_CACHE_DIR", str(cache))
 
@@ -117,26 +119,31 @@ def test_a_link_only_reads_the_cache(tmp_path, monkeypatch):
     assert state() == before
 
 
+def _copies(files, target, work):
+    return [Path(shutil.copy(path, work)) for path in files]
+
+
 @pytest.mark.parametrize(
     "damage",
     [
         lambda folder: shutil.rmtree(folder.parent),
-        lambda folder: (folder / "runtime.o").unlink(),
+        lambda folder: shutil.rmtree(toolchain._places(DEFAULT).runtime[0].parent),
         lambda folder: (folder / "libm.so.6").write_bytes(b""),
     ],
     ids=["all deleted", "one deleted", "one emptied"],
 )
 def test_a_damaged_cache_is_filled_again(tmp_path, monkeypatch, damage):
-    warm = toolchain.link_inputs(platform.machine())
-    folder = shutil.copytree(warm, tmp_path / "cache" / warm.name)
+    built = toolchain.link_inputs(DEFAULT)
+    folder = shutil.copytree(built.folder, tmp_path / "cache" / built.folder.name)
     monkeypatch.setenv("ONNXKILN_CACHE_DIR", str(folder.parent))
     # A real build takes seconds, and the test of a new cache makes one.
-    monkeypatch.setattr(toolchain, "_build", lambda _, work: shutil.copytree(warm, work / "built"))
-    assert toolchain.is_warm()
+    for name, files in (("_build_libraries", built.libraries), ("_build_runtime", built.runtime)):
+        monkeypatch.setattr(toolchain, name, partial(_copies, files))
+    assert toolchain.is_warm(DEFAULT)
     damage(folder)
-    assert not toolchain.is_warm()
+    assert not toolchain.is_warm(DEFAULT)
     onnxkiln.load(compile_to(tmp_path / "model.so", PRODUCT))
-    assert toolchain.is_warm()
+    assert toolchain.is_warm(DEFAULT)
 
 
 def test_a_cache_that_cannot_be_made_names_its_setting(tmp_path, monkeypatch):

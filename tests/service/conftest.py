@@ -1,13 +1,14 @@
 import pytest
 
 from onnxkiln.linking.toolchain import warm_up
+from onnxkiln.target import resolve_target
 from support.server import Server
 
 
 @pytest.fixture(scope="package", autouse=True)
 def warm_linker():
     """Or each short-lived server would begin the warm-up again."""
-    warm_up()
+    warm_up([resolve_target(None)])
 
 
 @pytest.fixture(scope="session")

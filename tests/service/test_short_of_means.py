@@ -22,7 +22,7 @@ DESCRIPTORS = 320
 
 @pytest.fixture(scope="module")
 def poor(tmp_path_factory):
-    top, inputs = tmp_path_factory.mktemp("poor"), link_inputs(resolve_target(None).arch)
+    top, inputs = tmp_path_factory.mktemp("poor"), link_inputs(resolve_target(None)).folder
     shutil.copytree(inputs, top / "cache" / inputs.name)
     prefix = [require_program("prlimit"), f"--nofile={DESCRIPTORS}"]
     settings = {"cache_dir": top / "cache", "max_download_pause_seconds": 1}

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 from onnxkiln.codegen.weights import Weights
-from onnxkiln.linking.link import Linker
+from onnxkiln.linking import link_elf
 from onnxkiln.linking.toolchain import RUNTIME_SOURCES, run_zig
 from onnxkiln.lower import memory
 
@@ -35,17 +35,17 @@ def at_guard_page(array):
 @contextlib.contextmanager
 def guarded_libraries():
     """In libraries built meanwhile, each weight, output, tensor and scratch ends at such a page."""
-    link, plan = Linker._link, memory.plan_memory
+    link, plan = link_elf._link, memory.plan_memory
 
-    def link_with_guards(linker, output, *arguments):
-        (wrappers := linker._folder / "guard_pages.o").write_bytes(_wrappers())
-        link(linker, output, wrappers, *(f"--wrap={name}" for name in _WRAPPED), *arguments)
+    def link_with_guards(parts, output, *arguments):
+        (wrappers := parts.folder / "guard_pages.o").write_bytes(_wrappers())
+        link(parts, output, wrappers, *(f"--wrap={name}" for name in _WRAPPED), *arguments)
 
     def slot_for_each(*arguments):
         return [memory.Slot(False, [value]) for slot in plan(*arguments) for value in slot.tenants]
 
     with (
-        mock.patch.object(Linker, "_link", link_with_guards),
+        mock.patch.object(link_elf, "_link", link_with_guards),
         mock.patch.object(Weights, "append", _append_before_guard),
         mock.patch("onnxkiln.lower.program.plan_memory", slot_for_each),
     ):

@@ -11,7 +11,7 @@ import argparse
 import errno
 import importlib
 import os
-import resource
+import platform
 import signal
 import sys
 from collections.abc import Sequence
@@ -33,6 +33,7 @@ _EPILOG = (
     "exit status: 0 fine, 1 the model has errors, 2 wrong usage, "
     "3 a fault of ours or of the connection"
 )
+_SIGPIPE = 13  # which Windows does not name
 _LIMITS_MET = {
     errno.EMFILE: "the limit on open files is reached; raise it with `ulimit -n`",
     errno.ENFILE: "the system's limit on open files is reached",
@@ -57,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would flush again at exit and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 128 + _SIGPIPE
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         if error.errno in _LIMITS_MET:
@@ -87,6 +88,8 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
             name, help=summary, description=summary, epilog=_EPILOG, allow_abbrev=False
         )
         if name == chosen:
+            if name in _PACKAGES and platform.system() != "Linux":
+                raise CommandError(f"`{name}` needs Linux; the Dockerfile builds an image")
             module = importlib.import_module(f"{_PACKAGES.get(name, __name__)}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
@@ -95,6 +98,10 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 
 def _memory_limit() -> str:
     """A library that cannot be mapped fails to load, and does not say why."""
+    if platform.system() != "Linux":
+        return ""
+    import resource
+
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if limit == resource.RLIM_INFINITY:
         return ""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import platform
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +16,12 @@ from onnxkiln.cli.arguments import at_least, existing_file
 from onnxkiln.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
 from onnxkiln.cli.flags import add_fields, flag, read_fields
 from onnxkiln.cli.inspection import source_texts
-from onnxkiln.cli.progress import is_terminal, showing_progress
+from onnxkiln.cli.progress import is_terminal, showing_progress, tell
 from onnxkiln.diagnostics import Format, Report, render
 from onnxkiln.driver.limit_settings import LimitSettings
-from onnxkiln.driver.request import InternalError, Outcome, Request
+from onnxkiln.driver.request import NEEDS_LINUX, InternalError, Outcome, Request
 from onnxkiln.frontend import external_files
+from onnxkiln.target import Target
 
 # A job can fail through no fault of the model.
 _FAULT_CODES = ("internal-error", "disk-full")
@@ -86,10 +89,19 @@ def build(args: argparse.Namespace, request: Request, output: Path | None) -> Ou
             from onnxkiln.cli.remote import build_on_server
 
             return build_on_server(args, request, output, progress)
+        if output and platform.system() != "Linux":
+            raise CommandError(f"{NEEDS_LINUX}: use --server URL, or set ONNXKILN_SERVER")
         from onnxkiln.driver.build import build as build_here
 
+        def preparing(target: Target) -> None:
+            progress.step(f"preparing {target.platform.name}")
+            # The default takes only seconds. A terminal shows the step.
+            if shown and target.platform.name != "linux" and not is_terminal(sys.stderr):
+                tell(f"preparing {target.platform.name}, once; it takes up to a minute")
+
         try:
-            return build_here(replace(request, on_stage=progress.step), output)
+            watched = replace(request, on_stage=progress.step, on_preparing=preparing)
+            return build_here(watched, output)
         except InternalError as error:
             print_traceback_if_wanted()
             fault = Diagnostic("error", "internal-error", str(error), help=FAULT_ADVICE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import platform
 import shutil
 import sys
 import tempfile
@@ -21,8 +22,8 @@ from onnxkiln.cli.exits import CommandError, Exit
 from onnxkiln.cli.flags import add_fields, read_fields
 from onnxkiln.cli.progress import format_bytes, tell
 from onnxkiln.driver.request import Outcome, Request
-from onnxkiln.driver.stages import STAGES
 from onnxkiln.reports.text import format_report
+from onnxkiln.target import host_platform, resolve_target
 
 _STANDARD_OUTPUT = Path("-")
 _BINARY = ("obj", "so", "bundle", "wheel")
@@ -98,6 +99,8 @@ def _build_wheel_in(
 def _request(args: argparse.Namespace) -> Request:
     request = building.make_request(args, args.model, read_fields(Options, args))
     options = read_fields(Options, args, **onnx_mlir_flags.as_options(args, request))
+    if options.target == "host" and args.server:
+        options = read_fields(Options, args, **(options.model_dump() | _this_machine(options)))
     if args.inputs and not (options.verify or options.profile):
         raise CommandError("--inputs is for --verify and --profile")
     if options.tolerance and not options.verify:
@@ -105,10 +108,20 @@ def _request(args: argparse.Namespace) -> Request:
     return replace(request, options=options, inputs=args.inputs)
 
 
+def _this_machine(options: Options) -> dict[str, str | None]:
+    """What `host` means here, as a server would take it for itself."""
+    system = host_platform()
+    if system is None and not options.platform:
+        raise CommandError(f"--target host: there are no libraries for {platform.system()}")
+    # The default is left unsaid, for servers that do not know the option.
+    own = system.name if system and system.name != "linux" else None
+    return {"target": resolve_target("host").name, "platform": options.platform or own}
+
+
 def _outputs(args: argparse.Namespace, request: Request) -> tuple[Path, Path | None]:
     """The artifact's path, and that of the constant-free copy which onnx-mlir's users expect."""
     emit, elided_output = request.options.emit, None
-    extension = STAGES[emit].extension
+    extension = request.options.extension
     if args.output == _STANDARD_OUTPUT:
         if emit in _BINARY and sys.stdout.isatty():
             raise CommandError(f"-o -: '{emit}' is binary, and standard output is a terminal")

@@ -29,12 +29,20 @@ _EMIT_FLAGS = {
 _VALUE_FLAGS = {
     "shapeInformation": ("0:1x3x-1,1-2:8", "sizes by input index or range; -1 is dynamic"),
     "dimParams": ("0:0=a,1=b|1:0=a", "names for dimensions"),
-    "mtriple": ("TRIPLE", "chooses --target"),
+    "mtriple": ("TRIPLE", "chooses --target and --platform"),
     "march": ("ARCH", "chooses --target"),
     "mcpu": ("CPU", "chooses --target"),
 }
 _ARCHITECTURES = {"x86-64": "x86_64", "amd64": "x86_64", "arm64": "aarch64"}
 _PORTABLE = {"x86_64": "x86-64", "aarch64": "aarch64"}
+# What follows a triple's architecture and vendor, for each platform.
+_SYSTEMS = {
+    "linux": r"linux(-gnu[\d.]*)?",
+    "linux-musl": r"linux-musl",
+    "windows": r"windows(-(gnu|msvc[\d.]*))?|mingw32|win32",
+    "macos": r"(darwin([2-9]\d[\d.]*)?|macosx?(\.?(1[1-9]|[2-9]\d)[\d.]*)?)(-none)?",
+}
+_WEBASSEMBLY = r"(unknown-)?(unknown|wasi|wasip1)?"
 # LLVM's CPU names, under the highest of our targets that they can run.
 _CPUS = {
     "x86-64-v2": "nehalem corei7 corei7-avx westmere sandybridge ivybridge silvermont goldmont* "
@@ -81,7 +89,11 @@ def chosen_tag(args: argparse.Namespace, options: Options, output: Path) -> str 
 
 def as_options(args: argparse.Namespace, request: Request) -> dict[str, object]:
     """The options that these flags set. `request` holds those given with our own flags."""
-    chosen = {"emit": args.stem_emit, "target": _chosen_target(args.mtriple, args.march, args.mcpu)}
+    chosen = {
+        "emit": args.stem_emit,
+        "platform": args.mtriple and _platform(args.mtriple),
+        "target": _chosen_target(args.mtriple, args.march, args.mcpu),
+    }
     options: dict[str, object] = {name: value for name, value in chosen.items() if value}
     for name, value in options.items():
         if getattr(args, name, value) != value:
@@ -94,10 +106,19 @@ def as_options(args: argparse.Namespace, request: Request) -> dict[str, object]:
     return options
 
 
+def _platform(triple: str) -> str | None:
+    arch, _, system = triple.partition("-")
+    if arch == "wasm32" and re.fullmatch(_WEBASSEMBLY, system):
+        return None
+    for name, pattern in _SYSTEMS.items():
+        if re.fullmatch(rf"(\w+-)?({pattern})", system):
+            return name
+    known = "Linux with glibc or musl, Windows, macOS 11 and later, and wasm32-wasi"
+    raise CommandError(f"--mtriple: {triple!r} is not supported: libraries are for {known}")
+
+
 def _chosen_target(triple: str | None, arch: str | None, cpu: str | None) -> str | None:
     """The target of the most specific flag. All must agree on the architecture."""
-    if triple and "linux" not in triple:
-        raise CommandError(f"--mtriple: {triple!r} is not supported: libraries are for Linux")
     flags = {"--mcpu": cpu, "--march": arch, "--mtriple": triple and triple.partition("-")[0]}
     targets = [_target(flag, name) for flag, name in flags.items() if name and name != "generic"]
     if len({resolve_target(target).arch for target in targets}) > 1:

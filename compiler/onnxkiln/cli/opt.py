@@ -47,7 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--functions", type=existing_file, action="append", default=[], metavar="FILE", help=help
     )
-    add_fields(parser, "options", Options, skip=("emit", "tag", "verify", "tolerance", "profile"))
+    add_fields(
+        parser,
+        "options",
+        Options,
+        skip=("emit", "platform", "tag", "verify", "tolerance", "profile"),
+    )
 
 
 def _pass_names(text: str) -> list[str]:

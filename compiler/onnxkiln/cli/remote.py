@@ -22,7 +22,6 @@ from onnxkiln.diagnostics import from_json
 from onnxkiln.driver.request import Outcome, Request
 from onnxkiln.frontend import external_files
 from onnxkiln.reports.given_inputs import input_files
-from onnxkiln.target import resolve_target
 
 _STATUSES = {400: Exit.USAGE, 401: Exit.USAGE, 403: Exit.USAGE, 413: Exit.MODEL, 422: Exit.MODEL}
 
@@ -32,8 +31,6 @@ def build_on_server(
 ) -> Outcome:
     emit = request.options.emit if output else "tensor"
     options = request.options.model_dump(mode="json", exclude_defaults=True) | {"emit": emit}
-    if request.options.target == "host":  # this machine, not the server's
-        options["target"] = resolve_target("host").name
     client = Client(_url(args.server), _token(args.token), progress, args.retry_for)
     try:
         with closing(client), tempfile.TemporaryDirectory(prefix="onnxkiln-") as scratch_folder:

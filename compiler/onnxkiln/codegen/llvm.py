@@ -33,7 +33,7 @@ def _compile(text: str, target: Target, *, is_object: bool) -> bytes:
     binding = _binding()
     # Each function names its own CPU.
     machine = binding.Target.from_triple(target.triple).create_target_machine(
-        opt=2, reloc="pic", codemodel="small"
+        opt=2, reloc="static" if target.arch == "wasm32" else "pic", codemodel="small"
     )
     with machine, binding.parse_assembly(text, binding.create_context()) as module:
         module.data_layout = str(machine.target_data)

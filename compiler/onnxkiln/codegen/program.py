@@ -14,6 +14,9 @@ from onnxkiln.target import Cpu, Target
 
 # Parts depend on the module alone, so that a library's bytes do not depend on the machine's cores.
 _LINES_IN_A_PART = 4000
+# These systems require that a stack can be walked at any moment.
+_FRAMES = {"pe": "uwtable ", "macho": '"frame-pointer"="all" '}
+_WASM_FEATURES = "+simd128,+bulk-memory,+nontrapping-fptoint,+sign-ext"
 
 
 class Program:
@@ -44,14 +47,14 @@ class Program:
         return llvm.objects([self._text(part) for part in parts], self._target)
 
     def assembly(self) -> str:
-        marker = "#" if self._target.arch == "x86_64" else "//"
+        marker = "//" if self._target.arch == "aarch64" else "#"
 
         def annotate(label: re.Match[str]) -> str:
             comment = self._comments.get(label[1])
             return f"{marker} {comment}\n{label[0]}" if comment else label[0]
 
         text = llvm.assembly(self.llvm(), self._target)
-        return re.sub(r"^kiln\.(\w+):", annotate, text, flags=re.MULTILINE)
+        return re.sub(r"^_?kiln\.(\w+):", annotate, text, flags=re.MULTILINE)
 
     def _text(self, definitions: Sequence[Definition]) -> str:
         lines = [f'target triple = "{self._target.triple}"']
@@ -62,11 +65,14 @@ class Program:
         defined = {symbol for definition in definitions for symbol in definition.symbols}
         lines += [line for symbol, line in needs.items() if symbol not in defined]
         for number, cpu in enumerate(self._target.cpus):
-            lines.append(f"attributes #{number} = {{ nounwind {_attributes(cpu)} }}")
+            frames = _FRAMES.get(self._target.platform.format, "")
+            lines.append(f"attributes #{number} = {{ nounwind {frames}{_attributes(cpu)} }}")
         return "\n".join([*lines, ""])
 
 
 def _attributes(cpu: Cpu) -> str:
+    if cpu.arch == "wasm32":
+        return f'"target-cpu"="mvp" "target-features"="{_WASM_FEATURES}"'
     values = {
         "target-cpu": cpu.level if cpu.arch == "x86_64" else "generic",
         "target-features": f"+{cpu.byte_dot}" if cpu.byte_dot else "",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -53,8 +52,9 @@ def _report(name: str, library: Path, request: Request, outcome: Outcome, folder
         return skip(f"code from `{outcome.source_stage}` text is never run here")
     help = None
     try:
-        if not _is_native(outcome) or (model := load(library)).cpu is None:
-            return skip(f"this machine cannot run code for {outcome.target}")
+        target = resolve_target(outcome.target, request.options.platform)
+        if not target.is_native or (model := load(library)).cpu is None:
+            return skip(f"this machine cannot run code for {target.label}")
         help = _GIVE_INPUTS
         candidates = _candidates(model, request)
         if name == "verify":
@@ -73,11 +73,6 @@ def _report(name: str, library: Path, request: Request, outcome: Outcome, folder
     if name == "verify" and not report["passed"]:
         error = Diagnostic("error", "verify-failed", report["problem"], help=help)
         outcome.diagnostics.append(error)
-
-
-def _is_native(outcome: Outcome) -> bool:
-    """Whether this machine's loader should take the library."""
-    return resolve_target(outcome.target).arch == platform.machine()
 
 
 def _candidates(model: Model, request: Request) -> Iterable[Mapping[str, Any]]:

@@ -25,7 +25,7 @@ def pack_library(
     for text in _compilation_infos(library):
         with suppress(ValueError, KeyError, TypeError):  # a model's strings may look like one
             info = json.loads(text)
-            target = resolve_target(info["target"])
+            target = resolve_target(info["target"], info["platform"])
             description = Description(
                 signature,
                 target,
@@ -38,6 +38,8 @@ def pack_library(
                 break
     else:
         return False
+    if emit == "wheel" and target.arch == "wasm32":
+        return False  # a compile says why there is none
     if emit == "wheel":
         write_wheel(library, description, model_file, output)
     else:

@@ -8,10 +8,10 @@ from itertools import accumulate
 from numbers import Integral
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
-from onnxkiln.driver.stages import Emit
-from onnxkiln.target import TARGET_NAMES, resolve_target
+from onnxkiln.driver.stages import STAGES, Emit
+from onnxkiln.target import PLATFORMS, TARGET_NAMES, resolve_target
 
 _LARGEST_SIZE = 2**63 - 1
 _INTEGER = re.compile(r"[+-]?[0-9]+")
@@ -33,6 +33,12 @@ class Options(BaseModel):
         description=f"The CPUs to compile for: {', '.join(TARGET_NAMES)}. "
         "The default, this machine's architecture, holds code for several and chooses on load.",
         examples=["x86-64"],
+    )
+    platform: str | None = Field(
+        default=None,
+        description=f"The system to compile for: {', '.join(PLATFORMS)}. "
+        "The default is linux. The target wasm32 takes none.",
+        examples=["linux"],
     )
     precision: Literal["f32", "strict"] = Field(
         default="f32",
@@ -80,11 +86,24 @@ class Options(BaseModel):
     def dim_sizes(self) -> dict[str, int]:
         return dict(map(_parse_dim, self.dim))
 
+    @property
+    def extension(self) -> str:
+        """Of the file that `emit` names."""
+        if self.emit == "so":
+            return resolve_target(self.target, self.platform).platform.extension
+        return STAGES[self.emit].extension
+
     @field_validator("target")
     @classmethod
     def _known_target(cls, name: str | None) -> str | None:
         if name is not None:
             resolve_target(name)
+        return name
+
+    @field_validator("platform")
+    @classmethod
+    def _served_platform(cls, name: str | None, info: ValidationInfo) -> str | None:
+        resolve_target(info.data.get("target"), name)
         return name
 
     @field_validator("shape", mode="before")

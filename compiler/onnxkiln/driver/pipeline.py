@@ -20,6 +20,7 @@ from onnxkiln.ir import Module
 from onnxkiln.linking.bundle import write_bundle
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.link import Linker
+from onnxkiln.linking.toolchain import is_warm
 from onnxkiln.linking.wheel import write_wheel
 from onnxkiln.prims.graph import FOLD_BUDGET
 from onnxkiln.target import resolve_target
@@ -55,7 +56,7 @@ class Compilation:
     def __init__(self, request: Request, outputs: Mapping[str, Path], cleanup: ExitStack) -> None:
         self.request, self.options, self.outputs = request, request.options, outputs
         self.last = max(STAGES[name].position for name in outputs or ["tensor"])
-        self.target = resolve_target(self.options.target)
+        self.target = resolve_target(self.options.target, self.options.platform)
         self.outcome = Outcome()
         self._cleanup, self._verifies = cleanup, wants_verification()
 
@@ -130,10 +131,13 @@ class Compilation:
             self._code = self.program.objects()
 
     def link_object(self) -> None:
+        if self.request.on_preparing and not is_warm(self.target):
+            self.request.on_preparing(self.target)
         self.linker = Linker(self._folder, self._description, self._code)
         if "obj" in self.outputs:
             self.linker.link_object(self.outputs["obj"], self.program.weights())
-        self._finish("obj")
+        if self.target.platform.format == "elf":
+            self._finish("obj")
 
     def link_library(self) -> None:
         self.linker.link_library(self._library, self.program.weights())

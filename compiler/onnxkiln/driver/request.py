@@ -15,6 +15,9 @@ from onnxkiln.driver.options import Options
 
 if TYPE_CHECKING:
     from onnxkiln.ir import Module
+    from onnxkiln.target import Target
+
+NEEDS_LINUX = "compiling needs Linux, though a server there builds for this system too"
 
 
 class InternalError(Exception):
@@ -41,6 +44,7 @@ class Request:
     # A dump past `inferred` can address any memory, so a server must never run it.
     run_unchecked_code: bool = True
     on_stage: Callable[[str], None] | None = None  # told each stage's name as it starts
+    on_preparing: Callable[[Target], None] | None = None  # before the linker's cache is filled
     # Given each IR stage's module and the diagnostics so far; a failed inference has a module too.
     on_module: Callable[[str, Module, Sequence[Diagnostic]], None] | None = None
 

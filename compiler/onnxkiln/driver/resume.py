@@ -31,14 +31,14 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
             if options.precision != "f32":
                 module.attrs["kiln.precision"] = options.precision
         if stage.is_onnx:
-            return resolve_target(options.target)
+            return _serving(resolve_target(options.target, options.platform), wanted)
         _check_version(module)
         if options.shape or options.dim:
             message = f"`shape` and `dim` cannot change a `{stage.name}` dump"
             message += ", as its sizes are settled"
             raise ModelError("dump-mismatch", message, help=_START_AGAIN)
         module.attrs["kiln.signature"] = signature_of_dump(module)
-        target = _choose_target(module, options)
+        target = _serving(_choose_target(module, options), wanted)
         mark_stage(module, stage.name, target)
         assert stage.verify is not None
         stage.verify(module)
@@ -66,15 +66,28 @@ def _check_version(module: Module) -> None:
 
 
 def _choose_target(module: Module, options: Options) -> Target:
-    asked = resolve_target(options.target)
+    asked = resolve_target(options.target, options.platform)
     if "kiln.target" not in module.attrs:
         return asked
     try:
         recorded = resolve_target(str(module.attrs["kiln.target"]))
     except ValueError as error:
         raise ModelError("invalid-ir", f"kiln.target names an {error}") from None
-    if options.target is not None and asked != recorded:
+    if options.target is not None and asked.name != recorded.name:
         message = f"the dump was scheduled for {recorded.name}, but `target` is {asked.name}"
         help = "leave `target` out, or compile the `tensor` dump or an earlier one"
         raise ModelError("dump-mismatch", message, help=help)
-    return recorded
+    try:
+        return resolve_target(recorded.name, options.platform)
+    except ValueError as error:
+        message = f"the dump was scheduled for {recorded.name}, and {error}"
+        raise ModelError("dump-mismatch", message, help=_START_AGAIN) from None
+
+
+def _serving(target: Target, wanted: Iterable[str]) -> Target:
+    if "obj" in wanted and target.platform.format != "elf":
+        message = f"there is no `obj` for {target.platform.name}, only for linux and linux-musl"
+        raise ModelError("unsupported", message, help="emit `so` or `bundle`")
+    if "wheel" in wanted and target.arch == "wasm32":
+        raise ModelError("unsupported", "there is no `wheel` for wasm32", help="emit `bundle`")
+    return target

@@ -17,7 +17,7 @@ def library_digest(library: Path) -> bytes:
 
 
 def write_archive(
-    output: Path, libraries: Mapping[str, Path], texts: Mapping[str, str], comment: str = ""
+    output: Path, libraries: Mapping[str, Path], texts: Mapping[str, str | bytes], comment: str = ""
 ) -> None:
     with replacing(output) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         archive.comment = comment.encode()

@@ -10,26 +10,49 @@ from pathlib import Path
 from onnxkiln.linking.archives import library_digest, write_archive
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.example_inputs import example_parts, quoted
-from onnxkiln.linking.link import TAGGED_FUNCTIONS
+from onnxkiln.linking.exports import TAGGED_FUNCTIONS
+from onnxkiln.linking.link_pe import import_library, module_definition
 from onnxkiln.linking.toolchain import RUNTIME_SOURCES
+from onnxkiln.linking.web_files import web_files
+
+# By the format of the library.
+_BUILD_COMMANDS = {
+    "elf": "cc example.c -L. -l:model.so -Wl,-rpath,'$ORIGIN' -o example",
+    "macho": "cc example.c model.dylib -Wl,-rpath,@loader_path -o example",
+    "pe": "cl example.c model.lib          or:  gcc example.c model.lib -o example.exe",
+}
 
 
 def write_bundle(library: Path, description: Description, output: Path) -> None:
-    texts = {
+    name, files = f"model{description.target.platform.extension}", _companions(description)
+    digests = {name: library_digest(library).hex()}
+    digests |= {each: hashlib.sha256(content).hexdigest() for each, content in files.items()}
+    manifest = json.dumps({**description.info(), "sha256": digests}, indent=2) + "\n"
+    write_archive(output, {name: library}, {**files, "manifest.json": manifest})
+
+
+def _companions(description: Description) -> dict[str, bytes]:
+    format = description.target.platform.format
+    texts = web_files(description) if format == "wasm" else _c_files(description)
+    files = {name: text.encode() for name, text in texts.items()}
+    if format == "pe":
+        files["model.def"] = module_definition(description.tag).encode()
+        files["model.lib"] = import_library(description.tag)
+    return files
+
+
+def _c_files(description: Description) -> dict[str, str]:
+    return {
         "model.h": _header(description),
         "OnnxMlirRuntime.h": '/* For programs written against onnx-mlir. */\n#include "model.h"\n',
         "example.c": _example(description),
         "loader.py": (RUNTIME_SOURCES.parent / "loader.py").read_text(),
     }
-    digests = {"model.so": library_digest(library).hex()}
-    digests |= {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
-    texts["manifest.json"] = json.dumps({**description.info(), "sha256": digests}, indent=2) + "\n"
-    write_archive(output, {"model.so": library}, texts)
 
 
 def _header(description: Description) -> str:
     info = description.info()
-    lines = [f"/* Compiled by {info['compiler_version']} for {info['target']}."]
+    lines = [f"/* Compiled by {info['compiler_version']} for {description.target.label}."]
     for side in ("inputs", "outputs"):
         lines += [" *", f" * The {side}, in order:"]
         for port in info[side]:
@@ -55,4 +78,5 @@ def _c_suffix(description: Description) -> str:
 def _example(description: Description) -> str:
     parts = {**example_parts(description), "SUFFIX": _c_suffix(description)}
     template = Path(__file__).with_name("example.c").read_text()
+    parts["BUILD"] = _BUILD_COMMANDS[description.target.platform.format]
     return re.sub(r"@(\w+)@", lambda placeholder: parts[placeholder[1]], template)

@@ -49,6 +49,7 @@ class Description:
             "compiler_version": f"onnxkiln {__version__}",
             "format": FORMAT,
             "target": self.target.name,
+            "platform": self.target.platform_option,
             "tag": self.tag,
             "inputs": [_port_info(port) for port in self.signature["inputs"]],
             "outputs": [_port_info(port) for port in self.signature["outputs"]],

@@ -1,6 +1,6 @@
 /* Runs the model on made-up inputs, and prints the type of each output.
  *
- *     cc example.c -L. -l:model.so -Wl,-rpath,'$ORIGIN' -o example
+ *     @BUILD@
  *     ./example [SIZE]        SIZE is given to every dimension that varies
  */
 
@@ -60,6 +60,7 @@ int main(int argc, char **argv) {
     }
     for (int64_t i = 0; i < omTensorListGetSize(outputs); i++) {
         printf("output %lld: ", (long long)i);
+        fflush(stdout); /* on Windows the library may have a buffer of its own */
         omTensorPrint("%t\n", omTensorListGetOmtByIndex(outputs, i));
     }
     omTensorListDestroy(outputs);

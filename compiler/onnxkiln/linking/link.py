@@ -1,75 +1,49 @@
-"""The link itself."""
+"""The link itself. Each format has a module with a `link_library`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from onnxkiln.basics.files import replacing
-from onnxkiln.linking import elf
+from onnxkiln.diagnostics import CompileError, Diagnostic
+from onnxkiln.linking import link_elf, link_macho, link_pe, link_wasm
 from onnxkiln.linking.description import Description
-from onnxkiln.linking.toolchain import LIBRARIES, RUNTIME_OBJECT, link_inputs, run_zig
+from onnxkiln.linking.parts import Parts, Weights
+from onnxkiln.linking.toolchain import link_inputs
 
-TAGGED_FUNCTIONS = (
-    "run_main_graph",
-    "omQueryEntryPoints",
-    "omInputSignature",
-    "omOutputSignature",
-    "omCompilationInfo",
-    "kiln_last_error",
-    "kiln_set_threads",
-    "kiln_cpu",
-)
-
-_LIBRARY_FLAGS = (
-    *("-shared", "--strip-all", "--build-id=none", "--eh-frame-hdr", "--as-needed"),
-    *("-z", "now", "-z", "defs", "-z", "noexecstack"),
-    "-Bsymbolic",  # or two models in one program would share their state
-)
+_FORMATS = {"elf": link_elf, "pe": link_pe, "macho": link_macho, "wasm": link_wasm}
+_RUNTIME_BYTES = 1 << 20  # more than it takes on any platform
 
 
 class Linker:
-    """Links one model, with `folder` for its own files.
-
-    The weights never pass through lld, which would hold them twice in memory and write them twice.
-    It lays out room for them, and they are streamed to the end of what it makes.
-    """
+    """Links one model, with `folder` for its own files."""
 
     def __init__(self, folder: Path, description: Description, code: Sequence[bytes]) -> None:
-        self._folder, self._tag = folder, description.tag
-        arch = description.target.arch
-        self._shared = link_inputs(arch)
-        model = folder / "model.o"
-        elf.write_model_object(model, arch, description.encode(), description.weight_bytes)
-        parts = [folder / f"code{number}.o" for number in range(len(code))]
-        for path, content in zip(parts, code, strict=True):
+        _check_size(description, sum(map(len, code)))
+        shared = link_inputs(description.target)
+        objects = [folder / f"code{number}.o" for number in range(len(code))]
+        for path, content in zip(objects, code, strict=True):
             path.write_bytes(content)
-        self._objects = [model, *parts, self._shared / RUNTIME_OBJECT]
+        self._parts = Parts(folder, description, [*objects, *shared.runtime], shared.libraries)
 
-    def link_library(self, output: Path, weights: Iterable[memoryview]) -> None:
-        # The weights come last, in a segment of their own. One huge page lies between their place
-        # in the file and their address, and leaves room for the runtime's zeroed data.
-        linked_bytes = sum(path.stat().st_size for path in self._objects)
-        address = linked_bytes + -linked_bytes % 4096 + elf.HUGE_PAGE
-        section = f"{elf.WEIGHTS_SECTION} {address:#x} : {{ *({elf.WEIGHTS_SECTION}) }}"
-        (self._folder / "layout.ld").write_text(f"SECTIONS {{ {section} }} INSERT AFTER .bss;")
-        libraries = (self._shared / name for name in LIBRARIES)
+    def link_library(self, output: Path, weights: Weights) -> None:
+        format = _FORMATS[self._parts.description.target.platform.format]
         with replacing(output) as scratch:
-            self._link(scratch, "--script=layout.ld", *_LIBRARY_FLAGS, *libraries)
-            elf.fill_weights(scratch, weights)
+            format.link_library(self._parts, scratch, weights)
 
-    def link_object(self, output: Path, weights: Iterable[memoryview]) -> None:
-        """One object with the runtime in it, which needs only libc, libm and pthreads."""
+    def link_object(self, output: Path, weights: Weights) -> None:
         with replacing(output) as scratch:
-            self._link(scratch, "--relocatable")
-            if self._tag:
-                elf.set_apart(scratch, f"_{self._tag}")
-            elf.fill_weights(scratch, weights)
+            link_elf.link_object(self._parts, scratch, weights)
 
-    def _link(self, output: Path, *arguments: str | Path) -> None:
-        aliases = [
-            f'--defsym="{name}_{self._tag}"={name}' for name in TAGGED_FUNCTIONS if self._tag
-        ]
-        # A mapped output would turn a full disk into a crash.
-        common = ("--threads=1", "--no-mmap-output-file", "-o", output)
-        run_zig(["ld.lld", *self._objects, *aliases, *common, *arguments], self._folder)
+
+def _check_size(description: Description, code_bytes: int) -> None:
+    platform = description.target.platform
+    if platform.largest_library is None:
+        return
+    size = description.weight_bytes + len(description.encode()) + code_bytes + _RUNTIME_BYTES
+    if size > platform.largest_library:
+        message = f"the library would take {size / 1e9:.2f} GB, "
+        message += f"and one for {platform.name} can take {platform.largest_library / 1e9:.2f} GB"
+        help = "quantise or split the model; only linux and linux-musl have no such limit"
+        raise CompileError([Diagnostic("error", "unsupported", message, help=help)])

@@ -1,40 +1,32 @@
-"""Zig's clang and lld, and the cache of what every link shares.
+"""Zig's clang and linkers, and the cache of what every link shares.
 
-`zig cc` needs a cache of its own that it can write, and seconds to fill it. So it runs once for an
-architecture, to build the runtime and the C library's stubs. Links run only lld, and only read.
+`zig cc` needs a cache of its own that it can write, and up to a minute to fill it. So it runs once
+for a platform and architecture, to build the runtime and the C library's stubs. Links only read.
 """
 
 from __future__ import annotations
 
 import errno
-import fcntl
 import hashlib
 import os
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import ziglang
 
-from onnxkiln.target import resolve_target
+from onnxkiln.linking.recipes import c_compiler, recipe_for, zig_target
+from onnxkiln.target import PREPARED_TARGETS, Target
 
 RUNTIME_SOURCES = Path(__file__).parent.parent / "runtime" / "c"
-RUNTIME_OBJECT = "runtime.o"
 
 _ZIG = Path(ziglang.__file__).with_name("zig")
-_GLIBC = "2.17"
-_C_FLAGS = (
-    *("-std=gnu11", "-D_GNU_SOURCE", "-DNDEBUG", "-O2", "-g0", "-Wall", "-Wextra", "-Werror"),
-    *("-mcpu=baseline", "-fPIC", "-fvisibility=hidden", "-fno-sanitize=all"),
-)
-# Outlined atomics would bring in all of zig's compiler runtime, whose libm is slower than glibc's.
-_ARCH_FLAGS = {"x86_64": (), "aarch64": ("-mno-outline-atomics",)}
-# In the order of the link. The archive is a last resort for the helpers that LLVM may call.
-LIBRARIES = ("libm.so.6", "libc.so.6", "libpthread.so.0", "libld.so", "libcompiler_rt.a")
-_LINK_INPUTS = (RUNTIME_OBJECT, *LIBRARIES)
+_COMPILERS_AT_ONCE = 4
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
 
@@ -42,16 +34,25 @@ class ToolError(Exception):
     """The compiler or linker failed."""
 
 
-def warm_up(targets: Iterable[str | None] = (None,)) -> Path:
-    """Prepares linking for the targets, and returns the folder that links must be able to read."""
+@dataclass(frozen=True)
+class LinkInputs:
+    """One folder of the cache. The libraries take longest, so they outlast a change of runtime."""
+
+    folder: Path
+    runtime: list[Path]
+    libraries: list[Path]
+
+
+def warm_up(targets: Iterable[Target] = PREPARED_TARGETS) -> None:
+    """Prepares linking for the targets; by default, for all that there are."""
     for target in targets:
-        link_inputs(resolve_target(target).arch)
-    return cache_folder()
+        link_inputs(target)
 
 
-def is_warm(target: str | None = None) -> bool:
+def is_warm(target: Target) -> bool:
     """Whether a link for the target would find all that it needs in the cache, and only read."""
-    return _is_whole(_inputs_folder(resolve_target(target).arch))
+    inputs = _places(target)
+    return _are_whole([*inputs.runtime, *inputs.libraries])
 
 
 def cache_folder() -> Path:
@@ -60,32 +61,21 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "onnxkiln").expanduser().absolute()
 
 
-def link_inputs(arch: str) -> Path:
-    """The folder with the runtime and the libraries. It is made again if any of them is gone."""
-    folder = _inputs_folder(arch)
-    if _is_whole(folder):
-        return folder
+def link_inputs(target: Target) -> LinkInputs:
+    """The runtime and the libraries, which are made again if any of them is gone."""
+    inputs = _places(target)
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with open(folder.parent / f"{arch}.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not _is_whole(folder):
-                for abandoned in folder.parent.glob(f"building-{arch}-*"):
-                    shutil.rmtree(abandoned, ignore_errors=True)
-                with tempfile.TemporaryDirectory("", f"building-{arch}-", folder.parent) as work:
-                    built = _build(arch, Path(work))
-                    folder.mkdir(exist_ok=True)
-                    for name in _LINK_INPUTS:  # each appears whole, even to a link under way
-                        (built / name).replace(folder / name)
+        if not is_warm(target):
+            _fill(target, inputs)
     except OSError as error:
         advice = "set ONNXKILN_CACHE_DIR to a folder that can be written"
         raise OSError(error.errno, f"cannot fill the linker's cache ({error}); {advice}") from None
-    return folder
+    return inputs
 
 
-def run_zig(arguments: Sequence[str | Path], folder: Path) -> str:
+def run_zig(arguments: Sequence[str | Path], folder: Path, cache: str = "zig-cache") -> str:
     """Runs one of zig's tools in `folder`, and returns what it wrote to standard error."""
-    environment = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), "zig-cache")
+    environment = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), cache)
     pipe = subprocess.PIPE
     done = subprocess.run(
         [_ZIG, *arguments], cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=pipe
@@ -99,40 +89,87 @@ def run_zig(arguments: Sequence[str | Path], folder: Path) -> str:
     raise ToolError(f"zig {arguments[0]} ended with status {done.returncode}: {messages[-2000:]}")
 
 
-def _inputs_folder(arch: str) -> Path:
-    return cache_folder() / f"{arch}-{_fingerprint()}"
+def _places(target: Target) -> LinkInputs:
+    recipe = recipe_for(target)
+    tools = f"{_ZIG.stat().st_size} {c_compiler(target)} {recipe}"
+    folder = cache_folder() / f"{zig_target(target)}-{_digest([tools.encode()])}"
+    runtime = folder / f"runtime-{_runtime_digest()}"
+    objects = [runtime / f"{Path(source).stem}.o" for source in _sources(target)]
+    return LinkInputs(folder, objects, [folder / name for name in recipe.libraries])
 
 
-def _is_whole(folder: Path) -> bool:
+def _sources(target: Target) -> list[str]:
+    common = sorted(path.name for path in RUNTIME_SOURCES.glob("*.c"))
+    return [*common, *(f"system/{name}" for name in recipe_for(target).sources)]
+
+
+@cache
+def _runtime_digest() -> str:
+    return _digest(source.read_bytes() for source in sorted(RUNTIME_SOURCES.rglob("*.[ch]")))
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
+
+def _are_whole(files: Iterable[Path]) -> bool:
     try:
-        return all((folder / name).stat().st_size for name in _LINK_INPUTS)
+        return all(path.stat().st_size for path in files)
     except OSError:
         return False
 
 
-@cache
-def _fingerprint() -> str:
-    digest = hashlib.sha256(f"{_ZIG.stat().st_size} {_GLIBC} {_C_FLAGS} {_ARCH_FLAGS}".encode())
-    for source in sorted(RUNTIME_SOURCES.glob("*.[ch]")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+def _fill(target: Target, inputs: LinkInputs) -> None:
+    import fcntl  # not at the top, as clients on Windows import this module
+
+    top, name = inputs.folder.parent, zig_target(target)
+    top.mkdir(parents=True, exist_ok=True)
+    with open(top / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for abandoned in top.glob(f"building-{name}-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        for files, build in (inputs.libraries, _build_libraries), (inputs.runtime, _build_runtime):
+            if _are_whole(files):
+                continue
+            with tempfile.TemporaryDirectory("", f"building-{name}-", top) as work:
+                for built, path in zip(build(target, Path(work)), files, strict=True):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    built.replace(path)  # each appears whole, even to a link under way
 
 
-def _build(arch: str, work: Path) -> Path:
-    result = work / "result"
-    result.mkdir()
-    cc = ["cc", "-target", f"{arch}-linux-gnu.{_GLIBC}", *_C_FLAGS, *_ARCH_FLAGS[arch]]
-    sources = sorted(path.name for path in RUNTIME_SOURCES.glob("*.c"))
-    # Copied, so that the object does not depend on where the package is installed.
-    shutil.copytree(RUNTIME_SOURCES, work, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    work.chmod(0o700)
-    run_zig([*cc, "-c", *sources, "-o", result / RUNTIME_OBJECT], work)
+def _build_runtime(target: Target, work: Path) -> list[Path]:
+    # Copied, so that the objects do not depend on where the package is installed.
+    (work / "system").mkdir()
+    for path in RUNTIME_SOURCES.rglob("*.[ch]"):
+        shutil.copyfile(path, work / path.relative_to(RUNTIME_SOURCES))
 
-    # Zig makes the libraries for any link, and names them in the linker's command line.
+    def build(source: str) -> Path:
+        # Compilers that share a cache delete each other's temporary files.
+        run_zig([*c_compiler(target), "-c", source, "-o", f"{source}.o"], work, f"{source}.cache")
+        return work / f"{source}.o"
+
+    with ThreadPoolExecutor(_COMPILERS_AT_ONCE) as pool:
+        return list(pool.map(build, _sources(target)))
+
+
+def _build_libraries(target: Target, work: Path) -> list[Path]:
+    """Zig makes the libraries for any link, and names them in the linker's command line."""
+    recipe = recipe_for(target)
+    if target.platform.format == "pe":
+        return [_build_import_library(name, work) for name in recipe.libraries]
     (work / "empty.c").touch()
-    log = run_zig([*cc, "-v", "-shared", "-s", "empty.c", "-o", "empty.so"], work)
-    command = [line for line in log.splitlines() if line.startswith("ld.lld")][-1]
-    for name in LIBRARIES:
-        (path,) = (word for word in command.split() if Path(word).name.startswith(name))
-        shutil.copyfile(work / path, result / name)
-    return result
+    arguments = [*c_compiler(target), *recipe.link_flags, "-v", "-s", "empty.c", "-o", "empty"]
+    lines = run_zig(arguments, work).splitlines()
+    command = [line for line in lines if line.startswith(("ld.lld", "wasm-ld"))][-1]
+    paths = [work / word for word in command.split()]
+    return [next(p for p in paths if p.name.startswith(name)) for name in recipe.libraries]
+
+
+def _build_import_library(name: str, work: Path) -> Path:
+    """From zig's list of what one of Windows's DLLs exports. A link would build all of MinGW."""
+    lists = _ZIG.parent / "lib" / "libc" / "mingw"
+    (source,) = (lists / "lib-common").glob(f"{Path(name).stem}.def*")
+    flags = ("-target", "x86_64-windows-gnu", "-E", "-P", "-xc", f"-I{lists / 'def-include'}")
+    run_zig(["clang", *flags, source, "-o", "exports.def"], work)
+    run_zig(["dlltool", "-m", "i386:x86-64", "-d", "exports.def", "-l", name], work)
+    return work / name

@@ -65,8 +65,8 @@ def write_wheel(library: Path, description: Description, model_file: str, output
     # pip keeps an installed package whose version is the same, so the library's hash is a part.
     version = f"{_release(description.source.get('version'))}+h{digest.hex()[:10]}"
     target, info = description.target, f"{name}-{version}.dist-info"
-    tag = f"py3-none-{_TAGS['linux', target.arch]}"
-    member = "model.so"
+    tag = f"py3-none-{_TAGS[target.platform.name, target.arch]}"
+    member = f"model{target.platform.extension}"
     texts = {
         f"{name}/__init__.py": _PACKAGE.format(version=version, library=member),
         f"{name}/loader.py": (RUNTIME_SOURCES.parent / "loader.py").read_text(),

@@ -13,8 +13,10 @@ import mmap
 import os
 import platform
 import struct
+import sys
+import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import addressof, c_char, c_char_p, c_int, c_int64, c_void_p
 from typing import IO, Any, NamedTuple
@@ -24,17 +26,19 @@ import numpy as np
 _FORMAT = 1  # of omCompilationInfo and of the private entries
 _INLINE_BYTES = 16384  # as in the library's reply
 _STRING, _SEQUENCE, _OPTIONAL = 8, 126, 127
-_MACHINES = {62: "x86_64", 183: "aarch64"}
+_MACHINES = {62: "x86_64", 183: "aarch64", 0x1000007: "x86_64", 0x100000C: "arm64"}  # ELF, Mach-O
+_SYSTEMS = {b"\x7fELF": "Linux", b"MZ": "Windows", b"\xcf\xfa\xed\xfe": "macOS", b"\0asm": "wasm32"}
+_SYSTEM = {"win32": "Windows", "darwin": "macOS"}.get(sys.platform, "Linux")
+_ABANDONED_SECONDS = 3600
 _COPIED_BYTES = 4 << 20
 _LIBRARY_NAMES = ("model.so", "model.dll", "model.dylib")
 
-_libc = ctypes.CDLL(None)
-_libc.free.argtypes = _libc.dlclose.argtypes = [c_void_p]
-_mapped_files: set[tuple[int, int]] = set()  # device and inode
+_mapped_files: set[object] = set()  # by device and inode, and by path where a system goes by that
 _first_byte = c_char.from_buffer
 # Views of memory whose length is known only when they are read.
 _Pointers: Any = c_void_p * (1 << 40)
 _Bytes: Any = c_char * (1 << 48)
+_Free = Callable[[int], None]
 
 
 class RunError(Exception):
@@ -66,12 +70,12 @@ class _Tensor(ctypes.Structure):
 class _Memory:
     """An output's data, which NumPy views in place. It may outlive the library."""
 
-    def __init__(self, tensor: _Tensor, size: int) -> None:
+    def __init__(self, tensor: _Tensor, size: int, free: _Free) -> None:
         self.__array_interface__ = {"data": (tensor.data, False), "shape": (size,), "typestr": "u1"}
-        self._allocated, tensor.owning = tensor.allocated, 0
+        self._allocated, self._free, tensor.owning = tensor.allocated, free, 0
 
-    def __del__(self, free: Any = _libc.free) -> None:
-        free(self._allocated)
+    def __del__(self) -> None:
+        self._free(self._allocated)
 
 
 def load(path: str | os.PathLike[str] | Any, threads: int | None = None) -> Model:
@@ -124,6 +128,7 @@ class Model:
         self._info = json.loads(library.omCompilationInfo())
         if self._info["format"] != _FORMAT:
             raise RunError(f"{path} needs the loader of {self._info['compiler_version']}")
+        self._free = _deallocator(library)
         library.omTensorDestroy.argtypes = [c_void_p]
         library.kiln_set_threads(c_int64(threads or 0))
 
@@ -223,7 +228,7 @@ class Model:
 
     def _take_output(self, address: int, dtype: np.dtype[Any]) -> Any:
         try:
-            return _read_tensor(address, dtype)
+            return _read_tensor(address, dtype, self._free)
         finally:
             self._library.omTensorDestroy(address)
 
@@ -251,6 +256,8 @@ def _library_in(path: str, file: IO[bytes]) -> Iterator[IO[bytes]]:
     try:
         with zipfile.ZipFile(file) as archive:
             names = [n for n in archive.namelist() if n.rpartition("/")[2] in _LIBRARY_NAMES]
+            if "model.wasm" in archive.namelist():
+                raise RunError(f"{path} was compiled for wasm32, which its model.mjs loads")
             if len(names) != 1:
                 raise RunError(f"{path} is a zip file with {len(names)} libraries, and no bundle")
             with archive.open(names[0]) as member:
@@ -262,58 +269,114 @@ def _library_in(path: str, file: IO[bytes]) -> Iterator[IO[bytes]]:
 def _open_library(
     path: str, file: IO[bytes], owner: Model, status: os.stat_result | None
 ) -> tuple[ctypes.CDLL, bytes | int]:
-    """Always gives a fresh instance, which `dlopen` does not for a name or a file it has seen.
+    """Always gives a fresh instance, which a system does not for a name or a file it has seen.
 
-    A small library is loaded from a copy, which nothing that happens to the file can harm. A large
-    one is mapped in place, so that processes share its weights, unless it is mapped here already.
+    A file that lasts is mapped in place, so that processes share its weights, unless it is mapped
+    here already. Linux instead copies a small one, which nothing that happens to the file can harm.
     With it come a small one's bytes, or a descriptor of a large one, which pickling needs.
     """
-    identity = None
-    if status and status.st_size > _COPIED_BYTES:
-        identity = (status.st_dev, status.st_ino)
+    identity: set[object] = set()
+    if status and _SYSTEM == "Linux" and status.st_size > _COPIED_BYTES:
+        identity = {(status.st_dev, status.st_ino)}
+    elif status and _SYSTEM != "Linux" and path.endswith((".dll", ".dylib")):
+        identity = {(status.st_dev, status.st_ino), os.path.normcase(os.path.abspath(path))}
     with ExitStack() as cleanup:
-        if identity is None or identity in _mapped_files:
-            copy = cleanup.enter_context(open(os.memfd_create("onnxkiln"), "w+b"))
-            while piece := file.read(1 << 20):
-                copy.write(piece)
-            identity, file = None, copy
+        name = os.path.abspath(path)
+        if not identity or identity & _mapped_files:
+            identity, (name, file) = set(), _copy(file, cleanup)
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
         _check_header(path, header := file.read(64), size)
-        library = _dlopen(path, file.fileno())
+        library = _dlopen(path, _fresh_name(file) if _SYSTEM == "Linux" else name)
         content = os.dup(file.fileno()) if size > _COPIED_BYTES else header + file.read()
-    if identity:
-        _mapped_files.add(identity)
+    _mapped_files.update(identity)
     # At exit a daemon thread may still be running the library.
-    weakref.finalize(owner, _close_library, library._handle, identity).atexit = False
+    weakref.finalize(owner, _close_library, library, identity).atexit = False
     if isinstance(content, int):
         weakref.finalize(owner, os.close, content)
     return library, content
 
 
-def _dlopen(path: str, descriptor: int) -> ctypes.CDLL:
+def _copy(file: IO[bytes], cleanup: ExitStack) -> tuple[str, IO[bytes]]:
+    """A file with the same content, and its path if it has one."""
+    name = "" if _SYSTEM == "Linux" else _temporary_name(cleanup)
+    with ExitStack() as writing:
+        copy = writing.enter_context(open(name or os.memfd_create("onnxkiln"), "w+b"))
+        while piece := file.read(1 << 20):
+            copy.write(piece)
+        if not name:
+            cleanup.push(writing.pop_all())
+            return name, copy
+    return name, cleanup.enter_context(open(name, "rb"))  # Windows loads none that is being written
+
+
+def _temporary_name(cleanup: ExitStack) -> str:
+    """Windows cannot remove a library that is loaded, so a later load clears old ones away."""
+    import glob
+    import tempfile
+
+    def remove(name: str, least_age: float = -math.inf) -> None:
+        with suppress(OSError):
+            if time.time() - os.path.getmtime(name) > least_age:
+                os.remove(name)
+
+    for old in glob.glob(os.path.join(glob.escape(tempfile.gettempdir()), "onnxkiln-*.loaded")):
+        remove(old, _ABANDONED_SECONDS)
+    descriptor, name = tempfile.mkstemp(".loaded", "onnxkiln-")
+    os.close(descriptor)
+    cleanup.callback(remove, name)
+    return name
+
+
+def _fresh_name(file: IO[bytes]) -> str:
     random_bits = format(int.from_bytes(os.urandom(8), "little"), "b")
-    name = f"/proc/self/fd/{random_bits.replace('0', '/').replace('1', './')}{descriptor}"
+    return f"/proc/self/fd/{random_bits.replace('0', '/').replace('1', './')}{file.fileno()}"
+
+
+def _dlopen(path: str, name: str) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(name)
     except OSError as error:
-        raise RunError(f"cannot load {str(error).replace(name, path)}") from None
+        reason = str(error).replace(name, path).removeprefix(f"{path}: ")
+    if "libc.so:" in reason or "ld-linux" in reason:
+        reason += "; the platform linux is for glibc, and linux-musl for musl"
+    raise RunError(f"cannot load {path}: {reason}")
 
 
-def _close_library(handle: int, identity: tuple[int, int] | None) -> None:
-    _libc.dlclose(handle)
-    if identity:
-        _mapped_files.discard(identity)
+def _close_library(library: ctypes.CDLL, identity: set[object]) -> None:
+    if hasattr(library, "kiln_release_all"):
+        library.kiln_release_all()
+    if sys.platform == "win32":
+        ctypes.WinDLL("kernel32").FreeLibrary(c_void_p(library._handle))
+    elif hasattr(system := ctypes.CDLL(None), "gnu_get_libc_version"):
+        system.dlclose(c_void_p(library._handle))
+    else:
+        return  # musl and macOS never unload it
+    _mapped_files.difference_update(identity)
+
+
+def _deallocator(library: ctypes.CDLL) -> _Free:
+    """The `free` of the C library that it uses. In release 0.1 that was always the process's."""
+    prototype = ctypes.CFUNCTYPE(None, c_void_p)
+    if not hasattr(library, "kiln_deallocator"):
+        return prototype(("free", ctypes.CDLL(None)))
+    library.kiln_deallocator.restype = c_void_p
+    return prototype(library.kiln_deallocator())
 
 
 def _check_header(path: str, header: bytes, size: int) -> None:
-    if len(header) < 64 or not header.startswith(b"\x7fELF"):
+    system = next((name for magic, name in _SYSTEMS.items() if header.startswith(magic)), None)
+    if len(header) < 64 or system is None:
         raise RunError(f"{path} is not a shared library")
-    machine = _MACHINES.get(struct.unpack_from("<H", header, 18)[0], "another CPU")
-    if machine != platform.machine():
+    if system != _SYSTEM:
+        raise RunError(f"{path} was compiled for {system}, and this is {_SYSTEM}")
+    if system == "Windows":  # which checks the rest itself
+        return
+    (code,) = struct.unpack_from("<18xH" if system == "Linux" else "<4xI", header)
+    if (machine := _MACHINES.get(code, "another CPU")) != platform.machine():
         raise RunError(f"{path} was compiled for {machine}, and this is {platform.machine()}")
     table, entry_bytes, entries = struct.unpack_from("<Q10xHH", header, 40)
-    if table + entry_bytes * entries > size:  # dlopen would end the process
+    if system == "Linux" and table + entry_bytes * entries > size:  # dlopen would end the process
         raise RunError(f"{path} is truncated")
 
 
@@ -411,17 +474,17 @@ def _encode(port: Port, text: Any) -> bytes:
     return encoded
 
 
-def _read_tensor(address: int, dtype: np.dtype[Any]) -> Any:
+def _read_tensor(address: int, dtype: np.dtype[Any], free: _Free) -> Any:
     tensor = _Tensor.from_address(address)
     shape = tensor.shape[: tensor.rank]
     count = math.prod(shape)
     if tensor.type in (_SEQUENCE, _OPTIONAL):
         addresses = ctypes.cast(tensor.data, ctypes.POINTER(c_void_p))[:count]
-        elements = [_read_tensor(element, dtype) for element in addresses]
+        elements = [_read_tensor(element, dtype, free) for element in addresses]
         return elements if tensor.type == _SEQUENCE else next(iter(elements), None)
     if tensor.type == _STRING:
         return _read_strings(tensor.data, count).reshape(shape)
-    return np.ndarray(shape, dtype, np.asarray(_Memory(tensor, count * dtype.itemsize)))
+    return np.ndarray(shape, dtype, np.asarray(_Memory(tensor, count * dtype.itemsize, free)))
 
 
 def _read_strings(address: int, count: int) -> Any:

@@ -52,6 +52,8 @@ AVX512 = Cpu("x86-64-v4", "x86_64", 64, 32, True, Tuning(1024 * KIB), _V4_FLAGS)
 AVX512_VNNI = _with_byte_dot(AVX512, "avx512vnni", "avx512_vnni")
 NEON = Cpu("aarch64", "aarch64", 16, 32, True, Tuning(512 * KIB), frozenset())
 NEON_DOT = _with_byte_dot(NEON, "dotprod", "asimddp")
+# An engine maps its values to the machine's registers: on x86, 16, of which it keeps two.
+WASM = Cpu("wasm32", "wasm32", 16, 14, False, Tuning(512 * KIB), frozenset())
 
 # Of each architecture, the least first.
-CPUS = {cpu.name: cpu for cpu in (SSE4, AVX2, AVX2_VNNI, AVX512, AVX512_VNNI, NEON, NEON_DOT)}
+CPUS = {cpu.name: cpu for cpu in (SSE4, AVX2, AVX2_VNNI, AVX512, AVX512_VNNI, NEON, NEON_DOT, WASM)}

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Depends, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from onnxkiln.target import TARGET_NAMES, resolve_target
+from onnxkiln.target import PLATFORMS, TARGET_NAMES, resolve_target
 from onnxkiln_service import metrics
 from onnxkiln_service.api import models, openapi
 from onnxkiln_service.api.access import authenticate
@@ -21,7 +21,7 @@ capabilities = APIRouter(prefix="/v1", tags=["about"], dependencies=[Depends(aut
 operations = APIRouter(tags=["operations"])
 
 
-@capabilities.get("/targets", summary="List the targets")
+@capabilities.get("/targets", summary="List the targets, and the platforms of each")
 def list_targets() -> list[models.Target]:
     return [
         models.Target(
@@ -29,6 +29,18 @@ def list_targets() -> list[models.Target]:
             triple=(target := resolve_target(name)).triple,
             vector_bits=8 * target.vector_bytes,
             default=name == resolve_target(None).name,
+            platforms=[
+                models.Platform(
+                    name=each.name,
+                    triple=resolve_target(name, each.name).triple,
+                    extension=each.extension,
+                    default=each is target.platform,
+                    tested=each.is_run_in_tests,
+                    note=each.testing,
+                )
+                for each in PLATFORMS.values()
+                if target.arch in each.archs
+            ],
         )
         for name in TARGET_NAMES
     ]

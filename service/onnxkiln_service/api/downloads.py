@@ -13,7 +13,6 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from onnxkiln.basics.wheel_names import TAIL_BYTES, name_in_tail
-from onnxkiln.driver.stages import STAGES
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.api.problems import Refusal
 from onnxkiln_service.jobs.records import Job
@@ -31,8 +30,9 @@ async def send_artifact(
         name = await _wheel_name(service, blob)
         return await send_blob(request, service, blob, name, MEDIA_TYPES[emit])
     name = (PurePosixPath(job.request.model.name).stem or "model")[:100]
+    extension = job.options.model_copy(update={"emit": emit}).extension
     media_type = MEDIA_TYPES.get(emit, "text/plain")
-    return await send_blob(request, service, blob, name + STAGES[emit].extension, media_type)
+    return await send_blob(request, service, blob, name + extension, media_type)
 
 
 async def _wheel_name(service: Service, blob: Blob) -> str:

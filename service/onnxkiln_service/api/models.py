@@ -86,11 +86,21 @@ class JobPage(BaseModel):
     next: str | None = Field(description="The `after` of the next page, if there is one.")
 
 
+class Platform(BaseModel):
+    name: str = Field(examples=["windows"])
+    triple: str = Field(examples=["x86_64-w64-windows-gnu"])
+    extension: str = Field(examples=[".dll"])
+    default: bool
+    tested: bool = Field(description="Whether this project's tests run its libraries.")
+    note: str = Field(description="How its libraries are tested.", examples=["Run under Wine."])
+
+
 class Target(BaseModel):
     name: str = Field(examples=["x86-64-v3"])
     triple: str = Field(examples=["x86_64-unknown-linux-gnu"])
     vector_bits: int = Field(examples=[256])
     default: bool
+    platforms: list[Platform] = Field(description="What `platform` may be. wasm32 takes none.")
 
 
 class Operator(BaseModel):

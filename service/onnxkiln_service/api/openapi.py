@@ -11,7 +11,7 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, HTMLResponse
 
 from onnxkiln import Options
-from onnxkiln.target import TARGET_NAMES
+from onnxkiln.target import PLATFORMS, TARGET_NAMES
 from onnxkiln_service.api.downloads import BINARY
 from onnxkiln_service.api.models import Problem
 from onnxkiln_service.api.problems import MEANINGS, MEDIA_TYPE
@@ -33,6 +33,7 @@ _OPTIONS = {
     for name, schema in Options.model_json_schema()["properties"].items()
 }
 _OPTIONS["target"]["enum"] = list(TARGET_NAMES)
+_OPTIONS["platform"]["enum"] = list(PLATFORMS)
 _OPTIONS["shape"]["examples"] = [["x:batch,3"]]  # one that suits the example model
 _PARTS = {
     "model": {**_FILE, "description": "In any input form, which is told by its content."},

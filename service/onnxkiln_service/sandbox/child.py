@@ -30,6 +30,8 @@ from onnxkiln.driver.hosting import (
     write_dump,
 )
 from onnxkiln.driver.request import InternalError, Request
+from onnxkiln.driver.stages import STAGES
+from onnxkiln.target import resolve_target
 from onnxkiln_service.diagnostics import (
     Diagnostic,
     disk_full,
@@ -64,7 +66,7 @@ def run_child(channel: socket.socket) -> None:
         _Compile(message, channel).run()
         return
     if message.target:
-        warm_up([message.target])
+        warm_up([resolve_target(message.target, message.platform)])
     active = confine([], message.folder, memory_bytes=16 * GIB, file_bytes=GIB)
     _send(channel, Progress(confinement=active, done=True))
 
@@ -138,7 +140,8 @@ class _Compile:
         if self.order.previews:
             self.write_preview(stage, module, diagnostics)
         options = self.options
-        links = options.emit in ("so", "bundle", "wheel") or options.verify or options.profile
+        is_linked = STAGES[options.emit].position >= STAGES["obj"].position
+        links = is_linked or options.verify or options.profile
         if stage == "loops" and links:  # only now is the target known: a dump may name its own
             target = module.attrs["kiln.target"]
             _send(self.channel, self.progress.model_copy(update={"link_target": target}))

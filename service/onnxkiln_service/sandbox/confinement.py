@@ -17,6 +17,7 @@ from onnxkiln_service.sandbox.seccomp import restrict_calls
 _SYSTEM = (
     *("/usr/lib", "/usr/lib64", "/usr/local/lib", "/lib", "/lib64", "/etc/ld.so.cache"),
     *("/dev/urandom", "/proc/cpuinfo", "/proc/meminfo", "/proc/self", "/sys/devices/system/cpu"),
+    "/sys/fs/cgroup",  # for the CPU quota
 )
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITIES_V3, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1

@@ -38,6 +38,7 @@ class Preparation(BaseModel):
     """Ready the linker for `target`, if any. Then say what confinement this kernel gives."""
 
     target: str | None
+    platform: str | None = None
     folder: Path
 
 

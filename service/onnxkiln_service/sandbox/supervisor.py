@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from onnxkiln.linking.toolchain import is_warm
-from onnxkiln.target import resolve_target
+from onnxkiln.target import Target, resolve_target
 from onnxkiln_service.diagnostics import (
     Diagnostic,
     disk_full,
@@ -43,23 +43,23 @@ class Sandbox:
     def __init__(self, folder: DataFolder) -> None:
         self._folder = folder
         self._forks = ForkServer("onnxkiln_service.sandbox.child")
-        self._preparations: dict[str | None, threading.Thread] = {}
+        self._preparations: dict[Target | None, threading.Thread] = {}
         self._lock = threading.Lock()
         self._closed = False
         self._is_loaded = False
-        self._failed: set[str | None] = set()
+        self._failed: set[Target | None] = set()
         self.prepare()
 
     def prepare(self) -> None:
         """Begins whatever a compile for the default target still lacks, or lacks again."""
         self._prepare(None)
-        self._prepare(resolve_target(None).name)
+        self._prepare(resolve_target(None))
 
     def trouble(self) -> str | None:
         """Why it is not ready. A linker's cache that is being filled only makes links wait."""
         if not self._is_loaded:
             return "The compiler is not loaded yet."
-        if resolve_target(None).name in self._failed and not is_warm():
+        if (default := resolve_target(None)) in self._failed and not is_warm(default):
             return "The linker's cache cannot be filled; the server's log has more."
         return None
 
@@ -86,7 +86,9 @@ class Sandbox:
             for progress in _converse(child, order):
                 watch(progress.stage)
                 if progress.link_target:  # the linker's warm-up is not this model's time
-                    deadline += self._await_linker(progress, watch)
+                    target = resolve_target(progress.link_target, order.options.platform)
+                    deadline += self._await_linker(target, watch)
+                    progress.link_target = None
                     child.channel.sendall(b".")
                 if not progress.done and time.monotonic() > deadline:
                     message = f"the compile took longer than {seconds:g} s"
@@ -114,16 +116,15 @@ class Sandbox:
         self._closed = True
         self._forks.close()
 
-    def _await_linker(self, progress: Progress, watch: Callable[[str | None], None]) -> float:
+    def _await_linker(self, target: Target, watch: Callable[[str | None], None]) -> float:
         start = time.monotonic()
-        preparation = self._prepare(resolve_target(progress.link_target).name)
-        while preparation.is_alive():
-            watch(progress.stage)
+        preparation = None if is_warm(target) else self._prepare(target)
+        while preparation and preparation.is_alive():
+            watch(f"preparing {target.platform.name}")
             preparation.join(_LOOK_SECONDS)
-        progress.link_target = None
         return time.monotonic() - start
 
-    def _prepare(self, target: str | None) -> threading.Thread:
+    def _prepare(self, target: Target | None) -> threading.Thread:
         with self._lock:
             earlier = self._preparations.get(target)
             is_done = is_warm(target) if target else self._is_loaded
@@ -133,13 +134,15 @@ class Sandbox:
                 thread.start()
             return self._preparations[target]
 
-    def _run_preparation(self, target: str | None) -> None:
+    def _run_preparation(self, target: Target | None) -> None:
         """The linker's cache is built outside confinement, by a child that sees no upload."""
         progress, output = Progress(), ""
+        name, platform = (target.name, target.platform_option) if target else (None, None)
         with suppress(OSError), self._folder.scratch() as folder:
+            message = Preparation(target=name, platform=platform, folder=Path(folder))
             child = self._forks.fork()
             with suppress(ConnectionError):
-                *_, progress = _converse(child, Preparation(target=target, folder=Path(folder)))
+                *_, progress = _converse(child, message)
             child.stop()
             output = _last_output(Path(folder))
         if progress.done and target is None:
@@ -147,9 +150,12 @@ class Sandbox:
             self._is_loaded = True
         elif progress.done:
             self._failed.discard(target)
-            log.info("the linker is ready", extra={"target": target})
+            log.info("the linker is ready", extra={"target": name, "platform": platform})
         elif not self._closed:
-            log.error("cannot prepare to compile", extra={"target": target, "output": output})
+            log.error(
+                "cannot prepare to compile",
+                extra={"target": name, "platform": platform, "output": output},
+            )
             self._failed.add(target)
 
 

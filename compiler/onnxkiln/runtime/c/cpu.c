@@ -77,16 +77,28 @@ static const char *missing_feature(unsigned groups) {
     return (enabled & needed) == needed ? NULL : "the operating system's support for its vectors";
 }
 
+#elif defined(__wasm__)
+static const Word WORDS[] = {{"wasm32", 1}};
+
+/* An engine refuses the whole module if it lacks any of its instructions. */
+static const char *missing_feature(unsigned groups) {
+    (void)groups;
+    return NULL;
+}
+
+#else
+#if defined(__APPLE__)
+static bool has_dot_product(void) { return true; /* as every Mac has */ }
 #else
 #include <sys/auxv.h>
+static bool has_dot_product(void) { return getauxval(AT_HWCAP) & 1 << 20; /* HWCAP_ASIMDDP */ }
+#endif
 
 enum { NEON = 1, DOT_PRODUCT = 2 };
 static const Word WORDS[] = {{"aarch64", NEON}, {"dotprod", DOT_PRODUCT}};
 
 static const char *missing_feature(unsigned groups) {
-    unsigned long dot_product = 1 << 20; /* HWCAP_ASIMDDP */
-    bool missing = groups & DOT_PRODUCT && !(getauxval(AT_HWCAP) & dot_product);
-    return missing ? "the dot product instructions" : NULL;
+    return groups & DOT_PRODUCT && !has_dot_product() ? "the dot product instructions" : NULL;
 }
 #endif
 

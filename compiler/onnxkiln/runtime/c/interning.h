@@ -8,3 +8,5 @@
 int64_t kiln_string_number(KilnRun *run, const char *text);
 /* Gives NULL, with the run's error set, if the number stands for no string. */
 const char *kiln_string_text(KilnRun *run, int64_t id);
+/* Copies `text`, and gives the place of its NUL. */
+char *kiln_append_text(char *to, const char *text);

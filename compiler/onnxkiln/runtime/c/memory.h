@@ -5,8 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* More than any machine has, and small enough that sums of a few cannot overflow. */
-#define KILN_MAX_BYTES ((int64_t)1 << 56)
+/* More than any machine can give at once, and small enough that a sum of two fits a size_t. */
+#define KILN_MAX_BYTES (SIZE_MAX > UINT32_MAX ? (int64_t)1 << 56 : (int64_t)INT32_MAX - 4096)
+#define KILN_HUGE_PAGE ((int64_t)2 << 20)
 
 typedef struct {
     char *data;
@@ -17,7 +18,3 @@ typedef struct {
 /* Makes `block` hold at least `bytes`. On failure it holds what it must keep. */
 bool kiln_grow(KilnBlock *block, int64_t bytes);
 void kiln_free_block(KilnBlock *block);
-
-void kiln_prefer_huge_pages(const void *start, int64_t bytes);
-/* Tells malloc that about this much will be allocated and freed again and again. */
-void kiln_expect_allocations(int64_t bytes);

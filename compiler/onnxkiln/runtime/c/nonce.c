@@ -1,7 +1,5 @@
 /* The numbers that random operators draw their streams from. They are no secrets. */
 
-#include <unistd.h>
-
 #include "run.h"
 
 /* One step of SplitMix64. */
@@ -15,7 +13,7 @@ static uint64_t mix(uint64_t x) {
 uint64_t kiln_nonce(KilnRun *run, int64_t reproducible) {
     static _Atomic uint64_t drawn;
     if (reproducible) return mix(run->nonces++);
-    /* The address tells libraries apart, and the process ID the children of one fork. */
-    uint64_t origin = mix((uintptr_t)&drawn) ^ getpid();
+    /* The address tells libraries apart, and the process's number the children of one fork. */
+    uint64_t origin = mix((uintptr_t)&drawn) ^ kiln_process_number();
     return mix(mix(mix(origin) ^ kiln_nanoseconds()) ^ drawn++);
 }

@@ -13,7 +13,14 @@
 extern "C" {
 #endif
 
+#if defined(__GNUC__) && !defined(_WIN32)
 #pragma GCC visibility push(default)
+#endif
+#if defined(_WIN32) && !defined(KILN_BUILDING)
+#define KILN_DATA __declspec(dllimport)
+#else
+#define KILN_DATA
+#endif
 
 /* ONNX's element types, with ONNX's numbers. Elements narrower than a byte take one byte each. */
 typedef enum {
@@ -52,8 +59,8 @@ typedef enum {
 } OM_DATA_TYPE;
 
 /* Indexed by type. */
-extern const int OM_DATA_TYPE_SIZE[];
-extern const char *const OM_DATA_TYPE_NAME[];
+extern KILN_DATA const int OM_DATA_TYPE_SIZE[];
+extern KILN_DATA const char *const OM_DATA_TYPE_NAME[];
 
 typedef struct OMTensor OMTensor;
 typedef struct OMTensorList OMTensorList;
@@ -107,7 +114,9 @@ OMTensor **omTensorListGetOmtArray(const OMTensorList *list);
 int64_t omTensorListGetSize(const OMTensorList *list);
 OMTensor *omTensorListGetOmtByIndex(const OMTensorList *list, int64_t index); /* or NULL */
 
+#if defined(__GNUC__) && !defined(_WIN32)
 #pragma GCC visibility pop
+#endif
 
 #ifdef __cplusplus
 }

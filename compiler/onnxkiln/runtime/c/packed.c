@@ -1,6 +1,7 @@
-/* The Python loader's private entry. Each foreign call costs Python more than a small model costs
- * to run, so this does in one call what the tensor-list interface does in a dozen. */
+/* The Python loader's private entries. Each foreign call costs Python more than a small model costs
+ * to run, so one does what the tensor-list interface does in a dozen. */
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "run.h"
@@ -80,4 +81,21 @@ KILN_EXPORT int kiln_run_packed(int64_t *request, Reply *reply) {
     if (succeeded) write_reply(run, reply);
     kiln_finish(run);
     return !succeeded;
+}
+
+/* What frees an output's data, even once the library is gone. A process may hold several C
+ * libraries, each with a heap of its own. */
+KILN_EXPORT void *kiln_deallocator(void) {
+#if defined(_WIN32)
+    extern void *__imp_free; /* `free` itself is a jump within this library */
+    return __imp_free;
+#else
+    return free;
+#endif
+}
+
+/* For systems that never unload a library. It can still be run afterwards. */
+KILN_EXPORT void kiln_release_all(void) {
+    kiln_set_threads(1);
+    kiln_destroy_idle_runs();
 }

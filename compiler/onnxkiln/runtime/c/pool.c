@@ -1,19 +1,15 @@
 /* The thread pool. Workers spin briefly between jobs, and then sleep. One caller uses it at a
- * time, and any other works alone. It holds no lock, so a fork at any moment is safe. */
+ * time, and any other works alone. A fork at any moment is safe. */
 
-#include <limits.h>
-#include <linux/futex.h>
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "run.h"
 
+#if defined(__wasm__)
+#define MAX_THREADS 1
+#else
 #define MAX_THREADS 256
-#define STACK_BYTES (1 << 20)
+#endif
 #define OWN_LINE _Alignas(128) /* CPUs fetch cache lines in pairs */
 
 /* A waiting thread keeps its CPU at first, then offers it to others, and then (a worker) sleeps. */
@@ -37,14 +33,14 @@ typedef struct {
 } Share;
 
 static struct {
-    OWN_LINE atomic_uint generation; /* changes with each job; the futex that workers sleep on */
+    OWN_LINE atomic_uint generation; /* changes with each job; workers sleep on it */
     atomic_int gate;
     atomic_int sleepers;
     atomic_int worker_count; /* worker i is thread i + 1, and leaves once it is past the count */
     Job job;
     OWN_LINE atomic_bool busy;
     _Atomic int64_t wanted_threads; /* 0 until it is first needed */
-    pthread_t workers[MAX_THREADS];
+    uintptr_t workers[MAX_THREADS];
     Share shares[MAX_THREADS];
 } pool;
 
@@ -52,12 +48,12 @@ static struct {
 static int64_t wait_a_moment(int64_t *start) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
-#else
+#elif defined(__aarch64__)
     __asm__ volatile("isb");
 #endif
     int64_t now = kiln_nanoseconds();
     if (!*start) *start = now;
-    if (now - *start > SPIN_NANOSECONDS) sched_yield();
+    if (now - *start > SPIN_NANOSECONDS) kiln_yield();
     return now - *start;
 }
 
@@ -79,22 +75,20 @@ static void await_generation_after(unsigned seen) {
     for (int64_t start = 0; pool.generation == seen;) {
         if (wait_a_moment(&start) < YIELD_NANOSECONDS) continue;
         pool.sleepers++;
-        syscall(SYS_futex, &pool.generation, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+        kiln_sleep_on(&pool.generation, seen);
         pool.sleepers--;
     }
 }
 
 static void announce(void) {
     pool.generation++;
-    if (pool.sleepers) {
-        syscall(SYS_futex, &pool.generation, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
-    }
+    if (pool.sleepers) kiln_wake_all(&pool.generation);
 }
 
-static void *serve(void *number) {
-    for (int64_t thread = (intptr_t)number;;) {
+void kiln_serve(intptr_t thread) {
+    for (;;) {
         unsigned seen = pool.generation;
-        if (thread > pool.worker_count) return NULL;
+        if (thread > pool.worker_count) return;
         int gate = pool.gate;
         while (gate & GATE_OPEN &&
                !atomic_compare_exchange_weak(&pool.gate, &gate, gate + GATE_WORKER)) {}
@@ -107,18 +101,10 @@ static void *serve(void *number) {
 }
 
 static bool start_worker(void) {
-    sigset_t all, before;
-    pthread_attr_t attributes;
     intptr_t thread = ++pool.worker_count;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    sigfillset(&all); /* signals belong to the program's own threads */
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&pool.workers[thread - 1], &attributes, serve, (void *)thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-    if (error) pool.worker_count--;
-    return !error;
+    bool started = kiln_start_thread(&pool.workers[thread - 1], thread);
+    if (!started) pool.worker_count--;
+    return started;
 }
 
 static void stop_workers_beyond(int count) {
@@ -126,17 +112,24 @@ static void stop_workers_beyond(int count) {
     if (running <= count) return;
     pool.worker_count = count;
     announce();
-    for (int i = count; i < running; i++) pthread_join(pool.workers[i], NULL);
+    for (int i = count; i < running; i++) kiln_join_thread(pool.workers[i]);
 }
 
 static bool claim_pool(void) { return !atomic_exchange(&pool.busy, true); }
 static void release_pool(void) { atomic_store_explicit(&pool.busy, false, memory_order_release); }
 
-void kiln_set_threads(int64_t n) {
+static void want_threads(int64_t n) {
     const char *setting = getenv("ONNXKILN_THREADS");
     if (n < 1 && setting) n = strtol(setting, NULL, 10);
     if (n < 1) n = kiln_usable_cpus();
     pool.wanted_threads = n < 1 ? 1 : n > MAX_THREADS ? MAX_THREADS : n;
+}
+
+void kiln_set_threads(int64_t n) {
+    want_threads(n);
+    if (!claim_pool()) return;
+    stop_workers_beyond(pool.wanted_threads - 1);
+    release_pool();
 }
 
 /* Starts or stops workers as the setting asks, and says how many threads share `count` tasks. */
@@ -169,7 +162,7 @@ int64_t kiln_parallel(KilnRun *run, KilnTask *task, const void *args, int64_t co
     if (scratch_bytes < 0 || scratch_bytes > KILN_MAX_BYTES / MAX_THREADS) {
         return !kiln_out_of_memory(run, scratch_bytes);
     }
-    if (!pool.wanted_threads) kiln_set_threads(0);
+    if (!pool.wanted_threads) want_threads(0);
     int64_t wanted = pool.wanted_threads;
     bool claimed = count > 1 && wanted > 1 && claim_pool();
     int64_t threads = claimed ? gather_threads(wanted, count) : 1;
@@ -187,22 +180,12 @@ int64_t kiln_parallel(KilnRun *run, KilnTask *task, const void *args, int64_t co
 }
 
 /* A child has none of its parent's workers, and starts its own when it needs them. */
-static void forget_workers(void) {
+void kiln_forget_workers(void) {
     pool.worker_count = pool.sleepers = pool.gate = 0;
     pool.busy = false;
 }
 
-/* pthread_atfork cannot be undone, so a fork after dlclose would jump into unmapped code. These
- * two, which it is built on, register and remove handlers under a handle of our choice. */
-int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *);
-void __cxa_finalize(void *handle);
-
-__attribute__((constructor)) static void watch_forks(void) {
-    __register_atfork(NULL, NULL, forget_workers, &pool);
-}
-
-__attribute__((destructor)) static void shut_down(void) {
+void kiln_close_pool(void) {
     /* The pool is busy only if the process exits during a run. It stays claimed for good. */
     if (claim_pool()) stop_workers_beyond(0);
-    __cxa_finalize(&pool);
 }

@@ -92,4 +92,7 @@ void omTensorPrint(const char *format, const OMTensor *tensor) {
         else if (field == 's') print_signature(tensor);
         else print_data(tensor, tensor->data, 0);
     }
+#if defined(_WIN32)
+    fflush(stdout); /* the program may have another C library, with a buffer of its own */
+#endif
 }

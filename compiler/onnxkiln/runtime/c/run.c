@@ -82,7 +82,7 @@ void kiln_release_run(KilnRun *run) {
     destroy(run);
 }
 
-__attribute__((destructor)) static void destroy_idle_runs(void) {
+__attribute__((destructor)) void kiln_destroy_idle_runs(void) {
     for (KilnRun *run; (run = kiln_take_idle_run());) destroy(run);
 }
 

@@ -5,10 +5,10 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stddef.h>
-#include <time.h>
 
 #include "memory.h"
 #include "model.h"
+#include "system.h"
 #include "tensor.h"
 
 #define KILN_MESSAGE_SIZE 1024
@@ -88,6 +88,7 @@ void kiln_profile(KilnRun *run, int64_t point, int64_t flops, int64_t bytes);
 KilnRun *kiln_acquire_run(void);
 void kiln_release_run(KilnRun *run);
 KilnRun *kiln_take_idle_run(void);
+void kiln_destroy_idle_runs(void);
 /* Memory that lasts until the run is released. */
 void *kiln_temporary(KilnRun *run, int64_t bytes);
 /* Records the run's first error, and returns false. */
@@ -102,9 +103,6 @@ void kiln_finish(KilnRun *run);
 /* cpu.c: generated code reads the index, into `kiln_model.cpus`, to pick a kernel's version. */
 extern int64_t kiln_cpu_index;
 bool kiln_check_cpu(KilnRun *run);
-
-/* cpu_count.c */
-int64_t kiln_usable_cpus(void);
 
 /* inputs.c: `element` is the index within a sequence, or -1. */
 bool kiln_bind_inputs(KilnRun *run, OMTensor *const *inputs, int64_t count);
@@ -124,10 +122,4 @@ OMTensor *kiln_spell_strings(KilnRun *run, const int64_t *ids, const int64_t *sh
 /* How many arguments or results of the generated code stand for the port. */
 static inline int64_t kiln_part_count(const KilnPort *port) {
     return port->kind & KILN_OPTIONAL ? 3 : port->kind & KILN_SEQUENCE ? 2 : 1;
-}
-
-static inline int64_t kiln_nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
 }

@@ -6,6 +6,12 @@
 
 #include "interning.h"
 
+/* An element of a tensor of strings. It takes eight bytes even where a pointer takes four. */
+typedef union {
+    const char *text;
+    int64_t id;
+} Cell;
+
 static const char *constant_text(int64_t id) {
     return kiln_text(((const KilnOffset *)kiln_at(kiln_model.strings))[id]);
 }
@@ -62,8 +68,10 @@ int64_t kiln_string_number(KilnRun *run, const char *text) {
     return kiln_model.string_count + *cell - 1;
 }
 
+char *kiln_append_text(char *to, const char *text) { return strcpy(to, text) + strlen(text); }
+
 bool kiln_intern_strings(KilnRun *run, const KilnPort *port, void *elements, int64_t count) {
-    union { const char *text; int64_t id; } *cells = elements;
+    Cell *cells = elements;
     for (int64_t i = 0; i < count; i++) {
         if (!cells[i].text) {
             return kiln_error(run, EINVAL, "input '%s' holds a NULL string", kiln_text(port->name));
@@ -94,10 +102,11 @@ OMTensor *kiln_spell_strings(KilnRun *run, const int64_t *ids, const int64_t *sh
         kiln_out_of_memory(run, text_bytes);
         return NULL;
     }
-    char **pointers = tensor->data, *next = (char *)(pointers + count);
+    Cell *cells = tensor->data;
+    char *next = (char *)(cells + count);
     for (int64_t i = 0; i < count; i++) {
-        pointers[i] = next;
-        next = stpcpy(next, kiln_string_text(run, ids[i])) + 1;
+        cells[i].text = next;
+        next = kiln_append_text(next, kiln_string_text(run, ids[i])) + 1;
     }
     return tensor;
 }

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "memory.h"
+#include "system.h"
 
 static void *failure(int code) {
     errno = code;

@@ -1,8 +1,6 @@
 /* The routines on text. prims/routines.py says what each takes and gives. */
 
 #include <errno.h>
-#include <locale.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -134,8 +132,8 @@ int64_t kiln_routine_join(KilnRun *run, const KilnWord *words) {
     char *room = left_bytes < 0 || right_bytes < 0 ? NULL : room_for(run, left_bytes + right_bytes);
     if (!room) return 1;
     for (int64_t i = 0; i < count; i++) {
-        char *middle = stpcpy(room, kiln_string_text(run, left[i]));
-        char *end = stpcpy(middle, kiln_string_text(run, right[i]));
+        char *middle = kiln_append_text(room, kiln_string_text(run, left[i]));
+        char *end = kiln_append_text(middle, kiln_string_text(run, right[i]));
         if (!keep(run, &room, end, joined + i)) return 1;
     }
     return 0;
@@ -258,29 +256,29 @@ int64_t kiln_routine_split(KilnRun *run, const KilnWord *words) {
 }
 
 /* The program that loaded the library may have chosen a decimal comma. */
-static locale_t enter_c_locale(KilnRun *run) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
-    if (!plain) kiln_out_of_memory(run, sizeof plain);
-    return plain ? uselocale(plain) : NULL;
+static void *enter_c_locale(KilnRun *run) {
+    void *previous = kiln_enter_c_locale();
+    if (!previous) kiln_out_of_memory(run, sizeof previous);
+    return previous;
 }
 
-static int64_t leave_c_locale(KilnRun *run, locale_t previous) {
-    if (previous) freelocale(uselocale(previous));
+static int64_t leave_c_locale(KilnRun *run, void *previous) {
+    if (previous) kiln_leave_c_locale(previous);
     return run->error != 0;
 }
 
 static int write_number(char *to, Number number, int64_t kind) {
     if (kind == SIGNED) return sprintf(to, "%" PRId64, number.whole);
     if (kind == UNSIGNED) return sprintf(to, "%" PRIu64, (uint64_t)number.whole);
-    if (isfinite(number.real)) return sprintf(to, "%.8g", number.real);
-    return sprintf(to, "%s", isnan(number.real) ? "NaN" : number.real < 0 ? "-INF" : "INF");
+    if (__builtin_isfinite(number.real)) return sprintf(to, "%.8g", number.real);
+    return sprintf(to, "%s", number.real < 0 ? "-INF" : number.real > 0 ? "INF" : "NaN");
 }
 
 int64_t kiln_routine_write_numbers(KilnRun *run, const KilnWord *words) {
     int64_t *ids = words[0].buffer, count = words[2].size, kind = words[3].size;
     const Number *numbers = words[1].buffer;
     char *room = room_for(run, count * LONGEST_NUMBER);
-    locale_t previous = enter_c_locale(run);
+    void *previous = enter_c_locale(run);
     for (int64_t i = 0; i < count && !run->error; i++) {
         keep(run, &room, room + write_number(room, numbers[i], kind), ids + i);
     }
@@ -306,7 +304,7 @@ int64_t kiln_routine_read_numbers(KilnRun *run, const KilnWord *words) {
     Number *numbers = words[0].buffer;
     const int64_t *ids = words[1].buffer, count = words[2].size, kind = words[3].size;
     if (checked_bytes(run, ids, count) < 0) return 1;
-    locale_t previous = enter_c_locale(run);
+    void *previous = enter_c_locale(run);
     for (int64_t i = 0; i < count && !run->error; i++) {
         const char *text = kiln_string_text(run, ids[i]), *shown = text;
         if (read_number(text, numbers + i, kind)) continue;

@@ -8,6 +8,7 @@
 #include "run.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define WORD _Alignas(KilnWord) /* pointers may be narrower */
 #define EACH_LANE _Pragma("clang loop unroll(full)") for (int lane = 0; lane < LANES; lane++)
 
 enum { LANES = 8, STEPS_IN_A_TASK = 1 << 15 };
@@ -18,10 +19,10 @@ enum { CUT = 0, COLUMN = 2, CHILDREN = 4, VOTES = 6 };
 enum { SUM, MIN, MAX };
 
 typedef struct {
-    double *scores;
-    const void *x, *nodes;
-    const int64_t *sources, *roots, *targets;
-    const double *votes;
+    WORD double *scores;
+    WORD const void *x, *nodes;
+    WORD const int64_t *sources, *roots, *targets;
+    WORD const double *votes;
     int64_t rows, features, columns, trees, width, score_count, aggregate, is_wide;
 } Forest;
 

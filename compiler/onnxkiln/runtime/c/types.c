@@ -35,8 +35,8 @@
     X(ONNX_TYPE_INT2, 1, "i2", "int2")                              \
     X(ONNX_TYPE_FLOAT6E2M3, 1, "f6e2m3", "float6_e2m3fn")           \
     X(ONNX_TYPE_FLOAT6E3M2, 1, "f6e3m2", "float6_e3m2fn")           \
-    X(KILN_TYPE_SEQUENCE, 8, "sequence", "a sequence")              \
-    X(KILN_TYPE_OPTIONAL, 8, "optional", "an optional")
+    X(KILN_TYPE_SEQUENCE, sizeof(void *), "sequence", "a sequence") \
+    X(KILN_TYPE_OPTIONAL, sizeof(void *), "optional", "an optional")
 
 #define SIZE(code, size, c_name, name) [code] = size,
 #define C_NAME(code, size, c_name, name) [code] = c_name,

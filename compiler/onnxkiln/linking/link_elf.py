@@ -1,0 +1,53 @@
+"""Links for Linux.
+
+The weights never pass through lld, which would hold them twice in memory and write them twice.
+It lays out room for them, and they are streamed to the end of what it makes.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from onnxkiln.linking import elf
+from onnxkiln.linking.exports import aliases
+from onnxkiln.linking.parts import Parts, Weights
+from onnxkiln.linking.toolchain import run_zig
+
+_LIBRARY_FLAGS = (
+    *("-shared", "--strip-all", "--build-id=none", "--eh-frame-hdr", "--as-needed"),
+    *("-z", "now", "-z", "defs", "-z", "noexecstack"),
+    "-Bsymbolic",  # or two models in one program would share their state
+)
+
+
+def link_library(parts: Parts, output: Path, weights: Weights) -> None:
+    # The weights come last, in a segment of their own. One huge page lies between their place
+    # in the file and their address, and leaves room for the runtime's zeroed data.
+    objects = [_model_object(parts), *parts.objects]
+    linked_bytes = sum(path.stat().st_size for path in objects)
+    address = linked_bytes + -linked_bytes % 4096 + elf.HUGE_PAGE
+    section = f"{elf.WEIGHTS_SECTION} {address:#x} : {{ *({elf.WEIGHTS_SECTION}) }}"
+    (parts.folder / "layout.ld").write_text(f"SECTIONS {{ {section} }} INSERT AFTER .bss;")
+    _link(parts, output, *objects, "--script=layout.ld", *_LIBRARY_FLAGS, *parts.libraries)
+    elf.fill_weights(output, weights)
+
+
+def link_object(parts: Parts, output: Path, weights: Weights) -> None:
+    """One object with the runtime in it, which needs only libc, libm and pthreads."""
+    _link(parts, output, _model_object(parts), *parts.objects, "--relocatable")
+    if tag := parts.description.tag:
+        elf.set_apart(output, f"_{tag}")
+    elf.fill_weights(output, weights)
+
+
+def _model_object(parts: Parts) -> Path:
+    path, model = parts.folder / "model.o", parts.description
+    elf.write_model_object(path, model.target.arch, model.encode(), model.weight_bytes)
+    return path
+
+
+def _link(parts: Parts, output: Path, *arguments: str | Path) -> None:
+    tagged = [f'--defsym="{new}"={old}' for new, old in aliases(parts.description.tag).items()]
+    # A mapped output would turn a full disk into a crash.
+    common = ("--threads=1", "--no-mmap-output-file", "-o", output)
+    run_zig(["ld.lld", *arguments, *tagged, *common], parts.folder)

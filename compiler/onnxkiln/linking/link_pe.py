@@ -1,0 +1,41 @@
+"""Links for Windows."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+from onnxkiln.linking.exports import aliases, exported_data, exported_functions
+from onnxkiln.linking.parts import Parts, Weights
+from onnxkiln.linking.toolchain import run_zig
+
+_FLAGS = (
+    *("-lldmingw", "-dll", "-machine:x64", "-entry:kiln_dll_main", "-nodefaultlib"),
+    *("-noimplib", "-opt:ref", "-threads:1", "-debug:none", "-build-id:no", "-timestamp:0"),
+    "-auto-import:no",
+)
+
+
+def link_library(parts: Parts, output: Path, weights: Weights) -> None:
+    model = parts.embed(weights, '.rdata,"dr"', "")
+    (parts.folder / "model.def").write_text(module_definition(parts.description.tag))
+    files = (model, *parts.objects, *parts.libraries)
+    run_zig(["lld-link", *_FLAGS, "-def:model.def", f"-out:{output}", *files], parts.folder)
+
+
+def module_definition(tag: str | None) -> str:
+    """The exports of model.dll, as Windows's linkers read them."""
+    functions = exported_functions()
+    data = [f"{name} DATA" for name in exported_data()]
+    tagged = [f'"{new}"={old}' for new, old in aliases(tag).items()]
+    return "\n".join(["LIBRARY model.dll", "EXPORTS", *functions, *data, *tagged, ""])
+
+
+def import_library(tag: str | None) -> bytes:
+    """What a program links against, to call model.dll."""
+    with tempfile.TemporaryDirectory(prefix="onnxkiln-") as folder:
+        Path(folder, "model.def").write_text(module_definition(tag))
+        run_zig(
+            ["dlltool", "-m", "i386:x86-64", "-d", "model.def", "-l", "model.lib"], Path(folder)
+        )
+        return Path(folder, "model.lib").read_bytes()
