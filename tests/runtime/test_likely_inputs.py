@@ -3,6 +3,7 @@
 import pytest
 
 import onnxkiln
+from onnxkiln.linking.likely_inputs import likely_sizes
 from onnxkiln.reports.seeded_inputs import candidate_inputs, first_accepted
 from support.libraries import build_program, run_program, unpack_bundle
 
@@ -41,3 +42,9 @@ def test_made_up_inputs_are_accepted(tmp_path, graph, line):
         assert wide["x"].shape == (2, 3, 3, 51)
     else:
         assert inputs["row"].tolist() == [['grün "??/', "S"]]
+
+
+def test_a_thousand_free_sizes_beside_a_bound_one():
+    inputs = [{"dims": [f"n{i}"]} for i in range(1500)]
+    first = next(likely_sizes({"inputs": inputs, "conditions": ["eq(n7, 5)"]}, {}))
+    assert (len(first), first["n6"], first["n7"]) == (1500, 16, 5)

@@ -13,6 +13,7 @@ from onnxkiln.symbolic.dim import (
     Symbol,
     exact_quotient,
     free_symbols,
+    key_of,
     of_atom,
     split_terms,
     stride_of,
@@ -22,7 +23,8 @@ from onnxkiln.symbolic.dim import (
 from onnxkiln.symbolic.functions import FUNCTIONS, substitute
 
 _LARGEST_SOUGHT = 1024
-_MOST_STEPS = 30_000
+_MOST_SOUGHT = 200  # symbols
+_MOST_EFFORT = 3_000_000  # the characters of all the conditions that are evaluated
 
 
 def solve(conditions: Iterable[Size], wishes: Mapping[Symbol, int]) -> dict[Symbol, int] | None:
@@ -30,26 +32,41 @@ def solve(conditions: Iterable[Size], wishes: Mapping[Symbol, int]) -> dict[Symb
 
     None only means that a bounded search found none. Conditions on other symbols are ignored.
     """
-    steps = iter(range(_MOST_STEPS))
+    effort = 0
+
+    def settle(own: Sequence[Size], name: Symbol, value: int) -> list[Size] | None:
+        nonlocal effort
+        settled = []
+        for condition in own:
+            effort += max(len(key_of(condition)), 100)
+            settled.append(substitute(condition, {name: value}))
+            if settled[-1] == 0:
+                return None
+        return settled
 
     def extend(pending: Sequence[Symbol], left: Sequence[Size]) -> dict[Symbol, int] | None:
+        nonlocal effort
         if not pending:
             return {}
-        name = pending[0]
+        name, effort = pending[0], effort + len(left)
         own = [each for each in left if name in free_symbols(each)]
         others = [each for each in left if name not in free_symbols(each)]
         roots = (root for each in own for root in _roots(each, name).values() if root > 0)
         rest = chain(roots, range(1, _LARGEST_SOUGHT + 1)) if own else ()
-        for value, _ in zip(chain([wishes[name]], rest), steps, strict=False):
-            if any(substitute(each, {name: value}) == 0 for each in own):
-                continue
-            settled = [substitute(each, {name: value}) for each in own]
-            if (found := extend(pending[1:], others + settled)) is not None:
+        for value in chain([wishes[name]], rest):
+            if effort > _MOST_EFFORT:
+                break
+            settled = settle(own, name, value)
+            if settled is not None and (found := extend(pending[1:], others + settled)) is not None:
                 return {name: value, **found}
         return None
 
     known = [each for each in dict.fromkeys(conditions) if free_symbols(each) <= wishes.keys()]
-    return extend(list(wishes), known)
+    bound = {name for each in known for name in free_symbols(each)}
+    if len(bound) > _MOST_SOUGHT:
+        return None
+    found = extend([name for name in wishes if name in bound], known)
+    return None if found is None else {**wishes, **found}
 
 
 def when_positive(size: Size, symbols: Iterable[Symbol]) -> Size:
