@@ -15,6 +15,8 @@ from onnxkiln.symbolic import Dim, Size
 
 MAX_SYMBOLIC_ELEMENTS = 64
 _LONGEST_EXPRESSION = 1000
+I32 = np.iinfo(np.int32)
+_HUGE_FACTOR = 1 << 24
 SIZE_DTYPES = (DType.i64, DType.i32, DType.bool)
 
 
@@ -76,7 +78,16 @@ def fold_sizes(
     else:
         return None
     known = [element for element in elements if element is not None]
+    if result.dtype is DType.i32 and any(map(_is_likely_to_wrap, known)):
+        return None
     return known if len(known) == len(elements) else None
+
+
+def _is_likely_to_wrap(size: Size) -> bool:
+    """In i32, as a hash does. Left to run time, it wraps around there."""
+    if isinstance(size, int):
+        return not I32.min <= size <= I32.max
+    return any(abs(factor) >= _HUGE_FACTOR for factor in size.terms.values())
 
 
 def _object_array(values: Sequence[Size]) -> Array:

@@ -15,6 +15,7 @@ from onnxkiln.diagnostics import CompileError, Location, ModelError
 from onnxkiln.ir import Array, Attrs, Builder, DType, Region, Shape, TensorType, Value
 from onnxkiln.prims import kiln
 from onnxkiln.prims.folding import (
+    I32,
     constant_of,
     fold_sizes,
     has_symbols,
@@ -105,7 +106,11 @@ class Graph(Builder):
         arrays = [array for array in map(constant_of, operands) if array is not None]
         if len(arrays) < len(operands) or has_symbols(attrs):
             sizes = fold_sizes(name, operands, attrs, type)
-            return None if sizes is None else self.from_dims(sizes, type.dtype, type.shape)
+            if sizes is None:
+                return None
+            if type.dtype is DType.i32 and name not in kiln.MOVES:
+                self._require_i32(sizes)
+            return self.from_dims(sizes, type.dtype, type.shape)
         given = sum(array.size for array in arrays)
         if count > max(SMALL_CONSTANT, 2 * given):
             return None
@@ -114,6 +119,13 @@ class Graph(Builder):
         if sources is not None:
             self._sources[folded.value] = sources
         return folded
+
+    def _require_i32(self, sizes: Iterable[Size]) -> None:
+        """Sizes do not wrap around, so a run in which the model's own would is refused."""
+        for size in sizes:
+            fits = less_equal(I32.min, size) * less_equal(size, I32.max)
+            message = "{} is computed from sizes as an int32, which cannot hold it"
+            self.require(fits, message, size, code="invalid-value")
 
     def _charge(self, operands: Sequence[Value], count: int) -> dict[Value, int]:
         """Gives the constants that a fold goes back to. Each pays for its own size, but once."""

@@ -142,9 +142,9 @@ def cast_array(x: Array, to: DType) -> Array:
 def cast_size(size: Size, to: DType) -> Size | None:
     if to is DType.bool:
         return 1 - symbolic.equal(size, 0)
-    # An axis of 2**31 or more would not survive the model's own cast to i32 either.
-    fits_i32 = to is DType.i32 and all(math.isfinite(end) for end in symbolic.bounds(size))
-    return size if to is DType.i64 or fits_i32 else None
+    # The graph checks that it fits. A number that was read from data is left to wrap.
+    is_checked = to is DType.i32 and all(math.isfinite(end) for end in symbolic.bounds(size))
+    return size if to is DType.i64 or is_checked else None
 
 
 def reduction_identity(fn: str, dtype: DType) -> bool | int | float:
