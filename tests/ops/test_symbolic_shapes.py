@@ -1,9 +1,14 @@
 """Sizes must stay simple expressions, or the kernels that follow cannot see that they are equal."""
 
 import numpy as np
+import onnx
 import pytest
 
-from support.elaboration import elaborate, run
+from onnxkiln import RunError, backend
+from onnxkiln.ir import TensorType
+from onnxkiln.symbolic import free_symbols
+from support.elaboration import assert_same, elaborate, prepare, run, text_model
+from support.peers import onnx_runtime
 
 
 def result_type(body):
@@ -50,3 +55,41 @@ def test_a_check_in_a_branch_says_nothing_about_sizes_outside_it():
             last = Slice(x, start, end)
         }"""
     assert run(text, False, np.zeros(0))[1].shape == (0,)
+
+
+@pytest.mark.parametrize("width", ["3", "?"])
+def test_no_size_of_a_wide_concat_names_all_its_inputs(width):
+    names = [f"x{i}" for i in range(100)]
+    inputs = ", ".join(f"float[?, {width}] {name}" for name in names)
+    text = text_model(f"g ({inputs}) => (y) {{ y = Concat <axis = 0> ({', '.join(names)}) }}")
+    ops = list(elaborate(text).tensor.main.body.walk())
+    types = [x.type for op in ops for x in op.results if isinstance(x.type, TensorType)]
+    sizes = [n for type in types for n in type.shape] + [op.attrs.get("condition", 1) for op in ops]
+    assert max(len(free_symbols(size)) for size in sizes) <= 24
+    xs = [np.full((i % 3, 3), i, np.float32) for i in range(100)]
+    given = [np.ones((0, 7), np.float32) if width == "?" else xs[0], *xs[1:]]
+    assert_same(prepare(text)(given), [np.concatenate(xs)])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "wraps"),
+    [
+        ("p = Mul (n, n)  q = Cast <to = 6> (p)", False),
+        ("m = Cast <to = 6> (n)  q = Mul (m, m)", False),
+        ("m = Cast <to = 6> (n)  two = Concat <axis = 0> (m, m)  q = ReduceProd (two)", False),
+        ("p = Mul (n, huge)  q = Cast <to = 6> (p)", True),
+        ("p = Concat <axis = 0> (n, huge)  q = Cast <to = 6> (p)", True),
+    ],
+)
+def test_sizes_in_int32_wrap_around_or_are_refused(nodes, wraps):
+    graph = f"""g (bool[N] x) => (int64[] y) <int64[1] huge = {{2654435761}}> {{
+        n = Shape (x)  {nodes}  y = Cast <to = 7> (q) }}"""
+    model = onnx.parser.parse_model(text_model(graph))
+    ours, session = backend.prepare(model), onnx_runtime(model.SerializeToString())
+    for size in (3, 46340, 46341):
+        x = np.ones(size, bool)
+        if wraps or size**2 < 2**31:
+            assert_same(list(ours.run([x])), session.run(None, {"x": x}))
+        else:
+            with pytest.raises(RunError, match="2147488281 is computed from sizes as an int32"):
+                ours.run([x])

@@ -20,9 +20,12 @@ from onnxkiln.ops.support.arguments import (
     spread,
     with_shape,
 )
+from onnxkiln.ops.support.joining import as_new_symbol, joined
 from onnxkiln.prims import Tensor, concat, take_along, where
 from onnxkiln.prims.tensor import replaced
 from onnxkiln.symbolic import Size, equal, size_max, size_select
+
+_MOST_NESTED_CHOICES = 4  # in the expression for one size
 
 
 @op("Transpose")
@@ -40,7 +43,7 @@ def join(*inputs: Tensor, axis: int = 1) -> Tensor:
     for other in range(given[0].rank):
         if other != axis and len({x.shape[other] for x in given}) > 1:
             given = _agreed_unless_empty(given, axis, other)
-    return concat(given, axis)
+    return joined(given, axis)
 
 
 def _agreed_unless_empty(operands: list[Tensor], axis: int, other: int) -> list[Tensor]:
@@ -53,14 +56,22 @@ def _agreed_unless_empty(operands: list[Tensor], axis: int, other: int) -> list[
     leader = (fixed or filled or operands)[0]
     size = leader.shape[other]
     if not fixed and not filled:
-        for x in reversed(operands):
-            size = size_select(equal(x.shape[axis], 0), size, x.shape[other])
-        size = graph.as_size(size, "a size")
+        size = _size_unless_empty(operands, axis, other)
     message = f"Concat inputs differ on dimension {other}, which is not the axis: {{}} and {{}}"
     for x in operands:
         fits = size_max(equal(x.shape[other], size), equal(x.shape[axis], 0))
         graph.require(fits, message, size, x.shape[other], culprits=[(leader, other), (x, other)])
     return [x.reshape_unchecked(replaced(x.shape, other, size)) for x in operands]
+
+
+def _size_unless_empty(operands: list[Tensor], axis: int, other: int) -> Size:
+    """That on the axis `other` of an operand that is not empty along `axis`, else of the first."""
+    graph, size = operands[0].graph, operands[0].shape[other]
+    for position, x in enumerate(reversed(operands), 1):
+        size = size_select(equal(x.shape[axis], 0), size, x.shape[other])
+        if position % _MOST_NESTED_CHOICES == 0:
+            size = as_new_symbol(graph, size)
+    return graph.as_size(size, "a size")
 
 
 def _repeat(x: Tensor, repeats: Sequence[Size]) -> Tensor:

@@ -13,6 +13,7 @@ from onnxkiln.ops.registry import Node, op
 from onnxkiln.ops.support.branching import by_number
 from onnxkiln.ops.support.forks import Outcome
 from onnxkiln.ops.support.iteration import iterate_collecting
+from onnxkiln.ops.support.joining import joined
 from onnxkiln.ops.support.sequence_values import (
     MAX_ELEMENT_RANK,
     Data,
@@ -164,7 +165,7 @@ def concat_from_sequence(sequence: Sequential, *, axis: int, new_axis: int) -> O
     if isinstance(sequence, Listed):
         items = sequence.items
         if not new_axis:
-            return concat(items, axis)
+            return joined(items, axis)
         return concat([item.unsqueeze(0) for item in items], 0).moveaxis(0, axis)
     return _by_rank_at(sequence, 0, lambda alike: _concat_packed(alike, axis, new_axis))
 

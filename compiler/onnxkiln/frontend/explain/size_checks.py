@@ -10,6 +10,8 @@ from onnxkiln.frontend.explain.error_log import ErrorLog
 from onnxkiln.symbolic import Size, Symbol, free_symbols, substitute
 from onnxkiln.symbolic.solving import equations, only_values, when_positive
 
+_MOST_SYMBOLS = 12  # in a check that is looked into, which is done once for each of them
+
 
 class SizeChecks:
     def __init__(self, inputs: Set[Symbol]) -> None:
@@ -19,7 +21,7 @@ class SizeChecks:
     def judge(self, condition: Size, error: ModelError, loc: Location, log: ErrorLog) -> None:
         """Raises `error` if only empty inputs pass, and warns if a size is not really free."""
         symbols = free_symbols(condition)
-        if not symbols or not symbols <= self._inputs:
+        if not 0 < len(symbols) <= _MOST_SYMBOLS or not symbols <= self._inputs:
             return
         pins = {s: values for s in sorted(symbols) if (values := only_values(condition, s))}
         if when_positive(condition, symbols) == 0:

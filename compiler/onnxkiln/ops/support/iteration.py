@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from onnxkiln.ir import DType, Region
+from onnxkiln.ops.support.joining import with_new_symbols
 from onnxkiln.ops.support.sequence_values import (
     Data,
     Layout,
@@ -15,7 +16,7 @@ from onnxkiln.ops.support.sequence_values import (
     layout_of,
     with_rows,
 )
-from onnxkiln.prims import Graph, Tensor, concat, kiln, while_loop
+from onnxkiln.prims import Graph, Tensor, concat, while_loop
 
 Step = Callable[[Tensor, list[Data]], tuple[Tensor, list[Data], list[Tensor]]]
 
@@ -127,15 +128,11 @@ def _expected_to_grow(value: Data) -> Data:
     would seem to fail."""
     if isinstance(value, Listed | Packed):
         packed = value.packed()
-        return Packed(_hidden(packed.data, [0]), _hidden(packed.shapes, [0]), packed.patterns)
+        return Packed(
+            with_new_symbols(packed.data, [0]),
+            with_new_symbols(packed.shapes, [0]),
+            packed.patterns,
+        )
     if isinstance(value, Maybe):
         return value
-    return _hidden(value, [axis for axis, size in enumerate(value.shape) if size == 0])
-
-
-def _hidden(x: Tensor, axes: Sequence[int]) -> Tensor:
-    graph, shape = x.graph, list(x.shape)
-    for axis in axes:
-        size, shape[axis] = graph.from_dim(shape[axis]), graph.new_symbol()
-        graph.create(kiln.TO_DIM, [size.value], (), {"binds": (shape[axis],)})
-    return x.reshape_unchecked(shape)
+    return with_new_symbols(value, [axis for axis, size in enumerate(value.shape) if size == 0])
