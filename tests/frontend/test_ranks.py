@@ -81,6 +81,7 @@ USES = {
     "rank": "d = Shape (s)  y = Size (d)",
     "sizes": "y = Shape (s)",
     "product": "y = MatMul (s, w)",
+    "linear layer": "y = Gemm (s, w)",
     "one rank only": "y = Transpose <perm = [1, 0]> (s)",
     "again": "k = ReduceMax (s, last)  y = Squeeze (k)",
     "rank test": """d = Shape (s)  r = Size (d)  flat = Less (r, two)
@@ -108,6 +109,20 @@ def test_squeeze_drops_whichever_sizes_are_one():
     model = model_of("float[2,A,1,B,3,C] x", "y = Squeeze (x)")
     shapes = itertools.product((0, 1, 4), (1, 5), (1, 6))
     agrees(model, [[floats(2, a, 1, b, 3, c)] for a, b, c in shapes])
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "ReduceSum (s, zero)",
+        "ReduceL2 <keepdims = 0> (s, last)",
+        "ArgMax <axis = -1> (s)",
+        "ArgMin <keepdims = 0> (s)",
+    ],
+)
+def test_what_is_squeezed_to_a_scalar_can_still_be_reduced(node):
+    model = model_of("float[N,1] x", f"s = Squeeze (x)  y = {node}")
+    agrees(model, [[sign * floats(n, 1)] for n in (1, 3) for sign in (1, -1)])
 
 
 def test_a_detector_may_keep_one_box():
@@ -242,3 +257,17 @@ def test_a_reshape_error_shows_the_model_s_own_minus_one():
     assert only_error(model_of("float[4,3] x", nodes)).message == message.replace("\\", "")
     with pytest.raises(CheckFailed, match=message):
         prepare(model_of("float[N,3] x", nodes))([floats(4, 3)])
+
+
+@pytest.mark.parametrize("x", ["float[0,3] x", "float[N,3] x"])
+@pytest.mark.parametrize("allowzero", [0, 1])
+def test_minus_one_beside_a_size_of_zero_is_an_invalid_value(x, allowzero):
+    nodes = (
+        f"to = Constant <value_ints = [0, -1]> ()  y = Reshape <allowzero = {allowzero}> (x, to)"
+    )
+    model = model_of(x, nodes)
+    if allowzero or "N" not in x:
+        error = only_error(model)
+        assert (error.code, "-1" in error.message) == ("invalid-value", True)
+    else:
+        assert prepare(model)([floats(0, 3)])[0].shape == (0, 3)  # what it is for any other N

@@ -24,6 +24,7 @@ def gemm(
     node: Node,
 ) -> Tensor:
     if node.version < 29:
+        a = a[None] if a.rank == 1 else a  # as a batch of 1 is after a Squeeze
         require_rank("A", a, 2)
     require_rank("B", b, 2)
     a = a.moveaxis(-1, -2) if transA and a.rank > 1 else a

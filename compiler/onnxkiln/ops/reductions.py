@@ -55,6 +55,9 @@ _REDUCTIONS: dict[str, Reduction] = {
 def _reduce(
     reduction: Reduction, x: Tensor, axes: Integers | None, keepdims: int, none_is_none: int
 ) -> Outcome:
+    if x.rank == 0:  # ONNX Runtime and PyTorch let it have an axis, 0 or -1
+        listed_axes(x.graph, axes, 1)
+        axes = None
     flags, count = listed_axes(x.graph, axes, x.rank)
     if not none_is_none:
         flags = [size_max(flag, equal(count, 0)) for flag in flags]
@@ -91,6 +94,9 @@ for _name, _reduction in _REDUCTIONS.items():
 def _define_extreme(name: str, *, least: bool) -> None:
     @op(name)
     def place(x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0) -> Tensor:
+        if x.rank == 0:
+            checked_axes(x.graph, [axis], 1)
+            return x.graph.constant(0, DType.i64)
         axis = x.axis(axis)
         message = f"{name} needs elements, but dimension {axis} is empty"
         x.graph.require(less(0, x.shape[axis]), message, culprits=[(x, axis)])

@@ -79,15 +79,19 @@ def reshape(x: Tensor, target: Sequence[Size], allowzero: int = 0) -> Tensor:
     known = checked_shape(graph, known, "a size in the shape")
     if sum(free) == 0:
         return x.reshape(known)
-    missing = _quotient(x.size, known)
+    given = [size_select(flag, -1, size) for flag, size in zip(free, known, strict=True)]
+    spelt = f"[{', '.join(['{}'] * len(given))}]"
+    if 0 in known:
+        message = f"the -1 in {spelt} could be any size, as it stands beside a size of 0"
+        graph.require(equal(sum(free), 0), message, *given, code="invalid-value")
+    missing = 0 if 0 in known else _quotient(x.size, known)
     sizes = (size_select(flag, missing, size) for flag, size in zip(free, known, strict=True))
     shape = [graph.as_size(size, "a size in the shape") for size in sizes]
     graph.require(
         equal(x.size, element_count(shape)),
-        f"cannot reshape {{}} elements into [{', '.join(['{}'] * len(shape))}], "
-        "which needs a multiple of {}",
+        f"cannot reshape {{}} elements into {spelt}, which needs a multiple of {{}}",
         x.size,
-        *(size_select(flag, -1, size) for flag, size in zip(free, known, strict=True)),
+        *given,
         element_count(known),
         culprits=[(x, axis) for axis in range(x.rank)],
     )
