@@ -38,3 +38,11 @@ def test_of_other_element_types(tmp_path, type, x):
     model = onnxkiln.load(compile_to(tmp_path / "model.so", graph))
     for given in (x, np.tile(x, (2, 1)), np.tile(x, (2, 3))):
         np.testing.assert_array_equal(model.run({"x": given})[0], given.squeeze(), strict=True)
+
+
+def test_of_a_higher_rank_than_an_element_of_a_sequence_can_have(tmp_path):
+    graph = f"g (float[N,M{',2' * 8}] x) => (float[] y) {{ y = Squeeze (x) }}"
+    model = onnxkiln.load(compile_to(tmp_path / "model.so", graph))
+    for sizes in ((3, 2), (1, 2)):
+        x = np.random.default_rng(0).random(sizes + (2,) * 8, np.float32)
+        np.testing.assert_array_equal(model.run({"x": x})[0], x.squeeze(), strict=True)

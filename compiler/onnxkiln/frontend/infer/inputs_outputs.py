@@ -13,14 +13,14 @@ from onnxkiln.frontend.values import Known, Skipped, type_of
 from onnxkiln.ir import Attrs, DType, Function, TensorType, Type
 from onnxkiln.ir.onnx_types import ANY_SIZE, OptionalType, SequenceType, UnrankedType
 from onnxkiln.ops.registry import Unranked
-from onnxkiln.ops.support.branching import by_case
-from onnxkiln.ops.support.forks import Forked, Outcome
+from onnxkiln.ops.support.branching import switch
+from onnxkiln.ops.support.forks import Forked, Outcome, Variant
 from onnxkiln.ops.support.sequence_values import (
     MAX_ELEMENT_RANK,
     Layout,
-    Listed,
     layout_of,
     pattern_of,
+    shape_row,
 )
 from onnxkiln.prims import Graph, Tensor
 from onnxkiln.symbolic import MAX_SIZE, Size, Symbol, free_symbols, symbol
@@ -140,14 +140,13 @@ def output_parts(output: Outcome) -> list[Tensor]:
     if not isinstance(output, Forked):
         return layout_of(output).flatten(output)
     variants = output.possible()
+    most_rank = max(len(variant.shape) for variant in variants.values())
 
-    def as_sequence(x: Tensor) -> list[Outcome]:
-        return [Listed(x.graph, x.dtype, (x,))]
+    def parts(variant: Variant) -> list[Tensor]:
+        x = variant.tensor()
+        return [x.reshape([x.size]), shape_row(x.graph, x.shape, most_rank)]
 
-    (sequence,) = by_case(
-        output.choice, list(variants), lambda c: as_sequence(variants[c].tensor())
-    )
-    return output_parts(sequence)
+    return switch(output.choice, list(variants.items()), parts)
 
 
 def describe(

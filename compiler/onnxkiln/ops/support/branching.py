@@ -129,7 +129,7 @@ def join(choice: Choice, branches: Sequence[Branch], *, keeps_sizes: bool) -> li
     if not must_stay and all(isinstance(joint, _Bypass) for joint in joints):
         return [joint.receive([]) for joint in joints]
     sides = [(branch.cases, side) for side, branch in enumerate(branches)]
-    results = _switch(choice, sides, finish)
+    results = switch(choice, sides, finish)
     if must_stay:
         graph.require(results.pop(), "a branch failed")
     return [joint.receive(results) for joint in joints]
@@ -140,7 +140,7 @@ def merged(x: Forked) -> Outcome:
     variants = x.possible()
     if len({len(variant.shape) for variant in variants.values()}) > 1:
         return x.narrowed()
-    return _switch(x.choice, list(variants.items()), lambda variant: [variant.tensor()])[0]
+    return switch(x.choice, list(variants.items()), lambda variant: [variant.tensor()])[0]
 
 
 def of_one_rank(x: Outcome, reason: str, preferred: int | None = None) -> Data:
@@ -151,13 +151,13 @@ def of_one_rank(x: Outcome, reason: str, preferred: int | None = None) -> Data:
     return x
 
 
-def _switch(
+def switch(
     choice: Choice, sides: Sequence[tuple[Cases, T]], make: Callable[[T], list[Tensor]]
 ) -> list[Tensor]:
     (cases, first), *rest = sides
     if not rest:
         return make(first)
-    return if_else(choice.among(cases), partial(make, first), partial(_switch, choice, rest, make))
+    return if_else(choice.among(cases), partial(make, first), partial(switch, choice, rest, make))
 
 
 # One result of all the branches. `send` gives what a branch yields for it, and `receive` takes
@@ -214,7 +214,7 @@ class _Padded:
         x = self._values[side]
         if isinstance(x, Tensor):
             return self._padded(_whole(x))
-        return _switch(x.choice, list(self._variants[side].items()), self._padded)
+        return switch(x.choice, list(self._variants[side].items()), self._padded)
 
     def _padded(self, variant: Variant) -> list[Tensor]:
         form = _form(variant)

@@ -239,10 +239,10 @@ def merge_patterns(patterns: Iterable[Pattern]) -> tuple[Pattern, ...]:
     )
 
 
-def shape_row(graph: Graph, shape: Iterable[Size]) -> Tensor:
+def shape_row(graph: Graph, shape: Iterable[Size], most_rank: int = MAX_ELEMENT_RANK) -> Tensor:
     sizes = list(shape)
-    if len(sizes) > MAX_ELEMENT_RANK:
-        message = f"elements of a sequence may have at most {MAX_ELEMENT_RANK} dimensions"
+    if len(sizes) > most_rank:
+        message = f"elements of a sequence may have at most {most_rank} dimensions"
         raise ModelError("unsupported", message)
-    padding = [1] * (MAX_ELEMENT_RANK - len(sizes))
+    padding = [1] * (most_rank - len(sizes))
     return graph.from_dims([len(sizes), *sizes, *padding]).unsqueeze(0)

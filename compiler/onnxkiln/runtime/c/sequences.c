@@ -88,16 +88,17 @@ static OMTensor *malformed(KilnRun *run, const KilnPort *port) {
 }
 
 /* Takes the next element from the `left` bytes at `from`. */
-static OMTensor *take_element(KilnRun *run, const KilnPort *port, const ShapeRow *row,
-                              const char **from, int64_t *left) {
-    if (row->rank < 0 || row->rank > MAX_RANK) return malformed(run, port);
-    int64_t bytes = kiln_byte_count(row->sizes, row->rank, kiln_element_size(port->type));
+static OMTensor *take_element(KilnRun *run, const KilnPort *port, const int64_t *row,
+                              int64_t most_rank, const char **from, int64_t *left) {
+    const int64_t rank = row[0], *sizes = row + 1;
+    if (rank < 0 || rank > most_rank) return malformed(run, port);
+    int64_t bytes = kiln_byte_count(sizes, rank, kiln_element_size(port->type));
     if (bytes < 0 || bytes > *left) return malformed(run, port);
     const void *data = *from;
     *from += bytes;
     *left -= bytes;
-    if (port->type == ONNX_TYPE_STRING) return kiln_spell_strings(run, data, row->sizes, row->rank);
-    OMTensor *element = new_tensor(run, row->sizes, row->rank, port->type);
+    if (port->type == ONNX_TYPE_STRING) return kiln_spell_strings(run, data, sizes, rank);
+    OMTensor *element = new_tensor(run, sizes, rank, port->type);
     if (element) memcpy(element->data, data, bytes);
     return element;
 }
@@ -106,13 +107,13 @@ static OMTensor *unpack(KilnRun *run, const KilnPort *port, OMTensor *const *res
                         OM_DATA_TYPE type) {
     int64_t count = omTensorGetBufferSize(results[1]) / sizeof(ShapeRow);
     if (type == KILN_TYPE_OPTIONAL && count != 1) return malformed(run, port);
-    const ShapeRow *rows = results[1]->data;
+    const int64_t(*rows)[1 + MAX_RANK] = results[1]->data;
     const char *from = results[0]->data;
     int64_t left = omTensorGetBufferSize(results[0]);
     OMTensor *container = new_tensor(run, &count, 1, type);
     for (int64_t i = 0; container && i < count; i++) {
         OMTensor **elements = container->data;
-        if (!(elements[i] = take_element(run, port, &rows[i], &from, &left))) {
+        if (!(elements[i] = take_element(run, port, rows[i], MAX_RANK, &from, &left))) {
             omTensorDestroy(container);
             return NULL;
         }
@@ -120,11 +121,13 @@ static OMTensor *unpack(KilnRun *run, const KilnPort *port, OMTensor *const *res
     return container;
 }
 
+/* Its one row is as long as its highest rank needs. */
 static OMTensor *unpack_only_element(KilnRun *run, const KilnPort *port, OMTensor *const *results) {
-    if (omTensorGetBufferSize(results[1]) != sizeof(ShapeRow)) return malformed(run, port);
+    int64_t most_rank = omTensorGetBufferSize(results[1]) / (int64_t)sizeof(int64_t) - 1;
+    if (most_rank < 0) return malformed(run, port);
     const char *from = results[0]->data;
     int64_t left = omTensorGetBufferSize(results[0]);
-    return take_element(run, port, results[1]->data, &from, &left);
+    return take_element(run, port, results[1]->data, most_rank, &from, &left);
 }
 
 OMTensor *kiln_unpack_container(KilnRun *run, const KilnPort *port, OMTensor *const *results) {
