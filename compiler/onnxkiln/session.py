@@ -13,8 +13,8 @@ from onnxkiln.runtime.loader import Model, Port, RunError, _load_copy, load
 
 _PROVIDER = "CPUExecutionProvider"
 _IGNORED_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
-# How ELF, PE, Mach-O and zip files begin. No model does.
-_COMPILED = (b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"PK\3\4")
+# How ELF, PE, Mach-O, WebAssembly and zip files begin. No model does.
+_COMPILED = (b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\0asm", b"PK\3\4")
 _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 _KINDS = {
     "tensor": "{}",

@@ -16,7 +16,11 @@ from packaging.utils import parse_wheel_filename
 
 import onnxkiln
 from onnxkiln import RunError
+from onnxkiln.basics.wheel_names import wheel_name
+from onnxkiln.linking.description import Description
+from onnxkiln.linking.wheel import write_wheel
 from onnxkiln.runtime import loader
+from onnxkiln.target import resolve_target
 from support.libraries import compile_to, model_text, run_program
 
 TEXT = b"""<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3], model_version: 3,
@@ -133,3 +137,24 @@ def test_a_wheel_has_a_name_that_can_be_imported(tmp_path, file, options, name):
     (model := tmp_path / file).write_bytes(model_text(NEGATE))
     wheel = onnxkiln.compile(model, emit="wheel", target="host", **options).save(tmp_path)
     assert parse_wheel_filename(wheel.name)[0] == name
+
+
+@pytest.mark.parametrize(
+    ("target", "platform", "tag", "file"),
+    [
+        ("aarch64", "linux", "manylinux_2_17_aarch64", "model.so"),
+        ("x86-64", "linux-musl", "musllinux_1_2_x86_64", "model.so"),
+        ("aarch64", "linux-musl", "musllinux_1_2_aarch64", "model.so"),
+        ("x86-64", "windows", "win_amd64", "model.dll"),
+        ("x86-64", "macos", "macosx_11_0_x86_64", "model.dylib"),
+        ("aarch64", "macos", "macosx_11_0_arm64", "model.dylib"),
+    ],
+)
+def test_a_wheel_is_tagged_for_its_platform(tmp_path, target, platform, tag, file):
+    (library := tmp_path / "library").write_bytes(b"only packed, so any content will do")
+    description = Description({}, resolve_target(target, platform))
+    write_wheel(library, description, "tiny.onnx", tmp_path / "wheel")
+    assert wheel_name(tmp_path / "wheel").endswith(f"-py3-none-{tag}.whl")
+    with zipfile.ZipFile(tmp_path / "wheel") as wheel:
+        assert f"tiny/{file}" in wheel.namelist()
+        assert file in wheel.read("tiny/__init__.py").decode()

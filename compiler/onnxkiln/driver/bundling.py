@@ -40,6 +40,8 @@ def pack_library(
         return False
     if emit == "wheel" and target.arch == "wasm32":
         return False  # a compile says why there is none
+    if emit == "wheel" and target.arch == "wasm32":
+        return False  # a compile says why there is none
     if emit == "wheel":
         write_wheel(library, description, model_file, output)
     else:

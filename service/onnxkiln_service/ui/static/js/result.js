@@ -60,7 +60,7 @@ function downloads({ job, products }) {
       { class: "row" },
       offer("so", `${stem(job)}.so${size ? ` · ${bytes(size)}` : ""}`, "primary"),
       offer("bundle", "Bundle with C header and loader"),
-      offer("wheel", "Python wheel"),
+      job.options.target !== "wasm32" && offer("wheel", "Python wheel"),
     ),
     h(
       "div",
