@@ -42,7 +42,9 @@ _RECIPES = {
         ("-shared", "-dynamic"),
     ),
     "macos": Recipe(
-        "macos.11.0", ("posix.c", "macos.c", "portable.c"), c_flags=("-D_FORTIFY_SOURCE=0",)
+        "macos.11.0",
+        ("posix.c", "macos.c", "portable.c"),
+        c_flags=("-D_FORTIFY_SOURCE=0", "-Wno-deprecated-declarations"),
     ),
     "windows": Recipe(
         "windows-gnu",
