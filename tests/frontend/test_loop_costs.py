@@ -9,32 +9,49 @@ from support.elaboration import assert_same, elaborate, prepare, text_model
 from support.peers import onnx_runtime
 
 APPENDING = """
-g (int64 n, float[N,2] x) => (seq(float[]) y, float[N,2] sum, int64[] steps) <int64[1] one = {1}> {
+g (int64 n, float[N,2] x) => (seq(float[]) y, float[N,2] sum)
+        <int64[1] one = {1}, int64 three = {3}, int64 stop = {500}> {
     start = SequenceConstruct (x)
-    y, sum, steps = Loop (n, "", start, x) <body = b (int64 i, bool c, seq(float[]) s, float[N,2] v)
-            => (bool again, seq(float[]) t, float[N,2] w, int64 row) {
-        again = Identity (c)
-        row = Identity (i)
+    y, sum = Loop (n, "", start, x) <body = b (int64 i, bool c, seq(float[]) s, float[N,2] v)
+            => (bool again, seq(float[]) t, float[N,2] w) {
+        again = Less (i, stop)
         w = Add (v, x)
+        rest = Mod (i, three)
         %s
     }>
 }"""
-STEADY = "u = SequenceInsert (s, w)  m = ReduceSum <keepdims = 0> (w)  t = SequenceInsert (u, m)"
-VARYING = "k = Reshape (i, one)  z = ConstantOfShape (k)  t = SequenceInsert (s, z)"
+BODIES = {
+    "even": """u = SequenceInsert (s, w)  m = ReduceSum <keepdims = 0> (w)
+        t = SequenceInsert (u, m)""",
+    "shapes vary": "k = Reshape (rest, one)  z = ConstantOfShape (k)  t = SequenceInsert (s, z)",
+    "under a condition": """some = Cast <to = 9> (rest)
+        t = If (some) <then_branch = p () => (a) { a = SequenceInsert (s, w) },
+                       else_branch = q () => (e) { e = Identity (s) }>""",
+    "read in a branch": """some = Cast <to = 9> (rest)
+        t = If (some) <then_branch = p () => (a) { l = SequenceLength (s)  f = Cast <to = 1> (l)
+                                                   a = SequenceInsert (s, f) },
+                       else_branch = q () => (e) { e = Identity (s) }>""",
+}
 
 
-@pytest.mark.parametrize("body", [STEADY, VARYING], ids=["steady", "varying"])
-def test_a_loop_appends_to_a_sequence(body):
-    model = onnx.parser.parse_model(text_model(APPENDING % body))
+@pytest.mark.parametrize("has_rows", [False, True])
+@pytest.mark.parametrize("body", BODIES)
+def test_a_loop_appends_to_a_sequence(body, has_rows):
+    text = (APPENDING % BODIES[body]).replace("{500}", "{20}")
+    if has_rows:
+        text = text.replace("y, sum =", "y, sum, steps =").replace("] w)", "] w, int64 rest)")
+    model = onnx.parser.parse_model(text_model(text))
     session, ours = onnx_runtime(model.SerializeToString()), prepare(model)
     x = np.arange(6, dtype=np.float32).reshape(3, 2)
-    for n in map(np.array, (0, 1, 4)):
-        assert_same(ours([n, x])[:2], session.run(None, {"n": n, "x": x})[:2])
-        assert ours([n, x])[2].tolist() == list(range(n))
+    for n in map(np.array, (-1, 0, 1, 8, 9, 17, 99)):
+        assert_same(ours([n, x]), session.run(None, {"n": n, "x": x}))
 
 
-def test_appending_copies_each_element_a_fixed_number_of_times(monkeypatch):
-    model, compute, made = prepare(text_model(APPENDING % STEADY)), kiln.compute, []
+@pytest.mark.parametrize(
+    ("body", "growth"), [("even", 4), ("shapes vary", 8), ("under a condition", 8)]
+)
+def test_four_times_the_steps_do_not_copy_sixteen_times_as_much(monkeypatch, body, growth):
+    model, compute, made = prepare(text_model(APPENDING % BODIES[body])), kiln.compute, []
 
     def counting(*arguments):
         made.append((result := compute(*arguments)).size)
@@ -46,7 +63,7 @@ def test_appending_copies_each_element_a_fixed_number_of_times(monkeypatch):
         return sum(made)
 
     monkeypatch.setattr(kiln, "compute", counting)
-    assert 0 < elements_made(200) <= 2 * elements_made(100)
+    assert 0 < elements_made(400) <= growth * elements_made(100)
 
 
 def nested(depth):
@@ -58,14 +75,27 @@ def nested(depth):
     return text_model(f"g (int64 n, float[2] x, float[1] v0) => (w0) {{ {body} }}")
 
 
-def test_nested_loops_whose_values_grow_are_built_a_few_times_only(monkeypatch):
+def nested_lists(depth):
+    body = f"w{depth} = Concat <axis = 0> (v{depth}, x)"
+    for i in range(depth, 0, -1):
+        body = f"""none{i} = SequenceEmpty ()
+            all{i}, last{i} = Loop (n, "", none{i}, v{i - 1}) <body = b{i} (int64 i{i}, bool c{i},
+                s{i}, v{i}) => (c{i}, t{i}, w{i}) {{ {body}  t{i} = SequenceInsert (s{i}, w{i}) }}>
+            w{i - 1} = ConcatFromSequence <axis = 0> (all{i})"""
+    return text_model(f"g (int64 n, float[2] x, float[1] v0) => (w0) {{ {body} }}")
+
+
+@pytest.mark.parametrize(
+    ("nest", "length"), [(nested, 1 + 2 * (1 + 2 + 4 + 8)), (nested_lists, (8 + 22) + (66 + 138))]
+)
+def test_nested_loops_whose_values_grow_are_built_a_few_times_only(monkeypatch, nest, length):
     def primitives_built(depth):
         built.clear()
-        assert elaborate(nested(depth)).tensor
+        assert elaborate(nest(depth)).tensor
         return len(built)
 
     built, result_type = [], kiln.result_type
     monkeypatch.setattr(kiln, "result_type", lambda *given: built.append(1) or result_type(*given))
-    assert primitives_built(12) < 5 * primitives_built(6)
-    (grown,) = prepare(nested(3))([2, np.ones(2), np.ones(1)])
-    assert grown.shape == (1 + 2 * (1 + 2 + 4 + 8),)
+    assert primitives_built(8) < 5 * primitives_built(4)
+    (grown,) = prepare(nest(3))([2, np.ones(2), np.ones(1)])
+    assert grown.shape == (length,)

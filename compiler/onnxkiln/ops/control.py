@@ -12,9 +12,10 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType, TensorType, Type
 from onnxkiln.ir.onnx_types import Elided
 from onnxkiln.ops.registry import Node, op, placeholder
+from onnxkiln.ops.support.appending import iterate_appending
 from onnxkiln.ops.support.branching import Branch, join
 from onnxkiln.ops.support.forks import Choice, Outcome
-from onnxkiln.ops.support.iteration import iterate_after_first_step, iterate_collecting
+from onnxkiln.ops.support.iteration import iterate_after_first_step
 from onnxkiln.ops.support.sequence_values import (
     Data,
     Listed,
@@ -109,8 +110,9 @@ def loop(
         never_stops = never_stops and again.uniform == 1
         return again, results[:carried_count], [as_tensor(row) for row in results[carried_count:]]
 
+    has_rows = body.result_count > 1 + carried_count
     count = None if limit is None or limit.const is None else int(limit.const)
-    if count is not None and count <= 0 and body.result_count == 1 + carried_count:
+    if count is not None and count <= 0 and not has_rows:
         return list(initial)
 
     def unrolled() -> list[Data] | None:
@@ -133,9 +135,9 @@ def loop(
     appended = [i for i in sequences if has_all and body.only_appends(2 + i, 1 + i)]
     enters = start if limit is None else start & (limit > 0)
     try:
-        final, stacked = iterate_collecting(start, limit, initial, step, appended)
+        final, stacked = iterate_appending(start, limit, initial, step, appended, has_rows=has_rows)
     except NothingToRead:
-        if body.result_count > 1 + carried_count:
+        if has_rows:
             raise
         _rule_out_empty_read(enters)
         return list(initial)

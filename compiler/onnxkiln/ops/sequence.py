@@ -10,9 +10,9 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Region, TensorType, Type, element_count
 from onnxkiln.ir.onnx_types import ANY_SIZE, SequenceType, UnrankedType
 from onnxkiln.ops.registry import Node, op
+from onnxkiln.ops.support.appending import iterate_appending
 from onnxkiln.ops.support.branching import by_number
 from onnxkiln.ops.support.forks import Outcome
-from onnxkiln.ops.support.iteration import iterate_collecting
 from onnxkiln.ops.support.joining import joined
 from onnxkiln.ops.support.sequence_values import (
     MAX_ELEMENT_RANK,
@@ -230,7 +230,8 @@ def sequence_map(first: Sequential, *others: Tensor | Sequential, body: Body) ->
     with graph.inside(Region()):  # a trial, to learn the results' element types
         dtypes = [result.dtype for result in results_at(graph.argument(DType.i64, ()))]
     true, empty = graph.constant(True), [Listed(graph, dtype, ()) for dtype in dtypes]
-    return iterate_collecting(true, graph.from_dim(length), empty, step, list(range(len(empty))))[0]
+    limit = graph.from_dim(length)
+    return iterate_appending(true, limit, empty, step, range(len(empty)), has_rows=False)[0]
 
 
 @op("Optional")

@@ -56,20 +56,7 @@ class Closure:
         return [self.scope.values.get(v) for op in ops for v in op.operands if v not in local]
 
     def only_appends(self, parameter: int, result: int) -> bool:
-        uses: dict[Value, list[Op]] = {}
-        for op in self.region.walk():
-            for value in op.operands:
-                uses.setdefault(value, []).append(op)
-        value = self.region.args[parameter]
-        while len(users := uses.get(value, [])) == 1 and users[0] in self.region.ops:
-            (op,) = users
-            if op is self.region.ops[-1]:
-                return op.operands[result] is value
-            is_append = op.name == "onnx.SequenceInsert" and len(op.operands) == 2
-            if not (is_append or op.name == "onnx.Identity") or op.attrs.get("onnx.domain"):
-                break
-            value = op.result
-        return False
+        return _appended_result(self.region, self.region.args[parameter]) == result
 
     def __call__(self, *arguments: Known) -> list[Known]:
         if len(arguments) != len(self.region.args):
@@ -85,3 +72,26 @@ class Closure:
             if each is None:
                 raise ModelError("invalid-operands", "an output of a subgraph has no name")
         return results
+
+
+def _appended_result(region: Region, sequence: Value) -> int | None:
+    """The result that `sequence` becomes, if all that the region does with it is to append."""
+    users: dict[Value, list[Op]] = {}  # with the uses in an op's regions counted once, as its own
+    for op in region.ops:
+        captured = {v for inner in op.regions for each in inner.walk() for v in each.operands}
+        for value in (*op.operands, *captured):
+            users.setdefault(value, []).append(op)
+    while len(users.get(sequence, ())) == 1:
+        (op,) = users[sequence]
+        if op is region.ops[-1]:
+            return op.operands.index(sequence)
+        place = None
+        if op.name == "onnx.If":
+            places = {_appended_result(branch, sequence) for branch in op.regions}
+            place = places.pop() if len(places) == 1 else None
+        elif (op.name, len(op.operands)) in (("onnx.SequenceInsert", 2), ("onnx.Identity", 1)):
+            place = 0 if op.operands[0] is sequence else None
+        if place is None or place >= len(op.results) or op.attrs.get("onnx.domain"):
+            break
+        sequence = op.results[place]
+    return None
