@@ -27,7 +27,7 @@ class SizeChecks:
         if when_positive(condition, symbols) == 0:
             # A cache may have to be empty on purpose. A check that passes as 0 = 0 is a fault.
             pins = {s: values for s, values in pins.items() if not _is_vacuous(condition, s)}
-            if not pins:
+            if not pins and not any(_may_be_empty(condition, s) for s in symbols):
                 raise _worded(error, "; only an empty input could pass")
         for name, values in pins.items():
             before, where = self._allowed.get(name, (None, loc))
@@ -39,6 +39,12 @@ class SizeChecks:
                 self._allowed[name] = allowed, loc
                 if not name.name.startswith("?"):
                     log.add(_pinned(name, allowed, error, loc), (name, *sorted(allowed)))
+
+
+def _may_be_empty(condition: Size, name: Symbol) -> bool:
+    """Whether the check can pass in earnest while this size alone is 0."""
+    rest = substitute(condition, {name: 0})
+    return when_positive(rest, free_symbols(rest)) != 0 and not _is_vacuous(condition, name)
 
 
 def _is_vacuous(condition: Size, name: Symbol) -> bool:
