@@ -48,3 +48,8 @@ def test_a_thousand_free_sizes_beside_a_bound_one():
     inputs = [{"dims": [f"n{i}"]} for i in range(1500)]
     first = next(likely_sizes({"inputs": inputs, "conditions": ["eq(n7, 5)"]}, {}))
     assert (len(first), first["n6"], first["n7"]) == (1500, 16, 5)
+
+
+def test_a_state_s_batch_may_be_in_the_middle_and_have_no_name():
+    info = {"inputs": [{"dims": ["?0", "?1"]}, {"dims": [2, "?2", 128]}]}
+    assert {"?0": 1, "?1": 512, "?2": 1} in list(likely_sizes(info, {}))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from typing import Any
 
 from onnxkiln.symbolic import Size, Symbol, parse_size, substitute
@@ -26,8 +27,10 @@ def likely_sizes(info: Mapping[str, Any], given: Mapping[str, int]) -> Iterator[
             conditions.append(substitute(condition, {Symbol(k): n for k, n in given.items()}))
     shapes = [port["dims"] or () for port in info["inputs"]]
     tried: list[dict[str, int]] = []
-    for size in _TRIED_SIZES:
-        sizes = _wished_sizes(shapes, size, given)
+    # A recurrent state has its batch in the middle, often under no name that ties it to the others.
+    inner = {each: 1 for dims in shapes for each in dims[:-1] if isinstance(each, str)}
+    for fixed, size in product((given, {**inner, **given}), _TRIED_SIZES):
+        sizes = _wished_sizes(shapes, size, fixed)
         if solved := solve(conditions, {Symbol(name): n for name, n in sizes.items()}):
             sizes = {name.name: n for name, n in solved.items()}
         if sizes not in tried:
