@@ -9,15 +9,18 @@ EXPORT := benchmarks/.venv
 export ORT_DISABLE_TELEMETRY := 1
 export DENO_NO_UPDATE_CHECK := 1
 
-.PHONY: help install serve platforms test lint bench constraints
+.PHONY: help install serve platforms test test-platforms lint bench bench-browser \
+	constraints
 
 help:
 	@echo "make serve        start the service on http://localhost:8000"
 	@echo "make install      set up $(BIN)/onnxkiln"
 	@echo "make platforms    prepare every platform now, and not on first use"
 	@echo "make test         run the tests on all cores"
+	@echo "make test-platforms  run real models under Wine, musl, Node and Chromium"
 	@echo "make lint         check style, types and layers"
 	@echo "make bench        time real models beside ONNX Runtime and OpenVINO"
+	@echo "make bench-browser  time wasm32 beside onnxruntime-web; needs Node 20"
 	@echo "make constraints  pin the newest versions that pyproject.toml allows"
 
 install: .venv/.installed
@@ -31,6 +34,9 @@ platforms: .venv/.installed
 test: .venv/.installed-dev platforms
 	$(BIN)/python -m pytest --numprocesses logical --dist worksteal $(ARGS)
 
+test-platforms: .venv/.installed-dev platforms
+	$(BIN)/python -m pytest --numprocesses logical tests/platforms/real_models.py $(ARGS)
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -42,6 +48,11 @@ lint: .venv/.installed-dev
 bench: .venv/.installed-bench $(EXPORT)/.installed
 	$(EXPORT)/bin/python benchmarks/export_models.py benchmarks/models
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+bench-browser: .venv/.installed $(EXPORT)/.installed
+	$(EXPORT)/bin/python benchmarks/export_models.py benchmarks/models
+	npm install --silent --ignore-scripts --no-package-lock --prefix benchmarks/web
+	$(BIN)/python benchmarks/browser.py $(ARGS)
 
 constraints:
 	$(PYTHON) -m venv --clear build/pins

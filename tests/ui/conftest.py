@@ -1,30 +1,19 @@
 """One Chromium and one real server on loopback, shared by the browser tests."""
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from support.programs import require_program
+from support.browser import chromium_browser
 from support.server import Server
 
-_OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
 _PATIENCE_MS = 60_000  # the first link on a machine builds the C runtime
 
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = require_program("chromium")
     expect.set_options(timeout=_PATIENCE_MS)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
+    with chromium_browser() as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture(scope="module")

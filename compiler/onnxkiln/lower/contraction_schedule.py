@@ -78,7 +78,8 @@ def schedule_contraction(op: Op, cpu: Cpu) -> ContractionSchedule:
 def _tile_vectors(needed: Size, per_panel: int, row_count: Size, cpu: Cpu) -> int:
     """The width at which a row of `needed` vectors is quickest."""
     slowdown = cpu.tuning.tile_slowdown
-    widest = len(slowdown) if cpu.registers >= 32 or row_count in (1, 2) else 2
+    is_roomy = cpu.registers >= 32 or row_count in (1, 2)
+    widest = len(slowdown) if is_roomy else cpu.tuning.narrow_tile_vectors
     # Each tile must start at the same place within a panel, or lie within one.
     widths = [n for n in range(widest, 0, -1) if n % per_panel == 0 or per_panel % n == 0]
     if not isinstance(needed, int):

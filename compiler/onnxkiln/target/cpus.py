@@ -52,8 +52,11 @@ AVX512 = Cpu("x86-64-v4", "x86_64", 64, 32, True, Tuning(1024 * KIB), _V4_FLAGS)
 AVX512_VNNI = _with_byte_dot(AVX512, "avx512vnni", "avx512_vnni")
 NEON = Cpu("aarch64", "aarch64", 16, 32, True, Tuning(512 * KIB), frozenset())
 NEON_DOT = _with_byte_dot(NEON, "dotprod", "asimddp")
-# An engine maps its values to the machine's registers: on x86, 16, of which it keeps two.
-WASM = Cpu("wasm32", "wasm32", 16, 14, False, Tuning(512 * KIB), frozenset())
+# An engine allots the machine's registers, on x86 15 of them. V8 loads all of a step's factors
+# before it uses any, so a tile of more than eight vectors spills, and runs at 0.6 of the speed.
+# Winograd is left out, as its larger weights would double what a page must download.
+_WASM_TUNING = Tuning(512 * KIB, most_tile_rows=4, narrow_tile_vectors=4, winograd_share=0)
+WASM = Cpu("wasm32", "wasm32", 16, 14, False, _WASM_TUNING, frozenset())
 
 # Of each architecture, the least first.
 CPUS = {cpu.name: cpu for cpu in (SSE4, AVX2, AVX2_VNNI, AVX512, AVX512_VNNI, NEON, NEON_DOT, WASM)}

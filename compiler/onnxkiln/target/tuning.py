@@ -26,6 +26,7 @@ class Tuning:
 
     # Register tiles.
     most_tile_rows: int = 8  # each takes a general register for its address
+    narrow_tile_vectors: int = 2  # the widest tile, where there are fewer than 32 registers
     # The time for each vector of a tile 1, 2, 3 or 4 vectors wide: narrow ones wait for loads.
     tile_slowdown: tuple[float, ...] = (1.5, 1.04, 1.02, 1.0)
     # With so few rows, packing the other side at run time would cost more than the product.

@@ -1,0 +1,59 @@
+"""Real models on every platform that can be run here, against ONNX Runtime.
+
+`make test-platforms` runs this file, which is too slow for `make test`.
+"""
+
+import json
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxkiln import RunError
+from support.light_models import light_model, with_random_weights
+from support.operators import assert_matches
+from support.peers import onnx_runtime, relative_error
+from support.platforms import ports_of, unpack
+
+CASES = sorted((Path(__file__).parents[1] / "conformance" / "cases").iterdir())
+
+
+def real_model(name):
+    """Its bytes and its inputs. Magika's is a trained one, which tells the type of a file."""
+    if name == "magika":
+        (path,) = Path(find_spec("magika").origin).parent.rglob("model.onnx")
+        text = np.frombuffer(Path(__file__).read_bytes(), np.uint8)
+        return path.read_bytes(), {"bytes": np.resize(text, (3, 2048)).astype(np.int32)}
+    model, feeds = light_model(name)
+    return with_random_weights(model).SerializeToString(), feeds
+
+
+@pytest.mark.parametrize("system", ["wine", "musl", "node", "chromium"], indirect=True)
+@pytest.mark.parametrize("name", ["magika", "resnet50", "shufflenet"])
+def test_a_real_model(tmp_path, system, name):
+    content, feeds = real_model(name)
+    outputs = system.run(unpack(tmp_path, content, **dict(system.options)), feeds)
+    for got, want in zip(outputs, onnx_runtime(content).run(None, feeds), strict=True):
+        assert want.std() > 0 and relative_error(got, want) <= 1e-3
+
+
+def tensors(folder, kind):
+    files = sorted(folder.glob(f"{kind}_*.pb"), key=lambda file: int(file.stem.split("_")[1]))
+    return [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
+
+
+# musl's code is that of Linux, which tests/conformance runs.
+@pytest.mark.parametrize("system", ["wine", "node"], indirect=True)
+@pytest.mark.parametrize("case", CASES, ids=lambda folder: folder.name)
+def test_a_case_that_compilers_get_wrong(tmp_path, system, case):
+    bundle = unpack(tmp_path, case / "model.onnx", **dict(system.options))
+    names = [port["name"] for port in ports_of(bundle, "inputs")]
+    for data in sorted(case.glob("test_data_set_*")):
+        feeds = dict(zip(names, tensors(data, "input"), strict=True))
+        if json.loads((case / "case.json").read_text())["expect"] == "run":
+            assert_matches(system.run(bundle, feeds), tensors(data, "output"))
+        else:
+            with pytest.raises(RunError, match=r"\w"):
+                system.run(bundle, feeds)
