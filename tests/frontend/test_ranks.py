@@ -87,6 +87,12 @@ USES = {
     "rank test": """d = Shape (s)  r = Size (d)  flat = Less (r, two)
         y = If (flat) <then_branch = t () => (u) { u = Unsqueeze (s, zero) },
                        else_branch = e () => (v) { v = Transpose <perm = [1, 0]> (s) }>""",
+    "a branch that fits one rank": """k = Size (s)  some = Less (two, k)
+        y = If (some) <then_branch = t () => (u) {
+            e = ReduceSum <keepdims = 0> (x)  z = Cast <to = 1> (first)  up = Less (z, e)
+            u = If (up) <then_branch = tt () => (f) { f = Transpose <perm = [1, 0]> (s) },
+                         else_branch = te () => (g) { g = Neg (s) }> },
+            else_branch = e () => (v) { v = Abs (s) }>""",
     "carried": """y = Loop (two, "", s) <body = b (int64 i, bool c, old) => (bool again, new) {
         again = Identity (c)  new = Add (old, s) }>""",
     "carried, one rank only": """y = Loop (two, "", s) <body = b (int64 i, bool c, old)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from onnxkiln.ir import Array, DType, TensorType, Type
 from onnxkiln.ir.onnx_types import Elided
 from onnxkiln.ops.registry import Node, op, placeholder
 from onnxkiln.ops.support.appending import iterate_appending
-from onnxkiln.ops.support.branching import Branch, join
+from onnxkiln.ops.support.branching import Branch, branch_or_misfit, join
 from onnxkiln.ops.support.forks import Choice, Outcome
 from onnxkiln.ops.support.iteration import iterate_after_first_step
 from onnxkiln.ops.support.sequence_values import (
@@ -70,21 +69,20 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> S
         raise ModelError("invalid-operands", f"the branches have {counts} outputs")
     if condition.const is not None:
         return then_branch() if condition.const else else_branch()
-    choice, branches = Choice(condition, condition.graph.loc), []
-    cases = choice.possible([1, 0])
-    for case in cases:
-        with suppress(NothingToRead):
+    choice = Choice(condition, condition.graph.loc)
+    built: list[Branch | ModelError] = []
+    for case in choice.possible([1, 0]):
+        try:
             subgraph = then_branch if case else else_branch
-            branches.append(Branch.build(choice, frozenset([case]), subgraph))
-    if not branches:
-        raise NothingToRead
-    if len(branches) < len(cases):
-        _rule_out_empty_read(~choice.among(branches[0].cases))
+            built.append(branch_or_misfit(choice, frozenset([case]), subgraph))
+        except NothingToRead as fault:
+            built.append(fault)
+    branches = [each for each in built if isinstance(each, Branch)]
+    for misfit in (each for each in built if isinstance(each, ModelError)):
+        if not branches:
+            raise misfit
+        condition.graph.require(choice.among(branches[0].cases), misfit.message, code=misfit.code)
     return join(choice, branches, keeps_sizes=False)
-
-
-def _rule_out_empty_read(happens: Tensor) -> None:
-    happens.graph.require(~happens, NothingToRead().message, code="invalid-value")
 
 
 @op("Loop")
@@ -136,10 +134,10 @@ def loop(
     enters = start if limit is None else start & (limit > 0)
     try:
         final, stacked = iterate_appending(start, limit, initial, step, appended, has_rows=has_rows)
-    except NothingToRead:
+    except NothingToRead as fault:
         if has_rows:
             raise
-        _rule_out_empty_read(enters)
+        graph.require(~enters, fault.message, code=fault.code)
         return list(initial)
     except ModelError as error:
         if error.code != "unknown-rank":

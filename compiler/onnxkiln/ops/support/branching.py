@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -29,6 +29,7 @@ LONGEST_LIST = 8  # of sizes or axes, where its length is open
 HOLD_FAULTS: ContextVar[Callable[[], AbstractContextManager[None]]] = ContextVar(
     "hold_faults", default=nullcontext
 )
+_IS_ONE_CASE = ContextVar("is_one_case", default=False)
 _NOT_THE_MODELS = ("unknown-rank", "unsupported", "internal-error")
 
 
@@ -62,6 +63,29 @@ class Branch:
         return not any(free_symbols(size) & self.symbols for size in sizes)
 
 
+@contextmanager
+def _one_case() -> Iterator[None]:
+    token = _IS_ONE_CASE.set(True)
+    try:
+        with HOLD_FAULTS.get()():
+            yield
+    finally:
+        _IS_ONE_CASE.reset(token)
+
+
+def branch_or_misfit(
+    choice: Choice, cases: Cases, make: Callable[[], Sequence[Outcome]]
+) -> Branch | SubgraphFault:
+    """For an If. Where it is built for one rank of several, a branch need not fit that rank."""
+    try:
+        with _one_case() if _IS_ONE_CASE.get() else nullcontext():
+            return Branch.build(choice, cases, make)
+    except SubgraphFault as fault:
+        if fault.code in _NOT_THE_MODELS:
+            raise
+        return fault
+
+
 def by_case(
     choice: Choice, groups: Sequence[Cases], build: Callable[[Cases], Sequence[Outcome]]
 ) -> list[Outcome]:
@@ -79,7 +103,7 @@ def by_case(
     branches, misfits = [], {}
     for cases in groups:
         try:
-            with HOLD_FAULTS.get()():
+            with _one_case():
                 branch = Branch.build(choice, cases, partial(build, cases))
         except ModelError as error:
             if error.code in _NOT_THE_MODELS:
