@@ -174,6 +174,10 @@ def _memory(f: FunctionText, op: Op) -> str:
     return f.call("void", name, [value, place, mask])
 
 
+def opaque(f: FunctionText, word: str) -> str:
+    return f.define(f'call i64 asm "", "=r,0"({word}) nounwind memory(none)')
+
+
 def _disguised(f: FunctionText, mask: Value) -> str:
     """The same mask, in a form that LLVM cannot tell is the same.
 
@@ -181,6 +185,6 @@ def _disguised(f: FunctionText, mask: Value) -> str:
     as the op's memory operand. Where it then stays apart, it reads past the end of its buffer.
     """
     type = type_name(mask.type)
-    true = f.define('call i32 asm "", "=r,0"(i32 1) nounwind memory(none)')
-    every_lane = _splat(f, f"i1 {f.define(f'trunc i32 {true} to i1')}", mask.type)
+    true = f.define(f"trunc i64 {opaque(f, 'i64 1')} to i1")
+    every_lane = _splat(f, f"i1 {true}", mask.type)
     return f"{type} {f.define(f'and {f.typed(mask)}, {every_lane}')}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxkiln.codegen.arithmetic import address, translate_arithmetic
+from onnxkiln.codegen.arithmetic import address, opaque, translate_arithmetic
 from onnxkiln.codegen.syntax import node_names
 from onnxkiln.codegen.writer import FunctionText
 from onnxkiln.ir import Op, Value
@@ -17,6 +17,10 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
     """Gives the spelling of the result, if there is one."""
     typed, attrs = [f.typed(value) for value in op.operands], op.attrs
     match op.name:
+        case "kiln.offset":
+            return address(f, *op.operands)
+        case "kiln.opaque":
+            return opaque(f, typed[0])
         case "kiln.prefetch":
             place = f"ptr {address(f, *op.operands)}"
             return f.call("void", "llvm.prefetch.p0", [place, "i32 0", "i32 2", "i32 1"])

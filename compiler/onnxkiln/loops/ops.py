@@ -14,6 +14,8 @@ signatures.py lists every op with its types. Ours mean:
     kiln.copy_bytes(target, target's byte offset, source, bytes)
     kiln.launch(tasks, scratch bytes, arguments...) {callee}   callee(task, scratch, arguments...)
     kiln.dot(sums, a, b) {signed}  sums + a . b, for n x i32, 4 x u8 (i8 if `signed`) and 4n x i8
+    kiln.offset(buffer, offset)    the same buffer from that element on
+    kiln.opaque(index)             the same index, hidden from LLVM's optimiser
     kiln.prefetch(buffer, offset)  into the second-level cache, and harmless out of range
     kiln.assert(condition, values...) {message}
     kiln.order(keys, order, rows, length, count)   the primitive `kiln.sort`

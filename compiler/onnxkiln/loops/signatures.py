@@ -107,6 +107,8 @@ SIGNATURES = {
     "memref.view": "bytes index index -> buffer",
     "func.call": "any... ->",
     "kiln.dot": "VECTOR vector vector -> VECTOR",
+    "kiln.offset": "buffer index -> buffer",
+    "kiln.opaque": "index -> index",
     "kiln.prefetch": "buffer index ->",
     "kiln.weights": "-> buffer",
     "kiln.input": "-> buffer",

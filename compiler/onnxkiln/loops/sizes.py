@@ -65,6 +65,10 @@ class SizeBuilder(LoopBuilder):
         """The same index, in a form that is known to lie below `extent`."""
         return 0 if extent == 1 else self.name(self.size(index), extent)
 
+    def opaque(self, index: Size) -> Size:
+        """The same index, in a form that LLVM leaves as it is."""
+        return self.name(self.pure("kiln.opaque", [self.size(index)], INDEX), None)
+
     def at_most(self, size: Size, limit: Size) -> Size:
         """The lesser of two sizes that are not negative, as a symbol, which keeps algebra cheap."""
         least = size_min(size, limit)
@@ -220,6 +224,10 @@ class SizeBuilder(LoopBuilder):
         return self.pure(
             "memref.view", [raw, self.size(offset), self.size(length)], MemRefType(element)
         )
+
+    def offset(self, buffer: Value, start: Size) -> Value:
+        """The same buffer from the element `start` on."""
+        return self.pure("kiln.offset", [buffer, self.size(start)], buffer.type)
 
     def _address(self, offset: Size, lanes: Lanes) -> tuple[Size, Size, Size | None]:
         """The part that all lanes share, the rest, and its stride if it has one."""

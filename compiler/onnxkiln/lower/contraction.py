@@ -30,8 +30,10 @@ from onnxkiln.prims.index_maps import (
     view_chain,
     view_offset,
 )
-from onnxkiln.symbolic import Dim, Size, ceil_div, equal, size_max
+from onnxkiln.symbolic import Dim, Size, ceil_div, equal
 from onnxkiln.target import CACHE_LINE
+
+_PRECISION = 256  # of a fixed-point fraction, which saves a division for each tile
 
 
 class Contraction:
@@ -114,9 +116,8 @@ class Contraction:
         group_start += column // tile.panel_width * panel_stride
         group_start += column % tile.panel_width * tile.run
         tiles, line = ceil_div(count, tile.rows), tile.panel_width * tile.run
-        # The tiles of a pass prefetch the next one between them: each a part of one of its panels.
         spanned = -(-tile.width // tile.panel_width)
-        pace = ceil_div(line, size_max(tiles // spanned, 1))
+        share = line * _PRECISION // count
 
         def one_pass(number: Size) -> None:
             *outer, chunk = delinearize(number, (*depth.outer, depth.chunks))
@@ -132,7 +133,8 @@ class Contraction:
                 top = position * tile.rows
                 rows = b.at_most(count - top, tile.rows)
                 first_sum = 0 if depth.passes == 1 else top * tile.width
-                part = position % spanned * panel_stride + position // spanned * pace * length
+                # Each tile prefetches a part of what follows, in proportion to the time it takes.
+                ahead = following + length * (share * top // _PRECISION)
                 arguments = TileArguments(
                     left_start=a_start - left.first,
                     first_row=top,
@@ -143,8 +145,8 @@ class Contraction:
                     tap_stride=depth.tap_stride,
                     steps=steps,
                     resumes=number,
-                    ahead=following + part,
-                    pace=pace,
+                    ahead=ahead,
+                    pace=ceil_div(share * rows, _PRECISION),
                 )
                 buffers = [left.memory, self.row_table, right.memory, self.sums]
                 b.when(is_last, partial(self.prefetch, batch, first, top, rows, group))

@@ -99,9 +99,9 @@ def build_tile(tile: Tile) -> Function:
         return b.name(b.add(offset, b.size(given.left_start)), None)
 
     row_starts = [start_of(row) for row in range(tile.rows)]
-    column_starts = [
-        given.panel_start + panel * given.panel_stride + within * tile.run
-        for panel, within in (divmod(column, tile.panel_width) for column in columns)
+    spanned = [
+        b.offset(panels, panel * given.panel_stride)
+        for panel in range(-(-tile.width // tile.panel_width))
     ]
     # Arm's dot product is of two signed bytes. So each left byte is taken less 128, and one more
     # row, all of -128, sums what that leaves out.
@@ -114,10 +114,16 @@ def build_tile(tile: Tile) -> Function:
 
     def tap(t: Size, totals: Sequence[Value]) -> Sequence[Value]:
         def step(k: Size, totals: Sequence[Value]) -> Sequence[Value]:
-            done = t * given.steps + k
-            b.effect("kiln.prefetch", [panels, b.size(given.ahead + done * given.pace)])
-            line = done * tile.panel_width * tile.run + wide.position
-            right = [b.load(panels, start + line, wide) for start in column_starts]
+            # One counter for all the panels, where LLVM would run out of registers with one each.
+            ahead = b.opaque(given.ahead + (t * given.steps + k) * given.pace)
+            for panel in spanned:
+                b.effect("kiln.prefetch", [panel, b.size(ahead)])
+            line = given.panel_start + (t * given.steps + k) * tile.panel_width * tile.run
+            line = b.opaque(line) + wide.position
+            right = [
+                b.load(spanned[panel], line + within * tile.run, wide)
+                for panel, within in (divmod(column, tile.panel_width) for column in columns)
+            ]
             results: list[Value] = []
 
             def add_row(left: Value) -> None:

@@ -41,7 +41,7 @@ def tree_scores(
     shape: tuple[int, ...],
 ) -> Array:
     """[rows, scores]. A leaf gives `width` votes, to the scores from its tree's target on."""
-    rows, _, _, trees, width, _, aggregate, _ = sizes
+    rows, _, _, trees, width, _, aggregate, *_ = sizes
     values, last = x[:, sources >> 1], np.iinfo(nodes.dtype).max
     nans = np.where(sources & 1, nodes.dtype.type(last), nodes.dtype.type(0))
     keys = np.where(np.isnan(values), nans, unsigned(ordered_keys(values)))

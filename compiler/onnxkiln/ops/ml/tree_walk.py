@@ -80,7 +80,7 @@ def walk_trees(x: Tensor, branches: Branches, roots: Array, votes: Votes) -> Ten
         kiln.ROUTINE,
         [x, *map(graph.constant, tables)],
         function="tree_scores",
-        sizes=(*x.shape, *counts, int(x.dtype is DType.f64)),
+        sizes=(*x.shape, *counts, int(x.dtype is DType.f64), nodes.nbytes),
         dtype=DType.f64,
         shape=(x.shape[0], votes.score_count),
     )

@@ -12,8 +12,10 @@
 #define EACH_LANE _Pragma("clang loop unroll(full)") for (int lane = 0; lane < LANES; lane++)
 
 enum { LANES = 8, STEPS_IN_A_TASK = 1 << 15 };
-/* A block's keys stay in the first cache, while each tree in turn is read for all of its rows. */
-enum { BLOCK_BYTES = 24 << 10, LEAST_BLOCK = 8 * LANES };
+/* Each tree in turn is read for all the rows of a block, whose keys stay in the first cache. If the
+ * trees do not stay in the second, the blocks are larger, so that they are fetched less often. */
+enum { SMALL_BLOCK_BYTES = 24 << 10, LARGE_BLOCK_BYTES = 256 << 10, LEAST_BLOCK = 8 * LANES };
+enum { MANY_NODE_BYTES = 512 << 10 };
 /* The fields of a node, counted from its index. */
 enum { CUT = 0, COLUMN = 2, CHILDREN = 4, VOTES = 6 };
 enum { SUM, MIN, MAX };
@@ -23,7 +25,7 @@ typedef struct {
     WORD const void *x, *nodes;
     WORD const int64_t *sources, *roots, *targets;
     WORD const double *votes;
-    int64_t rows, features, columns, trees, width, score_count, aggregate, is_wide;
+    int64_t rows, features, columns, trees, width, score_count, aggregate, is_wide, node_bytes;
 } Forest;
 
 typedef struct {
@@ -123,7 +125,8 @@ int64_t kiln_routine_tree_scores(KilnRun *run, const KilnWord *words) {
     memcpy(&job.forest, words, sizeof job.forest);
     const Forest *f = &job.forest;
     int64_t row_bytes = f->columns * (f->is_wide ? 8 : 4);
-    int64_t most = BLOCK_BYTES / row_bytes > LEAST_BLOCK ? BLOCK_BYTES / row_bytes : LEAST_BLOCK;
+    int64_t fitting = (f->node_bytes < MANY_NODE_BYTES ? SMALL_BLOCK_BYTES : LARGE_BLOCK_BYTES) / row_bytes;
+    int64_t most = fitting > LEAST_BLOCK ? fitting : LEAST_BLOCK;
     int64_t blocks = (f->rows + most - 1) / most;
     /* A second block lets a second thread help. A walk takes about eight steps. */
     if (f->rows * f->trees * 8 >= STEPS_IN_A_TASK) blocks += blocks % 2;
