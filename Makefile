@@ -47,6 +47,7 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-bench $(EXPORT)/.installed
 	$(EXPORT)/bin/python benchmarks/export_models.py benchmarks/models
+	$(EXPORT)/bin/python benchmarks/export_narrow.py benchmarks/models
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 bench-browser: .venv/.installed $(EXPORT)/.installed

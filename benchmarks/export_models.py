@@ -1,12 +1,10 @@
 """Write the benchmark models and their inputs: export_models.py FOLDER [NAME...].
 
-Each becomes FOLDER/NAME/model.onnx with inputs.npz, unless it is there already. `make bench` runs
-this in an environment of its own, from requirements-export.txt. Weights are the publishers', except
-for mobilenetv2, lstm and mlp (seeded) and the tree models (trained here).
+`make bench` runs this in an environment of its own, from requirements-export.txt. Weights are the
+publishers', except for mobilenetv2, lstm and mlp (seeded) and the tree models (trained here).
 """
 
 import shutil
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,7 +23,8 @@ from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from xgboost import XGBClassifier
 
-Feeds = dict[str, np.ndarray]
+from engines import Feeds
+from exporting import export_all
 
 rng = np.random.default_rng(0)
 _TABLE = [("X", FloatTensorType([None, 40]))]
@@ -210,14 +209,5 @@ MODELS = [
 ]  # fmt: skip
 
 
-def main() -> None:
-    folder, *names = sys.argv[1:]
-    for make in MODELS:
-        out = Path(folder, make.__name__)
-        if (not names or make.__name__ in names) and not (out / "inputs.npz").exists():
-            out.mkdir(parents=True, exist_ok=True)
-            np.savez(out / "inputs.npz", **make(str(out / "model.onnx")))
-
-
 if __name__ == "__main__":
-    main()
+    export_all(MODELS)
