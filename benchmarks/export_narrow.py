@@ -99,7 +99,8 @@ def smollm2(path: str) -> Feeds:
 
 
 MODELS = [
-    smollm2_int4, resnet50_qdq, mobilenetv2_qdq, minilm_f16, minilm_int4, resnet50_qoperator, smollm2,
+    smollm2_int4, resnet50_qdq, mobilenetv2_qdq, minilm_f16, minilm_int4,
+    resnet50_qoperator, smollm2,
 ]  # fmt: skip
 
 if __name__ == "__main__":

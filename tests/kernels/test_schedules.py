@@ -1,11 +1,7 @@
 """Each kind of kernel against NumPy, on sizes around the edges of vectors, tiles and blocks."""
 
-import io
-import subprocess
-import sys
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,24 +10,20 @@ from hypothesis import strategies as st
 
 from onnxkiln import prims as p
 from onnxkiln.ir import DType
-from onnxkiln.prims.evaluate import evaluate
 from onnxkiln.symbolic import size_min
 from onnxkiln.target import LEVELS
+from support.arm import assert_matches_on_arm
 from support.guard_pages import guarded_libraries
 from support.kernels import (
     HOST,
     TARGETS,
-    assert_close,
     assert_matches_numpy,
     build,
     fuse,
-    link,
     random_array,
     run,
     trace,
 )
-from support.libraries import run_program
-from support.programs import require_program
 
 F32, I64 = DType.f32, DType.i64
 AWKWARD = (0, 1, 2, 5, 7, 13, 16, 17, 33, 65, 131)
@@ -279,21 +271,4 @@ def test_neon_under_emulation(tmp_path):
 
     types = (F32, "m", "n"), (F32, "m", "n"), (F32, 1, 64, 18, 21), (DType.u8, "m", 67)
     module = trace(layers, *types)
-    qemu = require_program("qemu-aarch64")
-    root = Path(require_program("/usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1")).parents[1]
-    link(module, LEVELS["aarch64"], tmp_path / "model.so")
-    cc = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu.2.17", "-O2", "-s"]
-    source = Path(__file__).with_name("run_raw.c")
-    run_program(*cc, source, "./model.so", "-Wl,-rpath,$ORIGIN", "-oa.out", cwd=tmp_path)
-    rng, sizes = np.random.default_rng(0), {"m": 37, "n": 71}
-    inputs = [random_array(rng, dtype, [sizes.get(n, n) for n in shape]) for dtype, *shape in types]
-    stream = b"".join(
-        np.array([DType.of(x).code, x.ndim, x.nbytes, *x.shape]).tobytes() + x.tobytes()
-        for x in inputs
-    )
-    for cpu in ("cortex-a53", "max"):  # without and with the dot product
-        command = [qemu, "-cpu", cpu, "-L", root, "./a.out"]
-        written = io.BytesIO(subprocess.check_output(command, input=stream, cwd=tmp_path))
-        for want in evaluate(module.main, inputs):
-            got = np.frombuffer(written.read(want.nbytes), want.dtype).reshape(want.shape)
-            assert_close(got, want, tolerance=1e-4)
+    assert_matches_on_arm(module, [{"m": 37, "n": 71}], tmp_path)

@@ -18,16 +18,18 @@ from onnxkiln.prims.evaluate import CheckFailed, evaluate
 from onnxkiln.symbolic import substitute, symbol
 from onnxkiln.target import resolve_target
 from onnxkiln.target.cpus import CPUS
+from support.emulation import emulated_objects
 from support.guard_pages import at_guard_page, guarded_libraries
 
 HOST = resolve_target("host")
-# A target for each CPU that this machine can run.
+# A target for each CPU that this machine can run. Only `precision=bf16` has use for the last.
 _FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 TARGETS = [
     resolve_target(name)
     for name, cpu in CPUS.items()
-    if cpu.arch == HOST.arch and cpu.flags <= _FLAGS
+    if cpu.arch == HOST.arch and cpu.flags <= _FLAGS and not cpu.bf16_dot
 ]
+EVERY_TARGET = [resolve_target(name) for name, cpu in CPUS.items() if cpu.arch == HOST.arch]
 
 
 def _ports(values, prefix):
@@ -57,19 +59,22 @@ def fuse(module, target=HOST):
 
 
 def link(module, target, path):
+    """Code for a CPU that this machine is not runs on it all the same, by emulation."""
     loops = lower.lower(fuse(module, target), target)
     mark_stage(loops, "loops", target)
     verify_result(loops, "loops")
     program = codegen.generate(loops, target)
+    is_emulated = target.arch == HOST.arch and not target.cpus[0].flags <= _FLAGS
+    objects = emulated_objects(program, HOST) if is_emulated else program.objects()
     description = Description(
         module.attrs["kiln.signature"],
-        target,
+        HOST if is_emulated else target,
         None,
         program.strings,
         (),
         weight_bytes=program.weights_size,
     )
-    Linker(path.parent, description, program.objects()).link_library(path, program.weights())
+    Linker(path.parent, description, objects).link_library(path, program.weights())
 
 
 def build(module, target=HOST, guards=guarded_libraries):
@@ -91,6 +96,14 @@ def random_array(rng, dtype, shape):
     return np.asarray(rng.integers(low, high, shape), dtype.numpy)
 
 
+def random_inputs(rng, module, sizes):
+    values = {symbol(name).atom: size for name, size in sizes.items()}
+    return [
+        random_array(rng, arg.type.dtype, [substitute(n, values) for n in arg.type.shape])
+        for arg in module.main.body.args
+    ]
+
+
 def assert_close(got, want, tolerance=2e-5):
     """Floats may differ by `tolerance` of the largest expected value, as sums cancel."""
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
@@ -104,11 +117,7 @@ def assert_matches_numpy(module, sizes=({},), target=HOST, tolerance=2e-5, **opt
     """One library, run with each assignment of `sizes` to the symbols."""
     library, rng = build(module, target, **options), np.random.default_rng(0)
     for assignment in sizes:
-        values = {symbol(name).atom: size for name, size in assignment.items()}
-        inputs = [
-            random_array(rng, arg.type.dtype, [substitute(n, values) for n in arg.type.shape])
-            for arg in module.main.body.args
-        ]
+        inputs = random_inputs(rng, module, assignment)
         try:
             expected = evaluate(module.main, inputs)
         except CheckFailed:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from onnxkiln.codegen.dots import translate_dot
 from onnxkiln.codegen.syntax import constant_text, overload, type_name
+from onnxkiln.codegen.vectors import shuffle, splat
 from onnxkiln.codegen.writer import FunctionText
 from onnxkiln.ir import Op, Type, Value
 from onnxkiln.ir.types import MemRefType, VectorType
 from onnxkiln.loops import ops
-from onnxkiln.loops.ops import F32, I16, I32, element_of, lanes_of
+from onnxkiln.loops.ops import F32, I32, element_of, lanes_of
 
 
 def translate_arithmetic(f: FunctionText, op: Op) -> str:
@@ -40,18 +42,22 @@ def translate_arithmetic(f: FunctionText, op: Op) -> str:
         case "arith.select":
             return f.define(f"select {', '.join(typed)}")
         case "vector.splat":
-            return _splat(f, typed[0], type)
+            return splat(f, typed[0], type)
         case "vector.shuffle":
-            return _shuffle(f, typed[0], op.attrs["mask"], typed[1])
+            return shuffle(f, typed[0], op.attrs["mask"], typed[1])
         case "vector.extract":
             return f.define(f"extractelement {typed[0]}, i32 {op.attrs['static_position'][0]}")
         case "vector.create_mask":
             numbers = VectorType(I32, lanes_of(type))
-            count = _splat(f, f"i32 {f.define(f'trunc {typed[0]} to i32')}", numbers)
+            count = splat(f, f"i32 {f.define(f'trunc {typed[0]} to i32')}", numbers)
             lanes = constant_text(tuple(range(numbers.lanes)), numbers)
             return f.define(f"icmp slt {type_name(numbers)} {lanes}, {count}")
+        case "kiln.from_half":
+            halves = f"<{lanes_of(type)} x half>" if lanes_of(type) > 1 else "half"
+            bits = f.define(f"bitcast {typed[0]} to {halves}")
+            return f.define(f"fpext {halves} {bits} to {type_name(type)}")
     assert op.name == "kiln.dot", op.name
-    return _dot(f, *op.operands, signed=op.attrs["signed"])
+    return translate_dot(f, op)
 
 
 def _cast(f: FunctionText, op: Op) -> str:
@@ -67,17 +73,6 @@ def _cast(f: FunctionText, op: Op) -> str:
     )
 
 
-def _splat(f: FunctionText, scalar: str, type: Type) -> str:
-    first = f.define(f"insertelement {type_name(type)} poison, {scalar}, i32 0")
-    return _shuffle(f, f"{type_name(type)} {first}", (0,) * lanes_of(type))
-
-
-def _shuffle(f: FunctionText, vector: str, mask: tuple[int, ...], other: str | None = None) -> str:
-    numbers = VectorType(I32, len(mask))
-    lanes = f"{type_name(numbers)} {constant_text(mask, numbers)}"
-    return f.define(f"shufflevector {vector}, {other or vector}, {lanes}")
-
-
 def _libm(f: FunctionText, function: str, type: Type, arguments: list[str]) -> str:
     scalar, name = type_name(element_of(type)), function + "f" * (element_of(type) == F32)
     if lanes_of(type) == 1:
@@ -88,51 +83,6 @@ def _libm(f: FunctionText, function: str, type: Type, arguments: list[str]) -> s
         value = f.call(scalar, name, parts)
         result = f.define(f"insertelement {type_name(type)} {result}, {scalar} {value}, i32 {lane}")
     return result
-
-
-def _dot(f: FunctionText, sums: Value, left: Value, right: Value, *, signed: bool) -> str:
-    cpu, lanes = f.cpu, lanes_of(sums.type)
-    type, bytes_type, bits = type_name(sums.type), type_name(right.type), 32 * lanes
-    words = _splat(f, f"i32 {f.define(f'bitcast {f.typed(left)} to i32')}", sums.type)
-    repeated = f"{bytes_type} {f.define(f'bitcast {type} {words} to {bytes_type}')}"
-    operands = [f.typed(sums), repeated, f.typed(right)]
-    if 128 <= bits <= 8 * cpu.vector_bytes:
-        if cpu.arch == "x86_64" and not signed:
-            if cpu.byte_dot:
-                return f.call(type, f"llvm.x86.avx512.vpdpbusd.{bits}", operands)
-            return _dot_by_pairs(f, sums, repeated, f.typed(right))
-        if cpu.arch == "aarch64" and signed and cpu.byte_dot:
-            return f.call(type, "llvm.aarch64.neon.sdot.v4i32.v16i8", operands)
-    shorts = type_name(VectorType(I16, 4 * lanes))  # a product of two bytes fits in them
-    a = f.define(f"{'sext' if signed else 'zext'} {repeated} to {shorts}")
-    products = f.define(f"mul {shorts} {a}, {f.define(f'sext {f.typed(right)} to {shorts}')}")
-    wide = type_name(VectorType(I32, 4 * lanes))
-    total = f"{wide} {f.define(f'sext {shorts} {products} to {wide}')}"
-    for count in (2 * lanes, lanes):
-        even, odd = (_shuffle(f, total, tuple(range(first, 2 * count, 2))) for first in (0, 1))
-        half = type_name(VectorType(I32, count))
-        total = f"{half} {f.define(f'add {half} {even}, {odd}')}"
-    return f.define(f"add {total}, {f.names[sums]}")
-
-
-def _dot_by_pairs(f: FunctionText, sums: Value, left: str, right: str) -> str:
-    """The even bytes and then the odd ones, widened where they lie. `pmaddubsw` would saturate."""
-    lanes, type = lanes_of(sums.type), type_name(sums.type)
-    vector = VectorType(I16, 2 * lanes)
-    shorts = type_name(vector)
-
-    def apply(instruction: str, value: str, number: int) -> str:
-        return f.define(f"{instruction} {shorts} {value}, {constant_text(number, vector)}")
-
-    a, b = (f.define(f"bitcast {each} to {shorts}") for each in (left, right))
-    even = apply("and", a, 0xFF), apply("ashr", apply("shl", b, 8), 8)
-    odd = apply("lshr", a, 8), apply("ashr", b, 8)
-    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
-    total = f.names[sums]
-    for factors in (even, odd):
-        pairs = f.call(type, f"llvm.x86.{name}", [f"{shorts} {each}" for each in factors])
-        total = f.define(f"add {type} {total}, {pairs}")
-    return total
 
 
 def _buffer_position(op: Op) -> int | None:
@@ -186,5 +136,5 @@ def _disguised(f: FunctionText, mask: Value) -> str:
     """
     type = type_name(mask.type)
     true = f.define(f"trunc i64 {opaque(f, 'i64 1')} to i1")
-    every_lane = _splat(f, f"i1 {true}", mask.type)
+    every_lane = splat(f, f"i1 {true}", mask.type)
     return f"{type} {f.define(f'and {f.typed(mask)}, {every_lane}')}"

@@ -75,7 +75,7 @@ def _attributes(cpu: Cpu) -> str:
         return f'"target-cpu"="mvp" "target-features"="{_WASM_FEATURES}"'
     values = {
         "target-cpu": cpu.level if cpu.arch == "x86_64" else "generic",
-        "target-features": f"+{cpu.byte_dot}" if cpu.byte_dot else "",
+        "target-features": ",".join(f"+{each}" for each in cpu.extensions),
         # Without these, LLVM would split 512-bit vectors for CPUs that it thinks dislike them.
         "prefer-vector-width": 8 * cpu.vector_bytes,
         "min-legal-vector-width": 8 * cpu.vector_bytes,

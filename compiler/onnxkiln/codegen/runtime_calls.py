@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnxkiln.codegen.arithmetic import address, opaque, translate_arithmetic
-from onnxkiln.codegen.syntax import node_names
 from onnxkiln.codegen.writer import FunctionText
+from onnxkiln.diagnostics.wording import profile_label
 from onnxkiln.ir import Op, Value
 
 _RUN = "ptr %run"
@@ -58,7 +58,7 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
             return f.call("i64", "kiln_nonce", [_RUN, f"i64 {int(attrs['reproducible'])}"])
         case "kiln.profile":
             points = f.module.profile_points
-            points.append("\n".join((attrs["kind"], *node_names(op.loc))))
+            points.append(profile_label(attrs["kind"], op.loc))
             return f.call("void", "kiln_profile", [_RUN, f"i64 {len(points) - 1}", *typed])
     return translate_arithmetic(f, op)
 

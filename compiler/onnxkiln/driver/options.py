@@ -40,9 +40,10 @@ class Options(BaseModel):
         "The default is linux. The target wasm32 takes none.",
         examples=["linux"],
     )
-    precision: Literal["f32", "strict"] = Field(
+    precision: Literal["f32", "strict", "bf16"] = Field(
         default="f32",
-        description="`strict` computes each node as ONNX writes it, which is slower.",
+        description="`strict` computes each node as ONNX writes it, which is slower. "
+        "`bf16` lets products round their factors to bf16, which is faster on some CPUs.",
     )
     shape: tuple[str, ...] = Field(
         default=(),

@@ -33,6 +33,9 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
         if stage.is_onnx:
             return _serving(resolve_target(options.target, options.platform), wanted)
         _check_version(module)
+        if options.precision == "strict" and module.attrs.get("kiln.unrounded"):
+            message = "the dump keeps narrow floats in f32 between nodes, so it cannot be `strict`"
+            raise ModelError("dump-mismatch", message, help=_START_AGAIN)
         if options.shape or options.dim:
             message = f"`shape` and `dim` cannot change a `{stage.name}` dump"
             message += ", as its sizes are settled"

@@ -13,7 +13,9 @@ signatures.py lists every op with its types. Ours mean:
     kiln.bytes(sizes...)           their product, saturated at more than can be allocated
     kiln.copy_bytes(target, target's byte offset, source, bytes)
     kiln.launch(tasks, scratch bytes, arguments...) {callee}   callee(task, scratch, arguments...)
-    kiln.dot(sums, a, b) {signed}  sums + a . b, for n x i32, 4 x u8 (i8 if `signed`) and 4n x i8
+    kiln.dot(sums, a, b) {left, right}   adds to each sum the products of the factors within its
+                                   bits, which have those types; one of 32 bits is repeated
+    kiln.from_half(bits)           f16 as f32, on a CPU that has an instruction for it
     kiln.offset(buffer, offset)    the same buffer from that element on
     kiln.opaque(index)             the same index, hidden from LLVM's optimiser
     kiln.prefetch(buffer, offset)  into the second-level cache, and harmless out of range
@@ -98,6 +100,10 @@ def element_of(type: Type) -> ScalarType:
 
 def lanes_of(type: Type) -> int:
     return type.lanes if isinstance(type, VectorType) else 1
+
+
+def bits_of(type: Type) -> int:
+    return element_of(type).bits * lanes_of(type)
 
 
 def with_lanes(element: ScalarType, lanes: int) -> Type:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from onnxkiln.ir import Array, Op, Type
+from onnxkiln.ir import Array, DType, Op, Type
 from onnxkiln.ir.text.names import signature
 from onnxkiln.ir.types import MemRefType, ScalarType, VectorType
 from onnxkiln.ir.verify import check_attributes, require
@@ -107,6 +107,7 @@ SIGNATURES = {
     "memref.view": "bytes index index -> buffer",
     "func.call": "any... ->",
     "kiln.dot": "VECTOR vector vector -> VECTOR",
+    "kiln.from_half": "INT -> its_lanes",
     "kiln.offset": "buffer index -> buffer",
     "kiln.opaque": "index -> index",
     "kiln.prefetch": "buffer index ->",
@@ -132,7 +133,7 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
     "vector.shuffle": {"mask": tuple[int, ...]},
     "vector.extract": {"static_position": tuple[int, ...]},
     "func.call": {"callee": str},
-    "kiln.dot": {"signed": bool},
+    "kiln.dot": {"left": DType, "right": DType},
     "kiln.weights": {"value": Array},
     "kiln.input": {"index": int},
     "kiln.input_size": {"index": int, "axis": int},

@@ -17,10 +17,10 @@ from onnxkiln.loops.ops import (
     FLOAT_PREDICATES,
     I1,
     I8,
-    I32,
     INDEX,
     INTEGER_PREDICATES,
     LIBM,
+    bits_of,
     element_of,
     lanes_of,
 )
@@ -158,7 +158,10 @@ class _LoopVerifier(Verifier):
         elif name == "vector.create_mask":
             _match(op.results, [VectorType(I1, lanes_of(op.result.type))], "the result")
         elif name == "kiln.dot":
-            _check_dot(*(operand.type for operand in op.operands))
+            _check_dot(op)
+        elif name == "kiln.from_half":
+            elements = [element_of(each.type).name for each in (*op.operands, op.result)]
+            require(elements == ["i16", "f32"], f"{name} makes f32 of i16", "type-mismatch")
         elif name in ("func.call", "kiln.launch"):
             self._check_call(op)
         elif name in ("kiln.input", "kiln.input_size", "kiln.output"):
@@ -226,8 +229,10 @@ def _check_constant(value: object, type: Type) -> None:
     require(valid, f"this is not a value of {format_type(type)}", "invalid-attribute")
 
 
-def _check_dot(sums: Type, a: Type, b: Type) -> None:
-    valid = element_of(sums) == I32 and lanes_of(sums).bit_count() == 1
-    valid &= (a, b) == (VectorType(I8, 4), VectorType(I8, 4 * lanes_of(sums)))
-    message = "kiln.dot takes 2^n x i32, then 4 x i8, then as many for each sum"
-    require(valid, message, "type-mismatch")
+def _check_dot(op: Op) -> None:
+    sums, *factors = (each.type for each in op.operands)
+    kinds = f"{op.attrs['left']} {op.attrs['right']} {element_of(sums).name}"
+    valid = kinds in ("u8 i8 i32", "i8 i8 i32", "u8 i8 i16", "i16 i16 i32", "bf16 bf16 f32")
+    valid &= bits_of(sums) >= 64 and bits_of(sums).bit_count() == 1
+    valid &= all(bits_of(each) in (32, bits_of(sums)) for each in factors)
+    require(valid, "kiln.dot has no form for these types", "type-mismatch")

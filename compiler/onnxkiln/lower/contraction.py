@@ -12,12 +12,13 @@ from dataclasses import replace
 from functools import partial
 
 from onnxkiln.ir import Value, element_count
-from onnxkiln.loops.ops import I64, storage_type
+from onnxkiln.loops.ops import F32, I64, storage_type
 from onnxkiln.loops.sizes import SCALAR, Lanes
 from onnxkiln.lower.contraction_schedule import ContractionSchedule
+from onnxkiln.lower.decoding import ParameterPlace
 from onnxkiln.lower.kernel import Kernel
 from onnxkiln.lower.nests import outer_loops, vector_loop
-from onnxkiln.lower.tiles import Tile, TileArguments
+from onnxkiln.lower.tiles import Role, Tile, TileArguments
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
@@ -30,7 +31,7 @@ from onnxkiln.prims.index_maps import (
     view_chain,
     view_offset,
 )
-from onnxkiln.symbolic import Dim, Size, ceil_div, equal
+from onnxkiln.symbolic import Dim, Size, ceil_div, equal, less
 from onnxkiln.target import CACHE_LINE
 
 _PRECISION = 256  # of a fixed-point fraction, which saves a division for each tile
@@ -41,7 +42,7 @@ class Contraction:
         (op,) = kernel.ops_named(kiln.CONTRACT)
         self.kernel, self.b, self.op, self.schedule = kernel, kernel.b, op, schedule
         self.tile, self.depth, self.height = schedule.tile, schedule.depth, schedule.height
-        self.a, self.panels = op.operands
+        self.a, self.panels, *self.parameters = op.operands
         task, batch, shape = kernel.task, op.attrs["batch"], shape_of(op.result)
         self.batch_shape, self.row_shape, self.columns = shape[:batch], shape[batch:-1], shape[-1]
         self.row_count = element_count(self.row_shape)
@@ -54,6 +55,9 @@ class Contraction:
         }
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
         self.sums = task.allocate(storage_type(self.tile.dtype), kept_rows * self.tile.width)
+        if self.tile.decodes_floats:
+            pass_depth = self.depth.taps * self.depth.chunk * self.tile.run
+            self.decoded = task.allocate(F32, pass_depth * self.tile.width)
 
     def run(self) -> None:
         blocks = ceil_div(self.row_count, self.height)
@@ -107,17 +111,12 @@ class Contraction:
     def block(self, batch: Index, first: Size, count: Size, group: Size) -> None:
         """`count` rows from `first` on, by one group of columns."""
         b, tile, depth = self.b, self.tile, self.depth
-        left, right = (self.kernel.inputs[view_chain(each)[0]] for each in self.op.operands)
-        shape = shape_of(self.panels)
-        panel_stride = element_count(shape[len(batch) + 1 :])
-        corner = (*batch, *[0] * (len(shape) - len(batch)))
-        column = group * tile.width
-        group_start = linearize(stretched_index(corner, shape), shape) - right.first
-        group_start += column // tile.panel_width * panel_stride
-        group_start += column % tile.panel_width * tile.run
-        tiles, line = ceil_div(count, tile.rows), tile.panel_width * tile.run
-        spanned = -(-tile.width // tile.panel_width)
+        left, right, *parameters = (self.kernel.inputs[view_chain(v)[0]] for v in self.op.operands)
+        run = 1 if tile.encoding else tile.run
+        group_start, panel_stride = self.group_place(self.panels, batch, group, run)
+        tiles, line = ceil_div(count, tile.rows), tile.panel_width * tile.elements
         share = line * _PRECISION // count
+        buffers = [left.memory, self.row_table, right.memory, self.sums]
 
         def one_pass(number: Size) -> None:
             *outer, chunk = delinearize(number, (*depth.outer, depth.chunks))
@@ -125,48 +124,80 @@ class Contraction:
             steps = b.at_most(depth.steps - skipped, depth.chunk)
             a_start = sum(map(operator.mul, outer, depth.outer_strides), skipped * tile.run)
             done = linearize(outer, depth.outer) * depth.taps * depth.steps + skipped
-            start, length = group_start + done * line, depth.taps * steps
+            start, length = group_start - right.first + done * line, depth.taps * steps
             is_last = equal(number, depth.passes - 1)
-            following = start + length * line + is_last * (spanned - 1) * panel_stride
+            following = start + length * line + is_last * (tile.panels - 1) * panel_stride
+            decoding = [each.memory for each in parameters]
+            if tile.encoding:
+                decoding += map(b.size, self.parameter_place(batch, group, done * tile.run))
 
-            def one_tile(position: Size) -> None:
-                top = position * tile.rows
-                rows = b.at_most(count - top, tile.rows)
-                first_sum = 0 if depth.passes == 1 else top * tile.width
+            def arguments(top: Size, rows: Size) -> list[Value]:
                 # Each tile prefetches a part of what follows, in proportion to the time it takes.
-                ahead = following + length * (share * top // _PRECISION)
-                arguments = TileArguments(
+                sizes = TileArguments(
                     left_start=a_start - left.first,
                     first_row=top,
                     panel_start=start,
                     panel_stride=panel_stride,
-                    first_sum=first_sum,
+                    first_sum=self.first_sum(top),
                     taps=depth.taps,
                     tap_stride=depth.tap_stride,
                     steps=steps,
                     resumes=number,
-                    ahead=ahead,
+                    ahead=following + length * (share * top // _PRECISION),
                     pace=ceil_div(share * rows, _PRECISION),
                 )
-                buffers = [left.memory, self.row_table, right.memory, self.sums]
-                b.when(is_last, partial(self.prefetch, batch, first, top, rows, group))
-                self.call_tile(rows, group, [*buffers, *map(b.size, arguments)])
-                b.when(is_last, partial(self.finish, batch, first, top, rows, group, first_sum))
+                return [*buffers, *map(b.size, sizes), *decoding]
 
+            def one_tile(position: Size) -> None:
+                top = position * tile.rows
+                rows = b.at_most(count - top, tile.rows)
+                b.when(is_last, partial(self.prefetch, batch, first, top, rows, group))
+                for role, wanted in ((Role.WHOLE, 1 - is_shared), (Role.READS_DECODED, is_shared)):
+                    b.when(wanted, partial(self.call, role, rows, group, arguments(top, rows)))
+                b.when(is_last, partial(self.finish, batch, first, top, rows, group))
+
+            is_shared = less(tile.cpu.tuning.few_rows, self.row_count) if tile.decodes_floats else 0
+            b.when(is_shared, lambda: self.call(Role.DECODES, 1, group, arguments(0, 1)))
             b.each(tiles, one_tile)
 
         b.each(depth.passes, one_pass)
 
-    def call_tile(self, rows: Size, group: Size, arguments: list[Value]) -> None:
-        """Calls the tile that has `rows` rows and the group's width, of those that can occur."""
-        tallest, last_tile = self.tile.rows, self.schedule.last_tile
-        heights = set(range(1, tallest + 1))
+    def first_sum(self, top: Size) -> Size:
+        return 0 if self.depth.passes == 1 else top * self.tile.width
+
+    def group_place(self, panels: Value, batch: Index, group: Size, run: int) -> tuple[Size, Size]:
+        """Where a group's first column starts, with `run` elements, and the stride of panels."""
+        shape, width = shape_of(panels), self.tile.panel_width
+        stride, column = element_count(shape[len(batch) + 1 :]), group * self.tile.width
+        corner = stretched_index((*batch, *[0] * (len(shape) - len(batch))), shape)
+        return view_offset(panels, corner) + column // width * stride + column % width * run, stride
+
+    def parameter_place(self, batch: Index, group: Size, depth: Size) -> ParameterPlace:
+        if not self.parameters:
+            return ParameterPlace(0, 0, depth)
+        last = self.parameters[-1]
+        run = 0 if shape_of(last)[-1] == 1 else 1
+        return ParameterPlace(*self.group_place(last, batch, group, run), depth)
+
+    def heights(self, role: Role) -> list[int]:
+        """Of the tiles that can occur."""
+        tallest = self.tile.rows
+        if role is Role.DECODES:
+            return [1]
         if isinstance(self.row_count, int):
-            heights = {min(tallest, self.row_count), self.row_count % tallest} - {0}
+            return sorted({min(tallest, self.row_count), self.row_count % tallest} - {0})
+        if role is Role.WHOLE and self.tile.decodes_floats:
+            tallest = min(tallest, self.tile.cpu.tuning.few_rows)
+        return list(range(1, tallest + 1))
+
+    def call(self, role: Role, rows: Size, group: Size, arguments: list[Value]) -> None:
+        """Calls the tile that has `rows` rows and the group's width."""
+        heights, last_tile = self.heights(role), self.schedule.last_tile
+        arguments = arguments if role is Role.WHOLE else [*arguments, self.decoded]
 
         def call(wide: Tile) -> None:
-            for height in sorted(heights):
-                name = self.kernel.task.tile_name(replace(wide, rows=height))
+            for height in heights:
+                name = self.kernel.task.tile_name(replace(wide, rows=height, role=role))
                 effect = partial(self.b.effect, "func.call", arguments, callee=name)
                 self.b.when(equal(rows, height) if len(heights) > 1 else 1, effect)
 
@@ -185,11 +216,9 @@ class Contraction:
 
         self.b.each(rows, one_row)
 
-    def finish(
-        self, batch: Index, first: Size, top: Size, rows: Size, group: Size, first_sum: Size
-    ) -> None:
+    def finish(self, batch: Index, first: Size, top: Size, rows: Size, group: Size) -> None:
         """Takes a tile of sums through the elementwise tail into the results."""
-        b, width = self.b, self.tile.width
+        b, width, first_sum = self.b, self.tile.width, self.first_sum(top)
         is_whole = self.columns % width == 0
         columns = width if is_whole else b.at_most(self.columns - group * width, width)
 

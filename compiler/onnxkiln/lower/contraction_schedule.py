@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import Op, element_count
+from onnxkiln.ir import DType, Op, element_count
+from onnxkiln.lower.decoding import Encoding
 from onnxkiln.lower.tiles import Tile, tallest_tile, tile_lanes
 from onnxkiln.prims.index_maps import depth_strides, shape_of, typical_count, view_chain
 from onnxkiln.prims.queries import tensor_type
 from onnxkiln.symbolic import Size, ceil_div, less, size_max
-from onnxkiln.target import Cpu, Tuning
+from onnxkiln.target import Cpu
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,15 @@ class ContractionSchedule:
 
 
 def schedule_contraction(op: Op, cpu: Cpu) -> ContractionSchedule:
-    (a, panels), batch = op.operands, op.attrs["batch"]
+    (a, panels, *_), batch, encoding = op.operands, op.attrs["batch"], Encoding.of(op)
     panel_count, *depth, panel_width, run = shape_of(panels)[batch:]
     strides = depth_strides(a, len(depth))
     if strides is None or any(view_chain(each)[0].op is not None for each in op.operands):
         raise ModelError("unsupported", "the operands of a contraction must be strided views")
     assert isinstance(panel_width, int) and isinstance(run, int)
     factor, dtype = tensor_type(a).dtype, tensor_type(op.result).dtype
+    if encoding:
+        run = _row_block(op) if factor is DType.i8 else len(encoding.shifts)
     lanes = tile_lanes(panel_width, dtype, cpu)
     columns = op.attrs["columns"]
     needed = (
@@ -61,8 +64,8 @@ def schedule_contraction(op: Op, cpu: Cpu) -> ContractionSchedule:
     )
     row_count = element_count(shape_of(op.result)[batch:-1])
     vectors = _tile_vectors(needed, panel_width // lanes, row_count, cpu)
-    rows = tallest_tile(vectors, dtype, run, cpu)
-    tile = Tile(cpu, rows, vectors, panel_width, vectors * lanes, factor, dtype, run)
+    rows = tallest_tile(vectors, factor, cpu)
+    tile = Tile(cpu, rows, vectors, panel_width, vectors * lanes, factor, dtype, run, encoding)
     rest = needed % vectors
     assert isinstance(rest, int)
     limit = cpu.tuning.pass_bytes // (max(tile.width, panel_width) * run * factor.itemsize)
@@ -71,8 +74,14 @@ def schedule_contraction(op: Op, cpu: Cpu) -> ContractionSchedule:
         replace(tile, vectors=rest or vectors),
         ceil_div(columns, tile.width),
         _plan_depth(shape_of(a)[-len(depth) :], strides, run, max(limit, 1)),
-        _tiles_per_block(op, rows, cpu.tuning) * rows,
+        _tiles_per_block(op, tile) * rows,
     )
+
+
+def _row_block(op: Op) -> int:
+    block = shape_of(op.operands[0])[-1] // shape_of(op.operands[2])[-1]
+    assert isinstance(block, int)
+    return block
 
 
 def _tile_vectors(needed: Size, per_panel: int, row_count: Size, cpu: Cpu) -> int:
@@ -108,14 +117,15 @@ def _plan_depth(sizes: Sequence[Size], strides: Sequence[Size], run: int, limit:
     return Depth(outer, outer_strides, taps, tap_stride, steps, chunk, chunks)
 
 
-def _tiles_per_block(op: Op, tile_rows: int, tuning: Tuning) -> int:
+def _tiles_per_block(op: Op, tile: Tile) -> int:
     """Few if all panels stay in cache; else as many as can stay there while the panels stream."""
-    (a, panels), batch = op.operands, op.attrs["batch"]
-    itemsize = tensor_type(a).dtype.itemsize
-    if typical_count(shape_of(panels)[batch:]) * itemsize <= tuning.resident_panel_bytes:
+    (a, panels, *_), batch, tuning = op.operands, op.attrs["batch"], tile.cpu.tuning
+    itemsize = tile.factor.itemsize
+    panel_bytes = typical_count(shape_of(panels)[batch:]) * tensor_type(panels).dtype.itemsize
+    if panel_bytes <= tuning.resident_panel_bytes and not tile.decodes_floats:
         return tuning.resident_tiles
     # Overlapping windows take no more cache than the image beneath them.
     elements = min(typical_count(shape_of(each)) for each in (a, view_chain(a)[0]))
     rows = typical_count(shape_of(a)[: batch + op.attrs["rows"]])
-    fitting = tuning.block_bytes // max(elements // max(rows, 1) * tile_rows * itemsize, 1)
+    fitting = tuning.block_bytes // max(elements // max(rows, 1) * tile.rows * itemsize, 1)
     return min(max(fitting, tuning.least_streaming_tiles), tuning.most_streaming_tiles)

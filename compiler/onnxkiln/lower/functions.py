@@ -25,7 +25,8 @@ from onnxkiln.lower.kernel import Buffer, Kernel, Task
 from onnxkiln.lower.reduction_schedule import schedule_reductions
 from onnxkiln.lower.reductions import Reductions
 from onnxkiln.lower.sequential import lower_scan, lower_scatter
-from onnxkiln.lower.tiles import Tile, build_tile
+from onnxkiln.lower.tile_code import build_tile
+from onnxkiln.lower.tiles import Tile
 from onnxkiln.lower.transforms import Transform
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
@@ -159,10 +160,11 @@ def _cpus_for(region: Region, target: Target) -> list[Cpu]:
     if isinstance(work, int) and work < target.tuning.least_versioned_work:
         return [target.cpus[0]]
     products = (op for op in region.walk() if op.name == kiln.CONTRACT)
-    has_byte_products = any(tensor_type(op.operands[0]).dtype.itemsize == 1 for op in products)
-    distinct: dict[str, Cpu] = {}
+    factor_bytes = {tensor_type(op.operands[0]).dtype.itemsize for op in products}
+    distinct: dict[Hashable, Cpu] = {}
     for cpu in target.cpus:
-        distinct.setdefault(cpu.name if has_byte_products else cpu.level, cpu)
+        dots = 1 in factor_bytes and cpu.byte_dot, 2 in factor_bytes and cpu.bf16_dot
+        distinct.setdefault((cpu.level, *dots), cpu)
     return list(distinct.values())
 
 

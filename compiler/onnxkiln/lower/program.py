@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from onnxkiln.diagnostics import CompileError, Location, ModelError
+from onnxkiln.diagnostics import CompileError, ModelError
+from onnxkiln.diagnostics.wording import failure_prefix
 from onnxkiln.ir import Function, Module, Op, Region, Shape, Value, element_count
 from onnxkiln.ir.types import MemRefType
 from onnxkiln.loops.ops import I8, I64, INDEX
@@ -206,7 +207,7 @@ class _Program:
 
     def require(self, holds: Value, message: str, values: Sequence[Size] = ()) -> None:
         operands = [holds, *map(self.b.size, values)]
-        self.b.effect("kiln.assert", operands, message=_node_prefix(self.b.loc) + message)
+        self.b.effect("kiln.assert", operands, message=failure_prefix(self.b.loc) + message)
 
     def launch(self, op: Op) -> None:
         b, callee, tensors = self.b, self.kernels.callee(op), [*op.operands, *op.results]
@@ -284,9 +285,3 @@ class _Program:
 
 def _bound_axes(op: Op, value: Value) -> list[int]:
     return [axis for axis, size in enumerate(shape_of(value)) if size in op.attrs["binds"]]
-
-
-def _node_prefix(location: Location) -> str:
-    first = location.leaves()[0]
-    name = (first.node or "").replace("{}", "{ }")
-    return f"{first.op_type or 'node'} '{name}': " if name else ""

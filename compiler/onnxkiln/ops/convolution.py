@@ -22,6 +22,7 @@ from onnxkiln.prims import Operand, Tensor, concat, conv, if_else, same_size, sc
 from onnxkiln.symbolic import Size, ceil_div, equal, less, less_equal, size_max
 
 Ints = Sequence[int] | None
+_LONGEST_STRIDE = 1 << 16  # of ConvTranspose, which is built phase by phase
 
 
 def check_weights(x: Tensor, w: Tensor, group: int, kernel_shape: Ints) -> None:
@@ -46,10 +47,6 @@ def convolve(
         message = f"the kernel spans {{}}, but dimension {axis} of the padded input is only {{}}"
         sizes = window.span, window.padded_length
         x.graph.require(less_equal(*sizes), message, *sizes, culprits=[(x, axis), (w, axis)])
-    channels = w.shape[1] * group
-    message = "the input has {} channels, but the weights expect {}"
-    fits = equal(x.shape[1], channels)
-    x.graph.require(fits, message, x.shape[1], channels, culprits=[(x, 1), (w, 1)])
     strides, dilations = [each.stride for each in windows], [each.dilation for each in windows]
     return conv(pad_for(x, windows, fill), w, strides, dilations, group)
 
@@ -129,6 +126,8 @@ class _Phases:
 def _phase_runs(window: Window) -> list[_Phases]:
     """Tap j lands on the phase j * dilation % stride. Made-up taps of 0 would spread infinities."""
     stride, dilation = window.stride, window.dilation
+    if stride > _LONGEST_STRIDE:
+        raise ModelError("unsupported", f"a stride of {stride} is above {_LONGEST_STRIDE}")
     period = stride // math.gcd(stride, dilation)
     first_taps = {tap * dilation % stride: tap for tap in range(period)}
     runs: list[_Phases] = []

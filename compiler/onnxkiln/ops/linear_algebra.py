@@ -8,7 +8,10 @@ from onnxkiln.ops.registry import Node, op
 from onnxkiln.ops.support.arguments import require_rank
 from onnxkiln.prims import Tensor, argmax, gather, matmul, repeat, same_size, where
 
-op("MatMul")(matmul)
+
+@op("MatMul")
+def matrix_product(a: Tensor, b: Tensor) -> Tensor:
+    return matmul(a, b)
 
 
 @op("Gemm")

@@ -9,6 +9,7 @@ from onnxkiln.passes.chains import form_chains
 from onnxkiln.passes.fusion import form_kernels
 from onnxkiln.passes.layout import choose_layouts
 from onnxkiln.passes.narrow import expand_narrow_types
+from onnxkiln.passes.quantized import use_integer_products
 from onnxkiln.passes.rewrite import Rewriter
 from onnxkiln.passes.splitting import split_large_ops
 from onnxkiln.target import Target
@@ -16,6 +17,7 @@ from onnxkiln.target import Target
 PASSES: dict[str, Callable[[Module, Target], Module]] = {
     "simplify": lambda module, _: Rewriter(module).run(),  # folds, shares and drops ops
     "expand-narrow-types": lambda module, _: expand_narrow_types(module),
+    "use-integer-products": lambda module, _: use_integer_products(module),
     "choose-layouts": choose_layouts,
     "split-large-ops": split_large_ops,
     "form-kernels": lambda module, _: form_kernels(module),
@@ -24,8 +26,9 @@ PASSES: dict[str, Callable[[Module, Target], Module]] = {
 # The passes that lead to each stage.
 TO_TENSOR = ("simplify",)
 TO_FUSED = (
-    "expand-narrow-types",
+    "use-integer-products",
     "choose-layouts",
+    "expand-narrow-types",
     "split-large-ops",
     "form-kernels",
     "form-chains",

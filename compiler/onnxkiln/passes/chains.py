@@ -105,6 +105,8 @@ def _pays(kernels: list[Op], rows: Rows, tuning: Tuning) -> bool:
     for kernel in kernels:
         (body,) = kernel.regions
         for op in (op for op in body.ops if op.name == kiln.CONTRACT):
+            if "encoding" in op.attrs:
+                return False  # each few rows would decode the weights again
             argument = view_chain(op.operands[1])[0]
             if argument not in body.args:
                 continue

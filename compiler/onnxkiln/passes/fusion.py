@@ -18,7 +18,7 @@ _FREE = kiln.VIEWS | kiln.SOURCES
 
 def form_kernels(module: Module) -> Module:
     main = module.main
-    if any(op.name in (kiln.MATMUL, kiln.CONV, kiln.KERNEL) for op in main.body.walk()):
+    if any(op.name in (*kiln.REPLACED, kiln.KERNEL) for op in main.body.walk()):
         return module  # layouts have not been chosen yet, or kernels are formed already
     for op in main.body.walk():
         try:

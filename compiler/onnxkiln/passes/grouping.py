@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from onnxkiln.ir import Op, Shape, Value
+from onnxkiln.ir import DType, Op, Shape, Value
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, matching_axes, shape_of, view_chain
-from onnxkiln.prims.queries import inputs_of
+from onnxkiln.prims.queries import inputs_of, tensor_type
 from onnxkiln.symbolic import Size
 
 # Bounds the size of a loop body, and the depth of the recursion that lowers it.
@@ -58,6 +58,7 @@ class _Grouper:
     def __init__(self, ops: list[Op]) -> None:
         self.groups: dict[Op, Group] = {}
         self.users = users_beneath_views(ops)
+        self.latest: Group | None = None  # of those with an anchor
 
     def place(self, op: Op) -> None:
         producers = list(dict.fromkeys(filter(None, map(self.group_of, inputs_of(op)))))
@@ -66,7 +67,7 @@ class _Grouper:
             hosts = [each for each in producers if self.may_join(op, each)]
             group = max(hosts, key=lambda each: each.anchor is not None, default=None) or Group()
             if group.anchor is None and op.name in kiln.ANCHORS:
-                group.anchor = op
+                group.anchor, self.latest = op, group
             for other in producers:
                 if other is not group and self.may_absorb(op, group, other, other in hosts):
                     self.add(group, other.ops)
@@ -91,6 +92,9 @@ class _Grouper:
         if not group.is_open or group.size >= _MAX_OPS or count_of(op.result) == 0:
             return False
         if group.anchor is not None and group.anchor.name in kiln.NO_TAIL:
+            return False
+        # Its user is in a later kernel, which had better read the bytes than the floats.
+        if _widens_bytes(op) and self.latest not in (group, None) and group.anchor is not None:
             return False
         return all(self.follows(op, *edge, group) for edge in self.edges(op, group))
 
@@ -146,6 +150,10 @@ class _Grouper:
             if (op.name, position) in ((kiln.GATHER, 0), (kiln.PAD, 1)):
                 return False
         return True
+
+
+def _widens_bytes(op: Op) -> bool:
+    return op.attrs.get("to") is DType.f32 and tensor_type(op.operands[0]).dtype is DType.u8
 
 
 def _same_rows(a: Op, b: Op) -> bool:

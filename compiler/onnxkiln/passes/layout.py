@@ -1,23 +1,35 @@
-"""Chooses layouts: convolutions go channels-last, and products become `kiln.contract` on panels."""
+"""Chooses layouts: convolutions go channels-last, and products become `kiln.contract` on panels.
+
+Narrow weights stay so where a product or a gather takes them. Any other use folds them.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 
-from onnxkiln.ir import Array, Module, Op, Region, Shape, Value
+import numpy as np
+
+from onnxkiln.ir import DType, Module, Op, Region, Shape, Value
+from onnxkiln.passes import narrow_products
+from onnxkiln.passes.blockwise import CutsBlocks
+from onnxkiln.passes.narrow_products import can_encode, encode, factor_type, narrow_contract
+from onnxkiln.passes.narrow_weights import NarrowWeights, narrow_weights, unfolded_ops
 from onnxkiln.passes.products import contract, gather_columns, sum_of_products
 from onnxkiln.passes.rewrite import Rewriter
 from onnxkiln.passes.transposes import permuted, sink_transpose
 from onnxkiln.passes.winograd import choose_points, is_learned, winograd_conv
-from onnxkiln.prims import Tensor, kiln
+from onnxkiln.prims import Tensor, kiln, split_bits
 from onnxkiln.prims.constants import same_elements
 from onnxkiln.prims.folding import constant_of
 from onnxkiln.prims.graph import SMALL_CONSTANT
-from onnxkiln.prims.index_maps import view_chain
+from onnxkiln.prims.index_maps import shape_of, view_chain
 from onnxkiln.prims.queries import inputs_of
 from onnxkiln.target import Target
 
 _MIXING = frozenset((kiln.MATMUL, kiln.CONV))
+_LEAST_ENCODED = 1024  # fewer weights take less room in f32 than the code that would decode them
 
 
 def choose_layouts(module: Module, target: Target) -> Module:
@@ -27,18 +39,22 @@ def choose_layouts(module: Module, target: Target) -> Module:
 class _Layout(Rewriter):
     def __init__(self, module: Module, target: Target) -> None:
         super().__init__(module)
-        self.tuning = target.tuning
-        self.is_strict = module.attrs.get("kiln.precision") == "strict"
-        self.activations = _computed_by_products(module.main.body)
-        self.matrices = _constant_factors(module.main.body)
+        body = module.main.body
+        self.tuning, self.precision = target.tuning, module.attrs.get("kiln.precision", "f32")
+        self.activations, self.products = _computed_by_products(body), _by_weight_shape(body)
+        self.deferred, self.graph.keeps_weights_narrow = unfolded_ops(body), False
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:
+        with suppress(CutsBlocks):
+            if (result := self.with_narrow_weights(op)) is not None:
+                return [result]
         operands = [self.new[value] for value in op.operands]
         if op.name == kiln.MATMUL:
             return [self.matmul(*operands)]
         if op.name == kiln.CONV:
-            may_round = op.operands[0] in self.activations and not self.is_strict
-            return [self.conv(*operands, **op.attrs, may_round=may_round)]
+            return [self.conv(op, *operands)]
+        if op.name == kiln.UNPACK:
+            return [split_bits(operands[0], op.attrs["bits"])]
         if op.name == kiln.GATHER and (rows := self.tied_rows(op, operands)) is not None:
             return [rows]
         sunk = sink_transpose(op, operands) if len(op.results) == 1 else None
@@ -63,45 +79,116 @@ class _Layout(Rewriter):
         table, *indices = operands
         if table.const is None or table.rank != 2 or len(indices) != 1 or op.attrs["axis"] != 0:
             return None
-        for matrix in self.matrices.get(table.shape[::-1], ()):
-            if same_elements(matrix, table.const.T):
-                return gather_columns(self.graph.constant(matrix), indices[0])
+        for product in self.products.get(table.shape[::-1], ()):
+            matrix = constant_of(product.operands[1])
+            if matrix is not None:
+                matrix = matrix.reshape(matrix.shape[-2:])
+                if same_elements(matrix, table.const.T):
+                    return gather_columns(self.graph.constant(matrix), indices[0])
         return None
 
-    def conv(
-        self,
-        x: Tensor,
-        w: Tensor,
-        *,
-        strides: Sequence[int],
-        dilations: Sequence[int],
-        groups: int,
-        may_round: bool,
-    ) -> Tensor:
-        count = len(strides)
-        filters, channels, *taps = w.shape
-        image, channels_first = _channels_last(x), [0, count + 1, *range(1, count + 1)]
-        if may_round and w.const is not None:
-            points = choose_points(image, w.const, strides, dilations, self.tuning)
-            if points and is_learned(w.const):
-                return permuted(winograd_conv(image, w.const, dilations, points), channels_first)
-        image = image.split_axis(-1, groups, channels)
-        for axis, window in enumerate(zip(taps, strides, dilations, strict=True)):
-            image = image.window(1 + axis, *window)
-        outer, tap_axes = list(range(count + 1)), list(range(count + 3, 2 * count + 3))
-        group, channel = count + 1, count + 2
-        # [G, *taps, C, M]
-        kernel = w.reshape_unchecked([groups, filters // groups, channels, *taps])
-        kernel = kernel.transpose([0, *range(3, count + 3), 2, 1])
-        if filters == groups:
-            patches = image.transpose([*outer, *tap_axes, group, channel])
-            kernel = kernel.squeeze(-1).moveaxis(0, -2)
-            result = sum_of_products(patches, kernel, [*range(count + 1, 2 * count + 1), -1])
-        else:
-            patches = image.transpose([group, *outer, *tap_axes, channel])
-            result = permuted(contract(patches, kernel, 1), [*range(1, count + 2), 0, count + 2])
-            result = result.reshape_unchecked([*result.shape[:-2], filters])
-        return permuted(result, channels_first)
+    def conv(self, op: Op, x: Tensor, w: Tensor) -> Tensor:
+        groups, count, (filters, *_) = op.attrs["groups"], x.rank - 2, w.shape
+        if points := self.winograd_points(op):
+            assert w.const is not None
+            result = winograd_conv(_channels_last(x), w.const, op.attrs["dilations"], points)
+            return _channels_first(result)
+        kernel = w.reshape_unchecked([groups, filters // groups, *w.shape[1:]])
+        kernel, patches = kernel.transpose(_filters_last(count)), _patches(op, x)
+        if filters != groups:
+            return _join_groups(contract(patches, kernel, 1))
+        patches, kernel = patches.moveaxis(0, -2), kernel.squeeze(-1).moveaxis(0, -2)
+        summed = [*range(-2 - count, -2), -1]
+        return _channels_first(sum_of_products(patches, kernel, summed))
+
+    def winograd_points(self, op: Op) -> int | None:
+        x, w = op.operands
+        if (filters := constant_of(w)) is None or x not in self.activations:
+            return None
+        if self.precision == "strict":
+            return None
+        strides, dilations = op.attrs["strides"], op.attrs["dilations"]
+        points = choose_points(
+            _channels_last(self.new[x]), filters, strides, dilations, self.tuning
+        )
+        return points if points and is_learned(filters) else None
+
+    # Narrow weights
+
+    def with_narrow_weights(self, op: Op) -> Tensor | None:
+        if op in self.deferred:
+            return None
+        if op.name == kiln.GATHER and len(op.operands) == 2:
+            return self.narrow_gather(op)
+        if op.name == kiln.CONV:
+            return self.narrow_conv(op)
+        return self.narrow_matmul(op) if op.name == kiln.MATMUL else None
+
+    def weights(self, value: Value, *, may_round: bool = True) -> NarrowWeights | None:
+        found, array = narrow_weights(value, self.deferred), constant_of(value)
+        if may_round and self.precision == "bf16" and array is not None and array.dtype == "f4":
+            found = NarrowWeights.of(array.astype(DType.bf16.numpy))
+            found = found if np.isfinite(found.codes).all() else None
+        return found if found and found.codes.size >= _LEAST_ENCODED and can_encode(found) else None
+
+    def factor(self, op: Op, weights: NarrowWeights) -> DType:
+        least = DType.bf16 if self.precision == "bf16" else DType.f32
+        least = DType.f32 if self.precision == "strict" else op.attrs.get("least_type", least)
+        return factor_type(weights, least)
+
+    def narrow_matmul(self, op: Op) -> Tensor | None:
+        left, right = op.operands
+        last = len(shape_of(left)) - 1
+        swap = [*range(last - 1), last, last - 1]
+        if weights := self.weights(right):
+            return self.narrow_product(op, self.new[left], weights)
+        if weights := self.weights(left, may_round=False):
+            a = permuted(self.new[right], swap)
+            return permuted(self.narrow_product(op, a, weights.transposed(swap)), swap)
+        return None
+
+    def narrow_product(self, op: Op, a: Tensor, weights: NarrowWeights) -> Tensor:
+        if set(weights.shape[:-2]) <= {1}:
+            weights = weights.reshaped(weights.shape[-2:])
+        factor = self.factor(op, weights)
+        a = a.cast(factor) if factor is DType.bf16 else a
+        return narrow_contract(a, weights, len(weights.shape) - 2, factor)
+
+    def narrow_conv(self, op: Op) -> Tensor | None:
+        (x, w), groups = op.operands, op.attrs["groups"]
+        filters, *rest = shape_of(w)
+        if filters == groups or self.winograd_points(op) or not (weights := self.weights(w)):
+            return None
+        weights = weights.reshaped([groups, -1, *weights.shape[1:]])
+        weights = weights.transposed(_filters_last(len(rest) - 1))
+        factor = self.factor(op, weights)
+        return _join_groups(narrow_contract(_patches(op, self.new[x], factor), weights, 1, factor))
+
+    def narrow_gather(self, op: Op) -> Tensor | None:
+        """A row of a table is a column of its transpose, which a product may have packed too."""
+        (table, index), axis = op.operands, op.attrs["axis"]
+        array = constant_of(table)
+        is_half = array is not None and DType.of(array) in (DType.f16, DType.bf16)
+        weights = self.weights(table, may_round=False)
+        if array is not None and is_half and array.shape[::-1] in self.products:
+            weights = NarrowWeights.of(array)
+        if weights is None:
+            return None
+        others = [each for each in range(len(weights.shape)) if each != axis]
+        rest = [weights.shape[each] for each in others]
+        weights = weights.transposed([*others, axis]).reshaped([math.prod(rest), -1])
+        factor, width = DType.f32, 1
+        for product in self.products.get(weights.shape, ()):
+            tied = self.weights(product.operands[1], may_round=False)
+            if tied and same_elements(tied.codes.reshape(weights.shape), weights.codes):
+                factor, width = self.factor(product, weights), 0
+                break
+        panels, picks = encode(self.graph, weights, 0, factor, width), self.new[index]
+        rows = narrow_products.gather_columns(panels, weights.shape, picks)
+        rows = rows.reshape_unchecked([*picks.shape, *rest])
+        order = [*range(picks.rank, picks.rank + axis), *range(picks.rank)]
+        rows = permuted(rows, [*order, *range(picks.rank + axis, rows.rank)])
+        return rows.cast(DType.of(array)) if array is not None else rows
 
 
 def _computed_by_products(body: Region) -> set[Value]:
@@ -114,22 +201,51 @@ def _computed_by_products(body: Region) -> set[Value]:
     return found
 
 
-def _constant_factors(body: Region) -> dict[Shape, list[Array]]:
-    """By shape, the matrices that get packed."""
-    found: dict[Shape, list[Array]] = {}
+def _by_weight_shape(body: Region) -> dict[Shape, list[Op]]:
+    """The products by one large matrix."""
+    found: dict[Shape, list[Op]] = {}
     for op in body.walk():
-        array = constant_of(op.operands[1]) if op.name == kiln.MATMUL else None
-        if array is not None and array.size > SMALL_CONSTANT and set(array.shape[:-2]) <= {1}:
-            found.setdefault(array.shape[-2:], []).append(array.reshape(array.shape[-2:]))
+        if op.name == kiln.MATMUL:
+            *batch, depth, columns = shape_of(op.operands[1])
+            size = depth * columns
+            if isinstance(size, int) and size > SMALL_CONSTANT and set(batch) <= {1}:
+                found.setdefault((depth, columns), []).append(op)
     return found
 
 
-def _channels_last(x: Tensor) -> Tensor:
+def _filters_last(count: int) -> list[int]:
+    """From [G, M, C, *taps] to [G, *taps, C, M]."""
+    return [0, *range(3, count + 3), 2, 1]
+
+
+def _patches(op: Op, x: Tensor, dtype: DType | None = None) -> Tensor:
+    """[G, N, *space, *taps, C]"""
+    _, channels, *taps = shape_of(op.operands[1])
+    count = len(taps)
+    image = _channels_last(x, dtype).split_axis(-1, op.attrs["groups"], channels)
+    windows = zip(taps, op.attrs["strides"], op.attrs["dilations"], strict=True)
+    for axis, window in enumerate(windows):
+        image = image.window(1 + axis, *window)
+    outer, tap_axes = range(count + 1), range(count + 3, 2 * count + 3)
+    return image.transpose([count + 1, *outer, *tap_axes, count + 2])
+
+
+def _join_groups(y: Tensor) -> Tensor:
+    """From [G, N, *space, M]."""
+    y = permuted(y, [*range(1, y.rank - 1), 0, y.rank - 1])
+    return _channels_first(y.reshape_unchecked([*y.shape[:-2], y.shape[-2] * y.shape[-1]]))
+
+
+def _channels_first(y: Tensor) -> Tensor:
+    return permuted(y, [0, y.rank - 1, *range(1, y.rank - 1)])
+
+
+def _channels_last(x: Tensor, dtype: DType | None = None) -> Tensor:
     """In memory too: the windows would otherwise read it with a stride, many times over."""
-    perm = [0, *range(2, x.rank), 1]
+    perm, dtype = [0, *range(2, x.rank), 1], dtype or x.dtype
     if pad := x.made_by(kiln.PAD):
         before, after = ([pad.attrs[side][axis] for axis in perm] for side in ("before", "after"))
-        return permuted(x.operand(0), perm).pad(before, after, x.operand(1))
-    x = permuted(x, perm)
+        return permuted(x.operand(0), perm).cast(dtype).pad(before, after, x.operand(1))
+    x = permuted(x, perm).cast(dtype)
     dense = all(view.name != kiln.TRANSPOSE for view in view_chain(x.value)[1])
     return x if dense else x.graph.emit(kiln.COPY, [x])

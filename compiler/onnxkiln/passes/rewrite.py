@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from onnxkiln.ir import Function, Module, Op, Region, TensorType, Value
 from onnxkiln.prims import Graph, Tensor, kiln
@@ -17,7 +18,8 @@ class Rewriter:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.graph = Graph(Region(), module.main.loc)
-        self.new: dict[Value, Tensor] = {}
+        self.new: dict[Value, Tensor] = _OnDemand(self)
+        self.deferred: Collection[Op] = ()  # rewritten only where their results are asked for
         self.uses = Counter(value for op in module.main.body.walk() for value in op.operands)
 
     def run(self) -> Module:
@@ -46,9 +48,25 @@ class Rewriter:
                 type = self.convert_type(tensor_type(argument))
                 self.new[argument] = self.graph.argument(type.dtype, type.shape)
             for op in region.ops:
-                self.graph.loc = op.loc
-                self.new.update(zip(op.results, self.rewrite(op), strict=True))
+                if op not in self.deferred:
+                    self.graph.loc = op.loc
+                    self.new.update(zip(op.results, self.rewrite(op), strict=True))
         return new_region
+
+
+class _OnDemand(dict[Value, Tensor]):
+    """Keeps nothing that it makes, as only the graph knows which regions can see that."""
+
+    def __init__(self, rewriter: Rewriter) -> None:
+        self._rewriter = weakref.proxy(rewriter)
+
+    def __missing__(self, value: Value) -> Tensor:
+        assert value.op is not None and value.op in self._rewriter.deferred
+        graph = self._rewriter.graph
+        user, graph.loc = graph.loc, value.op.loc
+        result: Tensor = self._rewriter.rewrite(value.op)[0]
+        graph.loc = user
+        return result
 
 
 def with_body(module: Module, body: Region) -> Module:

@@ -17,6 +17,7 @@ MAX_SYMBOLIC_ELEMENTS = 64
 _LONGEST_EXPRESSION = 1000
 I32 = np.iinfo(np.int32)
 _HUGE_FACTOR = 1 << 24
+_MOST_WIDENED = 64  # operators may need the values of so few
 SIZE_DTYPES = (DType.i64, DType.i32, DType.bool)
 
 
@@ -38,6 +39,13 @@ def sizes_of(value: Value) -> Array | None:
 def static_count(type: TensorType) -> int | None:
     sizes = [size for size in type.shape if isinstance(size, int)]
     return math.prod(sizes) if len(sizes) == len(type.shape) else None
+
+
+def widens(name: str, operand: TensorType, result: TensorType) -> bool:
+    """Whether an op with this first operand would make narrow weights larger."""
+    is_narrow = operand.dtype.itemsize < 4 and operand.dtype is not DType.bool
+    is_cast = name == kiln.MAP and is_narrow and result.dtype is DType.f32
+    return (is_cast or name == kiln.UNPACK) and (static_count(result) or 0) > _MOST_WIDENED
 
 
 def has_symbols(attrs: Attrs) -> bool:

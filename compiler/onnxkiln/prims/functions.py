@@ -75,15 +75,24 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     return concat([tensor.unsqueeze(axis) for tensor in tensors], axis)
 
 
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """NumPy's `matmul`. u8 by i8 gives exact sums in i32."""
+def split_bits(words: Tensor, width: int, count: int | None = None) -> Tensor:
+    """Each element of the last axis as `count` fields of `width` bits, the lowest first."""
+    shifts = words.graph.constant(
+        range(0, width * count if count else words.dtype.bits, width), words.dtype
+    )
+    return ((words.unsqueeze(-1) >> shifts) & ((1 << width) - 1)).merge_axes(-2)
+
+
+def matmul(a: Tensor, b: Tensor, least_type: DType | None = None) -> Tensor:
+    """NumPy's `matmul`. u8 by i8 gives exact sums in i32. `a` may be rounded to `least_type`."""
     if a.rank == 0 or b.rank == 0:
         raise ModelError("shape-mismatch", f"a matrix product needs no scalars, got {a} and {b}")
     message = "the inner sizes of the matrix product differ: {} and {}"
     depth = same_size(a, -1, b, max(b.rank - 2, 0), message)
     left = a.reshape_unchecked([*(a.shape[:-1] or (1,)), depth])
     right = b.reshape_unchecked([*b.shape[:-2], depth, b.shape[-1] if b.rank > 1 else 1])
-    product = a.graph.emit(kiln.MATMUL, align([left.widened(), right.widened()], skip=2))
+    attrs = {"least_type": least_type} if least_type else {}
+    product = a.graph.emit(kiln.MATMUL, align([left.widened(), right.widened()], skip=2), **attrs)
     product = product.squeeze(-2) if a.rank == 1 else product
     return product.squeeze(-1) if b.rank == 1 else product
 

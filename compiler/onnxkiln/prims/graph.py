@@ -22,9 +22,12 @@ from onnxkiln.prims.folding import (
     is_long,
     sizes_of,
     static_count,
+    widens,
 )
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.shortcuts import find_shortcut
 from onnxkiln.prims.tensor import Tensor
+from onnxkiln.prims.unrounded import Unrounded
 from onnxkiln.symbolic import (
     MAX_SIZE,
     Dim,
@@ -56,6 +59,8 @@ class Graph(Builder):
         # Sees each check that every run must pass, and the error that it stands for.
         self.on_check: Callable[[Size, ModelError], None] | None = None
         self._outermost = region
+        self.keeps_weights_narrow = True  # until products and gathers have taken theirs
+        self.unrounded = Unrounded()
         self._sources: dict[Value, dict[Value, int]] = {}  # of each large folded constant
 
     @contextmanager
@@ -91,6 +96,7 @@ class Graph(Builder):
                 result = self._fold(name, values, attrs, type)
             if result is None:
                 result = self.tensor(self.create(name, values, [type], attrs).result)
+                self.unrounded.follow(result)
             self._known[key] = result
         found: Tensor = self._known[key]
         return found
@@ -111,6 +117,8 @@ class Graph(Builder):
             if type.dtype is DType.i32 and name not in kiln.MOVES:
                 self._require_i32(sizes)
             return self.from_dims(sizes, type.dtype, type.shape)
+        if self.keeps_weights_narrow and arrays and widens(name, tensor_type(operands[0]), type):
+            return None
         given = sum(array.size for array in arrays)
         if count > max(SMALL_CONSTANT, 2 * given):
             return None

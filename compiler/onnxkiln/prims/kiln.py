@@ -16,8 +16,6 @@ import numpy as np
 from onnxkiln.ir import Array, Attrs, TensorType
 from onnxkiln.prims import numpy_rules as arrays
 from onnxkiln.prims import type_rules as types
-from onnxkiln.prims.routines import ROUTINES
-from onnxkiln.prims.tree_routine import tree_scores
 
 
 class Trait(Flag):
@@ -63,7 +61,6 @@ def _row(
     return full_name
 
 
-ROUTINES["tree_scores"] = tree_scores
 T = Trait
 _MOVING_VIEW = T.VIEW | T.MOVES
 
@@ -89,6 +86,7 @@ SORT = _row("sort", T.OUTSIDE, types.sort, arrays.sort)
 ROUTINE = _row("routine", T.OUTSIDE, types.routine, arrays.routine)
 MATMUL = _row("matmul", T.NONE, types.matmul, arrays.matmul)
 CONV = _row("conv", T.NONE, types.conv, arrays.conv)
+UNPACK = _row("unpack", T.NONE, types.unpack, arrays.unpack)
 
 TO_DIM = _row("to_dim", T.OUTSIDE)
 CHECK = _row("check", T.OUTSIDE)
@@ -114,6 +112,7 @@ ELEMENTWISE, ANCHORS = having(T.ELEMENTWISE), having(T.ANCHOR)
 TILED, NO_TAIL, NO_MEMORY = having(T.TILED), having(T.NO_TAIL), having(T.NO_MEMORY)
 OUTSIDE, CONTROL, LAUNCHES = having(T.OUTSIDE), having(T.CONTROL), having(T.LAUNCH)
 MOVES, AXIS_BLIND, IMPURE = having(T.MOVES), having(T.AXIS_BLIND), having(T.IMPURE)
+REPLACED = frozenset(name for name, each in PRIMITIVES.items() if not each.traits)
 KERNEL_OPS = ELEMENTWISE | STORES | ANCHORS
 TENSOR_OPS = frozenset(name for name, each in PRIMITIVES.items() if each.type_rule)
 

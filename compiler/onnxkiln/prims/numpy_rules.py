@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxkiln.ir import Array, DType
+from onnxkiln.prims.encodings import Parameters, split_codes
 from onnxkiln.prims.routines import ROUTINES
 from onnxkiln.prims.scalar import SCALAR_FUNCTIONS, cast_array, reduction_identity
 from onnxkiln.prims.type_rules import Ints, window_count
@@ -120,7 +121,7 @@ def _factors(a: Array, b: Array) -> tuple[Array, Array]:
     return (a, b) if a.dtype == b.dtype else (a.astype(np.int32), b.astype(np.int32))
 
 
-def matmul(a: Array, b: Array) -> Any:
+def matmul(a: Array, b: Array, *, least_type: DType | None = None) -> Any:
     return np.matmul(*_factors(a, b))
 
 
@@ -142,15 +143,51 @@ def conv(x: Array, w: Array, *, strides: Ints, dilations: Ints, groups: int) -> 
     return result.reshape(len(x), len(w), *result.shape[3:])
 
 
+def unpack(x: Array, *, bits: int) -> Array:
+    fields = np.empty((*x.shape, 8 // bits), np.uint8)
+    for position in range(8 // bits):
+        fields[..., position] = x >> position * bits & (1 << bits) - 1
+    return fields.reshape(*x.shape[:-1], x.shape[-1] * (8 // bits))
+
+
 def copy(x: Array) -> Array:
     return x
 
 
-def contract(a: Array, b: Array, *, batch: int, rows: int, columns: int) -> Any:
+def contract(
+    a: Array,
+    b: Array,
+    *parameters: Array,
+    batch: int,
+    rows: int,
+    columns: int,
+    encoding: DType | None = None,
+    block: int = 0,
+    zero: float = 0,
+) -> Any:
     outer, depth = a.shape[batch : batch + rows], math.prod(a.shape[batch + rows :])
-    width = b.shape[batch] * b.shape[-2]
     left = a.reshape(*a.shape[:batch], math.prod(outer), depth)
-    right = np.moveaxis(b, (batch, -2), (-2, -1)).reshape(*b.shape[:batch], depth, width)
+
+    def side_by_side(panels: Array) -> Array:
+        lines = math.prod(panels.shape[batch + 1 :]) // panels.shape[-2]
+        width = panels.shape[batch] * panels.shape[-2]
+        return np.moveaxis(panels, (batch, -2), (-2, -1)).reshape(*b.shape[:batch], lines, width)
+
+    def spread(panels: Array) -> Array:
+        wide = np.broadcast_to(panels, (*panels.shape[:-1], b.shape[-2]))[..., None]
+        return side_by_side(wide).astype(np.float32).repeat(block or depth, -2)[..., :depth, :]
+
+    right = side_by_side(b)
+    if encoding:
+        row_scales, _, scales, zeros = Parameters.of(DType.of(a), parameters)
+        right = split_codes(right, encoding) - (
+            np.float32(zero) if zeros is None else spread(zeros)
+        )
+        if scales is not None:
+            right *= spread(scales.view(np.float16) if scales.itemsize == 2 else scales)
+        left = (left.view(DType.bf16.numpy) if left.itemsize == 2 else left).astype(np.float32)
+        if row_scales is not None:
+            left *= row_scales.repeat(depth // row_scales.shape[-1], -1).reshape(left.shape)
     product = matmul(left, right)[..., :columns]
     return product.reshape(*product.shape[:batch], *outer, columns)
 

@@ -22,6 +22,7 @@ import numpy as np
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array
+from onnxkiln.prims.tree_routine import tree_scores
 
 Ints = Sequence[int]
 
@@ -131,4 +132,5 @@ ROUTINES: dict[str, Callable[..., Array]] = {
     "split": _split,
     "write_numbers": _write_numbers,  # count, kind
     "read_numbers": _read_numbers,
+    "tree_scores": tree_scores,
 }

@@ -100,7 +100,13 @@ class Tensor:
     def cast(self, dtype: DType) -> Tensor:
         if dtype is self.dtype:
             return self
+        if dtype is DType.f32 and (wide := self.graph.unrounded.take(self)) is not None:
+            return wide
         return self.graph.emit(kiln.MAP, [self], fn="cast", to=dtype)
+
+    def stored_as(self, dtype: DType) -> Tensor:
+        """As a node's result. Unlike a cast, this need not round what later nodes compute with."""
+        return self.graph.unrounded.round(self, dtype)
 
     def bitcast(self, dtype: DType) -> Tensor:
         return self.graph.emit(kiln.MAP, [self], fn="bitcast", to=dtype)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType, Shape, TensorType, element_count
+from onnxkiln.prims.encodings import CODES, ROW_BLOCKS, Parameters
 from onnxkiln.prims.routines import ROUTINES
 from onnxkiln.prims.scalar import NUMBERS, ORDERED, SCALAR_FUNCTIONS
-from onnxkiln.symbolic import Size, equal, less, size_max
+from onnxkiln.symbolic import Size, ceil_div, equal, less, size_max
 
 Ints = tuple[int, ...]
 REDUCTIONS = ("add", "mul", "min", "max")
@@ -221,8 +222,11 @@ def _product_dtype(a: TensorType, b: TensorType) -> DType:
     return _common_dtype((a, b))
 
 
-def matmul(a: TensorType, b: TensorType) -> TensorType:
-    """[..., M, K] by [..., K, N], of one rank. u8 by i8 gives exact sums in i32."""
+def matmul(a: TensorType, b: TensorType, *, least_type: DType | None = None) -> TensorType:
+    """[..., M, K] by [..., K, N], of one rank. u8 by i8 gives exact sums in i32.
+
+    The model may allow `a` to be rounded to `least_type`: to i8, with a scale for each block.
+    """
     _require(len(a.shape) == len(b.shape) >= 2, f"{a} and {b} are not matrices of one rank")
     _require(a.shape[-1] == b.shape[-2], f"inner sizes differ: {a.shape[-1]} and {b.shape[-2]}")
     batch = joint_shape([a.shape[:-2], b.shape[:-2]])
@@ -242,6 +246,13 @@ def conv(
     return TensorType(_product_dtype(x, w), (x.shape[0], w.shape[0], *space))
 
 
+def unpack(x: TensorType, *, bits: int) -> TensorType:
+    """Each byte of the last axis as its fields of `bits`, the lowest first."""
+    _require(x.dtype is DType.u8 and x.shape != (), f"cannot unpack {x}", "type-mismatch")
+    _require(bits in (2, 4), f"a field cannot have {bits} bits", "invalid-attribute")
+    return TensorType(x.dtype, (*x.shape[:-1], x.shape[-1] * (8 // bits)))
+
+
 # The rest are made by the layout pass, not by operators.
 
 
@@ -250,23 +261,70 @@ def copy(x: TensorType) -> TensorType:
     return x
 
 
-def contract(a: TensorType, b: TensorType, *, batch: int, rows: int, columns: Size) -> TensorType:
+def contract(
+    a: TensorType,
+    b: TensorType,
+    *parameters: TensorType,
+    batch: int,
+    rows: int,
+    columns: Size,
+    encoding: DType | None = None,
+    block: int | None = None,
+    zero: float | None = None,
+) -> TensorType:
     """[*B, *M, *K] by panels [*B, P, *K, width, run] gives [*B, *M, columns].
 
     B has `batch` axes and M has `rows`. Each panel holds `width` of the columns, and `run`
     neighbours from the last axis of K lie together, so that axis is so much shorter in `b`.
+    With an `encoding`, `b` and the `parameters` hold narrow weights, as encodings.py says.
     """
     depth = a.shape[batch + rows :]
     fits = min(batch, rows) >= 0 and len(b.shape) == batch + len(depth) + 3 and len(depth) > 0
     _require(fits, f"{a} and {b} do not fit {batch} batch axes and {rows} row axes")
     panels, *packed, last, width, run = b.shape[batch:]
     _require(isinstance(width, int) and width > 0 and run in (1, 4), f"{b} holds no panels")
-    _require(depth == (*packed, last * run), f"the inner sizes of {a} and {b} differ")
     _require(less(panels * width, columns) != 1, f"{b} has fewer than {columns} columns")
-    dtype = _product_dtype(a, b)
-    _require((run == 1) == (a.dtype is b.dtype), "only u8 by i8 go in runs", "type-mismatch")
+    if encoding is None:
+        _require(not parameters, "only encoded panels have parameters", "invalid-operands")
+        dtype = _product_dtype(a, b)
+        _require((run == 1) == (a.dtype is b.dtype), "only u8 by i8 go in runs", "type-mismatch")
+    else:
+        valid = block is not None and block >= 0 and zero is not None and run == 1
+        _require(valid, "encoded panels need a block and a zero", "invalid-attribute")
+        _check_encoding(a, b, parameters, encoding, batch, rows, block or 0)
+        dtype, run = DType.f32, b.dtype.bits // encoding.bits
+    _require(depth == (*packed, last * run), f"the inner sizes of {a} and {b} differ")
     shape = joint_shape([a.shape[:batch], b.shape[:batch]])
     return TensorType(dtype, (*shape, *a.shape[batch : batch + rows], columns))
+
+
+def _check_encoding(
+    a: TensorType,
+    b: TensorType,
+    operands: Sequence[TensorType],
+    encoding: DType,
+    batch: int,
+    rows: int,
+    block: int,
+) -> None:
+    row_scales, row_sums, scales, zeros = given = Parameters.of(a.dtype, operands)
+    holds_codes = b.dtype in (DType.u8, DType.u16, DType.u32) and b.dtype.bits >= encoding.bits
+    valid = encoding in CODES and holds_codes and len(operands) == sum(map(bool, given))
+    if a.dtype is DType.i8:
+        valid &= b.dtype is DType.u32 and encoding.is_integer and encoding.bits <= 8
+        valid &= scales is not None and len(a.shape) == batch + rows + 1
+        blocks = [TensorType(DType.f32, (*a.shape[:-1], a.shape[-1] // n)) for n in ROW_BLOCKS]
+        steps = [n for n, each in zip(ROW_BLOCKS, blocks, strict=True) if each == row_scales]
+        valid &= row_sums == row_scales and any(a.shape[-1] % n == block % n == 0 for n in steps)
+    elif a.dtype is not DType.f32:
+        valid &= a.dtype in (DType.bf16, DType.u16) and not operands
+        valid &= (encoding, b.dtype) == (DType.bf16, DType.u32)
+    lines = ceil_div(element_count(a.shape[batch + rows :]), block) if block else 1
+    for each, narrow in ((scales, DType.u16), (zeros, DType.u8)):
+        if each and scales:
+            valid &= each.dtype in (DType.f32, narrow) and each.shape == scales.shape
+            valid &= each.shape in [(*b.shape[: batch + 1], lines, n) for n in (1, b.shape[-2])]
+    _require(valid, f"the operands do not hold weights in {encoding}", "type-mismatch")
 
 
 def transform(

@@ -19,10 +19,24 @@ class Cpu:
     tuning: Tuning
     flags: frozenset[str]  # that Linux lists for a machine which can run it
     byte_dot: str | None = None  # its extension for dot products of bytes, as LLVM spells it
+    bf16_dot: str | None = None  # likewise
 
     @property
     def name(self) -> str:
-        return f"{self.level}+{self.byte_dot}" if self.byte_dot else self.level
+        return "+".join((self.level, *self.extensions))
+
+    @property
+    def extensions(self) -> list[str]:
+        return [each for each in (self.byte_dot, self.bf16_dot) if each]
+
+    @property
+    def has_signed_dot(self) -> bool:
+        """Arm's dot product is of two signed bytes, and x86's of an unsigned and a signed one."""
+        return self.byte_dot == "dotprod"
+
+    @property
+    def converts_halves(self) -> bool:
+        return "f16c" in self.flags or self.arch == "aarch64"
 
     @property
     def lanes(self) -> int:
@@ -50,6 +64,7 @@ AVX2 = Cpu("x86-64-v3", "x86_64", 32, 16, True, Tuning(512 * KIB), _V3_FLAGS)
 AVX2_VNNI = _with_byte_dot(AVX2, "avxvnni", "avx_vnni")
 AVX512 = Cpu("x86-64-v4", "x86_64", 64, 32, True, Tuning(1024 * KIB), _V4_FLAGS)
 AVX512_VNNI = _with_byte_dot(AVX512, "avx512vnni", "avx512_vnni")
+AVX512_BF16 = replace(AVX512_VNNI, bf16_dot="avx512bf16", flags=AVX512_VNNI.flags | {"avx512_bf16"})
 NEON = Cpu("aarch64", "aarch64", 16, 32, True, Tuning(512 * KIB), frozenset())
 NEON_DOT = _with_byte_dot(NEON, "dotprod", "asimddp")
 # An engine allots the machine's registers, on x86 15 of them. V8 loads all of a step's factors
@@ -59,4 +74,5 @@ _WASM_TUNING = Tuning(512 * KIB, most_tile_rows=4, narrow_tile_vectors=4, winogr
 WASM = Cpu("wasm32", "wasm32", 16, 14, False, _WASM_TUNING, frozenset())
 
 # Of each architecture, the least first.
-CPUS = {cpu.name: cpu for cpu in (SSE4, AVX2, AVX2_VNNI, AVX512, AVX512_VNNI, NEON, NEON_DOT, WASM)}
+MODERN_X86 = (AVX2, AVX2_VNNI, AVX512, AVX512_VNNI, AVX512_BF16)
+CPUS = {cpu.name: cpu for cpu in (SSE4, *MODERN_X86, NEON, NEON_DOT, WASM)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxkiln.target.cpus import AVX2, AVX2_VNNI, AVX512, AVX512_VNNI, CPUS, NEON, NEON_DOT, Cpu
+from onnxkiln.target.cpus import CPUS, MODERN_X86, NEON, NEON_DOT, Cpu
 from onnxkiln.target.platforms import (
     LINUX,
     PLATFORMS,
@@ -57,7 +57,7 @@ class Target:
 
 
 _TARGETS = {
-    "x86-64": Target("x86-64", (AVX2, AVX2_VNNI, AVX512, AVX512_VNNI)),
+    "x86-64": Target("x86-64", MODERN_X86),
     **{name: Target(name, (cpu,)) for name, cpu in CPUS.items()},
     "aarch64": Target("aarch64", (NEON, NEON_DOT)),
     "wasm32": Target("wasm32", (CPUS["wasm32"],), WEBASSEMBLY),

@@ -55,6 +55,8 @@ def elaborate(
         return Elaboration(inferred, None, with_places(module, with_cures(setting, inference)))
     function = Function("main_graph", inference.builder.graph.region, {}, main.loc)
     tensor = Module([function], {**inferred.attrs, "kiln.stage": "tensor"})
+    if inference.builder.graph.unrounded.was_taken:
+        tensor.attrs["kiln.unrounded"] = True
     return Elaboration(
         inferred, tensor if decompose else None, with_places(module, inference.diagnostics)
     )

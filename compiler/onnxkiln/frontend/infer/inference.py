@@ -45,6 +45,7 @@ class Inference:
         self.symbols = inputs_outputs.symbols_in(t for t in self.types if isinstance(t, TensorType))
         self._shared = SharedSizes(self._main.body, setting.names, self.types)
         graph = Graph(Region(), self._main.loc, (each.name for each in self.symbols))
+        graph.unrounded.is_allowed = setting.module.attrs.get("kiln.precision") != "strict"
         library = Library(setting.module.functions[1:], setting.limits)
         sizes = {**{each: symbol(each.name) for each in self.symbols}, **setting.fixed}
         # Stored types are bound to be out of date once an option has changed an input's size.

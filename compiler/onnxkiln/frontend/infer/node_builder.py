@@ -207,7 +207,7 @@ class NodeBuilder:
         def build(inputs: list[Known]) -> list[Known]:
             results = self._build(definition, opset or 1, op, inputs, attrs, scope)
             pairs = zip(results, dtypes, strict=False)
-            return [x.cast(dtype) if dtype and isinstance(x, Tensor) else x for x, dtype in pairs]
+            return [x.stored_as(to) if to and isinstance(x, Tensor) else x for x, to in pairs]
 
         try:
             if not poisons and definition.can_build(operands, attrs):

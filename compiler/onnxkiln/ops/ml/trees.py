@@ -39,6 +39,7 @@ class _Ensemble:
     trees: Array | None = None  # which tree each voter is in, where that is known
 
     def scores(self, x: Tensor, count: int, aggregate: str) -> Tensor:
+        _require(0 < count * max(self.leaf_count, 1) < 2**31, f"there cannot be {count} targets")
         _require_below(self.targets, count, "a target")
         _require_below(self.branches.features, 2**31, "a feature")
         _require(aggregate in _COMBINERS, f"there is no aggregate_function {aggregate!r}")

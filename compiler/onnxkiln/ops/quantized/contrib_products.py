@@ -9,17 +9,17 @@ from onnxkiln.ir import DType
 from onnxkiln.ops.contrib import contrib_op, refuse
 from onnxkiln.ops.quantized.integer_products import matmul_integer
 from onnxkiln.ops.quantized.linear import (
-    dequantize_linear,
     dynamic_quantize,
-    expand_weights,
     from_codes,
     to_codes,
+    with_parameters,
 )
-from onnxkiln.ops.quantized.packing import split_bits
 from onnxkiln.ops.recurrent import lstm
 from onnxkiln.ops.support.arguments import require_positive, require_rank, scalar
-from onnxkiln.prims import Tensor, gather, matmul, where
+from onnxkiln.prims import Tensor, gather, kiln, matmul, where
 from onnxkiln.symbolic import ceil_div
+
+_BYTES_WILL_DO = 4  # an `accuracy_level`
 
 
 @contrib_op("MatMulIntegerToFloat", like=(2,))
@@ -76,7 +76,7 @@ def quantized_gemm(
 def _unpacked(packed: Tensor, bits: int) -> Tensor:
     if bits not in (2, 4, 8):
         raise ModelError("unsupported", f"codes of {bits} bits are not supported, only 2, 4 or 8")
-    return packed if bits == 8 else split_bits(packed, bits)
+    return packed if bits == 8 else packed.graph.emit(kiln.UNPACK, [packed], bits=bits)
 
 
 @contrib_op("MatMulNBits")
@@ -91,24 +91,22 @@ def matmul_n_bits(
     K: int,
     N: int,
     block_size: int,
-    accuracy_level: int = 0,  # the least that will do; the product here is always in f32
+    accuracy_level: int = 0,
     bits: int = 4,
     weight_prepacked: int = 0,
 ) -> Tensor:
     refuse(g_idx=g_idx, weight_prepacked=weight_prepacked)
     require_positive("each of K, N and block_size", K, N, block_size)
     blocks = ceil_div(K, block_size)
-
-    def dequantize(b: Tensor, scales: Tensor, zeros: Tensor | None) -> Tensor:
-        codes = _unpacked(b, bits).reshape([N, blocks, block_size])
-        if zeros is None:
-            zeros = b.graph.full([N, blocks], 1 << (bits - 1), DType.u8)
-        elif zeros.dtype is DType.u8:
-            zeros = _unpacked(zeros.reshape([N, zeros.size // N]), bits)[:, :blocks]
-        scales, zeros = scales.reshape([N, blocks, 1]), zeros.reshape([N, blocks, 1])
-        return from_codes(codes, scales, zeros).merge_axes(1)[:, :K]
-
-    y = matmul(a, expand_weights(dequantize, b, scales, zeros).transpose([1, 0]))
+    codes = _unpacked(b, bits).reshape([N, blocks, block_size])
+    if zeros is None:
+        zeros = b.graph.constant(1 << (bits - 1), DType.u8)
+    elif zeros.dtype is DType.u8:
+        zeros = _unpacked(zeros.reshape([N, zeros.size // N]), bits)[:, :blocks, None]
+    else:
+        zeros = zeros.reshape([N, blocks, 1])
+    weights = from_codes(codes, scales.reshape([N, blocks, 1]), zeros).merge_axes(1)[:, :K]
+    y = matmul(a, weights.transpose([1, 0]), DType.i8 if accuracy_level == _BYTES_WILL_DO else None)
     return y if bias is None else y + bias
 
 
@@ -129,15 +127,16 @@ def gather_block_quantized(
     refuse(quantize_axis=along == across, block_size=not block_size)
     count, flat = data.shape[along], indices.reshape([indices.size]).cast(DType.i64)
     rows = where(flat < 0, flat + count, flat)
-    codes, scales = gather(data, [rows], along), gather(scales, [rows], along)
-    zeros = zeros and gather(zeros, [rows], along)
+    # Weights are picked from once they are dequantised, as a product may share them.
+    is_weight = all(each is None or each.const is not None for each in (data, scales, zeros))
+    if not is_weight:
+        data, scales = gather(data, [rows], along), gather(scales, [rows], along)
+        zeros = zeros and gather(zeros, [rows], along)
     if data.dtype is DType.u8:
-        codes, middle = _unpacked(codes, bits), 1 << (bits - 1)
-        if zeros is None:
-            zeros = data.graph.full(scales.shape, middle, DType.u8)
-        else:
-            zeros = _unpacked(zeros, bits)[..., : scales.shape[-1]]
-    values = dequantize_linear(codes, scales, zeros, axis=across, block_size=block_size)
+        data, middle = _unpacked(data, bits), data.graph.constant(1 << (bits - 1), DType.u8)
+        zeros = middle if zeros is None else _unpacked(zeros, bits)[..., : scales.shape[-1]]
+    values = with_parameters(from_codes, data, scales, zeros, across, block_size)
+    values = gather(values, [rows], along) if is_weight else values
     exists = ((rows >= 0) & (rows < count)).reshape([flat.size, *[1] * (data.rank - along - 1)])
     return where(exists, values, 0).split_axis(along, *indices.shape)
 

@@ -1,10 +1,4 @@
-"""Exact products of quantised tensors.
-
-The fast primitives multiply u8 by i8. Other operands are moved by 128, along with their zero
-points, and the zero points are then taken out of the sums:
-
-    sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b - zb) - zb * sum(a)
-"""
+"""Operators that multiply quantised tensors exactly."""
 
 from __future__ import annotations
 
@@ -12,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import DType, element_count
+from onnxkiln.ir import DType
 from onnxkiln.ops.convolution import by_channel, check_weights, convolve
 from onnxkiln.ops.quantized.linear import from_codes, parameter_for, to_codes
 from onnxkiln.ops.registry import op
 from onnxkiln.ops.support.arguments import scalar
 from onnxkiln.ops.support.windows import plan_windows
 from onnxkiln.prims import Tensor, matmul
+from onnxkiln.prims.byte_products import byte_conv, byte_matmul, moved_to
 
 
 def _moved_to(dtype: DType, x: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -27,9 +22,7 @@ def _moved_to(dtype: DType, x: Tensor, zero: Tensor | None) -> tuple[Tensor, Ten
     if x.dtype not in (DType.u8, DType.i8) or zero.dtype is not x.dtype:
         message = f"codes and zero points must both be u8 or both be i8, but are {x} and {zero}"
         raise ModelError("type-mismatch", message)
-    if x.dtype is not dtype:
-        x, zero = ((each.bitcast(DType.u8) ^ 0x80).bitcast(dtype) for each in (x, zero))
-    return x, zero.cast(DType.i32)
+    return moved_to(dtype, x), moved_to(dtype, zero).cast(DType.i32)
 
 
 def _per_row(values: Tensor) -> Tensor:
@@ -48,14 +41,7 @@ def matmul_integer(
 ) -> Tensor:
     (left, za), (right, zb) = _moved_to(DType.u8, a, a_zero), _moved_to(DType.i8, b, b_zero)
     left, right = left[None] if a.rank == 1 else left, right[:, None] if b.rank == 1 else right
-    total, za, zb = matmul(left, right), _per_row(za), _per_column(zb)
-    if za.uniform != 0:
-        depth = right.shape[-2]
-        # A product with ones, so that constant weights are never held as i32.
-        column_sums = matmul(a.graph.full([1, depth], 1, DType.u8), right)
-        total -= za * (column_sums - zb * depth)
-    if zb.uniform != 0:
-        total -= zb * left.cast(DType.i32).sum(-1, keepdims=True)
+    total = byte_matmul(left, _per_row(za), right, _per_column(zb))
     total = total.squeeze(-2) if a.rank == 1 else total
     return total.squeeze(-1) if b.rank == 1 else total
 
@@ -97,19 +83,10 @@ def conv_integer(
     windows = plan_windows(x.shape[2:], w.shape[2:], **geometry)
     (image, zx), (kernel, zw) = _moved_to(DType.u8, x, x_zero), _moved_to(DType.i8, w, w_zero)
     zx = scalar(zx, "the input's zero point")
-    total = convolve(image, kernel, windows, group, zx)
-    zw = parameter_for(total, zw, 1)
-    if zx.uniform != 0:
-        weight_sums = parameter_for(total, kernel.cast(DType.i32).flatten(1).sum(1), 1)
-        total -= zx * (weight_sums - zw * element_count(w.shape[1:]))
-    if zw.uniform != 0:
-        ones = x.graph.full([group, *w.shape[1:]], 1, DType.i8)
-        window_sums = convolve(image, ones, windows, group, zx)
-        if group > 1:
-            by_group = [total.shape[0], group, w.shape[0] // group, *total.shape[2:]]
-            window_sums = window_sums.unsqueeze(2).broadcast_to(by_group).reshape(total.shape)
-        total -= zw * window_sums
-    return total
+    if zw.size != 1:
+        zw = parameter_for(w, zw, 0).squeeze(1)
+    zw = _per_column(zw)
+    return byte_conv(lambda w: convolve(image, w, windows, group, zx), zx, kernel, zw, group)
 
 
 @op("QLinearConv", since=10)

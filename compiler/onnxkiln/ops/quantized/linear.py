@@ -5,49 +5,60 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import DType, Region
+from onnxkiln.ir import DType
 from onnxkiln.ops.cast import convert
 from onnxkiln.ops.registry import op
 from onnxkiln.ops.support.arguments import element_type, require_positive, require_rank, with_shape
-from onnxkiln.prims import Graph, Tensor, clip, maximum, minimum, rint, where
+from onnxkiln.prims import Tensor, clip, maximum, minimum, rint, where
 from onnxkiln.symbolic import ceil_div, equal, size_max
 
-
-def expand_weights(function: Callable[..., Tensor], x: Tensor, *others: Tensor | None) -> Tensor:
-    """Calls `function`. Of constants only its result is kept, as each step is as large."""
-    if all(each is None or each.const is not None for each in (x, *others)):
-        scratch = Graph(Region(), x.graph.loc)
-        result = function(*(each and scratch.constant(each.const) for each in (x, *others))).const
-        for step in scratch.region.ops:
-            step.attrs.clear()  # frees the arrays now; the ops wait for the cycle collector
-        if result is not None:
-            return x.graph.constant(result)
-    return function(x, *others)
+_PARAMETER = "a scale or zero point"
 
 
-def parameter_for(x: Tensor, values: Tensor, axis: int, block_size: int = 0) -> Tensor:
-    """Scales or zero points, shaped to broadcast against `x`."""
-    if values.size == 1 and not (block_size and values.rank):
+def parameter_for(x: Tensor, values: Tensor, axis: int) -> Tensor:
+    """Scales or zero points for the whole of `x` or along one axis, shaped to broadcast."""
+    if values.size == 1:
         return values.reshape(())
-    axis, name = x.axis(axis), "a scale or zero point"
-    if not block_size:
-        require_rank(name, values, 1)
-        count, length = values.size, x.shape[axis]
-        fitting = [each for each, size in enumerate(x.shape) if size == count]
-        x.graph.require(
-            size_max(equal(count, length), equal(count, 1)),
-            f"there are {{}} scales or zero points, but `axis` is {axis}, whose size is {{}}",
-            *(count, length),
-            culprits=[(values, 0), (x, axis)],
-            help=f"they match the input with `axis` set to {fitting[0]}" if fitting else None,
-        )
-        return values.broadcast_to([length]).reshape([length, *[1] * (x.rank - axis - 1)])
+    axis = x.axis(axis)
+    require_rank(_PARAMETER, values, 1)
+    count, length = values.size, x.shape[axis]
+    fitting = [each for each, size in enumerate(x.shape) if size == count]
+    x.graph.require(
+        size_max(equal(count, length), equal(count, 1)),
+        f"there are {{}} scales or zero points, but `axis` is {axis}, whose size is {{}}",
+        *(count, length),
+        culprits=[(values, 0), (x, axis)],
+        help=f"they match the input with `axis` set to {fitting[0]}" if fitting else None,
+    )
+    return values.broadcast_to([length]).reshape([length, *[1] * (x.rank - axis - 1)])
+
+
+def with_parameters(
+    function: Callable[[Tensor, Tensor, Tensor | None], Tensor],
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None,
+    axis: int,
+    block_size: int,
+) -> Tensor:
+    """Applies an elementwise `function`, whose operands then broadcast against each other."""
+    if not block_size or (scale.rank == 0 and (zero is None or zero.rank == 0)):
+        return function(x, parameter_for(x, scale, axis), zero and parameter_for(x, zero, axis))
     require_positive("block_size", block_size)
+    axis = x.axis(axis)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    blocks = ceil_div(length, block_size)
-    values = with_shape(name, values, [*before, blocks, *after]).unsqueeze(axis + 1)
-    repeated = values.broadcast_to([*before, blocks, block_size, *after]).merge_axes(axis)
-    return repeated.slice(axis, 0, length)
+    blocks, size = ceil_div(length, block_size), block_size
+    if isinstance(length, int):
+        size = min(size, length)
+
+    def by_block(values: Tensor) -> Tensor:
+        if values.rank == 0:
+            return values
+        return with_shape(_PARAMETER, values, [*before, blocks, *after]).unsqueeze(axis + 1)
+
+    x = x.pad_axis(axis, 0, blocks * size - length).split_axis(axis, blocks, size)
+    result = function(x, by_block(scale), zero and by_block(zero))
+    return result.merge_axes(axis).slice(axis, 0, length)
 
 
 def to_codes(steps: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
@@ -64,8 +75,7 @@ def to_codes(steps: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = 
 def from_codes(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     """The values in f32, for parameters that broadcast against `x` as they are."""
     if zero is not None and zero.uniform != 0:
-        whole = DType.i16 if x.dtype.bits <= 8 else DType.i32
-        exact = DType.f32 if zero.dtype.is_float else whole
+        exact = DType.f32 if zero.dtype.is_float or x.dtype.bits <= 16 else DType.i32
         x = x.cast(exact) - zero.cast(exact)
     return x.cast(DType.f32) * scale.cast(DType.f32)
 
@@ -89,9 +99,11 @@ def quantize_linear(
         raise ModelError("type-mismatch", f"values cannot be quantised to {dtype}")
     division = element_type(precision) if precision else scale.dtype
     division = division if division.is_float and division.bits >= 16 else DType.f32
-    steps = x.cast(division) / parameter_for(x, scale.cast(division), axis, block_size)
-    zero = zero and parameter_for(x, zero, axis, block_size)
-    return to_codes(steps.cast(division), zero, dtype, bool(saturate))
+
+    def quantize(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+        return to_codes((x / scale).cast(division), zero, dtype, bool(saturate))
+
+    return with_parameters(quantize, x.cast(division), scale.cast(division), zero, axis, block_size)
 
 
 @op("DequantizeLinear", since=10)
@@ -105,13 +117,8 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Tensor:
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
-
-    def dequantize(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-        zero = zero and parameter_for(x, zero, axis, block_size)
-        values = from_codes(x, parameter_for(x, scale, axis, block_size), zero)
-        return values.cast(DType.f32 if dtype is DType.f8e8m0 else dtype)
-
-    return expand_weights(dequantize, x, scale, zero)
+    values = with_parameters(from_codes, x, scale, zero, axis, block_size)
+    return values.stored_as(DType.f32 if dtype is DType.f8e8m0 else dtype)
 
 
 @op("DynamicQuantizeLinear", since=11)

@@ -10,16 +10,8 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.registry import op
 from onnxkiln.ops.support.arguments import element_type
-from onnxkiln.prims import Tensor, apply
+from onnxkiln.prims import Tensor, apply, split_bits
 from onnxkiln.symbolic import ceil_div, equal
-
-
-def split_bits(words: Tensor, width: int, count: int | None = None) -> Tensor:
-    """Each element of the last axis as `count` fields of `width` bits, the lowest first."""
-    shifts = words.graph.constant(
-        range(0, width * count if count else words.dtype.bits, width), words.dtype
-    )
-    return ((words.unsqueeze(-1) >> shifts) & ((1 << width) - 1)).merge_axes(-2)
 
 
 def _join_digits(digits: Tensor, radix: int, count: int) -> Tensor:

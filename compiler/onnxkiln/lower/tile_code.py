@@ -1,0 +1,246 @@
+"""Builds the function of a tile.
+
+sums[r, :] (+)= a[rows[r] + t * stride + k] * panels[:, t, k, :], for all taps t and depths k.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from onnxkiln.diagnostics import Location
+from onnxkiln.ir import DType, Function, Value
+from onnxkiln.ir.types import MemRefType
+from onnxkiln.loops.ops import F32, I16, I32, I64, INDEX, storage_type, with_lanes
+from onnxkiln.loops.sizes import SCALAR, SizeBuilder
+from onnxkiln.lower.decoding import Decoder, ParameterPlace
+from onnxkiln.lower.tiles import Role, Tile, TileArguments
+from onnxkiln.prims.encodings import Parameters
+from onnxkiln.symbolic import Size, equal
+
+_SIGN_BIT, _EACH_BYTE, _EACH_SHORT = 0x80, 0x01010101, 0x00010001
+_BYTE_RUN = 4
+
+# Takes the step's number in the pass, its offset in a row, and the sums so far.
+Step = Callable[[Size, Size, Sequence[Value]], Sequence[Value]]
+
+
+def build_tile(tile: Tile) -> Function:
+    code = _TileCode(tile)
+    if tile.role is Role.DECODES:
+        code.decode()
+    elif tile.role is Role.READS_DECODED:
+        code.sum_up(code.decoded_step, fields=tile.run)
+    elif tile.decodes_floats:
+        code.sum_up(code.decoding_step)
+    elif tile.factor is DType.i8:
+        code.sum_blocks()
+    else:
+        code.sum_up(code.plain_step)
+    code.b.effect("func.return")
+    return Function(tile.name, code.b.region)
+
+
+class _TileCode:
+    def __init__(self, tile: Tile) -> None:
+        self.tile, self.b = tile, SizeBuilder(Location(), has_fma=tile.cpu.has_fma)
+        b, encoding = self.b, tile.encoding
+        self.a, self.row_table = self.buffer(tile.factor), b.argument(MemRefType(I64))
+        panels = self.buffer(encoding.element if encoding else tile.factor)
+        self.sums = self.buffer(tile.dtype)
+        self.given = given = TileArguments(*self.sizes(len(TileArguments._fields)))
+        self.lanes = b.lanes(tile.lanes)
+        if encoding:
+            buffers = Parameters.of(tile.factor, list(map(self.buffer, encoding.parameters)))
+            place = ParameterPlace(*self.sizes(len(ParameterPlace._fields)))
+            width = tile.panel_width
+            self.decoder = Decoder(b, tile.cpu, encoding, width, self.lanes, buffers, place)
+        if tile.role is not Role.WHOLE:
+            self.decoded = self.buffer(DType.f32)
+        self.panels = [b.offset(panels, each * given.panel_stride) for each in range(tile.panels)]
+        self.row_starts = list(map(self.row_start, range(tile.rows)))
+        self.places = [
+            given.first_sum + row * tile.sum_stride + column + self.lanes.position
+            for row in range(tile.rows)
+            for column in tile.columns
+        ]
+        # Where the dot product is of signed bytes, each left byte is taken less 128, and one more
+        # row, all of -128, sums what that leaves out.
+        self.is_shifted = tile.factor is DType.u8 and tile.cpu.has_signed_dot
+
+    def buffer(self, dtype: DType) -> Value:
+        return self.b.argument(MemRefType(storage_type(dtype)))
+
+    def sizes(self, count: int) -> list[Size]:
+        return [self.b.name(self.b.argument(INDEX), None) for _ in range(count)]
+
+    def row_start(self, row: int) -> Size:
+        b = self.b
+        offset = b.resize(b.load(self.row_table, self.given.first_row + row, SCALAR), INDEX)
+        return b.name(b.add(offset, b.size(self.given.left_start)), None)
+
+    def left(self, offset: Size, count: int = 1) -> list[Value]:
+        run = self.b.lanes(count)
+        return [self.b.load(self.a, row + offset + run.position, run) for row in self.row_starts]
+
+    def right(self, line: Size, run: int = 1) -> list[Value]:
+        """Each vector of one line of the panels, which has `run` elements for each column."""
+        b, tile = self.b, self.tile
+        wide = b.lanes(tile.lanes * run)
+        # One counter for all the panels, where LLVM would run out of registers with one each.
+        start = b.opaque(self.given.panel_start + line * tile.panel_width * run) + wide.position
+        places = (divmod(column, tile.panel_width) for column in tile.columns)
+        return [b.load(self.panels[panel], start + within * run, wide) for panel, within in places]
+
+    def prefetch(self, distance: Size) -> None:
+        ahead = self.b.size(self.b.opaque(self.given.ahead + distance))
+        for panel in self.panels:
+            self.b.effect("kiln.prefetch", [panel, ahead])
+
+    def dot(self, total: Value, a: Value, b: Value, left: DType, right: DType) -> Value:
+        return self.b.pure("kiln.dot", [total, a, b], total.type, left=left, right=right)
+
+    def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        if self.tile.factor is DType.u16:
+            return self.dot(total, left, right, DType.bf16, DType.bf16)
+        if self.tile.factor is DType.u8:
+            return self.dot(total, left, right, DType.i8 if self.is_shifted else DType.u8, DType.i8)
+        return self.b.multiply_add(left, right, total)
+
+    def products(
+        self, left: Sequence[Value], right: Sequence[Value], totals: Sequence[Value]
+    ) -> list[Value]:
+        pairs = ((row, vector) for row in left for vector in right)
+        return [self.multiply_add(*pair, total) for pair, total in zip(pairs, totals, strict=True)]
+
+    # Sums that stay in registers for a whole pass
+
+    def sum_up(self, step: Step, fields: int = 1) -> None:
+        """With several `fields`, each of a step's is a step of its own."""
+        b, tile, given = self.b, self.tile, self.given
+        steps, run = given.steps * fields, tile.run // fields
+
+        def tap(t: Size, totals: Sequence[Value]) -> Sequence[Value]:
+            def one_step(k: Size, totals: Sequence[Value]) -> Sequence[Value]:
+                self.prefetch((t * steps + k) * given.pace)
+                return step(t * steps + k, t * given.tap_stride + k * run, totals)
+
+            return b.loop(steps, one_step, totals)
+
+        zero = b.constant(0, with_lanes(storage_type(tile.dtype), tile.lanes))
+        initial = b.if_else(
+            b.condition(equal(given.resumes, 0)),
+            lambda: [zero] * len(self.places),
+            lambda: [b.load(self.sums, at, self.lanes, settled=False) for at in self.places],
+        )
+        extra_row = [zero] * tile.vectors if self.is_shifted else []
+        totals = b.loop(given.taps, tap, [*initial, *extra_row])
+        for number, (place, total) in enumerate(zip(self.places, totals, strict=False)):
+            if self.is_shifted:
+                total = b.sub(total, totals[len(self.places) + number % tile.vectors])
+            b.store(self.sums, place, self.lanes, total)
+
+    def plain_step(self, number: Size, offset: Size, totals: Sequence[Value]) -> Sequence[Value]:
+        right, left = self.right(number, self.tile.elements), self.left(offset, self.tile.run)
+        if self.is_shifted:
+            left = [self.b.apply("arith.xori", each, _SIGN_BIT) for each in left]
+            left.append(self.b.constant(_SIGN_BIT, left[0].type))
+        return self.products(left, right, totals)
+
+    # Narrow weights by floats
+
+    def weights(self, number: Size, field: int) -> list[Value]:
+        vectors = zip(self.right(number), self.tile.columns, strict=True)
+        return [self.decoder.weights(*each, number * self.tile.run, field) for each in vectors]
+
+    def decoding_step(self, number: Size, offset: Size, totals: Sequence[Value]) -> Sequence[Value]:
+        for field in range(self.tile.run):
+            totals = self.products(self.left(offset + field), self.weights(number, field), totals)
+        return totals
+
+    def decode(self) -> None:
+        def step(number: Size) -> None:
+            for field in range(self.tile.run):
+                places = self.decoded_places(number * self.tile.run + field)
+                for place, vector in zip(places, self.weights(number, field), strict=True):
+                    self.b.store(self.decoded, place, self.lanes, vector)
+
+        self.b.each(self.given.taps * self.given.steps, step)
+
+    def decoded_step(self, depth: Size, offset: Size, totals: Sequence[Value]) -> Sequence[Value]:
+        right = [self.b.load(self.decoded, at, self.lanes) for at in self.decoded_places(depth)]
+        return self.products(self.left(offset), right, totals)
+
+    def decoded_places(self, depth: Size) -> list[Size]:
+        start = depth * self.tile.sum_stride + self.lanes.position
+        return [start + column for column in self.tile.columns]
+
+    # Narrow weights by bytes. A step is a block: it is summed in integers, and then scaled.
+
+    def sum_blocks(self) -> None:
+        b, tile = self.b, self.tile
+
+        def clear() -> None:
+            for place in self.places:
+                b.store(self.sums, place, self.lanes, b.constant(0, F32))
+
+        b.when(equal(self.given.resumes, 0), clear)
+        first_blocks = [b.name(b.size(start // tile.run), None) for start in self.row_starts]
+        b.each(self.given.steps, lambda k: self.scale_block(k, first_blocks, self.block_sums(k)))
+
+    @property
+    def code_offset(self) -> int:
+        """What is taken from each code, so that a signed dot product can have it."""
+        is_wide = self.decoder.encoding.codes is DType.u8
+        return _SIGN_BIT if is_wide and self.tile.cpu.has_signed_dot else 0
+
+    def block_sums(self, block: Size) -> Sequence[Value]:
+        b, tile, bits = self.b, self.tile, self.decoder.encoding.codes.bits
+        fields, codes_type = 8 // bits, DType.i8 if tile.cpu.has_signed_dot else DType.u8
+        in_shorts = bits < 8 and not tile.cpu.byte_dot
+
+        def codes(words: Value, field: int) -> Value:
+            words = b.apply("arith.shrui", words, field * bits) if field else words
+            if self.code_offset:
+                return b.apply("arith.xori", words, self.code_offset * _EACH_BYTE)
+            return b.apply("arith.andi", words, ((1 << bits) - 1) * _EACH_BYTE)
+
+        def word(number: Size, totals: Sequence[Value]) -> Sequence[Value]:
+            line = block * tile.elements + number
+            self.prefetch(line * (self.given.pace // tile.elements))
+            for field in range(fields):
+                right = [codes(each, field) for each in self.right(line)]
+                left = self.left((line * fields + field) * _BYTE_RUN, _BYTE_RUN)
+                pairs = ((vector, row) for row in left for vector in right)
+                totals = [
+                    self.dot(total, *pair, codes_type, DType.i8)
+                    for pair, total in zip(pairs, totals, strict=True)
+                ]
+            return totals
+
+        zero = b.constant(0, with_lanes(I32, tile.lanes))
+        start = b.constant(0, with_lanes(I16, 2 * tile.lanes)) if in_shorts else zero
+        totals: Sequence[Value] = [start] * len(self.places)
+        if tile.rows <= tile.cpu.tuning.few_rows:
+            for number in range(tile.elements):
+                totals = word(number, totals)
+        else:  # unrolled, it would not fit the registers
+            totals = b.loop(tile.elements, word, totals)
+        ones = b.constant(_EACH_SHORT, zero.type)
+        return [self.dot(zero, t, ones, DType.i16, DType.i16) if in_shorts else t for t in totals]
+
+    def scale_block(self, block: Size, firsts: Sequence[Size], totals: Sequence[Value]) -> None:
+        """The sum of (code - zero) * scale * value, from those of code * byte and of the values."""
+        b, tile, decoder = self.b, self.tile, self.decoder
+        row_scales, row_sums, *_ = decoder.buffers
+        assert row_scales is not None and row_sums is not None
+        line, remaining = decoder.line(block * tile.run), zip(self.places, totals, strict=True)
+        following = tile.panels * tile.panel_width
+        decoder.prefetch(line, range(following, 2 * following, tile.panel_width))
+        for first in firsts:
+            row_scale, row_sum = (b.load(t, first + block, SCALAR) for t in (row_scales, row_sums))
+            for column, (place, total) in zip(tile.columns, remaining, strict=False):
+                term = b.mul(b.sub(self.code_offset, decoder.zeros(line, column)), row_sum)
+                term = b.multiply_add(b.convert("arith.sitofp", total, F32), row_scale, term)
+                so_far = b.load(self.sums, place, self.lanes, settled=False)
+                so_far = b.multiply_add(term, decoder.scales(line, column), so_far)
+                b.store(self.sums, place, self.lanes, so_far)
