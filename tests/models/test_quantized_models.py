@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -81,8 +82,8 @@ def test_a_qdq_graph_runs_in_integers(types):
         np.testing.assert_array_equal(got, want)
     text = dump(model)
     products = [line for line in text.splitlines() if "kiln.contract" in line]
-    assert len(products) >= 3 and all("xi32>" in line for line in products)
-    assert "xi32>" not in dump(model, precision="strict")
+    assert len(products) >= 3 and all("xi32" in line for line in products)
+    assert "xi32" not in dump(model, precision="strict")
 
 
 @pytest.mark.parametrize("bits", [4, 8])
@@ -112,14 +113,14 @@ def test_accuracy_level_decides_whether_rows_are_rounded(bits, half):
 
 
 def test_a_tied_table_of_4_bits_is_stored_once():
-    text = """tied (int64[N] ids) => (float rows, float y) <int64[2] shape = {4000, 128}> {
+    text = """tied (int64[N] ids) => (float rows, float y) <int64[2] shape = {12000, 128}> {
         table = Reshape(w, shape)
         rows = com.microsoft.GatherBlockQuantized <block_size = 32> (table, ids, s)
-        y = com.microsoft.MatMulNBits <K = 256, N = 4000, block_size = 32, accuracy_level = 4>
+        y = com.microsoft.MatMulNBits <K = 256, N = 12000, block_size = 32, accuracy_level = 4>
             (rows, w, s)
     }"""
-    w, s = rng.integers(0, 256, (4000, 8, 16), np.uint8), rng.random((4000, 8), "f")
-    model, feeds = model_of(text, w=w, s=s), {"ids": np.array([3999, 0, -7, 1234])}
+    w, s = rng.integers(0, 256, (12000, 8, 16), np.uint8), rng.random((12000, 8), "f")
+    model, feeds = model_of(text, w=w, s=s), {"ids": np.array([11999, 0, -7, 1234])}
     (rows, y), want = (
         compiled(model).run(feeds),
         onnx_runtime(model.SerializeToString()).run(None, feeds),

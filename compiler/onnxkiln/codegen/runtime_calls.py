@@ -36,6 +36,13 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
         case "kiln.output":
             arguments = [f"i64 {attrs['index']}", f"i64 {len(typed)}", _words(f, op.operands)]
             return _checked(f, "ptr", "kiln_output", arguments)
+        case "kiln.open_cache":
+            numbers = attrs["axis"], int(attrs["may_have_room"]), len(typed) - 3
+            arguments = [f"i64 {attrs['index']}", typed[0], *(f"i64 {n}" for n in numbers)]
+            return _checked(f, "ptr", "kiln_cache", [*arguments, _words(f, op.operands[1:])])
+        case "kiln.cache_capacity":
+            arguments = [_RUN, f"i64 {attrs['index']}", f"i64 {attrs['axis']}"]
+            return f.call("i64", "kiln_cache_capacity", arguments)
         case "kiln.reserve":
             return _checked(f, "ptr", "kiln_reserve", [f"i64 {attrs['slot']}", *typed])
         case "kiln.bytes":

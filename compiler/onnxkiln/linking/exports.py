@@ -13,6 +13,7 @@ TAGGED_FUNCTIONS = (
     "omInputSignature",
     "omOutputSignature",
     "omCompilationInfo",
+    "kiln_run_into",
     "kiln_last_error",
     "kiln_set_threads",
     "kiln_cpu",

@@ -8,6 +8,8 @@ function that its `kiln.replaces` names; the last that applies wins.
 signatures.py lists every op with its types. Ours mean:
 
     kiln.input {index}, kiln.input_size {index, axis}, kiln.output(sizes...) {index}
+    kiln.open_cache(past, its rows, those kept, sizes...) {index, axis, may_have_room}
+    kiln.cache_capacity {index, axis}              together, the primitive `kiln.cache`
     kiln.weights {value}           a constant, as a buffer
     kiln.reserve(bytes) {slot}     memory that keeps the slot's contents
     kiln.bytes(sizes...)           their product, saturated at more than can be allocated

@@ -29,6 +29,13 @@ from onnxkiln.prims.routines import ROUTINES
 from onnxkiln.target import Cpu, resolve_target
 
 _MAX_SLOT = 1 << 16
+_PORT_OPS = {
+    "kiln.input",
+    "kiln.input_size",
+    "kiln.output",
+    "kiln.open_cache",
+    "kiln.cache_capacity",
+}
 _PART_RANKS = {"sequence": [1, 2], "optional": [0, 1, 2], "optional_sequence": [0, 1, 2]}
 _KERNEL_NAME = re.compile(r"(?!kiln_|mem)[A-Za-z]\w*", re.ASCII)
 _C_FUNCTIONS = frozenset(name + suffix for name in LIBM.values() for suffix in ("", "f"))
@@ -164,7 +171,7 @@ class _LoopVerifier(Verifier):
             require(elements == ["i16", "f32"], f"{name} makes f32 of i16", "type-mismatch")
         elif name in ("func.call", "kiln.launch"):
             self._check_call(op)
-        elif name in ("kiln.input", "kiln.input_size", "kiln.output"):
+        elif name in _PORT_OPS:
             self._check_port(op)
         elif name == "kiln.call_routine":
             require(attrs["function"] in ROUTINES, "there is no such routine", "invalid-attribute")
@@ -184,14 +191,14 @@ class _LoopVerifier(Verifier):
         _match(self._callees[name].body.args, given, f"the arguments of {name}")
 
     def _check_port(self, op: Op) -> None:
-        ports = self._signature["outputs" if op.name == "kiln.output" else "inputs"]
+        ports = self._signature["inputs" if op.name.startswith("kiln.input") else "outputs"]
         ranks = [n for port in ports for n in _PART_RANKS.get(port["kind"]) or [len(port["dims"])]]
         _check_range("the index", op.attrs["index"], len(ranks))
         rank = ranks[op.attrs["index"]]
-        if op.name == "kiln.input_size":
+        if "axis" in op.attrs:
             _check_range("the axis", op.attrs["axis"], rank)
-        elif op.name == "kiln.output":
-            check_counts(op, rank, 1)
+        if op.name in ("kiln.output", "kiln.open_cache"):
+            check_counts(op, rank if op.name == "kiln.output" else 3 + rank, 1)
 
 
 def _check_types(values: Sequence[Value]) -> None:

@@ -8,12 +8,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
 from onnxkiln.diagnostics import Location
-from onnxkiln.ir import Function, Op, Region, Value, element_count
+from onnxkiln.ir import Function, Op, Region, TensorType, Value, element_count
 from onnxkiln.ir.types import MemRefType
 from onnxkiln.loops.ops import I8, INDEX, storage_type
 from onnxkiln.loops.sizes import SizeBuilder
@@ -31,7 +31,7 @@ from onnxkiln.lower.transforms import Transform
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
 from onnxkiln.prims.queries import anchor_of, symbols_in, tensor_type
-from onnxkiln.symbolic import Dim, Size, size_max, size_min, symbol
+from onnxkiln.symbolic import Dim, Size, size_max, size_min, substitute, symbol
 from onnxkiln.target import Cpu, Target, Tuning
 
 
@@ -57,7 +57,7 @@ class Callee:
     """Takes `sizes`, then the operands and results; if `tasks` is set, a task and scratch first."""
 
     versions: list[Function]  # the first is called by name, and the others replace it
-    sizes: tuple[Dim, ...]
+    sizes: tuple[Dim, ...]  # `tasks` and `scratch_bytes` are in terms of these
     tasks: Size | None
     scratch_bytes: Size
     callers: list[Location]
@@ -101,15 +101,24 @@ class KernelFunctions:
         return kernels + sorted(self._tiles.values(), key=lambda tile: tile.name)
 
     def callee(self, op: Op) -> Callee:
-        key = _fingerprint(op.regions[0])
+        sizes = _sizes_in(op.regions[0])
+        key = _fingerprint(op.regions[0], sizes)
         if key not in self._callees:
-            self._callees[key] = self._build(op)
-        self._callees[key].callers.append(op.loc)
-        return self._callees[key]
+            self._callees[key] = self._build(op, sizes)
+        callee = self._callees[key]
+        callee.callers.append(op.loc)
+        if callee.sizes == sizes:
+            return callee
+        own = {
+            old: new for each, new in zip(callee.sizes, sizes, strict=True) for old in each.symbols
+        }
+        tasks = None if callee.tasks is None else substitute(callee.tasks, own)
+        scratch_bytes = substitute(callee.scratch_bytes, own)
+        return replace(callee, sizes=sizes, tasks=tasks, scratch_bytes=scratch_bytes)
 
-    def _build(self, op: Op) -> Callee:
+    def _build(self, op: Op, sizes: tuple[Dim, ...]) -> Callee:
         (region,) = op.regions
-        name, sizes = f"{kind_of(region)}_{len(self._callees)}", _sizes_in(region)
+        name = f"{kind_of(region)}_{len(self._callees)}"
         count = _task_count(region, self.target.tuning)
         tasks = [self._lower(op, cpu, sizes, count) for cpu in _cpus_for(region, self.target)]
         scratch_bytes = reduce(size_max, (task.scratch_bytes for task in tasks))
@@ -170,7 +179,8 @@ def _cpus_for(region: Region, target: Target) -> list[Cpu]:
 
 def _work(region: Region, tuning: Tuning) -> Size:
     """In multiply-adds."""
-    counted = [op.operands[0] for op in region.ops if op.name == kiln.REDUCE][:1]
+    counted = [op.operands[0] for op in region.ops if op.name == kiln.REDUCE]
+    counted += [op.operands[1] for op in region.ops if op.attrs.get("in_place")]
     return count_of((*counted, *region.yielded)[0]) * tuning.element_cost + products_in(region)
 
 
@@ -187,18 +197,32 @@ def _sizes_in(region: Region) -> tuple[Dim, ...]:
     return tuple(symbol(each.name, signed=each.signed) for each in sorted(found))
 
 
-def _fingerprint(region: Region) -> Hashable:
-    """Equal for kernels that differ only in their operands and locations."""
+def _fingerprint(region: Region, sizes: tuple[Dim, ...]) -> Hashable:
+    """Equal for kernels that differ only in their operands, locations and names of sizes."""
+
+    def anonymous(attr: object) -> Hashable:
+        if isinstance(attr, TensorType):
+            return attr.dtype, anonymous(attr.shape)
+        if isinstance(attr, tuple) and sizes:
+            return tuple(map(anonymous, attr))
+        if isinstance(attr, Dim):
+            return _by_position(attr, sizes)
+        return attr.tobytes() if isinstance(attr, np.ndarray) else attr
+
     numbers = {value: number for number, value in enumerate(region.args)}
-    parts: list[Hashable] = [value.type for value in region.args]
+    parts = [anonymous(sizes), *(anonymous(value.type) for value in region.args)]
     for op in region.ops:
-        attrs = [
-            (name, attr.tobytes() if isinstance(attr, np.ndarray) else attr)
-            for name, attr in sorted(op.attrs.items())
-        ]
+        attrs = [(name, anonymous(attr)) for name, attr in sorted(op.attrs.items())]
         operands = [numbers[value] for value in op.operands]
-        types = [value.type for value in op.results]
-        parts.append((op.name, *attrs, *operands, *types, *map(_fingerprint, op.regions)))
+        types = [anonymous(value.type) for value in op.results]
+        inner = [_fingerprint(each, sizes) for each in op.regions]
+        parts.append((op.name, *attrs, *operands, *types, *inner))
         for result in op.results:
             numbers[result] = len(numbers)
     return tuple(parts)
+
+
+@lru_cache(maxsize=1 << 12)
+def _by_position(size: Dim, sizes: tuple[Dim, ...]) -> Size:
+    names = enumerate(each for known in sizes for each in known.symbols)
+    return substitute(size, {s: symbol(f"{i} {s.signed}", signed=s.signed) for i, s in names})

@@ -17,7 +17,8 @@ from onnxkiln.lower.functions import KernelFunctions, buffer_type, kind_of, prod
 from onnxkiln.lower.memory import plan_memory
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
-from onnxkiln.prims.queries import beneath_reshapes, tensor_type
+from onnxkiln.prims.queries import anchor_of, beneath_reshapes, tensor_type
+from onnxkiln.prims.tensor import replaced
 from onnxkiln.symbolic import Dim, Size, ceil_div
 from onnxkiln.target import CACHE_LINE, Target
 
@@ -56,6 +57,9 @@ class _Program:
                 and self.may_be_direct(value)
             ):
                 self.direct.setdefault(source, position)
+        self.in_place = {
+            op.result: cache for op in self.body.ops if (cache := _updated_cache(op)) is not None
+        }
 
     def may_be_direct(self, output: Value) -> bool:
         """Its shape must be known by the time that the kernel runs."""
@@ -77,14 +81,15 @@ class _Program:
         self.reserve_arena()
         self.run(self.body)
         for position, value in enumerate(self.body.yielded):
-            if self.direct.get(beneath_reshapes(value)) != position:
+            is_cache = value.op is not None and value.op.name == kiln.PRESENT
+            if self.direct.get(beneath_reshapes(value)) != position and not is_cache:
                 self.copy(self.output(position), value)
         b.effect("func.return")
 
     # Memory
 
     def reserve_arena(self) -> None:
-        b, slots = self.b, plan_memory(self.body, self.direct)
+        b, slots = self.b, plan_memory(self.body, {*self.direct, *self.in_place})
         late = [slot for slot in slots if not slot.in_arena]
         self.late_slots = {value: n for n, slot in enumerate(late, 1) for value in slot.tenants}
         end: Size = 0
@@ -120,6 +125,8 @@ class _Program:
 
     def allocate(self, value: Value, shape: Shape | None = None) -> Value:
         """Memory for `value`; `shape` stands in for its own while that has no values yet."""
+        if value in self.in_place:
+            return self.buffer(self.in_place[value])
         if value in self.direct:
             return self.output(self.direct[value])
         element = buffer_type(value).element
@@ -156,8 +163,10 @@ class _Program:
     def step(self, op: Op) -> None:
         b = self.b
         match op.name:
-            case kiln.RESHAPE | kiln.FROM_DIMS:
+            case kiln.RESHAPE | kiln.FROM_DIMS | kiln.PRESENT:
                 pass
+            case kiln.CACHE:
+                self.open_cache(op)
             case kiln.CONSTANT:
                 types = [buffer_type(op.result)]
                 (self.buffers[op.result],) = b.effect(
@@ -204,6 +213,22 @@ class _Program:
                 raise ModelError(
                     "unsupported", f"`{op.name}` must be inside a kernel at this stage"
                 )
+
+    def open_cache(self, op: Op) -> None:
+        b, (past,), axis, binds = self.b, op.operands, op.attrs["axis"], op.attrs["binds"]
+        shape = replaced(shape_of(past), axis, op.attrs["length"])
+        sizes = map(b.size, (shape_of(past)[axis], op.attrs["kept"], *shape))
+        place = {"index": op.attrs["output"], "axis": axis}
+        (self.buffers[op.result],) = b.effect(
+            "kiln.open_cache",
+            [self.buffer(past), *sizes],
+            [buffer_type(past)],
+            **place,
+            may_have_room=bool(binds),
+        )
+        for capacity in binds:
+            b.bind(capacity, *b.effect("kiln.cache_capacity", (), [INDEX], **place))
+        self.measure("cache", 0, [])
 
     def require(self, holds: Value, message: str, values: Sequence[Size] = ()) -> None:
         operands = [holds, *map(self.b.size, values)]
@@ -281,6 +306,20 @@ class _Program:
         for result in stacked:
             b.bind(shape_of(result)[0], trips)
             self.buffers[result] = self.allocate(result)
+
+
+def _updated_cache(op: Op) -> Value | None:
+    """The operand that a kernel writes in place."""
+    anchor = anchor_of(op.regions[0]) if op.name == kiln.KERNEL else None
+    if anchor is None or not anchor.attrs.get("in_place"):
+        return None
+    arguments = dict(zip(op.regions[0].args, op.operands, strict=True))
+    cache = arguments.get(anchor.operands[0])
+    source = cache.op if cache else None
+    if source is None or (source.name != kiln.CACHE and _updated_cache(source) is None):
+        error = ModelError("invalid-ir", "only a cache can be written in place")
+        raise CompileError([error.at(op.loc)])
+    return cache
 
 
 def _bound_axes(op: Op, value: Value) -> list[int]:

@@ -51,7 +51,8 @@ def lower_scatter(kernel: Kernel) -> None:
     b, fn, (data, updates, *indices) = kernel.b, op.attrs["fn"], op.operands
     dtype, shape = tensor_type(op.result).dtype, shape_of(op.result)
     piece = shape[len(indices) :]
-    copy_into(kernel, op.result, (0,) * len(shape), data)
+    if not op.attrs.get("in_place"):
+        copy_into(kernel, op.result, (0,) * len(shape), data)
 
     def update(source: Index) -> None:
         positions = [

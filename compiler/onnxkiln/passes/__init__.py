@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxkiln.ir import Module
+from onnxkiln.passes.caches import share_caches
 from onnxkiln.passes.chains import form_chains
 from onnxkiln.passes.fusion import form_kernels
 from onnxkiln.passes.layout import choose_layouts
 from onnxkiln.passes.narrow import expand_narrow_types
 from onnxkiln.passes.quantized import use_integer_products
 from onnxkiln.passes.rewrite import Rewriter
+from onnxkiln.passes.single_steps import split_single_steps
 from onnxkiln.passes.splitting import split_large_ops
 from onnxkiln.target import Target
 
@@ -18,6 +20,8 @@ PASSES: dict[str, Callable[[Module, Target], Module]] = {
     "simplify": lambda module, _: Rewriter(module).run(),  # folds, shares and drops ops
     "expand-narrow-types": lambda module, _: expand_narrow_types(module),
     "use-integer-products": lambda module, _: use_integer_products(module),
+    "share-caches": lambda module, _: share_caches(module),
+    "split-single-steps": lambda module, _: split_single_steps(module),
     "choose-layouts": choose_layouts,
     "split-large-ops": split_large_ops,
     "form-kernels": lambda module, _: form_kernels(module),
@@ -27,6 +31,8 @@ PASSES: dict[str, Callable[[Module, Target], Module]] = {
 TO_TENSOR = ("simplify",)
 TO_FUSED = (
     "use-integer-products",
+    "share-caches",
+    "split-single-steps",
     "choose-layouts",
     "expand-narrow-types",
     "split-large-ops",

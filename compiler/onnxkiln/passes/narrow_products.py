@@ -148,7 +148,7 @@ def gather_columns(panels: Panels, shape: tuple[int, ...], index: Tensor) -> Ten
     column = clip(index.cast(DType.i64), 0, columns - 1).unsqueeze(-1)
     panel = column / width
     lane = column - panel * width
-    elements = gather(panels.codes.squeeze(-1), [panel, graph.iota(runs), lane])
+    elements = gather(panels.codes, [panel, graph.iota(runs), lane]).squeeze(-1)
     if panels.run > 1:
         shifts = np.array(code_shifts(elements.dtype.bits, encoding.bits), elements.dtype.numpy)
         elements = ((elements.unsqueeze(-1) >> shifts) & ((1 << encoding.bits) - 1)).merge_axes(-2)

@@ -58,6 +58,12 @@ class _Evaluator:
                     values = self.concrete(op.attrs["values"])
                     raise CheckFailed(fill_message(op.attrs["message"], values))
                 return []
+            case kiln.CACHE:
+                axis, kept, length = (
+                    self.concrete(op.attrs[n]) for n in ("axis", "kept", "length")
+                )
+                amounts = [(0, length - kept if i == axis else 0) for i in range(operands[0].ndim)]
+                return [np.pad(operands[0].take(range(kept), axis), amounts)]
             case kiln.IF:
                 return self.run(op.regions[0 if operands[0] else 1], [])
             case kiln.WHILE:

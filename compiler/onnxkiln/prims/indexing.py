@@ -45,7 +45,9 @@ def take_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
     return gather(x, positions_along(index, axis))
 
 
-def scatter(x: Tensor, indices: Sequence[Tensor], updates: Tensor, fn: str = "set") -> Tensor:
+def scatter(
+    x: Tensor, indices: Sequence[Tensor], updates: Tensor, fn: str = "set", **attrs: bool
+) -> Tensor:
     """A copy of `x` after `x[i, j] = updates`, in order, or after combining with `fn`.
 
     An index out of range is skipped.
@@ -53,7 +55,7 @@ def scatter(x: Tensor, indices: Sequence[Tensor], updates: Tensor, fn: str = "se
     indices = align(indices)
     x, updates = unify([x, updates], widen=fn != "set")
     shape = (*joint_shape([index.shape for index in indices]), *x.shape[len(indices) :])
-    return x.graph.emit(kiln.SCATTER, [x, updates.broadcast_to(shape), *indices], fn=fn)
+    return x.graph.emit(kiln.SCATTER, [x, updates.broadcast_to(shape), *indices], fn=fn, **attrs)
 
 
 def nonzero(mask: Tensor) -> Tensor:

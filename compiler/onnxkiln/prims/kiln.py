@@ -98,6 +98,8 @@ YIELD = _row("yield", T.OUTSIDE)
 COPY = _row("copy", T.STORE, types.copy, arrays.copy)
 CONTRACT = _row("contract", T.ANCHOR | T.TILED, types.contract, arrays.contract)
 TRANSFORM = _row("transform", T.ANCHOR | T.TILED, types.transform, arrays.transform)
+CACHE = _row("cache", T.OUTSIDE | T.NO_MEMORY)
+PRESENT = _row("present", T.OUTSIDE | T.NO_MEMORY, types.present, arrays.present)
 KERNEL = _row("kernel", T.OUTSIDE | T.LAUNCH)
 CHAIN = _row("chain", T.OUTSIDE | T.LAUNCH)
 

@@ -87,7 +87,7 @@ def gather(x: Array, *indices: Array, axis: int) -> Any:
     return x[(slice(None),) * axis + tuple(map(np.asarray, clamped))]
 
 
-def scatter(x: Array, updates: Array, *indices: Array, fn: str) -> Array:
+def scatter(x: Array, updates: Array, *indices: Array, fn: str, in_place: bool = False) -> Array:
     positions = np.broadcast_arrays(*indices)
     inside = np.ones(positions[0].shape, bool)
     for index, size in zip(positions, x.shape, strict=False):
@@ -152,6 +152,10 @@ def unpack(x: Array, *, bits: int) -> Array:
 
 def copy(x: Array) -> Array:
     return x
+
+
+def present(cache: Array, *, axis: int, length: int) -> Array:
+    return cache.take(range(length), axis)
 
 
 def contract(

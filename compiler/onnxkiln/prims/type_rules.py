@@ -170,8 +170,13 @@ def gather(x: TensorType, *indices: TensorType, axis: int) -> TensorType:
     return TensorType(x.dtype, _indexed_shape(x, indices, axis))
 
 
-def scatter(x: TensorType, updates: TensorType, *indices: TensorType, fn: str) -> TensorType:
-    """A copy of `x` after `x[i, j] = updates`, in order. An index out of range is skipped."""
+def scatter(
+    x: TensorType, updates: TensorType, *indices: TensorType, fn: str, in_place: bool | None = None
+) -> TensorType:
+    """A copy of `x` after `x[i, j] = updates`, in order. An index out of range is skipped.
+
+    `in_place` is for a cache, whose earlier state nothing reads.
+    """
     shape = _indexed_shape(x, indices, 0)
     _require(updates.shape == shape, f"the updates are {updates}, not {list(shape)}")
     if fn != "set":
@@ -253,12 +258,18 @@ def unpack(x: TensorType, *, bits: int) -> TensorType:
     return TensorType(x.dtype, (*x.shape[:-1], x.shape[-1] * (8 // bits)))
 
 
-# The rest are made by the layout pass, not by operators.
+# The rest are made by passes, not by operators.
 
 
 def copy(x: TensorType) -> TensorType:
     """`x` stored densely, where a view of it would be slow to read."""
     return x
+
+
+def present(cache: TensorType, *, axis: int, length: Size) -> TensorType:
+    """The output that a `kiln.cache` has become: its first `length` rows, where they lie."""
+    _require_axis(cache, axis)
+    return TensorType(cache.dtype, (*cache.shape[:axis], length, *cache.shape[axis + 1 :]))
 
 
 def contract(

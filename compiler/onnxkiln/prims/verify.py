@@ -133,6 +133,19 @@ class PrimitiveVerifier(Verifier):
         require(type == TensorType(DType.i64, ()), f"{type} is no i64 scalar", "type-mismatch")
         self._bound |= symbols
 
+    def _verify_cache(self, op: Op) -> None:
+        check_counts(op, 1, 1)
+        sizes = {"output": int, "axis": int, "kept": Size, "length": Size}
+        check_attributes(op.attrs, {**sizes, **_BINDS})
+        self._require_bound(op.attrs["kept"], op.attrs["length"])
+        binds, length = op.attrs["binds"], op.attrs["length"]
+        symbols = set(map(_bare, binds))
+        require(len(binds) == len(symbols - self._bound) <= 1, "a cache binds one new size or none")
+        attrs = {"axis": op.attrs["axis"], "length": binds[0] if binds else length}
+        type = kiln.result_type(kiln.PRESENT, [self._tensor(op.operands[0])], attrs)
+        self._check_result(op, op.result, type)
+        self._bound |= symbols
+
     def _verify_if(self, op: Op) -> None:
         check_counts(op, 1, None, regions=2)
         binds = self._new_symbols(op)

@@ -148,7 +148,7 @@ class Model:
         words = 0
         for port in self.outputs:
             end = words + 2 + (len(port.dims or ()) if _is_numeric(port) else 0)
-            self._output_plan.append((words, slice(words + 2, end), port.dtype))
+            self._output_plan.append((port.name, words, slice(words + 2, end), port.dtype))
             words = end
         self._unpack_reply = struct.Struct(f"{words}q").unpack_from
         self._reply_type = c_int64 * (_INLINE_BYTES // 8 + words)
@@ -173,8 +173,12 @@ class Model:
         name: bytes | None = self._library.kiln_cpu()
         return None if name is None else name.decode()
 
-    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
-        """The outputs in order. A sequence is a list of arrays, and an absent optional is None."""
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> list[Any]:
+        """The outputs in order. A sequence is a list of arrays, and an absent optional is None.
+
+        `out` has arrays that some outputs are written to, by name. That of a cache may start where
+        its input does, as both may be the first rows of one array. It is then extended in place.
+        """
         if type(inputs) is not dict or inputs.keys() != self._codes.keys():
             inputs = self._complete(inputs)
         request: list[int] = []
@@ -189,28 +193,53 @@ class Model:
                 continue
             if type(x) is not np.ndarray or x.dtype != dtype:
                 alive.append(x := _as_array(port, x))
+            if out:
+                request += _strided(x, alive)
+                continue
             try:
                 address = addressof(_first_byte(x))  # the quickest way, if it is allowed
             except (TypeError, ValueError, BufferError):  # strided, read-only, empty or narrow
                 alive.append(x := np.asarray(x, order="C"))
                 address = x.ctypes.data
             request += (address, x.ndim, *x.shape)
+        run = self._add_buffers(out, request) if out else self._run_packed
 
         try:
             reply = self._idle_replies.pop()
         except IndexError:
             reply = self._reply_type()
-        if self._run_packed(struct.pack(f"{len(request)}q", *request), reply):
+        if run(struct.pack(f"{len(request)}q", *request), reply):
             raise RunError(self._library.kiln_last_error().decode(errors="replace"))
         words = self._unpack_reply(reply, _INLINE_BYTES)
         outputs = []
-        for at, sizes, dtype in self._output_plan:
-            if words[at]:
+        for name, at, sizes, dtype in self._output_plan:
+            if out and name in out:
+                outputs.append(out[name])
+            elif words[at]:
                 outputs.append(self._take_output(words[at], dtype))
             else:
                 outputs.append(np.ndarray(words[sizes], dtype, reply, words[at + 1]).copy())
         self._idle_replies.append(reply)
         return outputs
+
+    def _add_buffers(self, out: Mapping[str, Any], request: list[int]) -> Any:
+        """Gives the entry that takes such a request."""
+        if not hasattr(self._library, "kiln_run_packed_into"):
+            raise RunError(f"a library of {self._info['compiler_version']} takes no `out`")
+        waiting = dict(out)
+        for port in self.outputs:
+            if port.name not in waiting:
+                request.append(0)
+                continue
+            x = waiting.pop(port.name)
+            if not (isinstance(x, np.ndarray) and x.dtype == port.dtype and x.flags.behaved):
+                message = f"must be an aligned, writable {port.dtype} array"
+                raise RunError(f"the buffer for output {port.name!r} {message}")
+            request += _strided(x, [])
+        for name in waiting:
+            known = ", ".join(repr(port.name) for port in self.outputs)
+            raise RunError(f"the model has no output {name!r}; its outputs: {known}")
+        return self._library.kiln_run_packed_into
 
     def _complete(self, inputs: Any) -> dict[str, Any]:
         """Checks the names, and adds the optionals that were left out."""
@@ -419,6 +448,13 @@ def _as_array(port: Port, value: Any) -> Any:
         given = type(value).__name__ if array.dtype.kind == "O" else array.dtype
         raise RunError(f"input {port.name!r} is {given}, but the model takes {port.dtype}")
     return array
+
+
+def _strided(x: Any, alive: list[Any]) -> tuple[int, ...]:
+    """The request for an array where it lies."""
+    if not x.flags.aligned:  # its strides need not be whole elements
+        alive.append(x := x.copy())
+    return (x.ctypes.data, x.ndim, *x.shape, *x.strides)
 
 
 def _wrap_input(port: Port, code: int, value: Any, alive: list[Any], kind: str = "") -> int:

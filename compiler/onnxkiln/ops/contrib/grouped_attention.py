@@ -16,20 +16,25 @@ from onnxkiln.ops.contrib import contrib_op, refuse
 from onnxkiln.ops.contrib.normalization import simplified_layer_normalization
 from onnxkiln.ops.rotary import angles_at, rotate
 from onnxkiln.ops.support.arguments import integer, require_positive, require_rank, with_shape
-from onnxkiln.prims import Tensor, gather, minimum, where
-from onnxkiln.symbolic import Size, equal, less, size_max
+from onnxkiln.prims import Tensor, gather, minimum, scatter, where
+from onnxkiln.symbolic import Size, equal, less, size_max, size_min
 
 
-def _appended(past: Tensor | None, new: Tensor, start: Tensor, capacity: Size) -> Tensor:
-    """A cache of `capacity` positions, with `new` from `start` on and zeros after that."""
+def _appended(past: Tensor | None, new: Tensor, start: Tensor, total: Size) -> Tensor:
+    """A cache of at least `total` positions, with `new` from `start` on and zeros after that."""
     graph, (batch, heads, count, size) = new.graph, new.shape
-    places = graph.iota(capacity, 2, 3) - start.squeeze(3)
-    fresh = gather(new, [graph.iota(batch, 0, 3), graph.iota(heads, 1, 3), places])
-    fresh = where(places[..., None] < count, fresh, 0)
     if past is None:
-        return fresh
+        past = graph.full([batch, heads, total, size], 0, new.dtype)
     past = with_shape("the past", past, [batch, heads, past.shape[2], size])
-    return where(places[..., None] < 0, past.pad_axis(2, 0, capacity - past.shape[2]), fresh)
+    kept, capacity = size_min(past.shape[2], total), size_max(past.shape[2], total)
+    cache = past.slice(2, 0, kept).pad_axis(2, 0, capacity - kept)
+    # A row that is shorter than the longest has more to clear.
+    earliest = graph.to_dim(minimum(start.min(), total))
+    steps = graph.iota(graph.as_size(total - earliest, "the number of new positions"))
+    fresh = where(steps[:, None] < count, gather(new, [steps], 2), 0)
+    places = start.squeeze(3) + steps
+    rows = [graph.iota(batch, 0, 3), graph.iota(heads, 1, 3), where(places < total, places, -1)]
+    return scatter(cache, rows, fresh)
 
 
 def _positions(given: Tensor | None, start: Tensor, count: Size, total: Size) -> Tensor:
@@ -129,7 +134,6 @@ def group_query_attention(
         require_rank("past_key", past_key, 4)
         past_value = with_shape("past_value", past_value, past_key.shape)
     cached = 0 if past_key is None else past_key.shape[2]
-    capacity = size_max(total, cached)
     ends = last_positions.reshape([batch, 1, 1, 1]).cast(DType.i64) + 1
     # A first prompt starts at 0, however much of it is padding.
     start = (ends - count) * less(count, total)
@@ -143,8 +147,8 @@ def group_query_attention(
         positions = _positions(positions, start.reshape([batch, 1]), count, total)
         angles = angles_at(cos, positions), angles_at(sin, positions)
         q, k = rotate(q, *angles, rotary_interleaved), rotate(k, *angles, rotary_interleaved)
-    k = _appended(past_key, k.cast(query.dtype), kept, capacity)
-    v = _appended(past_value, v, kept, capacity)
+    k = _appended(past_key, k.cast(query.dtype), kept, total)
+    v = _appended(past_value, v, kept, total)
 
     keys, values = k.slice(2, 0, total), v.slice(2, 0, total)
     reach = local_window_size - 1 if local_window_size > 0 else -1

@@ -22,21 +22,6 @@ __attribute__((constructor)) static void set_up(void) {
     entry_points[1] = *name ? name : NULL;
 }
 
-void *kiln_output(KilnRun *run, int64_t i, int64_t rank, const int64_t *shape) {
-    for (int64_t axis = 0; axis < rank; axis++) {
-        if (shape[axis] < 0) {
-            kiln_error(run, EINVAL, "an output would have the size %" PRId64, shape[axis]);
-            return NULL;
-        }
-    }
-    OM_DATA_TYPE type = ((const int64_t *)kiln_at(kiln_model.result_types))[i];
-    omTensorDestroy(run->results[i]);
-    run->results[i] = kiln_new_tensor(shape, rank, type, 0);
-    if (run->results[i]) return run->results[i]->data;
-    kiln_out_of_memory(run, kiln_byte_count(shape, rank, kiln_element_size(type)));
-    return NULL;
-}
-
 static OMTensor *make_output(KilnRun *run, const KilnPort *port, OMTensor **results) {
     OMTensor *result = results[0];
     if (port->kind) return kiln_unpack_container(run, port, results);
@@ -51,7 +36,7 @@ static bool collect_outputs(KilnRun *run) {
     int64_t bytes = 0;
     for (int64_t i = 0; i < kiln_model.result_count; i++) {
         if (!run->results[i]) return kiln_error(run, EINVAL, "the model left an output unset");
-        bytes += omTensorGetBufferSize(run->results[i]);
+        bytes += run->results[i]->owning ? omTensorGetBufferSize(run->results[i]) : 0;
     }
     const KilnPort *ports = kiln_at(kiln_model.outputs);
     OMTensor **results = run->results;
@@ -69,9 +54,10 @@ static bool compute(KilnRun *run) {
     return !run->error;
 }
 
-bool kiln_execute(KilnRun *run, OMTensor *const *inputs, int64_t count) {
-    return kiln_check_cpu(run) && kiln_bind_inputs(run, inputs, count) && compute(run) &&
-           collect_outputs(run);
+bool kiln_execute(KilnRun *run, OMTensor *const *inputs, int64_t count, OMTensor *const *outputs) {
+    bool has_buffers = outputs && count == kiln_model.input_count;
+    return kiln_check_cpu(run) && (!has_buffers || kiln_bind_outputs(run, inputs, outputs)) &&
+           kiln_bind_inputs(run, inputs, count) && compute(run) && collect_outputs(run);
 }
 
 void kiln_finish(KilnRun *run) {
@@ -91,10 +77,31 @@ static OMTensorList *take_outputs(KilnRun *run) {
 OMTensorList *run_main_graph(OMTensorList *inputs) {
     OMTensorList given = inputs ? *inputs : (OMTensorList){0};
     KilnRun *run = kiln_acquire_run();
-    bool succeeded = run && kiln_execute(run, given.tensors, given.size);
+    bool succeeded = run && kiln_execute(run, given.tensors, given.size, NULL);
     OMTensorList *outputs = succeeded ? take_outputs(run) : NULL;
     kiln_finish(run);
     return outputs;
+}
+
+static bool check_output_count(KilnRun *run, int64_t count) {
+    return count == kiln_model.output_count ||
+           kiln_error(run, EINVAL, "the list has room for %" PRId64 " outputs, but there are %" PRId64,
+                      count, kiln_model.output_count);
+}
+
+bool kiln_run_into(OMTensorList *inputs, OMTensorList *outputs) {
+    OMTensorList from = inputs ? *inputs : (OMTensorList){0};
+    OMTensorList to = outputs ? *outputs : (OMTensorList){0};
+    KilnRun *run = kiln_acquire_run();
+    bool succeeded = run && check_output_count(run, to.size) &&
+                     kiln_execute(run, from.tensors, from.size, to.tensors);
+    for (int64_t i = 0; succeeded && i < to.size; i++) {
+        if (to.tensors[i]) continue;
+        to.tensors[i] = run->outputs[i];
+        run->outputs[i] = NULL;
+    }
+    kiln_finish(run);
+    return succeeded;
 }
 
 const char *kiln_last_error(void) { return last_error; }

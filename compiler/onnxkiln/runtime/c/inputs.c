@@ -113,7 +113,7 @@ static bool bind_tensor(KilnRun *run, const KilnPort *port, const OMTensor *tens
     argument->data = bytes ? tensor->data : &nothing;
     if (bytes == 0) return true;
     bool dense = count_dense_axes(tensor, &span) == tensor->rank;
-    if (dense && tensor->type != ONNX_TYPE_STRING) return true;
+    if ((dense || kiln_is_shared(run, tensor)) && tensor->type != ONNX_TYPE_STRING) return true;
     char *copy = kiln_temporary(run, bytes);
     argument->data = copy;
     return copy && kiln_copy_elements(run, port, tensor, copy);

@@ -67,7 +67,11 @@ typedef struct OMTensorList OMTensorList;
 
 /* Runs the model. The caller destroys both lists. On failure it returns NULL and sets errno. */
 OMTensorList *run_main_graph(OMTensorList *inputs);
-/* Why this thread's last run returned NULL; empty if it did not. */
+/* The same, into the tensors of `outputs`, which must have the outputs' types and sizes. A NULL
+ * among them is replaced by a new tensor. A cache may start where its input does, and have the
+ * strides of a longer one; it is then extended in place. On failure it returns false. */
+bool kiln_run_into(OMTensorList *inputs, OMTensorList *outputs);
+/* Why this thread's last run failed; empty if it did not. */
 const char *kiln_last_error(void);
 /* With n below 1, the default: ONNXKILN_THREADS, else the CPUs that this process may use. */
 void kiln_set_threads(int64_t n);

@@ -30,26 +30,38 @@ static bool point_at_strings(KilnRun *run, OMTensor *tensor) {
     return (tensor->data = texts) != NULL;
 }
 
-/* For a numeric tensor, `request` has the address of its dense data, its rank and its sizes. For
- * any other input it has the address of an OMTensor. Strings may instead have 0, and then the
- * address of their joined text, their rank and their sizes. */
-static OMTensor **read_request(KilnRun *run, int64_t *request) {
-    const KilnPort *ports = kiln_at(kiln_model.inputs);
-    int64_t count = kiln_model.input_count;
-    OMTensor **inputs = kiln_temporary(run, count * (sizeof(OMTensor *) + sizeof(OMTensor)));
-    for (int64_t i = 0; inputs && i < count; i++) {
-        void *address = (void *)*request++;
-        inputs[i] = address;
-        bool is_joined = !address && !is_numeric(&ports[i]);
+/* Reads a rank, sizes and, if `is_strided`, strides in bytes. Gives what follows them. */
+static int64_t *read_tensor(OMTensor *tensor, void *data, const KilnPort *port, int64_t *request,
+                            bool is_strided) {
+    int64_t rank = *request++;
+    int64_t *strides = is_strided ? request + rank : NULL;
+    *tensor = (OMTensor){data, data, 0, request, strides, rank, port->type, 0};
+    if (strides) omTensorSetStridesWithPyArrayStrides(tensor, strides);
+    return request + (is_strided ? 2 : 1) * rank;
+}
+
+/* For a numeric tensor, `request` has the address of its data, its rank and its sizes. For any
+ * other input it has the address of an OMTensor. Strings may instead have 0, and then the address
+ * of their joined text, their rank and their sizes.
+ *
+ * With `has_buffers`, numeric tensors have strides too, and for each output there follows such a
+ * tensor, or 0. Those come after the inputs in the result. */
+static OMTensor **read_request(KilnRun *run, int64_t *request, bool has_buffers) {
+    const KilnPort *ports = kiln_at(kiln_model.inputs), *output_ports = kiln_at(kiln_model.outputs);
+    int64_t count = kiln_model.input_count, all = count + has_buffers * kiln_model.output_count;
+    OMTensor **tensors = kiln_temporary(run, 8 * all + all * sizeof(OMTensor));
+    if (!tensors) return NULL;
+    OMTensor *own = (OMTensor *)((int64_t *)tensors + all);
+    for (int64_t i = 0; i < all; i++) {
+        const KilnPort *port = i < count ? &ports[i] : &output_ports[i - count];
+        void *address = tensors[i] = (void *)(intptr_t)*request++;
+        bool is_joined = i < count && !address && !is_numeric(port);
         if (is_joined) address = (void *)(intptr_t)*request++;
-        else if (!is_numeric(&ports[i])) continue;
-        int64_t rank = *request++;
-        inputs[i] = (OMTensor *)(inputs + count) + i;
-        *inputs[i] = (OMTensor){address, address, 0, request, NULL, rank, ports[i].type, 0};
-        request += rank;
-        if (is_joined && !point_at_strings(run, inputs[i])) return NULL;
+        else if (i < count ? !is_numeric(port) : !address) continue;
+        request = read_tensor(tensors[i] = &own[i], address, port, request, has_buffers && !is_joined);
+        if (is_joined && !point_at_strings(run, tensors[i])) return NULL;
     }
-    return inputs;
+    return tensors;
 }
 
 static void write_reply(KilnRun *run, Reply *reply) {
@@ -59,7 +71,9 @@ static void write_reply(KilnRun *run, Reply *reply) {
         OMTensor *output = run->outputs[i];
         int64_t bytes = omTensorGetBufferSize(output);
         int64_t rank = is_numeric(&ports[i]) ? ports[i].rank : 0;
-        if (is_numeric(&ports[i]) && output->rank == rank && bytes <= INLINE_BYTES - offset) {
+        if (!output->owning) {
+            words[0] = 0; /* it is in the caller's buffer */
+        } else if (is_numeric(&ports[i]) && output->rank == rank && bytes <= INLINE_BYTES - offset) {
             words[0] = 0;
             words[1] = offset;
             memcpy(words + 2, output->shape, rank * sizeof *words);
@@ -73,14 +87,24 @@ static void write_reply(KilnRun *run, Reply *reply) {
     }
 }
 
-/* Returns 0, or else leaves the reason to kiln_last_error. */
-KILN_EXPORT int kiln_run_packed(int64_t *request, Reply *reply) {
+static int run_request(int64_t *request, Reply *reply, bool has_buffers) {
     KilnRun *run = kiln_acquire_run();
-    OMTensor **inputs = run ? read_request(run, request) : NULL;
-    bool succeeded = inputs && kiln_execute(run, inputs, kiln_model.input_count);
+    int64_t count = kiln_model.input_count;
+    OMTensor **tensors = run ? read_request(run, request, has_buffers) : NULL;
+    bool succeeded =
+        tensors && kiln_execute(run, tensors, count, has_buffers ? tensors + count : NULL);
     if (succeeded) write_reply(run, reply);
     kiln_finish(run);
     return !succeeded;
+}
+
+/* These return 0, or else leave the reason to kiln_last_error. */
+KILN_EXPORT int kiln_run_packed(int64_t *request, Reply *reply) {
+    return run_request(request, reply, false);
+}
+
+KILN_EXPORT int kiln_run_packed_into(int64_t *request, Reply *reply) {
+    return run_request(request, reply, true);
 }
 
 /* What frees an output's data, even once the library is gone. A process may hold several C

@@ -71,6 +71,7 @@ void kiln_release_run(KilnRun *run) {
     for (int64_t slot = 0; slot < run->slot_count; slot++) run->slots[slot].used = 0;
     for (int64_t i = 0; i < kiln_model.symbol_count; i++) run->bindings[i].port = NULL;
     run->strings = (KilnStrings){0};
+    run->given = NULL;
     run->nonces = 0;
     /* After a failed allocation, the memory is better given back than kept. */
     bool keep = run->error != ENOMEM;

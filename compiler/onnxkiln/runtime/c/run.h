@@ -20,6 +20,12 @@ typedef struct {
     int64_t own_shape[2]; /* for the parts of a sequence, which are no tensor of the caller's */
 } KilnArgument;
 
+/* The caller's buffer for an output, and the input that starts at the same place, if any does. */
+typedef struct {
+    const OMTensor *tensor, *partner;
+    const KilnPort *port, *partner_port;
+} KilnGiven;
+
 /* Where a named dimension got its size. */
 typedef struct {
     const KilnPort *port; /* NULL until it has one */
@@ -42,6 +48,7 @@ typedef struct KilnRun {
     KilnArgument *arguments;
     OMTensor **results;
     OMTensor **outputs;
+    KilnGiven *given; /* for each result; NULL if the caller gave no list */
     KilnBinding *bindings;
     KilnBlock *slots;
     int64_t slot_count;
@@ -70,6 +77,12 @@ int64_t kiln_main(KilnRun *run, const char *weights);
 void *kiln_input(KilnRun *run, int64_t i);
 int64_t kiln_input_size(KilnRun *run, int64_t i, int64_t axis);
 void *kiln_output(KilnRun *run, int64_t i, int64_t rank, const int64_t *shape);
+/* An output that starts as some rows of `past` along `axis`, and then zeros. `sizes` has the rows
+ * of `past`, how many are kept, and the output's shape. In memory shared with `past`, all stay. */
+void *kiln_cache(KilnRun *run, int64_t i, const void *past, int64_t axis, int64_t may_have_room,
+                 int64_t rank, const int64_t *sizes);
+/* How many rows its memory has for each sequence. */
+int64_t kiln_cache_capacity(KilnRun *run, int64_t i, int64_t axis);
 /* Grows a slot of memory, and keeps what this run has put there. */
 void *kiln_reserve(KilnRun *run, int64_t slot, int64_t bytes);
 /* Each {} in `message` takes the next value. */
@@ -97,7 +110,7 @@ bool kiln_out_of_memory(KilnRun *run, int64_t bytes);
 
 /* entry.c: the first fills `run->outputs`. The second passes the run's error on to the caller's
  * thread and releases the run, which is NULL if there was no memory for one. */
-bool kiln_execute(KilnRun *run, OMTensor *const *inputs, int64_t count);
+bool kiln_execute(KilnRun *run, OMTensor *const *inputs, int64_t count, OMTensor *const *outputs);
 void kiln_finish(KilnRun *run);
 
 /* cpu.c: generated code reads the index, into `kiln_model.cpus`, to pick a kernel's version. */
@@ -109,6 +122,10 @@ bool kiln_bind_inputs(KilnRun *run, OMTensor *const *inputs, int64_t count);
 bool kiln_check_tensor(KilnRun *run, const KilnPort *port, int64_t element, const OMTensor *tensor);
 /* Writes the elements in row-major order, strings as their numbers. */
 bool kiln_copy_elements(KilnRun *run, const KilnPort *port, const OMTensor *tensor, char *to);
+
+/* outputs.c: `outputs` has a buffer or NULL for each. A shared input is read where it lies. */
+bool kiln_bind_outputs(KilnRun *run, OMTensor *const *inputs, OMTensor *const *outputs);
+bool kiln_is_shared(const KilnRun *run, const OMTensor *input);
 
 /* sequences.c */
 bool kiln_pack_container(KilnRun *run, const KilnPort *port, const OMTensor *container,

@@ -2,6 +2,8 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <limits.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -38,4 +40,8 @@ void kiln_expect_allocations(int64_t bytes) {
     expected = 2 * bytes;
     void *volatile block = malloc(2 * bytes < LARGEST_HEAP_BLOCK ? 2 * bytes : LARGEST_HEAP_BLOCK);
     free(block);
+    if (bytes < LARGEST_HEAP_BLOCK) return;
+    /* Beyond that it must be told, which also ends its learning. */
+    mallopt(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK);
+    mallopt(M_TRIM_THRESHOLD, bytes < INT_MAX / 4 ? 4 * bytes : INT_MAX);
 }
