@@ -1,4 +1,4 @@
-"""Links for macOS, with zig's own linker. It signs the library, so nothing may change it later."""
+"""Links for macOS, with zig's own linker. It signs one for Arm, so nothing may change it later."""
 
 from __future__ import annotations
 

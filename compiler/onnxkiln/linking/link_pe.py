@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -20,7 +21,9 @@ def link_library(parts: Parts, output: Path, weights: Weights) -> None:
     model = parts.embed(weights, '.rdata,"dr"', "")
     (parts.folder / "model.def").write_text(module_definition(parts.description.tag))
     files = (model, *parts.objects, *parts.libraries)
-    run_zig(["lld-link", *_FLAGS, "-def:model.def", f"-out:{output}", *files], parts.folder)
+    # A DLL holds its own name, so that must not be the output's scratch one.
+    run_zig(["lld-link", *_FLAGS, "-def:model.def", "-out:model.dll", *files], parts.folder)
+    shutil.move(parts.folder / "model.dll", output, shutil.copyfile)
 
 
 def module_definition(tag: str | None) -> str:

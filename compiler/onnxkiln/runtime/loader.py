@@ -315,8 +315,8 @@ def _open_library(
             identity, (name, file) = set(), _copy(file, cleanup)
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
-        _check_header(path, header := file.read(64), size)
-        library = _dlopen(path, _fresh_name(file) if _SYSTEM == "Linux" else name)
+        _check_whole(path, header := file.read(64), size)
+        library = _dlopen(path, name if name and _SYSTEM != "Linux" else _fresh_name(file), header)
         content = os.dup(file.fileno()) if size > _COPIED_BYTES else header + file.read()
     _mapped_files.update(identity)
     # At exit a daemon thread may still be running the library.
@@ -328,7 +328,7 @@ def _open_library(
 
 def _copy(file: IO[bytes], cleanup: ExitStack) -> tuple[str, IO[bytes]]:
     """A file with the same content, and its path if it has one."""
-    name = "" if _SYSTEM == "Linux" else _temporary_name(cleanup)
+    name = "" if hasattr(os, "memfd_create") else _temporary_name(cleanup)
     with ExitStack() as writing:
         copy = writing.enter_context(open(name or os.memfd_create("onnxkiln"), "w+b"))
         while piece := file.read(1 << 20):
@@ -362,11 +362,12 @@ def _fresh_name(file: IO[bytes]) -> str:
     return f"/proc/self/fd/{random_bits.replace('0', '/').replace('1', './')}{file.fileno()}"
 
 
-def _dlopen(path: str, name: str) -> ctypes.CDLL:
+def _dlopen(path: str, name: str, header: bytes) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(name)
     except OSError as error:
         reason = str(error).replace(name, path).removeprefix(f"{path}: ")
+    _check_system(path, header)
     if "libc.so:" in reason or "ld-linux" in reason:
         reason += "; the platform linux is for glibc, and linux-musl for musl"
     raise RunError(f"cannot load {path}: {reason}")
@@ -393,20 +394,23 @@ def _deallocator(library: ctypes.CDLL) -> _Free:
     return prototype(library.kiln_deallocator())
 
 
-def _check_header(path: str, header: bytes, size: int) -> None:
-    system = next((name for magic, name in _SYSTEMS.items() if header.startswith(magic)), None)
-    if len(header) < 64 or system is None:
+def _check_whole(path: str, header: bytes, size: int) -> None:
+    if len(header) < 64 or not header.startswith(tuple(_SYSTEMS)):
         raise RunError(f"{path} is not a shared library")
+    table, entry_bytes, entries = struct.unpack_from("<Q10xHH", header, 40)
+    # On Linux alone, loading it would end the process.
+    if header.startswith(b"\x7fELF\2") and table + entry_bytes * entries > size:
+        raise RunError(f"{path} is truncated")
+
+
+def _check_system(path: str, header: bytes) -> None:
+    system = next(name for magic, name in _SYSTEMS.items() if header.startswith(magic))
     if system != _SYSTEM:
         raise RunError(f"{path} was compiled for {system}, and this is {_SYSTEM}")
-    if system == "Windows":  # which checks the rest itself
-        return
     (code,) = struct.unpack_from("<18xH" if system == "Linux" else "<4xI", header)
-    if (machine := _MACHINES.get(code, "another CPU")) != platform.machine():
+    machine = _MACHINES.get(code, "another CPU")
+    if system != "Windows" and machine != platform.machine():
         raise RunError(f"{path} was compiled for {machine}, and this is {platform.machine()}")
-    table, entry_bytes, entries = struct.unpack_from("<Q10xHH", header, 40)
-    if system == "Linux" and table + entry_bytes * entries > size:  # dlopen would end the process
-        raise RunError(f"{path} is truncated")
 
 
 def _port(info: Mapping[str, Any]) -> Port:

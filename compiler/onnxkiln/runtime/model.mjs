@@ -44,7 +44,7 @@ export async function load(source = new URL("model.wasm", import.meta.url)) {
 async function compile(source) {
   if (source instanceof WebAssembly.Module) return source;
   if (typeof source === "string" || source instanceof URL) source = await read(source);
-  if (!(source instanceof Response)) return WebAssembly.compile(source);
+  if (kindOf(source) !== "Response") return WebAssembly.compile(source);
   if (!source.ok) throw new RunError(`cannot fetch ${source.url}: status ${source.status}`);
   // Streaming needs the right media type, which not every server sends.
   return source.headers.get("content-type") === "application/wasm"
