@@ -4,6 +4,7 @@
 """
 
 import json
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,10 +13,12 @@ import onnx
 import pytest
 
 from onnxkiln import RunError
+from support.command_line import ROOT
 from support.light_models import light_model, with_random_weights
 from support.operators import assert_matches
 from support.peers import onnx_runtime, relative_error
-from support.platforms import ports_of, unpack
+from support.platforms import CLIENTS, ports_of, unpack
+from support.programs import require_program
 
 CASES = sorted((Path(__file__).parents[1] / "conformance" / "cases").iterdir())
 
@@ -25,7 +28,7 @@ def real_model(name):
     if name == "magika":
         (path,) = Path(find_spec("magika").origin).parent.rglob("model.onnx")
         text = np.frombuffer(Path(__file__).read_bytes(), np.uint8)
-        return path.read_bytes(), {"bytes": np.resize(text, (3, 2048)).astype(np.int32)}
+        return path.read_bytes(), {"bytes": np.resize(text, (24, 2048)).astype(np.int32)}
     model, feeds = light_model(name)
     return with_random_weights(model).SerializeToString(), feeds
 
@@ -37,6 +40,19 @@ def test_a_real_model(tmp_path, system, name):
     outputs = system.run(unpack(tmp_path, content, **dict(system.options)), feeds)
     for got, want in zip(outputs, onnx_runtime(content).run(None, feeds), strict=True):
         assert want.std() > 0 and relative_error(got, want) <= 1e-3
+
+
+def test_the_loader_in_a_python_for_windows(tmp_path, wine):
+    python = Path(require_program(str(ROOT / ".ci/windows/python.exe")))
+    content, feeds = real_model("magika")
+    unpack(tmp_path, content, platform="windows", target="host")
+    np.savez(tmp_path / "inputs.npz", **feeds)
+    script = shutil.copy(CLIENTS / "use_loader.py", tmp_path)
+    # It comes with Microsoft's own C runtime, which has all that NumPy needs.
+    wine.start(python, script, WINEDLLOVERRIDES="ucrtbase=n,b")
+    (want,) = onnx_runtime(content).run(None, feeds)
+    for got in np.load(tmp_path / "outputs.npy"):
+        assert relative_error(got, want) <= 1e-3
 
 
 def tensors(folder, kind):

@@ -378,6 +378,9 @@ def _close_library(library: ctypes.CDLL, identity: set[object]) -> None:
         library.kiln_release_all()
     if sys.platform == "win32":
         ctypes.WinDLL("kernel32").FreeLibrary(c_void_p(library._handle))
+        if not identity:  # so it was a copy
+            with suppress(OSError):
+                os.remove(library._name)
     elif hasattr(system := ctypes.CDLL(None), "gnu_get_libc_version"):
         system.dlclose(c_void_p(library._handle))
     else:
