@@ -89,7 +89,7 @@ def test_a_report_that_cannot_be_made_is_a_warning(tmp_path, monkeypatch):
     assert "'x' is missing" in skipped(compile(profile=True, inputs={}))
     text = compile_to(tmp_path / "dump", CHAIN, emit="imported")
     assert "not an .npz" in skipped(compile(profile=True, inputs=text))
-    assert "MLIR" in skipped(onnxkiln.compile(text, verify=True, target="host"))
+    assert onnxkiln.compile(text, verify=True, target="host").reports["verify"]["passed"]
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "onnxkiln[verify]" in skipped(compile(verify=True))
 

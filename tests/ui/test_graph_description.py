@@ -77,3 +77,18 @@ def test_the_alexnet_example_is_valid():
     text = (files("onnxkiln_service.ui") / "static/examples/alexnet.onnxtxt").read_bytes()
     *_, softmax, _ = describe(text)["nodes"]
     assert softmax["outputs"] == ["f32[batch, 1000]"]
+
+
+def test_values_keep_their_names_and_each_call_holds_its_function():
+    graph = describe("""g (int64 n, float[2] x, bool[2] b) => (float[2] y, float[2] z) {
+        [loop] y = Loop<body = b (int64 i, bool go, float[2] sum) => (bool go, float[2] more) {
+            [fine] more = Twice(sum)
+        }>(n, , x)
+        [wrong] z = Twice(b)
+    }
+    <domain: "", opset_import: ["" : 21]> Twice (a) => (c) { [add] c = Add(a, a) }""")
+    body = [node for node in graph["nodes"] if node["path"] == ["loop", "body"]]
+    assert [node["node"] for node in body] == ["i", "go", "sum", "fine", "go", "more"]
+    assert body[3]["names"] == ["more"]
+    adds = [(node["path"], node.get("state")) for node in graph["nodes"] if node["node"] == "add"]
+    assert adds == [(["loop", "body", "fine", "Twice"], None), (["wrong", "Twice"], "failed")]

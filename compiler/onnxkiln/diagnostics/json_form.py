@@ -40,13 +40,16 @@ def _note_to_json(note: Note) -> dict[str, Any]:
     data: dict[str, Any] = {"message": note.message, "location": location}
     if note.trail:
         data["trail"] = [_location_to_json(step) for step in note.trail]
+    if note.changed_at:
+        data["changed_at"] = list(note.changed_at)
     return data
 
 
 def _note_from_json(data: Mapping[str, Any]) -> Note:
     location = data.get("location")
     trail = tuple(map(_location_from_json, data.get("trail", ())))
-    return Note(data["message"], None if location is None else _location_from_json(location), trail)
+    place = None if location is None else _location_from_json(location)
+    return Note(data["message"], place, trail, tuple(data.get("changed_at", ())))
 
 
 def _location_to_json(location: Location) -> dict[str, Any]:

@@ -47,6 +47,8 @@ class Location:
     parts: tuple[Location, ...] = ()  # set, alone, on the location of fused ops
     source: Source | None = field(default=None, hash=False)
     quote: str | None = field(default=None, compare=False)  # in a diagnostic on a binary model
+    # What the model calls the node's outputs; at a subgraph's end, its inputs and then its outputs.
+    names: tuple[str, ...] = field(default=(), compare=False)
 
     @staticmethod
     def fuse(locations: Iterable[Location]) -> Location:
@@ -62,6 +64,7 @@ class Note:
     message: str
     location: Location | None = None
     trail: tuple[Location, ...] = ()  # the nodes that a traced size passed through, last first
+    changed_at: tuple[int, ...] = ()  # the positions in `trail` of those that changed it
 
     def __post_init__(self) -> None:
         _tidy(self)

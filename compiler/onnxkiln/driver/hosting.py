@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import EncodeError
 
 from onnxkiln.driver.pipeline import run_stages, write_dump
 from onnxkiln.driver.request import Request
-from onnxkiln.frontend import operators, source_text
+from onnxkiln.frontend import NotOnnx, export_model, is_mlir, operators, source_text
+from onnxkiln.ir import Module
+from onnxkiln.linking.example_inputs import likely_inputs
 from onnxkiln.linking.toolchain import cache_folder, warm_up
 from onnxkiln.reports.graph_description import describe_graph
 
 __all__ = [
     "cache_folder",
     "describe_graph",
+    "example_inputs",
+    "is_mlir",
     "operators",
     "preload",
     "source_text",
     "warm_up",
     "write_dump",
+    "write_onnx",
 ]
 
 _SMALL_MODEL = b'<ir_version: 10, opset_import: ["" : 21]> g (float x) => (float y) {y = Relu(x)}'
@@ -27,3 +35,19 @@ _SMALL_MODEL = b'<ir_version: 10, opset_import: ["" : 21]> g (float x) => (float
 def preload() -> None:
     """Does the set-up that every compile needs, so that processes forked from here need not."""
     run_stages(Request(_SMALL_MODEL), {"asm": Path(os.devnull)})  # which loads LLVM too
+
+
+def write_onnx(module: Module, path: Path) -> bool:
+    """False for a module that one ONNX file cannot hold."""
+    try:
+        content = export_model(module).SerializeToString()
+    except (NotOnnx, EncodeError):  # which is for more than 2 GiB
+        return False
+    path.write_bytes(content)
+    return True
+
+
+def example_inputs(module: Module) -> list[dict[str, Any]]:
+    """For each input of a `tensor` module, `dims` and repeating `values` that it should accept."""
+    ports = module.attrs["kiln.signature"]["inputs"]
+    return likely_inputs(ports, module.attrs.get("kiln.conditions", ()))

@@ -11,6 +11,7 @@ from pathlib import Path
 from onnxkiln import codegen, frontend, ir, lower, passes
 from onnxkiln.basics.files import replacing
 from onnxkiln.diagnostics import CompileError
+from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Outcome, Request, running_stage
 from onnxkiln.driver.resume import resume
 from onnxkiln.driver.signature import input_conditions
@@ -73,14 +74,7 @@ class Compilation:
     # The stages
 
     def read(self) -> None:
-        request = self.request
-        self.module = frontend.read_model(
-            request.model,
-            name=request.name,
-            data=request.data,
-            functions=request.functions,
-            limits=request.limits,
-        )
+        self.module, self.outcome.lenders = read_request(self.request)
         self.target = resume(self.module, self.options, self.outputs)
         stage = STAGES[self.module.attrs["kiln.stage"]]
         self.outcome.source_stage, self.outcome.target = stage.name, self.target.name
@@ -150,7 +144,11 @@ class Compilation:
 
     def pack_wheel(self) -> None:
         model = self.request.model
-        file = self.request.name or (model.name if isinstance(model, Path) else "")
+        file = (
+            self.request.title
+            or self.request.name
+            or (model.name if isinstance(model, Path) else "")
+        )
         write_wheel(self._library, self._description, file, self.outputs["wheel"])
         self._finish("wheel")
 

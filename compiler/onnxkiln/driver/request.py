@@ -40,6 +40,9 @@ class Request:
     functions: Sequence[Any] = ()  # libraries: each a Path, bytes, or (name, either)
     inputs: Path | Mapping[str, Any] | None = None  # for `verify` and `profile`
     name: str | None = None  # what diagnostics call the model's file
+    title: str | None = None  # the file to name a wheel after, if not that one
+    # Earlier forms of the model, newest first, which have the constants that its dump lacks.
+    originals: Sequence[Path] = ()
     limits: Limits = field(default_factory=Limits)
     # A dump past `inferred` can address any memory, so a server must never run it.
     run_unchecked_code: bool = True
@@ -56,6 +59,7 @@ class Outcome:
     reached: list[str] = field(default_factory=list)  # the stages that were produced
     written: bool = False  # whether the output exists: a failed compile may still give its dump
     source_stage: str = "imported"  # the stage of the model as it was given
+    lenders: list[int] | None = None  # once it is read: the `originals` that gave it constants
     target: str | None = None
     signature: dict[str, Any] | None = None
     reports: dict[str, Any] = field(default_factory=dict)  # `verify` and `profile`, as JSON

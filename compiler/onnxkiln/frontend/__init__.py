@@ -1,13 +1,17 @@
 """Reads models, infers their types and decomposes their operators into primitives."""
 
+from onnxkiln.frontend.exporting import NotOnnx, export_model
 from onnxkiln.frontend.infer.elaboration import Elaboration, elaborate
-from onnxkiln.frontend.read.reading import external_files, read_model, source_text
+from onnxkiln.frontend.read.reading import external_files, is_mlir, read_model, source_text
 from onnxkiln.frontend.schemas.catalog import operators
 
 __all__ = [
     "Elaboration",
+    "NotOnnx",
     "elaborate",
+    "export_model",
     "external_files",
+    "is_mlir",
     "operators",
     "read_model",
     "source_text",

@@ -1,7 +1,7 @@
 """The IR: types, ops, and their text form."""
 
 from onnxkiln.ir.core import Attrs, Builder, Function, Module, Op, Region, Value
-from onnxkiln.ir.elided import require_constants
+from onnxkiln.ir.elided import elided_ops, require_constants, restore_constants
 from onnxkiln.ir.parser import parse_module
 from onnxkiln.ir.printer import line_numbers, print_module, stream_module
 from onnxkiln.ir.types import Array, DType, Shape, TensorType, Type, element_count
@@ -20,9 +20,11 @@ __all__ = [
     "Type",
     "Value",
     "element_count",
+    "elided_ops",
     "line_numbers",
     "parse_module",
     "print_module",
     "require_constants",
+    "restore_constants",
     "stream_module",
 ]

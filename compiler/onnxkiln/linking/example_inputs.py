@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from onnxkiln.ir import DType
 from onnxkiln.linking.description import Description, Port, element_type
@@ -31,6 +32,18 @@ def example_parts(description: Description) -> dict[str, str]:
         "CHOICES": ", ".join(f"{{{', '.join(map(str, row or [0]))}}}" for row in rows),
         "INPUTS": "".join(f"        {_input(port, size_at, length_at)}\n" for port in ports),
     }
+
+
+def likely_inputs(ports: Sequence[Port], conditions: Sequence[str]) -> list[dict[str, Any]]:
+    """The first inputs that example.c tries, for code in other languages. No `values` is zeros."""
+    inputs = [{"dims": port.get("dims")} for port in ports]
+    sizes = next(likely_sizes({"inputs": inputs, "conditions": conditions}, {}))
+    found = []
+    for port in ports:
+        dims = [dim if isinstance(dim, int) else sizes[dim] for dim in port.get("dims") or ()]
+        length = [likely_length(port["name"], sizes)] if _holds_lengths(port) else []
+        found.append({"dims": dims, "values": list(port.get("example", length))})
+    return found
 
 
 def quoted(value: object) -> str:

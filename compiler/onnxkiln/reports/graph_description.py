@@ -1,9 +1,11 @@
 """An `inferred` module, failed or not, as JSON for the web page to draw.
 
-graphs     `name`, and `owner`: the index of the node that holds it, or None for the main graph
+graphs     `name`, and `owner`: the index of the node that holds it, or None for the main graph.
+           Each call of a function holds a graph of its own
 nodes      `kind` (input, output, constant, operator), `graph`, `node` and `path` as in diagnostics,
            `inputs` as (node, port) or None, `outputs` as types or None; and where they apply `op`,
-           `attributes`, `subgraphs`, `dims`, `file`, `line` and `state` (failed, blocked)
+           `attributes`, `subgraphs`, `dims`, `names` (of its outputs), `function` (that it is in),
+           `file`, `line`, `source` and `state` (failed, blocked)
 operators  ONNX's documentation of each `op`, or None
 """
 
@@ -11,27 +13,42 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import Diagnostic, Location
+from onnxkiln.frontend.infer.functions import Library
+from onnxkiln.frontend.infer.inputs_outputs import port_names
 from onnxkiln.frontend.schemas.schema import find_onnx_schema
-from onnxkiln.ir import Module, Op, Region, TensorType, Value
+from onnxkiln.ir import Function, Module, Op, Region, TensorType, Value
 from onnxkiln.ir.onnx_types import NONE, POISON, UNKNOWN, Elided
 
 Json = dict[str, Any]
 
 _MAX_ITEMS = 16
 _MAX_TEXT = 200
+# Beyond these, a call stands for its function.
+_MAX_NODES, _MAX_CALLS = 50_000, 16
 
 
 def describe_graph(module: Module, diagnostics: Sequence[Diagnostic]) -> Json:
     describer = _Describer(module, diagnostics)
-    main = module.main
-    names = main.attrs.get("input_names", ()), main.attrs.get("output_names", ())
-    describer.graph(main.body, "main graph", None, (), *names)
+    describer.function(module.main, "main graph", _Scope())
     return {"graphs": describer.graphs, "nodes": describer.nodes, "operators": describer.operators}
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """Where a graph stands."""
+
+    owner: int | None = None
+    path: tuple[str, ...] = ()
+    calls: tuple[Function, ...] = ()
+    # A function has one set of types for all its calls, so a sound call may show another's fault.
+    is_sound: bool = False
 
 
 class _Describer:
@@ -40,41 +57,41 @@ class _Describer:
         self.nodes: list[Json] = []
         self.operators: Json = {}
         self._opsets = module.attrs.get("kiln.opsets", {})
+        self._library = Library(module.functions[1:], Limits())
         self._ports: dict[Value, tuple[int, int]] = {}
         # An error is also the failure of each call and subgraph around it.
         places = (each.location for each in diagnostics if each.severity == "error")
         steps = [(*place.path, place.node) for place in places]
         self._blamed = {each[: n + 1] for each in steps for n in range(len(each))}
 
-    def graph(
-        self,
-        region: Region,
-        name: str,
-        owner: int | None,
-        path: tuple[str, ...],
-        input_names: Sequence[str] = (),
-        output_names: Sequence[str] = (),
-    ) -> int:
+    def function(self, function: Function, label: str, scope: _Scope) -> int:
+        body = function.body
+        inputs = port_names(function, "input", len(body.args))
+        outputs = port_names(function, "output", len(body.yielded) if body.ops else 0)
+        return self._graph(body, label, scope, [*inputs, *outputs])
+
+    def _graph(self, region: Region, label: str, scope: _Scope, names: Sequence[str]) -> int:
+        """`names` are those of its inputs, and then of its outputs."""
         graph = len(self.graphs)
-        self.graphs.append({"name": _text(name), "owner": owner})
+        self.graphs.append({"name": _text(label), "owner": scope.owner})
         for position, value in enumerate(region.args):
-            place = Location(_nth(input_names, position, f"input {position}"), path=path)
-            node = self._add("input", graph, place, (), [value])
+            place = Location(_nth(names, position, f"input {position}"))
+            node = self._add("input", graph, scope, place, (), [value])
             if isinstance(value.type, TensorType):
                 node["dims"] = [_text(size) for size in value.type.shape]
         for op in region.ops[:-1]:
             if op.name != "onnx.NoValue":
-                self._operation(op, graph)
+                self._operation(op, graph, scope)
         for position, value in enumerate(region.yielded if region.ops else ()):
-            place = Location(_nth(output_names, position, f"output {position}"), path=path)
-            self._add("output", graph, place, [value], ())
+            place = Location(_nth(names, len(region.args) + position, f"output {position}"))
+            self._add("output", graph, scope, place, [value], ())
         return graph
 
-    def _operation(self, op: Op, graph: int) -> None:
+    def _operation(self, op: Op, graph: int, scope: _Scope) -> None:
         place, index = op.loc.leaves()[0], len(self.nodes)
         kind = "constant" if op.name == "onnx.Constant" else "operator"
-        node = self._add(kind, graph, place, op.operands, op.results)
-        if "state" in node and self._is_cause(op, place):
+        node = self._add(kind, graph, scope, place, op.operands, op.results)
+        if "state" in node and self._is_cause(op, (*scope.path, place.node)):
             node["state"] = "failed"
         name = op.name.removeprefix("onnx.")
         if op.name == "kiln.invalid":
@@ -83,16 +100,29 @@ class _Describer:
             node["op"] = self._document(op.attrs.get("onnx.domain", ""), name)
             own = (key for key in op.attrs if not key.startswith(("onnx.", "kiln.")))
             node["attributes"] = {_text(key): _attribute(op.attrs[key]) for key in own}
+
+        def inside(label: str) -> _Scope:
+            return replace(scope, owner=index, path=(*scope.path, place.node or "", label))
+
         usual = ("then_branch", "else_branch") if name == "If" else ()
         for position, region in enumerate(op.regions):
             label = _nth(op.attrs.get("onnx.regions", usual), position, "body")
-            inner = self.graph(region, label, index, (*place.path, place.node or "", label))
-            node.setdefault("subgraphs", []).append(inner)
+            names = region.ops[-1].loc.names if region.ops else ()
+            node.setdefault("subgraphs", []).append(
+                self._graph(region, label, inside(label), names)
+            )
+        callee = self._library.find(op)
+        has_room = len(self.nodes) < _MAX_NODES or node.get("state") == "failed"
+        if callee and callee not in scope.calls and len(scope.calls) < _MAX_CALLS and has_room:
+            is_sound = node.get("state") != "failed"
+            call = replace(inside(name), calls=(*scope.calls, callee), is_sound=is_sound)
+            node.setdefault("subgraphs", []).append(self.function(callee, name, call))
 
     def _add(
         self,
         kind: str,
         graph: int,
+        scope: _Scope,
         place: Location,
         operands: Sequence[Value],
         results: Sequence[Value],
@@ -101,21 +131,26 @@ class _Describer:
             "kind": kind,
             "graph": graph,
             "node": _text(place.node or ""),
-            "path": [_text(step) for step in place.path],
+            "path": [_text(step) for step in scope.path],
             "inputs": [self._ports.get(value) for value in operands],
             "outputs": [_type(value) for value in results],
         }
+        if place.names:
+            node["names"] = [_text(name) for name in place.names]
+        if scope.calls:
+            node["function"] = _text(scope.calls[-1].name)
         if place.file:
             node |= {"file": _text(place.file), "line": place.line}
-        if any(value.type == POISON for value in results or operands):
+        if place.source:
+            node["source"] = asdict(place.source)
+        if not scope.is_sound and any(value.type == POISON for value in results or operands):
             node["state"] = "blocked"
         self._ports |= {value: (len(self.nodes), port) for port, value in enumerate(results)}
         self.nodes.append(node)
         return node
 
-    def _is_cause(self, op: Op, place: Location) -> bool:
+    def _is_cause(self, op: Op, key: tuple[str | None, ...]) -> bool:
         """Names need not be unique, so an error blames only the first failure of its name."""
-        key = (*place.path, place.node)
         is_blamed = key in self._blamed
         if op.name != "kiln.invalid":  # which stands in for an operand of the node that it names
             self._blamed.discard(key)
@@ -150,6 +185,8 @@ def _attribute(value: Any) -> str | None:
         return None
     if isinstance(value, np.ndarray):
         value = tuple(value.flat) if value.ndim else value[()]
+    if isinstance(value, dict):
+        return f"@{value.get('ref')}"
     if isinstance(value, tuple):
         rest = f", ... {len(value):,} in all" if len(value) > _MAX_ITEMS else ""
         return f"[{', '.join(_attribute(item) or '...' for item in value[:_MAX_ITEMS])}{rest}]"

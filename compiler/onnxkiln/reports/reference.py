@@ -11,7 +11,9 @@ import onnx
 from google.protobuf.message import Message
 from onnx.helper import make_tensor_type_proto
 
+from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Request
+from onnxkiln.frontend import NotOnnx, export_model
 from onnxkiln.frontend.read import formats, parsing
 from onnxkiln.frontend.read.tensors import TensorReader
 from onnxkiln.runtime.loader import Port
@@ -19,6 +21,7 @@ from onnxkiln.runtime.loader import Port
 M = TypeVar("M", bound=Message)
 
 _WEIGHTS = "reference.weights"
+_LARGEST_INLINE = 1 << 20  # bytes: a dump with its weights may be more than one file can hold
 
 
 class NoReference(Exception):
@@ -27,6 +30,10 @@ class NoReference(Exception):
 
 class ReferenceRefused(NoReference):
     """ONNX Runtime has loaded the model, but does not take these inputs."""
+
+
+class _IsMlir(Exception):
+    pass
 
 
 class Reference:
@@ -45,9 +52,7 @@ class Reference:
         self._session: Any = None
         self.name = f"ONNX Runtime {onnxruntime.__version__}"
         self.path = folder / "reference.onnx"
-        self.model = _read_proto(request.model, request)
-        for library in request.functions:
-            _add_functions(self.model, library, request)
+        self.model = _read_model(request)
         _gather_external_data(self.model, request, folder)
         _loosen(self.model.graph, inputs)
 
@@ -86,6 +91,20 @@ def nested(message: Message, kind: type[M]) -> Iterator[M]:
                     yield from nested(each, kind)
 
 
+def _read_model(request: Request) -> onnx.ModelProto:
+    """From the user's own files, unless one is MLIR text, which only we can read."""
+    try:
+        model = _read_proto(request.model, request)
+        for library in request.functions:
+            _add_functions(model, library, request)
+    except _IsMlir:
+        try:
+            return export_model(read_request(request)[0])
+        except NotOnnx as reason:
+            raise NoReference(f"ONNX Runtime cannot read this MLIR text: {reason}") from None
+    return model
+
+
 def _read_proto(source: Any, request: Request, *, is_library: bool = False) -> onnx.ModelProto:
     if isinstance(source, onnx.ModelProto):
         model = onnx.ModelProto()
@@ -99,7 +118,7 @@ def _read_proto(source: Any, request: Request, *, is_library: bool = False) -> o
             return parsing.parse_binary(content, is_library=True)
         return onnx.ModelProto.FromString(bytes(content))
     if (syntax := formats.syntax_of(text)) == "mlir":
-        raise NoReference("ONNX Runtime cannot read MLIR text")
+        raise _IsMlir
     return parsing.parse_text(text, syntax, "model", request.limits, is_library=is_library)[0]
 
 
@@ -115,9 +134,12 @@ def _gather_external_data(model: onnx.ModelProto, request: Request, folder: Path
     reader = TensorReader(request.data or {}, beside, request.limits)
     with open(folder / _WEIGHTS, "wb") as file:
         for tensor in nested(model, onnx.TensorProto):
-            if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                content = onnx.numpy_helper.from_array(reader.read(tensor)).raw_data
+            elif len(content := tensor.raw_data) < _LARGEST_INLINE:
                 continue
-            content = onnx.numpy_helper.from_array(reader.read(tensor)).raw_data
+            tensor.ClearField("raw_data")
+            tensor.data_location = onnx.TensorProto.EXTERNAL
             del tensor.external_data[:]
             place = {"location": _WEIGHTS, "offset": file.tell(), "length": file.write(content)}
             for key, value in place.items():

@@ -18,7 +18,7 @@ def format_report(name: str, report: Mapping[str, Any]) -> str:
 
 
 def _profile_lines(report: Mapping[str, Any]) -> Iterator[str]:
-    yield f"profile: {report['seconds'] * 1e3:.4g} ms a run, the mean of {report['runs']}"
+    yield f"profile: {report['seconds'] * 1e3:.4g} ms a run, by the medians of {report['runs']}"
     yield f"{'ms':>10} {'share':>6} {'rate':>15}  kernel"
     for kernel in report["kernels"]:
         if kernel["flops"] > _COMPUTE_BOUND * kernel["bytes"]:

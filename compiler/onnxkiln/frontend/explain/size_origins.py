@@ -168,7 +168,9 @@ class SizeOrigins:
         if path.makers:
             message = f"{size} comes from {named.title}" + (f", from {source}" if source else "")
             found.suspects += [] if path.is_confirmed else [Suspect(named.loc, path.makers[0][1])]
-        found.notes.append(Note(message, named.loc, trail))
+        makers = {self._origins[tensor].loc for tensor, _ in path.makers}
+        changed_at = tuple(position for position, loc in enumerate(trail) if loc in makers)
+        found.notes.append(Note(message, named.loc, trail, changed_at))
         if not (path.makers or isinstance(size, int)):
             return  # a named size that arrives whole was shaped by nothing
         own = [step for step in path.steps if step not in shared]

@@ -24,6 +24,7 @@ _MLIR = re.compile(
 _EXPORT = "export the model to ONNX, with torch.onnx.export"
 _CONVERT = "convert it to ONNX, for example with tf2onnx"
 _DOWNLOAD = "download the model again; on a hosting site, use the link to the raw file"
+_NOT_A_DRAWING = "send the .onnx file; inputs for `verify` go along with it as an .npz"
 _AS_BINARY = "copy or download it again as a binary file; in Git, mark it `binary`"
 
 # A pattern for the first bytes, what such a file is, and what to do.
@@ -41,6 +42,8 @@ _FOREIGN_BINARY = (
     (rb"GGUF", "a GGUF file, which holds weights and no graph", "export the model to ONNX"),
     (rb'.{4}\x00{4}\{"', "a safetensors file, which holds weights and no graph", _EXPORT),
     (rb"\x93NUMPY", "a NumPy array", None),
+    (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\x00{4}", "a picture", _NOT_A_DRAWING),
+    (rb"II\*\x00|MM\x00\*|.{4}ftyp(avif|hei[cx]|mif1)", "a picture", _NOT_A_DRAWING),
     (rb"\x7fELF", "a compiled library or program", None),
     (rb"ML\xefR", "MLIR bytecode", "print it as text, with mlir-opt"),
     (rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d|7z\xbc\xaf|\x1f\x8b", "compressed", "unpack it first"),
@@ -52,6 +55,7 @@ _FOREIGN_BINARY = (
 _FOREIGN_TEXT = (
     (r"version https://git-lfs", "a Git LFS pointer", "fetch the model with `git lfs pull`"),
     (r"<(!doctype|html|head|body|title|h1|!--)\b", "an HTML page", _DOWNLOAD),
+    (r"(<\?xml.*)?<svg\b", "a picture", _NOT_A_DRAWING),
     (r"<\?xml.*<net\b", "an OpenVINO model", "send the ONNX model it was made from"),
     (r"<\?xml|<error>", "an XML document, perhaps a server's error reply", _DOWNLOAD),
     (r"node\s*\{.*\bop:", "a TensorFlow GraphDef", _CONVERT),

@@ -108,7 +108,9 @@ class Importer:
                 self._weight(text_of(sparse.values.name), sparse, loc.path)
             hints = _read_hints([*graph.value_info, *graph.output])
             self._nodes(graph.node, hints, loc.path)
-            self._finish(terminator, [text_of(each.name) for each in graph.output], loc)
+            outputs = [text_of(each.name) for each in graph.output]
+            names = (*(text_of(each.name) for each in _true_inputs(graph)), *outputs)
+            self._finish(terminator, outputs, replace(loc, names=names))
         self._scope = self._scope.parents
         return region
 
@@ -184,6 +186,7 @@ class Importer:
         }
         attrs.update((key, value) for key, value in ours.items() if value)
         types = [UNKNOWN if name else NONE for name in outputs]
+        self._builder.loc = replace(loc, names=tuple(outputs))
         op = self._builder.create(f"onnx.{loc.op_type}", operands, types, attrs, regions)
         for name, result in zip(outputs, op.results, strict=True):
             self._define(name, result)

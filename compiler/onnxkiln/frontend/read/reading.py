@@ -20,11 +20,13 @@ from onnxkiln.frontend.mlir.reading import read_mlir
 from onnxkiln.frontend.read import formats, parsing
 from onnxkiln.frontend.read.importing import Importer
 from onnxkiln.frontend.read.tensors import TensorReader
-from onnxkiln.ir import Function, Module, line_numbers
+from onnxkiln.ir import Function, Module, line_numbers, print_module
 from onnxkiln.ir.onnx_types import ONNX_STAGES
 
 Source: TypeAlias = Path | bytes | ModelProto
 Library: TypeAlias = Source | FunctionProto
+
+_COPY_OF = "kiln.library"
 
 
 def read_model(
@@ -46,12 +48,15 @@ def read_model(
     module = _read(source, name or _name_of(source, "model"), tensors, limits, is_library=False)
     if module.attrs["kiln.stage"] not in ONNX_STAGES:
         return module
+    defined: dict[str, Function] = {}
     for position, each in enumerate(functions, 1):
         file, library = each if isinstance(each, tuple) else (f"functions-{position}", each)
         file = file if isinstance(each, tuple) else _name_of(library, file)
         library = ModelProto(functions=[library]) if isinstance(library, FunctionProto) else library
         read = _read(library, file, TensorReader({}, None, limits), limits, is_library=True)
-        _add_functions(module, read.functions)
+        for function in (each for each in read.functions if "onnx.name" in each.attrs):
+            defined.setdefault(function.name, function)
+    _add_functions(module, list(defined.values()))
     _point_into_dump(module)
     return module
 
@@ -61,6 +66,12 @@ def source_text(source: Path | bytes, limits: Limits | None = None) -> str | Non
     with suppress(ModelError, CompileError):
         return formats.decode(formats.load(source, limits or Limits()))
     return None
+
+
+def is_mlir(source: Path, limits: Limits) -> bool:
+    """Of a model that can be read."""
+    text = source_text(source, limits)
+    return text is not None and formats.syntax_of(text) == "mlir"
 
 
 def external_files(model: Path, limits: Limits | None = None) -> dict[str, Path]:
@@ -129,9 +140,17 @@ def _name_of(source: Library, otherwise: str) -> str:
 
 
 def _add_functions(module: Module, functions: Sequence[Function]) -> None:
-    """A definition that the module has already stays."""
-    taken = {function.name for function in module.functions}
-    module.functions += [f for f in functions if "onnx.name" in f.attrs and f.name not in taken]
+    """The model's own definitions stay. A dump also holds copies of the libraries' functions, and
+    such a copy stays only while its library has not changed it."""
+    present = {function.name: position for position, function in enumerate(module.functions)}
+    for function in functions:
+        function.attrs.pop(_COPY_OF, None)
+        digest = hashlib.sha256(print_module(Module([function])).encode(errors="replace"))
+        mark = function.attrs[_COPY_OF] = digest.hexdigest()[:16]
+        if (position := present.get(function.name)) is None:
+            module.functions.append(function)
+        elif str(module.functions[position].attrs.get(_COPY_OF, mark)) != mark:
+            module.functions[position] = function
 
 
 def _point_into_dump(module: Module) -> None:
