@@ -64,6 +64,11 @@ class Note(_Open):
     message: str
     location: Location | None = None
     trail: list[Location] = Field(default=[], description="The nodes that a size passed through.")
+    changed_at: list[int] = Field(
+        default=[],
+        exclude_if=lambda positions: not positions,
+        description="The positions in `trail` of the nodes that changed it.",
+    )
 
 
 class Diagnostic(_Open):

@@ -92,7 +92,8 @@ def routes():
                 yield from (f"{name}={each}" for each in parameter["schema"].get("enum", ()))
             form = operation.get("requestBody", {}).get("content", {}).get("multipart/form-data")
             if form:
-                yield from (f"{route} part {name}" for name in form["schema"]["properties"])
+                names = [*form["schema"]["properties"], *form["schema"]["patternProperties"]]
+                yield from (f"{route} part {name.strip('^$')}" for name in names)
     for name, schema in description["components"]["schemas"].items():
         yield from (f"JSON {name}.{field}" for field in schema.get("properties", ()))
 

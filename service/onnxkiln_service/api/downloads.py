@@ -29,10 +29,13 @@ async def send_artifact(
     if emit == "wheel":
         name = await _wheel_name(service, blob)
         return await send_blob(request, service, blob, name, MEDIA_TYPES[emit])
-    name = (PurePosixPath(job.request.model.name).stem or "model")[:100]
     extension = job.options.model_copy(update={"emit": emit}).extension
     media_type = MEDIA_TYPES.get(emit, "text/plain")
-    return await send_blob(request, service, blob, name + extension, media_type)
+    return await send_blob(request, service, blob, stem_of(job) + extension, media_type)
+
+
+def stem_of(job: Job) -> str:
+    return (PurePosixPath(job.request.title).stem or "model")[:100]
 
 
 async def _wheel_name(service: Service, blob: Blob) -> str:

@@ -11,7 +11,7 @@ from onnxkiln import Options
 from onnxkiln.driver.stages import EMITS
 from onnxkiln_service.diagnostics import Diagnostic
 from onnxkiln_service.jobs import records
-from onnxkiln_service.sandbox.messages import product_name
+from onnxkiln_service.sandbox.messages import ONNX, Role, product_name
 
 EXAMPLE_ID = "18847f3c2a9d41b07c55e1a09f3b62d4"
 
@@ -33,6 +33,13 @@ class Artifact(BaseModel):
     sha256: str | None
 
 
+class File(BaseModel):
+    role: Role = Field(description="Its part, or `original` for the model of an earlier job.")
+    name: str = Field(examples=["model.onnx"])
+    size: int
+    url: str = Field(examples=[f"/v1/jobs/{EXAMPLE_ID}/files/0"])
+
+
 class Job(BaseModel):
     id: str = Field(examples=[EXAMPLE_ID])
     name: str = Field(description="The model's file name.", examples=["model.onnx"])
@@ -40,7 +47,9 @@ class Job(BaseModel):
     stage: str | None = Field(description="The stage under way.", examples=[None])
     cached: bool = Field(description="Whether it shares the compile of an earlier request.")
     shared: bool = Field(description="Whether any token that knows its ID may read it.")
+    own: bool = Field(description="Whether it is this token's job, and not only shared with it.")
     options: Options
+    files: list[File] = Field(description="What it was given.")
     created: datetime
     started: datetime | None
     finished: datetime | None
@@ -50,26 +59,39 @@ class Job(BaseModel):
     diagnostics: list[Diagnostic]
     artifacts: dict[str, Artifact] = Field(description="The stages reached, by `emit` name.")
     signature: dict[str, Any] | None = Field(description="The model's `inputs` and `outputs`.")
+    example: list[dict[str, Any]] | None = Field(
+        description="For each input, `dims` and repeating `values` that the model should accept."
+    )
+    onnx: Artifact | None = Field(description="A model that was sent as MLIR text, as ONNX.")
     reports: dict[str, Any] = Field(description="`verify` and `profile`, where asked for.")
 
     @staticmethod
     def of(job: records.Job) -> Job:
-        findings = job.result.findings
+        findings, path = job.result.findings, f"/v1/jobs/{job.id}"
         artifacts: dict[str, Artifact] = {}
         for emit in EMITS:
-            url = f"/v1/jobs/{job.id}/artifacts/{emit}"
+            url = f"{path}/artifacts/{emit}"
             if blob := job.result.products.get(product_name(emit, job.options.elide)):
                 artifacts[emit] = Artifact(url=url, size=blob.size, sha256=blob.digest)
             elif emit in findings.reached:
                 artifacts[emit] = Artifact(url=url, size=None, sha256=None)
+        files = [
+            File(role=each.role, name=each.name, size=each.blob.size, url=f"{path}/files/{number}")
+            for number, each in enumerate(job.request.files)
+        ]
+        onnx = None
+        if blob := job.result.products.get(ONNX):
+            onnx = Artifact(url=f"{path}/onnx", size=blob.size, sha256=blob.digest)
         return Job(
             id=job.id,
-            name=job.request.model.name,
+            name=job.request.title,
             status=job.status,
             stage=job.stage,
             cached=job.cached,
             shared=job.shared,
+            own=job.reader == job.owner,
             options=job.options,
+            files=files,
             created=datetime.fromtimestamp(job.created, UTC),
             started=datetime.fromtimestamp(job.started, UTC) if job.started else None,
             finished=datetime.fromtimestamp(job.finished, UTC) if job.finished else None,
@@ -77,6 +99,8 @@ class Job(BaseModel):
             diagnostics=findings.diagnostics,
             artifacts=artifacts,
             signature=findings.signature,
+            example=findings.example,
+            onnx=onnx,
             reports=findings.reports,
         )
 

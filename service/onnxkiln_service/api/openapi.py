@@ -34,17 +34,19 @@ _OPTIONS = {
 }
 _OPTIONS["target"]["enum"] = list(TARGET_NAMES)
 _OPTIONS["platform"]["enum"] = list(PLATFORMS)
-_OPTIONS["shape"]["examples"] = [["x:batch,3"]]  # one that suits the example model
+for _schema in _OPTIONS.values():
+    _schema.pop("examples", None)  # "Try it out" would send them
+_FILES = {"type": "array", "items": _FILE, "example": []}
 _PARTS = {
     "model": {**_FILE, "description": "In any input form, which is told by its content."},
-    "data": {
-        "type": "array",
-        "items": _FILE,
-        "description": "External data. Each filename is the `location` that the model names.",
-    },
-    "functions": {"type": "array", "items": _FILE, "description": "Libraries of ONNX functions."},
+    "data": {**_FILES, "description": "External data, each named as its `location` in the model."},
+    "functions": {**_FILES, "description": "Libraries of ONNX functions."},
     "inputs": {**_FILE, "description": "An .npz for `verify` and `profile`."},
 }
+
+# As `properties`, the options would be shown twice, and "Try it out" would send both.
+_FIELDS = {f"^{name}$": schema for name, schema in _OPTIONS.items()}
+_FORM = {"type": "object", "properties": _PARTS, "patternProperties": _FIELDS}
 
 SUBMISSION: Description = {
     "parameters": [
@@ -52,9 +54,10 @@ SUBMISSION: Description = {
         for name, schema in _OPTIONS.items()
     ],
     "requestBody": {
-        "description": "The model, under any content type, or a form. It may be empty with `from`.",
+        "description": "The model, under any content type, or a form, which may also hold options."
+        " It may be empty with `from`.",
         "content": {
-            "multipart/form-data": {"schema": {"type": "object", "properties": _PARTS | _OPTIONS}},
+            "multipart/form-data": {"schema": _FORM},
             BINARY: {"schema": _FILE},
             "text/plain": {"schema": _TEXT, "example": _EXAMPLE_MODEL},
         },
@@ -72,6 +75,7 @@ ARTIFACT = _reply(
     {BINARY: _FILE, "application/zip": _FILE, "text/plain": _TEXT},
 )
 MODEL = _reply("The uploaded file.", {BINARY: _FILE})
+ONNX = _reply("An ONNX model.", {BINARY: _FILE})
 GRAPH = _reply("Nodes, values and their types.", {"application/json": {}})
 DIAGNOSTICS = _reply("In the format asked for.", {"text/plain": _TEXT, SARIF: {"type": "object"}})
 METRICS = _reply("In Prometheus's text format.", {"text/plain": _TEXT})

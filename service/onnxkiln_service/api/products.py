@@ -11,12 +11,12 @@ from onnxkiln.driver.stages import IR_STAGES, STAGES
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.api.problems import Refusal, failure_of
 from onnxkiln_service.jobs.records import Job
-from onnxkiln_service.sandbox.messages import GRAPH, product_name
+from onnxkiln_service.sandbox.messages import GRAPH, ONNX, product_name
 from onnxkiln_service.storage.blobs import Blob, LocalFile
 
 
 async def obtain(request: Request, service: Service, job: Job, emit: str, elide: bool) -> Blob:
-    """`emit` is a stage, or GRAPH."""
+    """`emit` is a stage, GRAPH or ONNX."""
     name = product_name(emit, elide)
     stored = job.result.products.get(name)
     if stored is not None:
@@ -27,7 +27,7 @@ async def obtain(request: Request, service: Service, job: Job, emit: str, elide:
     if is_archive and (archive := await service.with_storage(_pack_library, service, job, emit)):
         return archive
     findings = job.result.findings
-    if not (stored or job.status == "succeeded" or emit in findings.reached):
+    if not (stored or job.status == "succeeded" or emit in (*findings.reached, GRAPH)):
         detail = f"The job ended as {job.status}, and did not reach `{emit}`."
         raise Refusal(404, detail, job=job.id, diagnostics=findings.diagnostics)
     made = await _compile_again(request, service, job, emit, elide)
@@ -51,7 +51,7 @@ def _pack_library(service: Service, job: Job, emit: str) -> Blob | None:
     with storage.folder.scratch() as folder:
         source, output = Path(folder, "so"), Path(folder, emit)
         storage.blobs.fetch(library, source)
-        if not pack_library(emit, source, signature, job.request.model.name, output):
+        if not pack_library(emit, source, signature, job.request.title, output):
             return None
         return service.ledger.keep_product(job, emit, LocalFile.of(output))
 
@@ -60,7 +60,8 @@ async def _compile_again(
     request: Request, service: Service, job: Job, emit: str, elide: bool
 ) -> Blob:
     """Dumps run to gigabytes, so they are compiled again rather than all kept."""
-    stage = "inferred" if emit == GRAPH else emit
+    is_preview = emit in (GRAPH, ONNX)
+    stage = "inferred" if is_preview else emit
     changes = {
         "emit": stage,
         "elide": elide and stage in IR_STAGES,
@@ -69,7 +70,7 @@ async def _compile_again(
     }
     options, uploads = job.request.options.model_copy(update=changes), job.request.uploads
     helper = await service.with_storage(
-        service.ledger.submit, job.owner, uploads, options, job.id, previews=emit == GRAPH
+        service.ledger.submit, job.owner, uploads, options, job.id, previews=is_preview
     )
     helper = await service.await_end(helper, request)
     if blob := helper.result.products.get(product_name(emit, elide)):

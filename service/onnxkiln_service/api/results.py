@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import JSONResponse
 
 from onnxkiln.driver.stages import Emit
 from onnxkiln_service.api import openapi
-from onnxkiln_service.api.context import TheService
-from onnxkiln_service.api.downloads import BINARY, send_artifact, send_blob
+from onnxkiln_service.api.context import Service, TheService
+from onnxkiln_service.api.downloads import BINARY, send_artifact, send_blob, stem_of
 from onnxkiln_service.api.jobs import TheJob
 from onnxkiln_service.api.problems import Refusal
 from onnxkiln_service.api.products import obtain
 from onnxkiln_service.diagnostics import Diagnostic, render
-from onnxkiln_service.jobs.records import Job
-from onnxkiln_service.sandbox.messages import GRAPH
+from onnxkiln_service.jobs.records import File, Job
+from onnxkiln_service.sandbox.messages import GRAPH, ONNX
 from onnxkiln_service.storage.errors import BlobDamaged
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["results"])
@@ -73,10 +73,45 @@ def get_diagnostics(job: TheJob, format: Literal["json", "text", "sarif"] = "jso
     responses=openapi.download(openapi.MODEL),
 )
 async def get_model(request: Request, service: TheService, job: TheJob) -> Response:
-    model = job.request.model
-    if not await service.with_storage(service.storage.blobs.is_intact, model.blob):
+    return await _send_file(request, service, job.request.model)
+
+
+@router.head("/files/{number}", include_in_schema=False)
+@router.get(
+    "/files/{number}",
+    summary="Download one of the job's `files`",
+    response_class=Response,
+    responses=openapi.download(openapi.MODEL),
+)
+async def get_file(
+    request: Request, service: TheService, job: TheJob, number: Annotated[int, Path(ge=0)]
+) -> Response:
+    if number >= len(job.request.files):
+        raise Refusal(404, "The job has no such file.", job=job.id)
+    return await _send_file(request, service, job.request.files[number])
+
+
+async def _send_file(request: Request, service: Service, file: File) -> Response:
+    if not await service.with_storage(service.storage.blobs.is_intact, file.blob):
         raise BlobDamaged
-    return await send_blob(request, service, model.blob, model.name, BINARY)
+    return await send_blob(request, service, file.blob, file.name, BINARY)
+
+
+@router.head("/onnx", include_in_schema=False)
+@router.get(
+    "/onnx",
+    summary="Download an edited dump as an ONNX model",
+    response_class=Response,
+    responses={**openapi.download(openapi.ONNX), **openapi.problems(409, 422, 429, 507)},
+)
+async def get_onnx(request: Request, service: TheService, job: TheJob) -> Response:
+    """With its weights and functions, and the sizes that the options fix."""
+    _require_finished(job)
+    if ONNX not in job.result.products:
+        detail = "Only `imported` or `inferred` text without errors, with up to 2 GiB of weights,"
+        raise Refusal(404, f"{detail} is written as ONNX. /model has the upload.", job=job.id)
+    blob = await obtain(request, service, job, ONNX, elide=True)
+    return await send_blob(request, service, blob, f"{stem_of(job)}.onnx", BINARY)
 
 
 @router.head("/graph", include_in_schema=False)
@@ -89,7 +124,7 @@ async def get_model(request: Request, service: TheService, job: TheJob) -> Respo
 async def get_graph(request: Request, service: TheService, job: TheJob) -> Response:
     """Its form serves the page, and may change with it."""
     _require_finished(job)
-    if GRAPH not in job.result.products:
+    if GRAPH not in job.result.products and job.status != "cancelled":
         raise Refusal(
             404, "The job has no graph: only a model that is inferred has one.", job=job.id
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
@@ -19,7 +20,7 @@ from onnxkiln_service.api.problems import Refusal, failure_of, invalid, require_
 from onnxkiln_service.api.products import obtain
 from onnxkiln_service.api.uploads import receive
 from onnxkiln_service.jobs.records import Job, Upload
-from onnxkiln_service.sandbox.messages import Role, product_name
+from onnxkiln_service.sandbox.messages import Part, product_name
 
 router = APIRouter(prefix="/v1", tags=["compile"])
 
@@ -42,16 +43,16 @@ async def _accept(
 ) -> Job:
     query = [pair for pair in request.query_params.multi_items() if pair[0] not in _NOT_OPTIONS]
     _parse_options(query)  # a mistake here need not wait for the upload
-    earlier = []
-    if source is not None:
-        earlier = require_owner(await service.find(owner, source)).request.uploads
-    earlier = _leave_out(earlier, without)
+    earlier = None if source is None else require_owner(await service.find(owner, source))
+    kept = _leave_out(earlier.request.uploads if earlier else [], without)
     scratch = service.storage.folder.scratch()
     try:
         uploads, fields = await receive(request, service, Path(scratch.name))
+        if earlier and any(upload.role == "model" for upload in uploads):
+            kept = _with_model_as_original(kept, earlier)
         sent = set(map(_place, uploads))
         # After the new ones, as the first library to define a function has it.
-        uploads += [upload for upload in earlier if _place(upload) not in sent]
+        uploads += [upload for upload in kept if _place(upload) not in sent]
         if len(uploads) > (most := service.settings.max_upload_parts):
             raise too_large("The number of files", most, "max_upload_parts")
         if not any(upload.role == "model" for upload in uploads):
@@ -69,8 +70,23 @@ def _place(upload: Upload) -> tuple[str, str]:
     return upload.role, upload.name if upload.role in ("data", "functions") else ""
 
 
+def _with_model_as_original(uploads: list[Upload], job: Job) -> list[Upload]:
+    """The new model may be a dump of `job`, so its model stays, with the originals that it used."""
+    lenders = job.result.findings.lenders
+    originals = [upload for upload in job.request.uploads if upload.role == "original"]
+    is_renamed = job.request.title != job.request.model.name
+    titled = next(
+        (each for each in originals if is_renamed and each.name == job.request.title), None
+    )
+    if lenders is not None:
+        originals = [each for n, each in enumerate(originals) if n in lenders or each is titled]
+    models = [replace(upload, role="original") for upload in uploads if upload.role == "model"]
+    others = [upload for upload in uploads if upload.role not in ("model", "original")]
+    return others + models + (originals if models else [])
+
+
 def _leave_out(uploads: list[Upload], names: Sequence[str]) -> list[Upload]:
-    known = {upload.name for upload in uploads}.union(get_args(Role))
+    known = {upload.name for upload in uploads}.union(get_args(Part))
     for name in names:
         if name not in known:
             raise Refusal(400, f"without: the job named by `from` has no file {name!r}")

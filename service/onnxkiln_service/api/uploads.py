@@ -20,11 +20,11 @@ from onnxkiln_service.api.context import Service
 from onnxkiln_service.api.problems import Refusal, too_large
 from onnxkiln_service.diagnostics import name_setting
 from onnxkiln_service.jobs.records import Upload
-from onnxkiln_service.sandbox.messages import Role
+from onnxkiln_service.sandbox.messages import Part
 from onnxkiln_service.settings import MIB
 from onnxkiln_service.storage.blobs import LocalFile
 
-_ROLES = get_args(Role)
+_ROLES = get_args(Part)
 _MAX_FIELD_BYTES = MIB  # of all fields together
 
 
@@ -97,23 +97,21 @@ class _Body:
     """Collects the parts. Files are named by number: what the client calls them is only a label."""
 
     def __init__(self, folder: Path, max_parts: int) -> None:
-        self.folder, self.max_parts = folder, max_parts
+        self.folder, self.max_parts, self.count = folder, max_parts, 0
         self.uploads: list[Upload] = []
         self.fields: list[tuple[str, str]] = []
         self.name, self.filename, self.field_bytes = "", "", 0
         self.part: _File | bytearray = bytearray()
 
     def begin(self, name: str, filename: str | None) -> None:
-        number = len(self.uploads) + len(self.fields)
+        number, self.count = self.count, self.count + 1
         if number >= self.max_parts:
             raise too_large("The number of parts", self.max_parts, "max_upload_parts")
         if name not in _ROLES and filename is not None:
             raise Refusal(
                 400, f"A file is sent as {name!r}; send it as one of {', '.join(_ROLES)}."
             )
-        if name == "data" and not filename:
-            raise Refusal(400, "A `data` part needs a filename: the location that the model names.")
-        self.name, self.filename = name, filename or name
+        self.name, self.filename = name, filename or ""
         self.part = _File(self.folder / str(number)) if name in _ROLES else bytearray()
 
     def write(self, data: bytes) -> None:
@@ -123,10 +121,15 @@ class _Body:
         self.part.extend(data)
 
     def end(self) -> None:
-        if isinstance(self.part, _File):
-            self.uploads.append(Upload(cast(Role, self.name), self.filename, self.part.finish()))
-        else:
+        if isinstance(self.part, bytearray):
             self.fields.append((self.name, self.part.decode(errors="replace")))
+            return
+        content = self.part.finish()
+        if not (self.filename or content.size):
+            return  # as a form sends a file that was not chosen
+        if self.name == "data" and not self.filename:
+            raise Refusal(400, "A `data` part needs a filename: the location that the model names.")
+        self.uploads.append(Upload(cast(Part, self.name), self.filename or self.name, content))
 
     def close(self) -> None:
         if isinstance(self.part, _File):

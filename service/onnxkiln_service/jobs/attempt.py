@@ -99,8 +99,14 @@ class Attempt:
             self.storage.blobs.fetch(file.blob, inputs / str(number))
             files.append((file.role, file.name, inputs / str(number)))
         limits = {name: int(value) for name, value in self.settings if name.startswith("max_")}
-        options, previews = request.options, request.previews
-        return Order(options=options, files=files, previews=previews, folder=outputs, limits=limits)
+        return Order(
+            options=request.options,
+            title=request.title,
+            files=files,
+            previews=request.previews,
+            folder=outputs,
+            limits=limits,
+        )
 
     def watch(self, stage: str | None) -> None:
         if self.stop.is_set():

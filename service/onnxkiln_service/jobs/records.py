@@ -45,6 +45,13 @@ class Request(BaseModel):
         return next(file for file in self.files if file.role == "model")
 
     @property
+    def title(self) -> str:
+        """The model's name. A dump, or a file without a name, has that of the job before it."""
+        names = [self.model.name, *(file.name for file in self.files if file.role == "original")]
+        own = (name for name in names if name != "model" and not name.endswith(".mlir"))
+        return next(own, names[-1])
+
+    @property
     def uploads(self) -> list[Upload]:
         return [Upload(file.role, file.name, file.blob) for file in self.files]
 

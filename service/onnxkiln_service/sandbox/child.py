@@ -24,10 +24,13 @@ from onnxkiln.driver.build import build
 from onnxkiln.driver.hosting import (
     cache_folder,
     describe_graph,
+    example_inputs,
+    is_mlir,
     preload,
     source_text,
     warm_up,
     write_dump,
+    write_onnx,
 )
 from onnxkiln.driver.request import InternalError, Request
 from onnxkiln.driver.stages import STAGES
@@ -41,7 +44,14 @@ from onnxkiln_service.diagnostics import (
 )
 from onnxkiln_service.sandbox.confinement import confine
 from onnxkiln_service.sandbox.forkserver import serve_forks
-from onnxkiln_service.sandbox.messages import GRAPH, Order, Preparation, Progress, product_name
+from onnxkiln_service.sandbox.messages import (
+    GRAPH,
+    ONNX,
+    Order,
+    Preparation,
+    Progress,
+    product_name,
+)
 from onnxkiln_service.settings import GIB, MIB
 
 if TYPE_CHECKING:
@@ -75,6 +85,8 @@ class _Compile:
     def __init__(self, order: Order, channel: socket.socket) -> None:
         self.order, self.options, self.channel = order, order.options, channel
         self.name, self.model = self.files("model")[0]
+        names = (field.name for field in dataclasses.fields(Limits))
+        self.limits = Limits(**{name: order.limits[name] for name in names if name in order.limits})
         self.progress = Progress()
         self.findings = self.progress.findings
 
@@ -103,8 +115,6 @@ class _Compile:
         return [(name, path) for role, name, path in self.order.files if role == wanted]
 
     def build(self) -> None:
-        names = (field.name for field in dataclasses.fields(Limits))
-        limits = {name: self.order.limits[name] for name in names if name in self.order.limits}
         request = Request(
             self.model,
             self.options,
@@ -112,7 +122,9 @@ class _Compile:
             functions=self.files("functions"),
             inputs=next((path for _, path in self.files("inputs")), None),
             name=self.name,
-            limits=Limits(**limits),
+            title=self.order.title,
+            originals=[path for _, path in self.files("original")],
+            limits=self.limits,
             run_unchecked_code=False,
             on_stage=self.start_stage,
             on_module=self.see_module,
@@ -124,6 +136,7 @@ class _Compile:
         findings = self.findings
         findings.timings, findings.reached = outcome.timings, outcome.reached
         findings.signature, findings.reports = outcome.signature, outcome.reports
+        findings.lenders = outcome.lenders
         if diagnostics := self.record(outcome.diagnostics):
             report = Report(self.name, diagnostics, self.sources())
             findings.text = render([report], "text")
@@ -158,6 +171,11 @@ class _Compile:
                 graph = describe_graph(module, diagnostics)
                 (self.order.folder / GRAPH).write_text(json.dumps(graph))
                 self.progress.products.append(GRAPH)
+                is_sound = not self.findings.error_codes and is_mlir(self.model, self.limits)
+                if is_sound and write_onnx(module, self.order.folder / ONNX):
+                    self.progress.products.append(ONNX)
+            elif self.findings.example is None:
+                self.findings.example = example_inputs(module)
         except (OSError, MemoryError):
             raise
         except Exception:  # a fault in a view must not cost the library

@@ -11,9 +11,12 @@ from onnxkiln import Options
 from onnxkiln.driver.stages import IR_STAGES
 from onnxkiln_service.diagnostics import Diagnostic
 
-Role = Literal["model", "data", "functions", "inputs"]
+Part = Literal["model", "data", "functions", "inputs"]
+# An original is the model of an earlier job, kept for the constants that a dump of it lacks.
+Role = Literal[Part, "original"]
 
 GRAPH = "graph"
+ONNX = "onnx"  # a model that was sent as MLIR text, as an ONNX file
 
 
 def product_name(emit: str, elide: bool) -> str:
@@ -21,13 +24,14 @@ def product_name(emit: str, elide: bool) -> str:
 
 
 # What a reader of diagnostics wants at once, and so is made along the way.
-PREVIEWS = (GRAPH, product_name("imported", elide=True))
+PREVIEWS = (GRAPH, ONNX, product_name("imported", elide=True))
 
 
 class Order(BaseModel):
     """Compile `files`, and write each product to the file of its name in `folder`."""
 
     options: Options
+    title: str | None = None
     files: list[tuple[Role, str, Path]]
     previews: bool
     folder: Path
@@ -49,6 +53,8 @@ class Findings(BaseModel):
     reached: list[str] = []
     signature: dict[str, Any] | None = None
     reports: dict[str, Any] = {}
+    example: list[dict[str, Any]] | None = None
+    lenders: list[int] | None = None  # the originals that gave constants, once that is known
 
     @property
     def error_codes(self) -> set[str]:
