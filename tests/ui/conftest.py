@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from support.browser import chromium_browser
 from support.server import Server
 
+_CLIPBOARD = ["clipboard-read", "clipboard-write"]
 _PATIENCE_MS = 60_000  # the first link on a machine builds the C runtime
 
 
@@ -16,7 +17,7 @@ def browser():
         yield browser
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("data")) as running:
         yield running
@@ -25,7 +26,7 @@ def server(tmp_path_factory):
 @pytest.fixture
 def page(browser, server):
     """The start page. A script error, a breach of its policy or a foreign request is a failure."""
-    context = browser.new_context(viewport={"width": 1400, "height": 900})
+    context = browser.new_context(viewport={"width": 1400, "height": 900}, permissions=_CLIPBOARD)
     context.set_default_timeout(_PATIENCE_MS)
     page, faults = context.new_page(), []
 

@@ -24,7 +24,9 @@ def test_only_the_pages_own_files_are_served(client):
         assert client.get(f"/ui/{name}").status_code == 404
 
 
-@pytest.mark.parametrize("language", ["mlir", "llvm", "gas", "c", "python", "bash", "json"])
+@pytest.mark.parametrize(
+    "language", ["mlir", "llvm", "gas", "c", "python", "javascript", "bash", "json"]
+)
 def test_highlighting_changes_no_text(client, language):
     lines = ["", '\t%0 = "a.b"(1) ; é🔥 "open', "  # nodes: \\", "x " * 500, "/* <b>"]
     reply = client.post("/ui/highlight", params={"language": language}, content="\n".join(lines))

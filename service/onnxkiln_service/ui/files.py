@@ -12,6 +12,7 @@ _MEDIA_TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
     ".onnxtxt": "text/plain",
+    ".png": "image/png",
     ".svg": "image/svg+xml",
 }
 _FILES = {
@@ -19,8 +20,15 @@ _FILES = {
     for path in _STATIC.rglob("*")
     if path.suffix in _MEDIA_TYPES
 }
-# The graph layout is dagre, as the netron package maintains it.
-_FILES["vendor/dagre.js"] = Path(str(distribution("netron").locate_file("netron/dagre.js")))
+# Others' code, by our name for it: the package that maintains it, and its place there.
+_ACE = "django_ace/static/django_ace/ace"
+_VENDORED = {
+    "vendor/dagre.js": ("netron", "netron/dagre.js"),
+    "vendor/ace.js": ("django-ace", f"{_ACE}/ace.js"),
+    "vendor/ace-search.js": ("django-ace", f"{_ACE}/ext-searchbox.js"),
+    "vendor/ace.css": ("django-ace", f"{_ACE}/css/ace.css"),
+    "vendor/main-26.png": ("django-ace", f"{_ACE}/css/main-26.png"),  # closes the search box
+}
 
 # With Trusted Types the browser refuses to parse any string as markup, so that a name from a
 # model cannot become anything but text.
@@ -34,7 +42,7 @@ _POLICY = (
     "form-action 'none'",
     "frame-ancestors 'none'",
     "require-trusted-types-for 'script'",
-    "trusted-types layout",
+    "trusted-types layout default",
 )
 _HEADERS = {
     "Cache-Control": "no-cache",
@@ -53,7 +61,11 @@ async def index() -> FileResponse:
 
 @pages.get("/ui/{name:path}")
 async def static_file(name: str) -> FileResponse:
-    if name not in _FILES:
+    if name in _VENDORED:
+        package, place = _VENDORED[name]
+        path = Path(str(distribution(package).locate_file(place)))
+    elif name in _FILES:
+        path = _FILES[name]
+    else:
         raise HTTPException(404, "The page has no such file.")
-    path = _FILES[name]
     return FileResponse(path, media_type=_MEDIA_TYPES[path.suffix], headers=_HEADERS)

@@ -10,7 +10,7 @@ from pygments.lexer import Lexer, RegexLexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, String, Text
 
-Language = Literal["mlir", "llvm", "gas", "c", "python", "bash", "json"]
+Language = Literal["mlir", "llvm", "gas", "c", "python", "javascript", "bash", "json"]
 
 _MAX_BYTES = 128 * 1024
 _MAX_COLUMNS = 400  # the rest of a line stays plain, which bounds the lexers' backtracking

@@ -3,6 +3,7 @@
 import { replaceToken, storedToken } from "./token.js";
 
 const UNREACHABLE = "The server cannot be reached.";
+const BYTES_IN_FLIGHT = 32_000_000;
 
 class ApiError extends Error {
   constructor(status, body) {
@@ -45,17 +46,25 @@ export function query(options) {
   return new URLSearchParams(pairs).toString();
 }
 
-/** Starts a job. Only XMLHttpRequest reports how an upload is going. */
+/**
+ * Starts a job. Only XMLHttpRequest reports how an upload is going. Cancelled too late to break
+ * off, the upload goes on and gives its job, for the caller to remove.
+ */
 export async function createJob(options, form, onProgress, signal) {
   const response = await authorised((headers) =>
     new Promise((resolve, reject) => {
       const upload = new XMLHttpRequest();
+      let unsent = [...form?.values() ?? []].reduce((sum, file) => sum + file.size, 0);
       upload.open("POST", `v1/jobs?${query(options)}`);
       for (const header of Object.entries(headers)) upload.setRequestHeader(...header);
-      upload.upload.onprogress = onProgress;
+      upload.upload.onprogress = (event) => {
+        unsent = event.total - event.loaded;
+        onProgress(event);
+      };
       upload.onload = () => resolve(new Response(upload.response, { status: upload.status }));
       upload.onerror = upload.onabort = () => reject(new Error(UNREACHABLE));
-      signal.onabort = () => upload.abort();
+      // Between two reports of progress, a fast connection may have sent all the rest.
+      signal.onabort = () => unsent > BYTES_IN_FLIGHT && upload.abort();
       upload.send(form);
     })
   );

@@ -52,6 +52,25 @@ export function field(label, control) {
   return h("label", { class: "field" }, label, control);
 }
 
+/** A modal dialog, which leaves the page when it closes. */
+export function showDialog(label, content, attributes = {}) {
+  const onclose = () => dialog.remove();
+  const dialog = h("dialog", { "aria-label": label, onclose, ...attributes }, content);
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
+
+export async function copy(text) {
+  // Browsers offer the clipboard only to pages that are local or served over HTTPS.
+  if (navigator.clipboard) return await navigator.clipboard.writeText(text);
+  const holder = h("textarea", { class: "unseen" }, text);
+  document.body.append(holder);
+  holder.select();
+  document.execCommand("copy");
+  holder.remove();
+}
+
 export function card(title, ...content) {
   return h("section", { class: "card" }, h("h2", {}, title), content);
 }

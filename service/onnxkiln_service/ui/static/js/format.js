@@ -21,3 +21,9 @@ export function ago(time) {
 /** Exporters put what tells their names apart at the end, so the start is what gets cut. */
 export const tail = (text, length) => text.length > length ? `…${text.slice(1 - length)}` : text;
 export const head = (text, length) => text.length > length ? `${text.slice(0, length - 1)}…` : text;
+
+export const SNIFFED_BYTES = 1024;
+
+/** Of the first bytes of a file. */
+export const looksLikeText = (buffer) =>
+  new Uint8Array(buffer).every((byte) => byte >= 32 || [9, 10, 13].includes(byte));

@@ -1,14 +1,15 @@
 // The start page: ways to give a model, and the recent jobs.
 
-import { json, query, request } from "./api.js";
+import { jobPath, json, query, request } from "./api.js";
 import { actionButton, button, card, emptyState, fill, h, load } from "./dom.js";
-import { textArea } from "./editor.js";
 import { ago } from "./format.js";
-import { statusChip } from "./progress.js";
+import { isFinished, statusChip } from "./progress.js";
 import { jobAddress, newPage } from "./router.js";
 import { submit } from "./submit.js";
+import { variantOf } from "./variant.js";
 
 const PAGE_SIZE = 10;
+const REFRESH_MS = 1500;
 const EXAMPLES = [
   { title: "AlexNet", about: "A classic, down to assembly", model: "alexnet" },
   { title: "Dynamic Reshape", about: "Sizes that stay symbolic", model: "dynamic_reshape" },
@@ -40,7 +41,7 @@ function dropZone() {
   return h(
     "div",
     { class: "drop-zone" },
-    h("strong", {}, "Drop a model here"),
+    h("strong", {}, "Drop a model or its folder here"),
     h("p", {}, "Bring its data files, a function library or an .npz of inputs along with it."),
     button("Choose files", () => document.getElementById("model").click(), { class: "primary" }),
   );
@@ -50,8 +51,15 @@ function pasteForm() {
   const compile = () => {
     if (text.reportValidity()) submit([["model", new File([text.value], "pasted.txt")]]);
   };
-  const text = textArea("Model text", "Or paste ONNX text, ONNX JSON or MLIR", compile);
-  text.required = true;
+  const text = h("textarea", {
+    "aria-label": "Model text",
+    placeholder: "Or paste ONNX text, ONNX JSON or MLIR",
+    required: true,
+    spellcheck: "false",
+    autocapitalize: "off",
+    wrap: "off",
+    onkeydown: ({ key, ctrlKey, metaKey }) => key === "Enter" && (ctrlKey || metaKey) && compile(),
+  });
   return h("div", { class: "paste" }, text, button("Compile text", compile));
 }
 
@@ -75,13 +83,23 @@ async function jobList(after) {
 
 function jobRow(job) {
   const error = job.diagnostics.find(({ severity }) => severity === "error");
-  const { target, shape, dim } = job.options;
-  return h(
+  const about = [variantOf(job).join(" · "), error?.message].filter(Boolean).join(" — ");
+  const row = h(
     "a",
     { class: "job-row", href: jobAddress(job.id) },
     statusChip(job),
-    h("strong", {}, job.name),
-    h("span", { class: "muted" }, error?.message ?? [target, ...shape, ...dim].join(" ")),
+    h("span", {}, h("strong", {}, job.name), h("span", { class: "muted", title: about }, about)),
     h("time", { class: "muted", datetime: job.created }, ago(job.created)),
   );
+  if (!isFinished(job)) setTimeout(() => refresh(row, job), REFRESH_MS);
+  return row;
+}
+
+/** Asks again and again, as a browser has too few connections to wait on one for each row. */
+async function refresh(row, job) {
+  if (!row.isConnected) return;
+  const latest = await json(jobPath(job.id)).catch((error) => error.status === 404 ? null : job);
+  if (!latest) row.remove();
+  else if (latest.status === job.status) setTimeout(() => refresh(row, job), REFRESH_MS);
+  else row.replaceWith(jobRow(latest));
 }

@@ -1,22 +1,30 @@
 // A job's page: its progress while it runs, then its problems beside the other views.
 
 import { jobEvents, jobPath, json, request } from "./api.js";
+import { bookmarkSelection } from "./bookmark.js";
 import { stagesView } from "./code/pane.js";
 import { actionButton, button, emptyState, failureState, fill, h, loadingState } from "./dom.js";
-import { editorView } from "./editor.js";
+import { Drafts } from "./edit/drafts.js";
+import { editorView } from "./edit/view.js";
 import { graphView } from "./graph/view.js";
-import { showOptions } from "./options.js";
 import { problemList } from "./problems.js";
 import { Products } from "./products.js";
-import { isFinished, stageSteps, statusChip, timeTaken } from "./progress.js";
+import { isFinished, stageSteps } from "./progress.js";
 import { reportsView } from "./reports.js";
 import { resultView } from "./result.js";
-import { newPage, setTitle } from "./router.js";
+import { currentRoute, newPage, setTitle } from "./router.js";
 import { Selection } from "./selection.js";
 import { resubmit } from "./submit.js";
 import { Tabs } from "./tabs.js";
+import { titleBar } from "./title.js";
+import { storedToken } from "./token.js";
 
 const RECONNECT_MS = 1500;
+
+let shown = null;
+
+/** The context of the job whose page is open, if there is one. */
+export const shownJob = () => shown?.job.id === currentRoute().id ? shown : null;
 
 export async function showJob(id) {
   const { page, signal } = newPage("job", "Job");
@@ -24,13 +32,16 @@ export async function showJob(id) {
   try {
     let job = await json(jobPath(id), { signal });
     setTitle(job.name);
+    const drafts = await Drafts.of(job);
+    shown = { job, drafts };
     if (!isFinished(job)) job = await follow(job, page, signal);
-    if (!signal.aborted) showFinished(job, page);
+    if (!signal.aborted) await showFinished(job, drafts, page);
   } catch (error) {
     const gone = error.status === 404;
     const action = gone
       ? h("a", { href: "#/" }, "See the recent jobs")
       : button("Try again", () => showJob(id));
+    if (gone && storedToken()) error.message += " If it is a colleague's, ask them to share it.";
     fill(
       page,
       failureState(gone ? "Job not found" : "Could not load the job", error, action),
@@ -49,7 +60,7 @@ async function follow(job, page, signal) {
     const doing = job.status === "queued" ? "Waiting for a worker…" : "Compiling…";
     fill(status, h("p", { class: "muted" }, note ?? doing), stageSteps(job));
   };
-  fill(page, h("div", { class: "state" }, h("h1", {}, job.name), status, cancel));
+  fill(page, h("div", { class: "state" }, h("h1", {}, job.name), status, job.own && cancel));
   show();
   while (!signal.aborted) {
     try {
@@ -65,40 +76,23 @@ async function follow(job, page, signal) {
   }
 }
 
-function showFinished(job, page) {
-  const tabs = new Tabs(job.id);
-  const context = { job, tabs, products: new Products(job), selection: new Selection() };
+async function showFinished(job, drafts, page) {
+  const tabs = new Tabs(job);
+  const context = { job, drafts, tabs, products: new Products(job), selection: new Selection() };
+  shown = context;
   if (job.status === "cancelled") {
-    const again = button("Compile again", () => resubmit(job, {}), { class: "primary" });
+    const again = job.own && button("Compile again", () => resubmit(context), { class: "primary" });
     return fill(page, titleBar(context), emptyState("This job was cancelled", null, again));
   }
-  const succeeded = job.status === "succeeded";
-  if (succeeded) tabs.add("result", "Result", () => resultView(context));
+  await bookmarkSelection(context);
+  // A job that fails `verify` has a library too.
+  const isCompiled = job.status === "succeeded" || "verify" in job.reports;
+  if (isCompiled) tabs.add("result", "Result", () => resultView(context));
   tabs.add("graph", "Graph", () => graphView(context));
   tabs.add("stages", "Stages", () => stagesView(context));
-  if (succeeded) tabs.add("profile", "Profile", () => reportsView(context));
-  tabs.add("edit", "Edit", () => editorView(context));
+  if (isCompiled) tabs.add("profile", "Profile", () => reportsView(context));
+  if (job.own) tabs.add("edit", "Edit", () => editorView(context));
   const problems = job.diagnostics.length > 0 && problemList(context);
   fill(page, titleBar(context), h("div", { class: "workspace" }, problems, tabs.element));
-  tabs.start();
-}
-
-function titleBar(context) {
-  const { job } = context;
-  const { target, shape, dim } = job.options;
-  const facts = [timeTaken(job), target, ...shape, ...dim].filter(Boolean);
-  const remove = async () => {
-    if (!confirm(`Delete the job for ${job.name}, with its files?`)) return;
-    await request(jobPath(job.id), { method: "DELETE" });
-    location.hash = "#/";
-  };
-  return h(
-    "div",
-    { class: "title-bar" },
-    h("h1", {}, job.name),
-    statusChip(job),
-    h("span", { class: "muted facts" }, facts.join(" · ")),
-    actionButton("Sizes and target…", () => showOptions(context)),
-    actionButton("Delete", remove, { class: "quiet" }),
-  );
+  tabs.start(job.status === "succeeded" ? "result" : isCompiled ? "profile" : "graph");
 }

@@ -1,9 +1,12 @@
 // Starts the page: addresses, the theme, and the ways to hand it a file.
 
+import { announce } from "./dom.js";
+import { discardAllDrafts, hasDrafts } from "./edit/drafts.js";
+import { droppedFiles, takeFiles } from "./files.js";
 import { showHome } from "./home.js";
-import { showJob } from "./job.js";
+import { showJob, shownJob } from "./job.js";
 import { currentRoute } from "./router.js";
-import { assignRoles, submit } from "./submit.js";
+import { forgetToken, storedToken } from "./token.js";
 
 const THEME_KEY = "onnxkiln.theme";
 
@@ -35,23 +38,43 @@ function setUpTheme() {
 }
 
 function setUpFiles() {
-  const start = (files) => files.length && submit(assignRoles(files));
+  const start = async (files, context) => {
+    try {
+      await takeFiles(await files, context);
+    } catch (error) {
+      announce(error.message);
+    }
+  };
   const input = document.getElementById("model");
   input.onchange = () => {
-    start(input.files);
+    start([...input.files], shownJob());
     input.value = "";
   };
   for (const type of ["dragover", "dragleave", "drop"]) {
     document.addEventListener(type, (event) => {
       if (!event.dataTransfer.types.includes("Files")) return;
       event.preventDefault();
+      event.stopPropagation();
       document.body.classList.toggle("dropping", type === "dragover");
-      if (type === "drop") start(event.dataTransfer.files);
-    });
+      if (type === "drop") start(droppedFiles(event.dataTransfer), shownJob());
+    }, { capture: true }); // or the editor would take a file as text
   }
 }
 
+function setUpSigningOut() {
+  const control = document.getElementById("sign-out");
+  control.hidden = !storedToken();
+  control.onclick = async () => {
+    if (await hasDrafts() && !confirm("Signing out removes your edits from this browser.")) return;
+    forgetToken();
+    await discardAllDrafts();
+    location.hash = "#/";
+    location.reload();
+  };
+}
+
 setUpTheme();
+setUpSigningOut();
 setUpFiles();
 addEventListener("hashchange", route);
 route();

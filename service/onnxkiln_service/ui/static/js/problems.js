@@ -1,7 +1,7 @@
 // The list of root causes, with their notes, help and cures.
 
 import { button, h, withCode } from "./dom.js";
-import { editorView } from "./editor.js";
+import { editorView } from "./edit/view.js";
 import { plural } from "./format.js";
 import { resubmit } from "./submit.js";
 
@@ -16,13 +16,17 @@ export function problemList(context) {
     plural(all.length, all[0].severity)
   );
   const items = new Map(groups.flat().map((each) => [each, problem(each, context)]));
-  selection.onChange(() => {
+  const press = () => {
     for (const [diagnostic, item] of items) {
       item.querySelector("button").ariaPressed = String(diagnostic === selection.diagnostic);
     }
-  });
-  const [firstError] = groups[0];
-  if (firstError) selectProblem(selection, firstError);
+  };
+  selection.onChange(press);
+  press();
+  // An address may name a problem far down the list.
+  requestAnimationFrame(() =>
+    items.get(selection.diagnostic)?.scrollIntoView({ block: "nearest" })
+  );
   const list = h("ol", {}, [...items.values()]);
   return h(
     "aside",
@@ -32,14 +36,10 @@ export function problemList(context) {
   );
 }
 
-function selectProblem(selection, diagnostic, location = diagnostic.location) {
-  selection.set(location.node ? [location] : [], { diagnostic });
-}
-
 function problem(diagnostic, context) {
   const { severity, code, message, location, notes, help } = diagnostic;
   const show = (place) => {
-    selectProblem(context.selection, diagnostic, place);
+    context.selection.setProblem(diagnostic, place);
     context.tabs.showSelection();
   };
   const summary = [
@@ -61,7 +61,7 @@ function problem(diagnostic, context) {
     notes.length > 0 && h("ul", { class: "notes" }, notes.map(note)),
     help && h("p", { class: "help" }, h("b", {}, "Help: "), withCode(advice)),
     skeleton && h("pre", { tabindex: 0 }, skeleton),
-    cures(diagnostic, skeleton, context),
+    context.job.own && cures(diagnostic, skeleton, context),
   );
 }
 
@@ -74,7 +74,9 @@ function describePlace({ node, op_type, path, file, line, column }) {
 /** The help for an unknown operator ends in a function to fill in. */
 function splitHelp(help) {
   const start = help.search(/^\s*</m);
-  return start < 0 ? [help, null] : [help.slice(0, start).trim(), help.slice(start)];
+  return start < 0
+    ? [help, null]
+    : [help.slice(0, start).trim(), help.slice(start).replace(/^\n+/, "")];
 }
 
 function cures({ code, options }, skeleton, context) {
@@ -82,13 +84,13 @@ function cures({ code, options }, skeleton, context) {
   const found = [];
   if (options.length) {
     const label = `Apply ${options.map(([name, value]) => `${name} ${value}`).join(", ")}`;
-    found.push([label, () => resubmit(job, withCure(job.options, options))]);
+    found.push([label, () => resubmit(context, withCure(job.options, options))]);
   }
   if (skeleton) {
     found.push(["Define it", () => tabs.show("edit", () => editorView(context, { skeleton }))]);
   }
   if (code === "external-data") {
-    const send = () => resubmit(job, {}, [...input.files].map((file) => ["data", file]));
+    const send = () => resubmit(context, {}, [...input.files].map((file) => ["data", file]));
     const input = h("input", { type: "file", multiple: true, onchange: send });
     found.push(["Choose the data files…", () => input.click()]);
   }

@@ -2,11 +2,11 @@
 
 import { jobPath, json, request } from "./api.js";
 import { Listing } from "./code/listing.js";
+import { looksLikeText, SNIFFED_BYTES } from "./format.js";
 import { Graph } from "./graph/graph.js";
 import { TEXT_STAGES } from "./progress.js";
 
 const MAX_SOURCE_BYTES = 8_000_000;
-const SNIFFED_BYTES = 1024;
 
 export class Products {
   #cache = new Map();
@@ -14,6 +14,7 @@ export class Products {
   constructor(job) {
     this.job = job;
     this.path = jobPath(job.id);
+    this.model = job.files.find(({ role }) => role === "model");
   }
 
   /** Null for a job that did not get as far as a graph. */
@@ -22,43 +23,41 @@ export class Products {
       try {
         return new Graph(await json(`${this.path}/graph`));
       } catch (error) {
-        if (error.status === 404) return null;
+        if ([404, 422].includes(error.status)) return null;
         throw error;
       }
     });
   }
 
-  /** The upload's size in bytes, and whether it is text that is short enough to show. */
-  upload() {
-    return this.#once("upload", async () => {
+  /** Whether one of the job's files is text that is short enough to show. */
+  isText(file) {
+    return this.#once(file, async () => {
+      if (!file.size || file.size > MAX_SOURCE_BYTES) return false;
       const headers = { Range: `bytes=0-${SNIFFED_BYTES - 1}` };
-      const response = await request(`${this.path}/model`, { headers }).catch((error) => {
-        if (error.status !== 416) throw error;
-        return new Response(""); // an empty file has no range
-      });
-      const start = new Uint8Array(await response.arrayBuffer());
-      const size = Number(response.headers.get("Content-Range")?.split("/")[1] ?? start.length);
-      const isText = start.every((byte) => byte >= 32 || [9, 10, 13].includes(byte));
-      return { size, isText: isText && size > 0 && size <= MAX_SOURCE_BYTES };
+      return looksLikeText(await (await request(`.${file.url}`, { headers })).arrayBuffer());
     });
   }
 
   /** The texts that can be shown, in order. "source" is the upload itself. */
   async stages() {
     const reached = TEXT_STAGES.filter((stage) => stage in this.job.artifacts);
-    return (await this.upload()).isText ? ["source", ...reached] : reached;
+    return await this.isText(this.model) ? ["source", ...reached] : reached;
+  }
+
+  async fileText(file) {
+    return (await request(`.${file.url}`)).text();
   }
 
   async text(stage, { elide }) {
-    const path = stage === "source" ? "model" : `artifacts/${stage}?elide=${elide}`;
-    return (await request(`${this.path}/${path}`)).text();
+    if (stage === "source") return this.fileText(this.model);
+    return (await request(`${this.path}/artifacts/${stage}?elide=${elide}`)).text();
   }
 
   listing(stage) {
     return this.#once(stage, async () => {
-      const text = await this.text(stage, { elide: true });
-      if (stage !== "source") return Listing.ofDump(text, stage);
-      return Listing.ofSource(text, this.job.name, await this.graph());
+      const [text, graph] = await Promise.all([this.text(stage, { elide: true }), this.graph()]);
+      if (stage !== "source") return Listing.ofDump(text, stage, graph);
+      return Listing.ofSource(text, this.model.name, graph);
     });
   }
 

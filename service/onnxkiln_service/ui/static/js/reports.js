@@ -1,17 +1,19 @@
 // The Profile tab: each kernel's time, beside the comparison with ONNX Runtime.
 
 import { button, card, emptyState, fill, h, table } from "./dom.js";
-import { duration, plural, tail } from "./format.js";
+import { duration, plural } from "./format.js";
 import { bar } from "./result.js";
 import { resubmit } from "./submit.js";
 
 const FIRST_KERNELS = 25;
+const NOISY = 1.3; // times the sum of the medians
 
 export function reportsView(context) {
   const { job } = context;
   const { profile, verify } = job.reports;
   const run = (parts) =>
-    resubmit(job, { emit: "so", verify: true, profile: true }, parts, "profile");
+    resubmit(context, { emit: "so", verify: true, profile: true }, parts, "profile");
+  const again = () => resubmit(context, { fresh: true }, [], "profile");
   const chooser = h("input", {
     type: "file",
     accept: ".npz",
@@ -21,7 +23,11 @@ export function reportsView(context) {
   const missing = (name, title, about) =>
     job.options[name]
       ? emptyState(`There is no ${name} report`, "A warning of this job says why.")
-      : emptyState(title, about, button("Verify and profile", () => run([]), { class: "primary" }));
+      : emptyState(
+        title,
+        about,
+        job.own && button("Verify and profile", () => run([]), { class: "primary" }),
+      );
   return h(
     "div",
     { class: "cards reports" },
@@ -32,6 +38,7 @@ export function reportsView(context) {
         "Not profiled yet",
         "The server can run the library and time each kernel.",
       ),
+      profile && job.own && h("div", { class: "row" }, button("Profile again", again)),
     ),
     card(
       "Verification",
@@ -40,7 +47,7 @@ export function reportsView(context) {
         "Not verified yet",
         "The server can compare its outputs with ONNX Runtime's.",
       ),
-      h("div", { class: "row" }, ownInputs),
+      job.own && h("div", { class: "row" }, ownInputs),
     ),
   );
 }
@@ -50,22 +57,24 @@ function showNodes({ selection, tabs }, names) {
   tabs.show("graph");
 }
 
-function kernelName({ label, nodes }) {
+function kernelName({ label, nodes, sources = [] }) {
   const others = nodes.length > 1 ? ` +${nodes.length - 1}` : "";
-  return [tail(nodes[0] ?? "", 44), h("span", { class: "muted" }, `${others} ${label}`)];
+  const about = h("span", { class: "muted" }, [label, sources[0]].filter(Boolean).join(" · "));
+  return h("span", { title: [...nodes, ...sources].join("\n") }, nodes[0] ?? "", others, about);
 }
 
-function kernelChart({ runs, seconds, kernels }, context) {
+const range = (spread) => spread && spread.map(duration).join(" – ");
+
+function kernelChart({ runs, seconds, spread, kernels }, context) {
   const row = (kernel) => {
     const rate = kernel.gflops >= 1
       ? `${kernel.gflops.toFixed(0)} GFLOP/s`
       : `${kernel.gbytes_per_second.toFixed(1)} GB/s`;
     const cells = [
-      h("span", { title: kernel.nodes.join("\n") }, kernelName(kernel)),
+      kernelName(kernel),
       bar(kernel.seconds / kernels[0].seconds),
-      h("span", {}, duration(kernel.seconds)),
-      h("span", { class: "muted" }, `${(100 * kernel.share).toFixed(1)}%`),
-      h("span", { class: "muted rate" }, rate),
+      h("span", {}, duration(kernel.seconds), h("span", { class: "muted" }, range(kernel.spread))),
+      h("span", {}, `${(100 * kernel.share).toFixed(1)}%`, h("span", { class: "muted" }, rate)),
     ];
     return button(cells, () => showNodes(context, kernel.nodes), { class: "bar-row quiet" });
   };
@@ -75,14 +84,21 @@ function kernelChart({ runs, seconds, kernels }, context) {
       button(`Show all ${kernels.length}`, () => fill(chart, kernels.map(row)), { class: "link" }),
     );
   }
-  const summary = `${duration(seconds)} a run over ${plural(runs, "run")}, in ${
-    plural(kernels.length, "kernel")
-  }.`;
-  return [h("p", { class: "muted" }, `${summary} Choose a kernel to see its nodes.`), chart];
+  const summary = `${duration(seconds)} a run, in ${plural(kernels.length, "kernel")}. `;
+  const method = `Each time is the median of ${
+    plural(runs, "run")
+  }, above the range of their middle half. `;
+  const isNoisy = spread?.[1] > NOISY * seconds;
+  return [
+    h("p", { class: "muted" }, summary, spread && method, "Choose a kernel to see its nodes."),
+    isNoisy &&
+    h("p", { class: "notice" }, `Whole runs took ${range(spread)}: the server was busy.`),
+    chart,
+  ];
 }
 
 function comparison(
-  { passed, tolerance, reference, inputs, outputs, first_divergence: first },
+  { passed, problem, tolerance, reference, inputs, outputs, first_divergence: first },
   context,
 ) {
   const number = (value) => value ? value.toExponential(1) : value ?? "–";
@@ -94,7 +110,7 @@ function comparison(
   const verdict = h(
     "span",
     { class: `chip ${passed ? "succeeded" : "failed"}` },
-    passed ? "matches" : "differs",
+    passed ? "matches" : outputs.length ? "differs" : "failed",
   );
   const culprit = first &&
     button(`${first.op_type} ${first.node}`, () => showNodes(context, [first.node]), {
@@ -107,7 +123,9 @@ function comparison(
       verdict,
       ` against ${reference} on ${inputs} inputs, with a tolerance of ${tolerance}.`,
     ),
-    table(["Output", "Relative error", "Largest error"], outputs.map(row)),
+    outputs.length === 0
+      ? h("p", { class: "refusal" }, problem)
+      : table(["Output", "Relative error", "Largest error"], outputs.map(row)),
     first && h("p", {}, "The first node to differ is ", culprit, "."),
   ];
 }

@@ -2,22 +2,20 @@
 
 import { download } from "./api.js";
 import { codeBlock } from "./code/highlight.js";
-import { actionButton, announce, button, card, fill, h, table } from "./dom.js";
+import { actionButton, announce, button, card, copy, fill, h, table } from "./dom.js";
 import { bytes, duration } from "./format.js";
 import { portType } from "./ports.js";
 import { IR_STAGES } from "./progress.js";
-import { SNIPPETS, stem } from "./snippets.js";
+import { snippetsFor } from "./snippets.js";
+import { resubmit } from "./submit.js";
+import { fileStem, isForTheWeb, libraryExtension } from "./variant.js";
 
-const EXTENSIONS = {
+const STAGE_EXTENSIONS = {
   ...Object.fromEntries(IR_STAGES.map((stage) => [stage, `.${stage}.mlir`])),
   llvm: ".ll",
   asm: ".s",
   obj: ".o",
-  so: ".so",
-  bundle: ".zip",
-  wheel: ".whl",
 };
-const ARCHIVES = ["bundle", "wheel"];
 
 export function resultView(context) {
   const { job } = context;
@@ -43,32 +41,47 @@ function ports({ inputs, outputs }) {
   return card("Inputs and outputs", content);
 }
 
-function downloads({ job, products }) {
-  const offer = (emit, label, className) => {
-    // pip installs a wheel only under the name that the server gives it.
-    const name = emit === "wheel" ? undefined : stem(job) + EXTENSIONS[emit];
-    const fetch = () => download(`${products.path}/artifacts/${emit}`, name);
-    const exists = (ARCHIVES.includes(emit) ? "so" : emit) in job.artifacts;
-    return exists && actionButton(label, fetch, { class: className });
-  };
+function downloads(context) {
+  const { job, products } = context;
+  const stem = fileStem(job);
+  const offer = (label, path, name, className) =>
+    actionButton(label, () => download(`${products.path}/${path}`, name), { class: className });
+  const library = stem + libraryExtension(job);
   const size = job.artifacts.so?.size;
-  const stages = Object.keys(EXTENSIONS).filter((emit) => !["so", ...ARCHIVES].includes(emit));
+  const bundled = isForTheWeb(job) ? "JavaScript module" : "C header and loader";
+  const libraries = "so" in job.artifacts
+    ? [
+      offer(library + (size ? ` · ${bytes(size)}` : ""), "artifacts/so", library, "primary"),
+      offer(`Bundle with ${bundled}`, "artifacts/bundle", `${stem}.zip`),
+      // pip installs a wheel only under the name that the server gives it.
+      !isForTheWeb(job) && offer("Python wheel", "artifacts/wheel"),
+    ]
+    : job.own &&
+      button("Compile the library", () => resubmit(context, { emit: "so" }), { class: "primary" });
+  const stages = Object.entries(STAGE_EXTENSIONS)
+    .filter(([emit]) => emit in job.artifacts)
+    .map(([emit, extension]) => offer(emit, `artifacts/${emit}`, stem + extension, "link"));
   return card(
     "Downloads",
-    h(
-      "div",
-      { class: "row" },
-      offer("so", `${stem(job)}.so${size ? ` · ${bytes(size)}` : ""}`, "primary"),
-      offer("bundle", "Bundle with C header and loader"),
-      job.options.target !== "wasm32" && offer("wheel", "Python wheel"),
-    ),
-    h(
-      "div",
-      { class: "row" },
-      h("span", { class: "muted" }, "Stages:"),
-      stages.map((emit) => offer(emit, emit, "link")),
-    ),
+    h("div", { class: "row" }, libraries, job.onnx && offer("ONNX model", "onnx", `${stem}.onnx`)),
+    cautions(context),
+    h("div", { class: "row" }, h("span", { class: "muted" }, "Stages:"), stages),
   );
+}
+
+function cautions(context) {
+  const { job } = context;
+  const caution = (...content) => h("p", { class: "notice" }, content);
+  const rebuild = () => resubmit(context, { profile: false });
+  return [
+    job.reports.verify?.passed === false && caution("This library failed its verification."),
+    job.options.profile && caution(
+      "This library has timers in every kernel, which slow it down. ",
+      job.own && button("Compile it without them", rebuild, { class: "link" }),
+    ),
+    job.options.platform === "macos" &&
+    caution("Libraries for macOS have never been run in our tests."),
+  ];
 }
 
 function timings(job) {
@@ -94,26 +107,19 @@ export function bar(fraction) {
 
 function snippets(job) {
   const holder = h("div");
-  const choices = SNIPPETS.map((snippet) =>
+  const all = snippetsFor(job);
+  const choices = all.map((snippet) =>
     button(snippet.title, () => show(snippet), { class: "quiet" })
   );
   function show(snippet) {
-    choices.forEach((choice, index) => choice.ariaPressed = String(SNIPPETS[index] === snippet));
+    choices.forEach((choice, index) => choice.ariaPressed = String(all[index] === snippet));
     fill(holder, codeBlock(snippet.language, snippet.write(job)));
   }
-  async function copy() {
-    // Browsers offer the clipboard only to pages that are local or served over HTTPS.
-    if (navigator.clipboard) await navigator.clipboard.writeText(holder.textContent);
-    else {
-      getSelection().selectAllChildren(holder);
-      document.execCommand("copy");
-    }
-    announce("Copied.");
-  }
-  show(SNIPPETS[0]);
+  const copyShown = () => copy(holder.textContent).then(() => announce("Copied."));
+  show(all[0]);
   return card(
     "Use it",
-    h("div", { class: "row" }, choices, actionButton("Copy", copy, { class: "push" })),
+    h("div", { class: "row" }, choices, actionButton("Copy", copyShown, { class: "push" })),
     holder,
   );
 }

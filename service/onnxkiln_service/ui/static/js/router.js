@@ -1,12 +1,21 @@
-// Addresses: `#/` is the start page, and `#/jobs/ID/TAB` a job.
+// Addresses: `#/` is the start page, and `#/jobs/ID/TAB?…` a job with what is open and selected.
 
 let leaving = new AbortController();
 
 export const jobAddress = (id, tab) => `#/jobs/${encodeURIComponent(id)}${tab ? `/${tab}` : ""}`;
 
 export function currentRoute() {
-  const [, id, tab] = location.hash.match(/^#\/jobs\/([\w-]+)(?:\/(\w+))?/) ?? [];
-  return { id, tab };
+  const [, id, tab, query] = location.hash.match(/^#\/jobs\/([\w-]+)(?:\/(\w+))?(?:\?(.*))?/) ?? [];
+  return { ...Object.fromEntries(new URLSearchParams(query)), id, tab };
+}
+
+/** Records `changes` in the address, if that is still the job's. Null removes a part. */
+export function remember(job, changes) {
+  const { id, tab, ...state } = { ...currentRoute(), ...changes };
+  if (id !== job.id) return;
+  const pairs = Object.entries(state).filter(([, value]) => value !== null);
+  const query = new URLSearchParams(pairs).toString().replaceAll("%2C", ",");
+  history.replaceState(null, "", jobAddress(id, tab) + (query && `?${query}`));
 }
 
 /** Ends the current page. Gives the element to fill, and a signal for when this one ends too. */

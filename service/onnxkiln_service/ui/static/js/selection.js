@@ -17,26 +17,30 @@ export class Selection {
   origin = null; // the view that made the selection, and so need not scroll to it
   #listeners = [];
   #keys = new Set();
-  #enclosing = new Set();
   #names = new Set();
   #namesAnywhere = new Set();
 
   set(references, { diagnostic = null, origin = null } = {}) {
     Object.assign(this, { references, diagnostic, origin });
     this.#keys = new Set(references.map(keyOf));
-    this.#enclosing = new Set(references.flatMap(enclosingKeys));
     this.#names = new Set(references.map(({ node }) => node));
     this.#namesAnywhere = new Set(references.filter(({ path }) => !path).map(({ node }) => node));
     for (const listener of this.#listeners) listener();
   }
 
-  onChange(listener) {
-    this.#listeners.push(listener);
+  /** Selects a diagnostic at its own place, or at that of one of its notes. */
+  setProblem(diagnostic, place) {
+    const location = place ?? diagnostic.location;
+    this.set(location.node ? [location] : [], { diagnostic });
   }
 
-  /** Whether a selected node lies inside `reference`, a call or a node with subgraphs. */
-  isInside(reference) {
-    return this.#enclosing.has(keyOf(reference));
+  /** Moves to other nodes. The problem, and so its trace, stays. */
+  move(references, origin = null) {
+    this.set(references, { diagnostic: this.diagnostic, origin });
+  }
+
+  onChange(listener) {
+    this.#listeners.push(listener);
   }
 
   /** Whether `reference` is a selected node, or lies inside one. */

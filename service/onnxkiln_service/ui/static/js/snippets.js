@@ -1,82 +1,159 @@
-// Code to copy, written for one job's files, options and inputs.
+// Code to copy, written for one job's platform, options and inputs. It needs only the bundle.
 
 import { jobPath, query } from "./api.js";
-import { numpyType, portType } from "./ports.js";
+import { numpyType, portType, typedArray, typeName } from "./ports.js";
 import { storedToken } from "./token.js";
+import { fileStem, isForTheWeb, libraryExtension } from "./variant.js";
 
-export const SNIPPETS = [
-  { title: "Python", language: "python", write: python },
-  { title: "C", language: "c", write: c },
-  { title: "curl", language: "bash", write: curl },
-];
+const BUILD_COMMANDS = {
+  ".so": "cc main.c ./model.so -o main && ./main",
+  ".dylib": "cc main.c model.dylib -Wl,-rpath,@loader_path -o main && ./main",
+  ".dll": "cl main.c model.lib && main",
+};
+const C_TYPES = { float32: "float", float64: "double", str_: "const char *" };
 
-/** The name that a job's downloads go by, safe in a file system, a shell and a C comment. */
-export const stem = ({ name }) =>
-  name.replace(/\.\w+$/, "").replace(/[^\w.-]+|^[.-]/g, "_") || "model";
+export function snippetsFor(job) {
+  const native = [
+    { title: "Python", language: "python", write: python },
+    { title: "C", language: "c", write: c },
+  ];
+  const web = [{ title: "JavaScript", language: "javascript", write: javascript }];
+  return [...isForTheWeb(job) ? web : native, { title: "curl", language: "bash", write: curl }];
+}
 
+/** Each input with `dims` and repeating `values` that the model should accept. */
+function exampleInputs({ signature, example }) {
+  const ones = ({ dims = [] }) => dims.map((size) => typeof size === "number" ? size : 1);
+  return signature.inputs.map((port, n) => ({
+    ...port,
+    dims: ones(port),
+    values: [],
+    ...example?.[n],
+  }));
+}
+
+const unpack = (job) => `Unpack the bundle, ${fileStem(job)}.zip, and in its folder run`;
+const list = (values) => `[${values.map((each) => JSON.stringify(each)).join(", ")}]`;
 const shellQuote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-const sampleSizes = ({ dims = [] }) => dims.map((size) => typeof size === "number" ? size : 1);
 
 function curl(job) {
-  const url = (path) => shellQuote(new URL(path, document.baseURI).href.replace(/\?$/, ""));
-  const options = query({ ...job.options, emit: null });
-  const command = `curl --fail-with-body${
-    storedToken() ? ' -H "Authorization: Bearer $ONNXKILN_TOKEN"' : ""
+  const url = (path) => shellQuote(new URL(path, document.baseURI).href);
+  const file = fileStem(job) + libraryExtension(job);
+  const token = storedToken()
+    ? ' -H "Authorization: Bearer ${ONNXKILN_TOKEN:?set it to your token}"'
+    : "";
+  // Only a whole answer takes the place of a library that is there.
+  const fetch = (method, path) =>
+    `curl --fail${method}${token} -o ${file}.part \\\n  ${url(path)} &&\n  mv ${file}.part ${file}`;
+  const download = `# Fetch the library of this job.\n${
+    fetch("", `${jobPath(job.id)}/artifacts/so`)
   }`;
-  return `# Fetch this job's library.
-${command} -o ${stem(job)}.so \\
-  ${url(`${jobPath(job.id)}/artifacts/so`)}
+  if (!job.own) return download;
+  const options = query({ ...job.options, emit: null, from: job.id });
+  return `${download}
 
-# Or compile the model. With more files: -F model=@... -F data=@... -F functions=@...
-${command} --data-binary ${shellQuote(`@${job.name}`)} -o ${stem(job)}.so \\
-  ${url(`v1/compile?${options}`)}`;
+# Or compile its files again. To replace one, add -F model=@FILE or -F data=@FILE.
+${fetch(" -X POST", `v1/compile?${options}`)}`;
 }
 
 function python(job) {
-  const input = (port) => {
-    const value = port.kind === "tensor" && numpyType(port)
-      ? `np.zeros([${sampleSizes(port).join(", ")}], np.${numpyType(port)}),`
-      : `...,  # ${portType({ ...port, dims: sampleSizes(port) })}`;
-    return `    ${JSON.stringify(port.name)}: ${value}\n`;
+  const value = (port) => {
+    const { kind, dims, values } = port;
+    if (kind !== "tensor") return kind === "sequence" ? "[]" : "None";
+    const type = numpyType(port) ? `np.${numpyType(port)}` : `types[${JSON.stringify(port.name)}]`;
+    return values.length
+      ? `np.resize(np.array(${list(values)}, ${type}), ${list(dims)})`
+      : `np.zeros(${list(dims)}, ${type})`;
   };
-  return `import numpy as np
-import onnxkiln
+  const inputs = exampleInputs(job);
+  const lookUp = "types = {port.name: port.dtype for port in model.inputs}  # needs ml_dtypes\n";
+  return `# ${unpack(job)} this.
+import numpy as np
+from loader import load
 
-model = onnxkiln.load("${stem(job)}.so")
-outputs = model.run({
-${job.signature.inputs.map(input).join("")}})
-print([np.shape(output) for output in outputs])`;
+model = load("model${libraryExtension(job)}")
+${inputs.every(numpyType) ? "" : lookUp}outputs = model.run({
+${inputs.map((port) => `    ${JSON.stringify(port.name)}: ${value(port)},\n`).join("")}})
+for port, output in zip(model.outputs, outputs):
+    print(port.name, getattr(output, "shape", output))`;
+}
+
+function javascript(job) {
+  const value = (port) => {
+    const { kind, dims, values } = port;
+    if (kind !== "tensor") return kind === "sequence" ? "[]" : "null";
+    const length = dims.join(" * ") || 1;
+    const array = typedArray(port);
+    const items = array.startsWith("Big")
+      ? `[${values.map((it) => `${it}n`).join(", ")}]`
+      : list(values);
+    const data = values.length
+      ? `${array}.from({ length: ${length} }, (_, i) => ${items}[i % ${values.length}])`
+      : `new ${array}(${length})${array === "Array" ? '.fill("")' : ""}`;
+    return `{ data: ${data}, dims: ${list(dims)} }`;
+  };
+  return `// ${unpack(job)}: node main.mjs
+import { load } from "./model.mjs";
+
+const model = await load();
+const outputs = await model.run({
+${exampleInputs(job).map((port) => `  ${JSON.stringify(port.name)}: ${value(port)},\n`).join("")}});
+for (const [name, output] of Object.entries(outputs)) console.log(name, output?.dims ?? output);`;
+}
+
+function cLiteral(value) {
+  if (typeof value !== "string") return value;
+  const escape = (byte) => `\\${byte.toString(8).padStart(3, "0")}`;
+  const bytes = (text) => [...new TextEncoder().encode(text)].map(escape).join("");
+  return `"${value.replace(/[^ -~]+|["\\?]/g, bytes)}"`;
+}
+
+function cInput(port) {
+  const array = (type, items) =>
+    items.length ? `(${type}[]){${items.map(cLiteral).join(", ")}}, ${items.length}` : "NULL, 0";
+  if (port.kind !== "tensor") {
+    const type = port.kind === "sequence" ? "KILN_TYPE_SEQUENCE" : "KILN_TYPE_OPTIONAL";
+    return `filled(${array("int64_t", [0])}, ${type}, NULL, 0)`;
+  }
+  const name = numpyType(port);
+  const type = C_TYPES[name] ?? (/int\d/.test(name) && `${name}_t`);
+  const values = name === "str_" && !port.values.length ? [""] : port.values;
+  return `filled(${array("int64_t", port.dims)}, ${typeName(port)}, ${
+    array(type, type ? values : [])
+  })`;
 }
 
 function c(job) {
-  const { inputs } = job.signature;
-  const input = (port) => {
-    const sizes = sampleSizes(port);
-    const shape = sizes.length ? `(int64_t[]){${sizes.join(", ")}}` : "NULL";
-    const type = portType({ ...port, dims: sizes });
-    const value = port.kind === "tensor"
-      ? `zeros(${shape}, ${sizes.length}, ${port.dtype})`
-      : "NULL";
-    return `        ${value}, // ${type}\n`;
-  };
-  return `// cc main.c ./${stem(job)}.so, with model.h from the bundle
+  const inputs = exampleInputs(job);
+  const suffix = /^\w+$/.test(job.options.tag ?? "") ? `_${job.options.tag}` : "";
+  return `// ${unpack(job)}:
+// ${BUILD_COMMANDS[libraryExtension(job)]}
 #include <stdio.h>
 #include <string.h>
 #include "model.h"
 
-static OMTensor *zeros(const int64_t *shape, int64_t rank, OM_DATA_TYPE type) {
+// A tensor that repeats \`values\`, or with none holds zeros.
+static OMTensor *filled(const int64_t *shape, int64_t rank, OM_DATA_TYPE type,
+                        const void *values, int64_t count) {
     OMTensor *tensor = omTensorCreateEmpty(shape, rank, type);
-    memset(omTensorGetDataPtr(tensor), 0, omTensorGetBufferSize(tensor));
+    char *data = omTensorGetDataPtr(tensor);
+    int64_t bytes = omTensorGetBufferSize(tensor), n = omTensorGetNumElems(tensor);
+    memset(data, 0, bytes);
+    for (int64_t i = 0; count && i < n; i++)
+        memcpy(data + i * (bytes / n), (char *)values + i % count * (bytes / n), bytes / n);
     return tensor;
 }
 
 int main(void) {
     OMTensor *tensors[] = {
-${inputs.map(input).join("")}    };
+${
+    inputs.map((port) => `        ${cInput(port)}, // ${portType(port)}\n`).join("") ||
+    "        NULL,\n"
+  }    };
     OMTensorList *inputs = omTensorListCreate(tensors, ${inputs.length});
-    OMTensorList *outputs = run_main_graph(inputs);
+    OMTensorList *outputs = run_main_graph${suffix}(inputs);
     if (!outputs) {
-        fprintf(stderr, "%s\\n", kiln_last_error());
+        fprintf(stderr, "%s\\n", kiln_last_error${suffix}());
         return 1;
     }
     OMTensor *first = omTensorListGetOmtByIndex(outputs, 0);

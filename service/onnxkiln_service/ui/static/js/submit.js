@@ -1,29 +1,16 @@
 // Sends files to the server, shows the upload, and goes to the new job.
 
-import { createJob } from "./api.js";
-import { announce, button, failureState, fill, h } from "./dom.js";
+import { createJob, jobPath, request } from "./api.js";
+import { announce, button, failureState, fill, h, showDialog } from "./dom.js";
 import { bytes } from "./format.js";
 import { jobAddress } from "./router.js";
 
-const MODEL = /\.(onnx|mlir|onnxtxt|onnxtext|json)$/i;
-const LIBRARY = /\.(onnx|onnxtxt|onnxtext)$/i;
-
-/** The text of each function library sent from this tab, by job, for editing it later. */
-export const libraries = new Map();
-
-/** Guesses what each of several files chosen together is: as [role, file]. */
-export function assignRoles(files) {
-  const rank = (file) => /\.onnx$/i.test(file.name) ? 2 : Number(MODEL.test(file.name));
-  const [model, ...others] = [...files].sort((a, b) => rank(b) - rank(a) || b.size - a.size);
-  const role = ({ name }) =>
-    /\.npz$/i.test(name) ? "inputs" : LIBRARY.test(name) ? "functions" : "data";
-  return [["model", model], ...others.map((file) => [role(file), file])];
-}
-
-/** Compiles `job` again. A library replaces all of its libraries; other files are kept. */
-export function resubmit(job, changes, parts = [], tab = "") {
-  const without = parts.some(([role]) => role === "functions") ? "functions" : "";
-  return submit(parts, { ...job.options, ...changes, from: job.id, without }, tab);
+/** Compiles a job again, with its edits. `parts` are added to its files, or replace namesakes. */
+export function resubmit({ job, drafts }, changes = {}, parts = [], tab = "") {
+  const [edits, options] = drafts.request({ ...job.options, ...changes });
+  const isReplaced = ([, edit]) => parts.some(([, file]) => file.name === edit.name);
+  const kept = edits.filter((edit) => !isReplaced(edit));
+  return submit([...parts, ...kept], { ...options, from: job.id }, tab);
 }
 
 /** The upload is shown over the page, which keeps any edits should the server refuse them. */
@@ -33,18 +20,9 @@ export async function submit(parts, options = {}, tab = "") {
   const amount = h("p", { class: "muted" }, "Starting…");
   const title = parts.length ? `Uploading ${parts[0][1].name}` : "Starting the job";
   const close = () => dialog.close();
-  const dialog = h("dialog", { class: "upload", "aria-label": title }, [
-    h("h2", {}, title),
-    bar,
-    amount,
-    h("div", { class: "actions" }, button("Cancel", close)),
-  ]);
-  dialog.onclose = () => {
-    cancelling.abort();
-    dialog.remove();
-  };
-  document.body.append(dialog);
-  dialog.showModal();
+  const actions = h("div", { class: "actions" }, button("Cancel", close));
+  const dialog = showDialog(title, [h("h2", {}, title), bar, amount, actions], { class: "upload" });
+  dialog.addEventListener("close", () => cancelling.abort());
 
   const form = parts.length ? new FormData() : null;
   for (const [role, file] of parts) form.append(role, file);
@@ -54,8 +32,10 @@ export async function submit(parts, options = {}, tab = "") {
   };
   try {
     const job = await createJob(options, form, onProgress, cancelling.signal);
-    const library = parts.find(([role, file]) => role === "functions" && /te?xt$/.test(file.name));
-    libraries.set(job.id, await library?.[1].text() ?? libraries.get(options.from));
+    if (cancelling.signal.aborted) {
+      await request(jobPath(job.id), { method: "DELETE" });
+      return announce("The upload was cancelled.");
+    }
     location.hash = jobAddress(job.id, tab);
     close();
   } catch (error) {

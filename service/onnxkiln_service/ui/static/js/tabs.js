@@ -1,15 +1,15 @@
 // The tabs of a job. Each is built when first shown, and the address records which one is open.
 
 import { button, h, load } from "./dom.js";
-import { currentRoute, jobAddress } from "./router.js";
+import { currentRoute, remember } from "./router.js";
 
 export class Tabs {
   #tabs = new Map();
   #list = h("div", { role: "tablist", onkeydown: (event) => this.#key(event) });
   element = h("div", { class: "tabs" }, this.#list);
 
-  constructor(jobId) {
-    this.jobId = jobId;
+  constructor(job) {
+    this.job = job;
   }
 
   add(name, label, build) {
@@ -25,21 +25,22 @@ export class Tabs {
     this.element.append(panel);
   }
 
-  start() {
+  /** Opens the tab of the address, or else `usual`. */
+  start(usual) {
     const { tab } = currentRoute();
-    this.#open(this.#tabs.has(tab) ? tab : [...this.#tabs.keys()][0]);
+    this.#open(this.#tabs.has(tab) ? tab : usual);
   }
 
   /** `build` replaces what the tab holds. */
   show(name, build) {
-    history.replaceState(null, "", jobAddress(this.jobId, name));
+    remember(this.job, { tab: name });
     if (build) this.#tabs.get(name).build = build;
     this.#open(name);
   }
 
   /** Makes sure that the selection can be seen. */
   showSelection() {
-    if (!["graph", "stages"].includes(this.current)) this.show("graph");
+    if (!["graph", "stages", "edit"].includes(this.current)) this.show("graph");
     this.element.scrollIntoView({ block: "nearest" });
   }
 

@@ -5,6 +5,10 @@ let asking = null;
 
 export const storedToken = () => sessionStorage.getItem(KEY);
 
+export function forgetToken() {
+  sessionStorage.removeItem(KEY);
+}
+
 /** Resolves once there is a token other than `refused` to try. Concurrent callers share a dialog. */
 export async function replaceToken(refused) {
   if (storedToken() !== refused) return;
@@ -22,6 +26,7 @@ function ask(refused) {
     dialog.onclose = () => {
       if (!dialog.returnValue) return reject(new Error("This server needs an API token."));
       sessionStorage.setItem(KEY, input.value.trim());
+      document.getElementById("sign-out").hidden = false;
       resolve();
     };
   });

@@ -8,6 +8,9 @@ const LINE_HEIGHT = 20; // as in code.css
 const BLOCK_LINES = 64;
 const MAX_COLUMNS = 2000;
 const SETTLE_MS = 40;
+const GUTTER = 64;
+const MATCHES = new Highlight();
+CSS.highlights.set("match", MATCHES);
 
 export class LineView {
   cursor = -1;
@@ -17,6 +20,8 @@ export class LineView {
   #top = 0; // the browser forgets the scroll position of an element that is hidden
   #wanted = null;
   #settling;
+  #sought = "";
+  #ranges = [];
 
   /** `onPick` gets the index of a line that is clicked, or reached with the keyboard. */
   constructor({ lines, language }, label, onPick) {
@@ -42,13 +47,14 @@ export class LineView {
     });
   }
 
-  /** `marks` gives the class of each marked line, by index. */
-  mark(marks = this.#marks) {
-    this.#marks = marks;
+  /** `marks` gives the class of each marked line, by index. `sought` is highlighted in them. */
+  mark(marks = this.#marks, sought = this.#sought) {
+    [this.#marks, this.#sought] = [marks, sought];
     for (const row of this.sheet.querySelectorAll(".line")) this.#paint(row);
+    this.#highlight();
   }
 
-  /** Puts the cursor on a line, and scrolls to it if need be. */
+  /** Puts the cursor on a line, and scrolls to it, and to its match, if need be. */
   reveal(index) {
     const { element } = this;
     this.cursor = index;
@@ -57,7 +63,21 @@ export class LineView {
     if (offset < 0 || offset + 2 * LINE_HEIGHT > element.clientHeight) {
       element.scrollTop = index * LINE_HEIGHT - element.clientHeight / 3;
     }
+    this.#render();
     this.mark();
+    const row = this.sheet.querySelector(".cursor");
+    const match = row && this.#sought && rangesOf(row, this.#sought)[0]?.getBoundingClientRect();
+    const frame = element.getBoundingClientRect();
+    if (match && (match.left < frame.left + GUTTER || match.right > frame.right - GUTTER)) {
+      element.scrollLeft += match.left - frame.left - frame.width / 3;
+    }
+  }
+
+  #highlight() {
+    for (const range of this.#ranges) MATCHES.delete(range);
+    const rows = this.#sought ? [...this.sheet.querySelectorAll(".marked")] : [];
+    this.#ranges = rows.flatMap((row) => rangesOf(row, this.#sought));
+    for (const range of this.#ranges) MATCHES.add(range);
   }
 
   #paint(row) {
@@ -115,6 +135,7 @@ export class LineView {
     this.#coloured.add(block);
     const lines = await colour(this.language, rows.map((row) => row.textContent));
     rows.forEach((row, index) => fill(row, lines[index]));
+    this.#highlight();
   }
 
   #click({ clientY, target }) {
@@ -138,4 +159,24 @@ export class LineView {
     this.reveal(Math.max(0, Math.min(this.lines.length - 1, this.cursor + steps[event.key])));
     this.onPick(this.cursor);
   }
+}
+
+/** Where a row has `sought`, whatever its case, and across the spans that colour it. */
+function rangesOf(row, sought) {
+  const walker = document.createTreeWalker(row, NodeFilter.SHOW_TEXT);
+  const texts = [];
+  while (walker.nextNode()) texts.push(walker.currentNode);
+  const point = (offset) => {
+    for (const text of texts) {
+      if (offset <= text.length) return [text, offset];
+      offset -= text.length;
+    }
+  };
+  const pattern = new RegExp(sought.replace(/[^\w\s]/g, "\\$&"), "gi");
+  return [...row.textContent.matchAll(pattern)].map(({ index, 0: { length } }) => {
+    const range = new Range();
+    range.setStart(...point(index));
+    range.setEnd(...point(index + length));
+    return range;
+  });
 }

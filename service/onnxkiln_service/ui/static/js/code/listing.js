@@ -1,5 +1,7 @@
 // A text, and which nodes each of its lines comes from.
 
+import { enclosingKeys, keyOf } from "../selection.js";
+
 const STRING = /"((?:[^"\\]|\\.)*)"/g;
 const QUOTED = String.raw`"(?:[^"\\]|\\.)*"`;
 // A node, its operator, and the calls and subgraphs around it, innermost first.
@@ -9,6 +11,8 @@ const NODE = new RegExp(
 );
 const INPUT_NAMES = new RegExp(String.raw`input_names = \[((?:${QUOTED}(?:, )?)*)\]`);
 const KERNEL_COMMENT = /^\s*(?:;|#|\/\/) nodes:(.*)/;
+const ONNX_STAGES = ["imported", "inferred"];
+const FUNCTION_NAME = new RegExp(String.raw`^\s*func\.func @(${QUOTED})`);
 const LANGUAGES = { llvm: "llvm", asm: "gas" };
 
 export class Listing {
@@ -17,10 +21,11 @@ export class Listing {
     Object.assign(this, { lines, language, file, origins });
   }
 
-  static ofDump(text, stage) {
+  static ofDump(text, stage, graph) {
     const lines = splitLines(text);
     const language = LANGUAGES[stage] ?? "mlir";
-    const origins = language === "mlir" ? locationOrigins(lines) : kernelOrigins(lines);
+    const origins = language === "mlir" ? locationOrigins(lines) : kernelOrigins(lines, graph);
+    if (graph && ONNX_STAGES.includes(stage)) followCalls(lines, origins, graph);
     return new Listing(lines, language, `${stage}.mlir`, origins);
   }
 
@@ -33,10 +38,27 @@ export class Listing {
     return new Listing(lines, /^\s*\{/.test(text) ? "json" : "mlir", file, origins);
   }
 
-  /** The indices of the selected nodes' lines or, for nodes of a library, those of the call. */
+  /** The index of the line that a place starts at or, for one in a library, that of its call. */
+  lineOf(place) {
+    if (place.line && place.file === this.file) return place.line - 1;
+    for (const key of place.node ? enclosingKeys(place) : []) {
+      const [index] = this.#linesOf((reference) => reference.path && keyOf(reference) === key);
+      if (index !== undefined) return index;
+    }
+  }
+
+  /** The indices of the lines of the selected nodes, and of all that lies inside them. */
   marked(selection) {
-    const own = this.#linesOf((reference) => selection.covers(reference));
-    return own.length ? own : this.#linesOf((reference) => selection.isInside(reference));
+    const found = this.#linesOf((reference) => selection.covers(reference));
+    const [first] = selection.references;
+    const start = first?.path && this.lineOf(first);
+    if (!found.length) return start >= 0 ? [start] : [];
+    // A call is its own line, and not those of its function, which other calls share.
+    const functionAt = (index) => this.origins[index]?.[0]?.function;
+    const hasFunctions = this.language !== "llvm" && this.language !== "gas" && start >= 0;
+    return hasFunctions && selection.references.length === 1
+      ? found.filter((index) => functionAt(index) === functionAt(start))
+      : found;
   }
 
   #linesOf(isWanted) {
@@ -98,12 +120,24 @@ function locationOrigins(lines) {
   return origins;
 }
 
-/** In LLVM IR and assembly, a comment names the nodes of all that follows it. */
-function kernelOrigins(lines) {
+/** A line of a function stands for its node in every call. */
+function followCalls(lines, origins, graph) {
+  let name;
+  lines.forEach((line, index) => {
+    if (line.startsWith("  func.func")) [name] = strings(line.match(FUNCTION_NAME)?.[1] ?? "");
+    if (!name || line.startsWith("#loc")) return;
+    const named = origins[index]?.flatMap(({ node }) => graph.named(node));
+    origins[index] = named?.filter((node) => node.function === name);
+  });
+}
+
+/** In LLVM IR and assembly, a comment names the nodes of all that follows it, without paths. */
+function kernelOrigins(lines, graph) {
   let references = null;
+  const resolve = (node) => graph?.named(node).length ? graph.named(node) : [{ node }];
   return lines.map((line) => {
     const comment = line.match(KERNEL_COMMENT);
-    if (comment) references = strings(comment[1]).map((node) => ({ node }));
+    if (comment) references = strings(comment[1]).flatMap(resolve);
     return references;
   });
 }

@@ -1,16 +1,18 @@
 // One stage of a job as text, tied to the selection; and two of these side by side.
 
 import { button, emptyState, fill, h, load, select } from "../dom.js";
-import { editorView } from "../editor.js";
+import { editorView, isEditable } from "../edit/view.js";
 import { plural } from "../format.js";
-import { IR_STAGES } from "../progress.js";
+import { currentRoute, remember } from "../router.js";
 import { LineView } from "./lines.js";
 
 export async function stagesView(context) {
   const stages = await context.products.stages();
   if (!stages.length) return emptyState("There are no stages", "The file could not be read.");
   const pair = stages.includes("fused") ? ["inferred", "fused"] : [stages[0], stages.at(-1)];
-  const panes = [...new Set(pair)].map((stage) => new CodePane(context, stages, stage).element);
+  const panes = [...new Set(pair)].map((stage, side) =>
+    new CodePane(context, stages, stage, side ? "right" : "left").element
+  );
   return h("div", { class: "split" }, panes);
 }
 
@@ -21,9 +23,17 @@ export class CodePane {
   #body = h("div", { class: "fill" });
   #count = h("span", { class: "muted count", role: "status" });
 
-  constructor(context, stages, stage) {
+  /** The address records the stage under `name`. Where it has none, the pane opens on `usual`. */
+  constructor(context, stages, usual, name) {
     this.context = context;
-    this.chooser = select(stages, stage, { "aria-label": "Stage", onchange: () => this.#open() });
+    const recorded = currentRoute()[name];
+    this.chooser = select(stages, stages.includes(recorded) ? recorded : usual, {
+      "aria-label": "Stage",
+      onchange: () => {
+        remember(context.job, { [name]: this.chooser.value });
+        this.#open();
+      },
+    });
     this.search = h("input", {
       type: "search",
       placeholder: "Find in text",
@@ -54,7 +64,8 @@ export class CodePane {
 
   #open() {
     const stage = this.chooser.value;
-    this.edit.hidden = !["source", ...IR_STAGES].includes(stage);
+    this.edit.hidden = !this.context.job.own || !isEditable(stage);
+    this.#view?.mark(new Map(), "");
     this.#view = null;
     fill(this.#count);
     const isStored = ["source", "imported"].includes(stage);
@@ -64,8 +75,7 @@ export class CodePane {
       async () => {
         const listing = await this.context.products.listing(stage);
         if (stage !== this.chooser.value) return null;
-        const pick = (index) =>
-          this.context.selection.set(listing.origins[index] ?? [], { origin: this });
+        const pick = (index) => this.context.selection.move(listing.origins[index] ?? [], this);
         this.#listing = listing;
         this.#view = new LineView(listing, `The ${stage} text`, pick);
         this.#update();
@@ -78,12 +88,13 @@ export class CodePane {
     if (!this.#view) return;
     const marks = this.search.value ? this.#matches() : this.#selected();
     this.#marked = [...marks.keys()].sort((a, b) => a - b);
-    this.#view.mark(marks);
+    this.#view.mark(marks, this.search.value);
     const isLooking = this.search.value || this.context.selection.references.length || marks.size;
     const lines = plural(this.#listing.lines.length, "line");
     fill(this.#count, isLooking ? `${marks.size.toLocaleString("en")} of ${lines}` : lines);
-    const first = this.#marked.find((index) => marks.get(index) === "error") ?? this.#marked[0];
-    if (scroll && marks.size) this.#view.reveal(first);
+    const [place] = this.context.selection.references;
+    const start = !this.search.value && place?.path && this.#listing.lineOf(place);
+    if (scroll && marks.size) this.#view.reveal(marks.has(start) ? start : this.#marked[0]);
   }
 
   #matches() {
@@ -99,7 +110,8 @@ export class CodePane {
     const { selection } = this.context;
     const { location, severity } = selection.diagnostic ?? {};
     // A note's node is selected together with its diagnostic, but is not at fault.
-    const isProblem = location && (selection.references[0] ?? location) === location;
+    const isProblem = location && (selection.references[0] ?? location) === location &&
+      selection.origin !== this;
     const kind = isProblem && severity === "error" ? "error" : "marked";
     if (isProblem && location.line && location.file === this.#listing.file) {
       return new Map([[location.line - 1, kind]]);
@@ -120,7 +132,7 @@ export class CodePane {
   }
 
   #edit() {
-    const place = { stage: this.chooser.value, line: Math.max(0, this.#view?.cursor ?? 0) + 1 };
+    const place = { stage: this.chooser.value, line: this.#view?.cursor + 1 };
     this.context.tabs.show("edit", () => editorView(this.context, place));
   }
 }

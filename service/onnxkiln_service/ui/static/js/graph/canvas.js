@@ -16,14 +16,15 @@ export class GraphCanvas {
   graph = 0;
   shown = new Set();
   selected = [];
-  #trace = { nodes: new Set(), edges: new Set() };
+  #trace = null;
+  #diagnostic = null;
   #drawing = null;
   #latest = null;
   #whenVisible = null;
   #content = svg("g");
 
-  /** `onDraw` is called whenever the nodes shown have changed. */
-  constructor(model, selection, onDraw) {
+  /** `onDraw` is called whenever the nodes shown have changed. It starts on `graph`, if any. */
+  constructor(model, selection, graph, onDraw) {
     Object.assign(this, { model, selection, onDraw });
     this.element = svg("svg", {
       class: "canvas",
@@ -38,6 +39,9 @@ export class GraphCanvas {
     whenSized(this.element, () => this.#look(this.#whenVisible ?? (() => this.#revealSelected())));
     selection.onChange(() => this.#follow());
     this.#follow();
+    if (graph in model.graphs && Number(graph) !== (this.selected[0]?.graph ?? 0)) {
+      this.open(Number(graph));
+    }
   }
 
   /** Shows `graph`: all of it, or what surrounds `seeds`. */
@@ -108,31 +112,34 @@ export class GraphCanvas {
     this.selected = operators.length ? operators : found;
     this.#trace = model.trace(diagnostic);
     const [first] = this.selected;
-    const stays = this.#drawing &&
-      (!first || origin === this || this.shown.has(first) && !diagnostic);
-    if (stays && (!first || this.shown.has(first))) {
+    const isNewProblem = diagnostic && diagnostic !== this.#diagnostic;
+    this.#diagnostic = diagnostic;
+    const isDrawn = this.shown.has(first) && (origin === this || first.graph === this.graph);
+    if (this.#drawing && (!first || isDrawn && !isNewProblem)) {
       this.#paint();
       return this.#look(() => this.#revealSelected());
     }
     const graph = first?.graph ?? 0;
     const belongs = (node) =>
       node.graph === graph || node.outgoing.some(({ target }) => target.graph === graph);
-    this.open(graph, [...this.selected, ...this.#trace.nodes].filter(belongs));
+    const { causes, nodes } = this.#trace;
+    const onTrace = !first || model.members(graph).length <= WHOLE_GRAPH || causes.has(first) ||
+      first === model.find(diagnostic?.location ?? {});
+    const seeds = new Set([...this.selected, ...onTrace ? [...causes, ...nodes] : []]);
+    this.open(graph, [...seeds].filter(belongs));
   }
 
   #paint() {
     const selected = new Set(this.selected);
+    const { causes, edges } = this.#trace;
     for (const [item, element] of this.#drawing.elements) {
       element.classList.toggle("selected", selected.has(item));
-      element.classList.toggle(
-        "traced",
-        this.#trace.nodes.has(item) || this.#trace.edges.has(item),
-      );
+      element.classList.toggle("traced", causes.has(item) || edges.has(item));
     }
   }
 
   #select(node) {
-    this.selection.set(node ? [node] : [], { diagnostic: this.selection.diagnostic, origin: this });
+    this.selection.move(node ? [node] : [], this);
   }
 
   #nodeAt({ target }) {

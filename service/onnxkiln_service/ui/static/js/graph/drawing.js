@@ -7,6 +7,8 @@ import { layOut } from "./layout.js";
 const NODE_HEIGHT = 42;
 const LABEL_HEIGHT = 14;
 const PADDING = 14;
+const MAX_LABEL = 36;
+const LABEL_OFFSET = 8;
 // Upper bounds for the fonts in graph.css, which spares measuring each text.
 const TITLE_CHARACTER = 9;
 const LABEL_CHARACTER = 7.3;
@@ -21,7 +23,23 @@ function captions(node, graph) {
   return isPort ? [name, node.kind] : [head(node.op, 28), name];
 }
 
-const shapeOf = (type) => head((type ?? "").replace(/^f32\[(.+)\]$/, "[$1]"), 36);
+/** A type with its long names shortened. A number is never cut: a long formula goes whole. */
+function shapeOf(type) {
+  const text = (type ?? "").replace(/^f32\[(.+)\]$/, "[$1]");
+  if (text.length <= MAX_LABEL) return text;
+  const name = /'[^']*'|[A-Za-z_?][\w.?]*/g;
+  const short = text.replace(
+    name,
+    (it) => it.length > 9 ? `${it.slice(0, 5)}…${it.slice(-3)}` : it,
+  );
+  let depth = 0;
+  const sizes = short.replace(/[(),]/g, (mark) => {
+    depth += { "(": 1, ")": -1 }[mark] ?? 0;
+    return mark === "," && depth === 0 ? "\0" : mark;
+  }).split("\0");
+  const formula = /^(\s|[^[]*\[)[^\]]{24,}/;
+  return sizes.map((size) => size.replace(formula, "$1…")).join(",");
+}
 
 /** Gives the drawing's elements, its area, and the box and element of each node and edge. */
 export async function draw(model, graph, shown) {
@@ -29,22 +47,28 @@ export async function draw(model, graph, shown) {
   const edges = nodes
     .filter((node) => node.graph === graph)
     .flatMap((node) => node.incoming.filter(({ source }) => shown.has(source)));
+  // The layout takes one edge between two nodes, so it is given one as wide as all of theirs.
+  const bundles = [
+    ...Map.groupBy(edges, ({ source, target }) => `${source.id} ${target.id}`).values(),
+  ];
   const layout = await layOut(
     nodes.map((node) => {
       const [title, subtitle] = captions(node, graph);
       const text = Math.max(title.length * TITLE_CHARACTER, subtitle.length * LABEL_CHARACTER, 64);
       return { v: String(node.id), width: text + 2 * PADDING, height: NODE_HEIGHT };
     }),
-    edges.map(({ source, target, type }) => ({
-      v: String(source.id),
-      w: String(target.id),
-      width: Math.max(1, shapeOf(type).length * LABEL_CHARACTER),
+    bundles.map((bundle) => ({
+      v: String(bundle[0].source.id),
+      w: String(bundle[0].target.id),
+      width: bundle.reduce((sum, edge) => sum + laneWidth(edge), 1 - 2 * LABEL_OFFSET),
       height: LABEL_HEIGHT,
-      labeloffset: 8,
+      labeloffset: LABEL_OFFSET,
     })),
   );
   const boxes = new Map(nodes.map((node, index) => [node, layout.nodes[index]]));
-  const elements = new Map(edges.map((edge, index) => [edge, drawEdge(edge, layout.edges[index])]));
+  const elements = new Map(
+    bundles.flatMap((bundle, index) => drawBundle(bundle, layout.edges[index])),
+  );
   for (const [node, box] of boxes) {
     const hidden = model.neighbours(node, graph).filter((next) => !shown.has(next)).length;
     elements.set(node, drawNode(node, graph, box, hidden));
@@ -89,6 +113,24 @@ function drawNode(node, graph, { x, y, width, height }, hidden) {
     hidden > 0 &&
       badge("more", `+${Math.min(hidden, 99)}`, [-frame.x, -frame.y], "Show more neighbours"),
   );
+}
+
+const laneWidth = ({ type }) => shapeOf(type).length * LABEL_CHARACTER + 2 * LABEL_OFFSET;
+
+/** Edges between the same two nodes, side by side, as [edge, element]. */
+function drawBundle(edges, { points, x, y, width }) {
+  let lane = 0;
+  return edges.map((edge, position) => {
+    const fan = 16 * position / edges.length;
+    const isEnd = (index) => index === 0 || index === points.length - 1;
+    const moved = points.map((point, index) => ({
+      ...point,
+      x: point.x + (isEnd(index) ? fan : lane),
+    }));
+    const middle = x - width / 2 + lane + laneWidth(edge) / 2 - LABEL_OFFSET;
+    lane += laneWidth(edge);
+    return [edge, drawEdge(edge, { points: moved, x: middle, y })];
+  });
 }
 
 function drawEdge({ type, target, isCapture }, { points, x, y }) {

@@ -7,15 +7,17 @@ const MAX_FAN_OUT = 4;
 
 export class Graph {
   #byKey = new Map();
+  #byName = new Map();
 
   constructor({ graphs, nodes, operators }) {
     Object.assign(this, { graphs, nodes, operators });
     nodes.forEach((node, id) => {
       Object.assign(node, { id, incoming: [], outgoing: [] });
-      const key = keyOf(node);
       // An output often has the name of the node before it.
-      if (node.kind !== "output" || !this.#byKey.has(key)) {
-        this.#byKey.set(key, [...this.#byKey.get(key) ?? [], node]);
+      if (node.kind === "output" && this.#byKey.has(keyOf(node))) return;
+      for (const [index, key] of [[this.#byKey, keyOf(node)], [this.#byName, node.node]]) {
+        if (!index.has(key)) index.set(key, []);
+        index.get(key).push(node);
       }
     });
     for (const node of nodes) {
@@ -28,7 +30,7 @@ export class Graph {
   #connect(source, port, user) {
     const type = source.outputs[port];
     for (let target = user; target; target = this.owner(target.graph)) {
-      if (!target.incoming.some((edge) => edge.source === source)) {
+      if (target === user || !target.incoming.some((edge) => edge.source === source)) {
         const edge = { source, target, type, isCapture: target !== user };
         target.incoming.push(edge);
         source.outgoing.push(edge);
@@ -41,13 +43,16 @@ export class Graph {
     return this.nodes[this.graphs[graph].owner];
   }
 
-  /** The node that a reference names or, for one inside a function, the call. */
+  /** The nodes of that name, in any graph. */
+  named(name) {
+    return this.#byName.get(name) ?? [];
+  }
+
+  /** The node that a reference names or, where that is not described, the call around it. */
   find(reference) {
     if (this.nodes[reference.id] === reference) return reference;
     const named = enclosingKeys(reference).map((key) => this.#byKey.get(key)).find(Boolean);
-    if (!named) {
-      return reference.path ? undefined : this.nodes.find(({ node }) => node === reference.node);
-    }
+    if (!named) return reference.path ? undefined : this.named(reference.node)[0];
     const likeliest = named.find(({ state }) => state === "failed");
     return likeliest ?? named.find(({ kind }) => (kind === "input") === !reference.op_type) ??
       named[0];
@@ -57,7 +62,7 @@ export class Graph {
   neighbours(node, graph) {
     const sources = node.graph === graph ? node.incoming.map(({ source }) => source) : [];
     const users = node.outgoing.map(({ target }) => target).filter((user) => user.graph === graph);
-    return [...sources.filter(({ kind }) => kind !== "constant"), ...users];
+    return [...new Set([...sources.filter(({ kind }) => kind !== "constant"), ...users])];
   }
 
   members(graph) {
@@ -80,16 +85,37 @@ export class Graph {
     return found;
   }
 
-  /** The nodes and edges that carried the conflicting sizes to a diagnostic's node. */
+  /**
+   * The `nodes` and `edges` that carried the conflicting sizes to a diagnostic's node, and the
+   * `causes` among those nodes: where a size began, or was changed.
+   */
   trace(diagnostic) {
-    const [nodes, edges] = [new Set(), new Set()];
-    for (const { trail } of diagnostic?.notes ?? []) {
-      const steps = new Set(trail.map((step) => this.find(step)).filter(Boolean));
-      for (const step of steps) nodes.add(step);
-      for (const user of [this.find(diagnostic.location), ...steps]) {
-        for (const edge of user?.incoming ?? []) if (steps.has(edge.source)) edges.add(edge);
+    const trace = { nodes: new Set(), edges: new Set(), causes: new Set() };
+    const failed = diagnostic && this.find(diagnostic.location);
+    for (const { location, trail, changed_at: changes = [] } of diagnostic?.notes ?? []) {
+      const named = location?.node && this.find(location);
+      const found = trail.map((step) => this.find(step));
+      const steps = new Set(trail.length ? found.filter(Boolean) : this.#path(named, failed));
+      for (const step of steps) trace.nodes.add(step);
+      for (const user of [failed, ...steps]) {
+        for (const edge of user?.incoming ?? []) if (steps.has(edge.source)) trace.edges.add(edge);
       }
+      const sources = [...steps].filter(({ kind }) => kind !== "operator");
+      const causes = [named, ...sources, ...changes.map((position) => found[position])];
+      for (const cause of causes) if (steps.has(cause)) trace.causes.add(cause);
     }
-    return { nodes, edges };
+    return trace;
+  }
+
+  /** The nodes on a shortest way from `source` to `user`, without that one; none if there is none. */
+  #path(source, user) {
+    const next = new Map(source && user ? [[user, null]] : []);
+    for (const node of next.keys()) {
+      if (node === source) break;
+      for (const edge of node.incoming) if (!next.has(edge.source)) next.set(edge.source, node);
+    }
+    const path = [];
+    for (let node = source; next.get(node); node = next.get(node)) path.push(node);
+    return path;
   }
 }

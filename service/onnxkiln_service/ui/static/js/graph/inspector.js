@@ -13,7 +13,7 @@ export function inspect(canvas) {
   const { model, selection, selected: [node, ...others] } = canvas;
   const documentation = model.operators[node.op];
   const link = (target) =>
-    button(tail(target.node, 36), () => selection.set([target]), {
+    button(tail(target.node, 36), () => selection.move([target]), {
       class: "link",
       title: target.node,
     });
@@ -35,10 +35,27 @@ export function inspect(canvas) {
       h("dd", {}, type(source.outputs[input[1]]), known, h("div", {}, link(source))),
     ];
   });
-  const outputs = node.outputs.map((
-    text,
-    position,
-  ) => [port("outputs", position), h("dd", {}, type(text))]);
+  const outputs = node.outputs.map((text, position) => {
+    const name = node.names?.[position];
+    return [
+      port("outputs", position),
+      h("dd", {}, type(text), name && h("div", { class: "muted" }, name)),
+    ];
+  });
+  const users = [
+    ...new Set(node.outgoing.filter((edge) => !edge.isCapture).map((edge) => edge.target)),
+  ];
+  const links = (title, nodes) =>
+    nodes.length > 0 && [
+      h("h3", {}, title),
+      h(
+        "ul",
+        {},
+        nodes.slice(0, MAX_LISTED).map((it) =>
+          h("li", {}, h("span", { class: "muted" }, `${it.op ?? it.kind} `), link(it))
+        ),
+      ),
+    ];
   const attributes = Object.entries(node.attributes ?? {}).map(([name, value]) => [
     h("dt", { title: documentation?.attributes[name] }, name),
     h("dd", {}, h("code", {}, value ?? "many values")),
@@ -53,17 +70,30 @@ export function inspect(canvas) {
     h("p", { class: "name", role: "status" }, node.node),
     node.state && h("p", { class: `verdict ${node.state}` }, STATES[node.state]),
     subgraphs.length > 0 && h("div", { class: "cures" }, subgraphs),
-    others.length > 0 && [
-      h("h3", {}, `Selected with ${plural(others.length, "other node")}`),
-      h("ul", {}, others.slice(0, MAX_LISTED).map((other) => h("li", {}, link(other)))),
-    ],
+    node.source && sourceLines(node.source),
+    links(`Selected with ${plural(others.length, "other node")}`, others),
     section("Inputs", inputs),
     section("Outputs", outputs),
     section("Attributes", attributes),
+    links(`Used by ${plural(users.length, "node")}`, users),
     documentation && [
       h("h3", {}, `${node.op}, version ${documentation.version}`),
       paragraphs(documentation.text),
     ],
+  ];
+}
+
+/** The Python that the node was exported from, and the user's own line if that is a library's. */
+function sourceLines({ file, line, text, module, caller }) {
+  const place = [`${tail(file, 48)}:${line}`, module].filter(Boolean).join(" in ");
+  return [
+    caller && sourceLines(caller),
+    h(
+      "div",
+      { class: "source" },
+      h("p", { class: "muted", title: file }, place),
+      text && h("code", {}, text),
+    ),
   ];
 }
 

@@ -1,11 +1,12 @@
-// Finds nodes by name or operator, in every subgraph.
+// Finds nodes by name, operator or output, in every subgraph and function.
 
 import { fill, h } from "../dom.js";
 import { tail } from "../format.js";
 
 const MAX_RESULTS = 50;
 
-export function nodeSearch(model, selection) {
+/** `onChoose` gets the node that is chosen. */
+export function nodeSearch(model, onChoose) {
   let results = [];
   let active = 0;
   const list = h("ul", {
@@ -34,9 +35,14 @@ export function nodeSearch(model, selection) {
 
   function search() {
     const wanted = input.value.trim().toLowerCase();
+    const words = wanted.split(/\s+/);
+    const namesOf = ({ node, names = [] }) => [node, ...names].map((name) => name.toLowerCase());
     const rank = (node) =>
-      Number(node.node.toLowerCase() !== wanted) + Number(node.kind === "constant") / 2;
-    const matches = ({ node, op = "" }) => `${op} ${node}`.toLowerCase().includes(wanted);
+      Number(!namesOf(node).includes(wanted)) + Number(node.kind !== "operator") / 2;
+    const matches = (node) => {
+      const text = [node.op ?? node.kind, ...node.path, ...namesOf(node)].join(" ").toLowerCase();
+      return words.every((word) => text.includes(word));
+    };
     const all = wanted ? model.nodes.filter(matches).sort((a, b) => rank(a) - rank(b)) : [];
     results = all.slice(0, MAX_RESULTS);
     const rest = all.length - results.length;
@@ -52,6 +58,11 @@ export function nodeSearch(model, selection) {
       choose(node);
     };
     const content = [h("b", {}, node.op ?? node.kind), " ", tail(node.node, 48)];
+    const place = [
+      node.names?.[0] && `→ ${tail(node.names[0], 32)}`,
+      node.path.length && `in ${tail(node.path.join(" › "), 40)}`,
+    ];
+    content.push(h("span", { class: "muted" }, ` ${place.filter(Boolean).join(" ")}`));
     return h("li", { role: "option", id: `node-result-${index}`, onpointerdown }, content);
   }
 
@@ -64,7 +75,7 @@ export function nodeSearch(model, selection) {
 
   function choose(node) {
     setOpen(false);
-    selection.set([node]);
+    onChoose(node);
   }
 
   function key(event) {

@@ -3,25 +3,29 @@
 import { CodePane } from "../code/pane.js";
 import { button, emptyState, fill, h } from "../dom.js";
 import { plural, tail } from "../format.js";
+import { currentRoute, remember } from "../router.js";
 import { GraphCanvas } from "./canvas.js";
 import { inspect } from "./inspector.js";
 import { nodeSearch } from "./search.js";
 
 export async function graphView(context) {
   const [model, stages] = await Promise.all([context.products.graph(), context.products.stages()]);
-  const text = stages.length > 0 && new CodePane(context, stages, stages[0]).element;
+  const usual = stages.includes("inferred") ? "inferred" : stages[0];
+  const text = stages.length > 0 && new CodePane(context, stages, usual, "text").element;
   if (model) {
-    return h("div", { class: "graph-and-text" }, graphPane(model, context.selection), text);
+    return h("div", { class: "graph-and-text" }, graphPane(model, context), text);
   }
   return text ||
     emptyState("There is no graph to draw", "The job ended before the model was read.");
 }
 
-function graphPane(model, selection) {
+function graphPane(model, { job, selection }) {
   const trail = h("nav", { class: "trail", "aria-label": "Subgraphs" });
   const count = h("span", { class: "muted count push" });
   const inspector = h("aside", { class: "inspector", "aria-label": "Node", tabindex: 0 });
-  const canvas = new GraphCanvas(model, selection, () => {
+  const canvas = new GraphCanvas(model, selection, currentRoute().graph, () => {
+    const isImplied = canvas.graph === (canvas.selected[0]?.graph ?? 0);
+    remember(job, { graph: isImplied ? null : canvas.graph });
     const members = model.members(canvas.graph);
     const shown = members.filter((node) => canvas.shown.has(node)).length;
     fill(count, shown < members.length && `${shown} of `, plural(members.length, "node"));
@@ -34,6 +38,7 @@ function graphPane(model, selection) {
     if (hadFocus) (inspector.hidden ? canvas.element : inspector).focus();
   };
   selection.onChange(showDetails);
+  selection.onChange(() => canvas.selected.length && remember(job, { graph: null }));
   showDetails();
 
   const tool = (text, label, action) =>
@@ -41,7 +46,10 @@ function graphPane(model, selection) {
   const toolbar = h(
     "div",
     { class: "toolbar" },
-    nodeSearch(model, selection),
+    nodeSearch(model, (node) => {
+      selection.move([node]);
+      canvas.element.focus();
+    }),
     trail,
     count,
     tool("−", "Zoom out (Ctrl+wheel)", () => canvas.viewport.zoom(0.8)),

@@ -1,0 +1,78 @@
+"""Small models, and the steps that a user of the web page takes."""
+
+import re
+
+import onnx
+from playwright.sync_api import expect
+
+HEADER = '<ir_version: 10, opset_import: ["" : 21, "mine" : 1]>\n'
+SMALL = f"""{HEADER}g (float[n, 4] x) => (float[n, 4] y) {{
+  [flip] t = Neg(x)
+  [squash] y = Softmax<axis = 1>(t)
+}}"""
+BRANCHES = f"""{HEADER}g (bool c, float[2, 11] x, float[13, 4] w) => (float[?, ?] y) {{
+  [choose] y = If<
+    then_branch = a () => (float[?, ?] p) {{ [keep] p = Abs(x) }},
+    else_branch = b () => (float[?, ?] q) {{
+      [product] q = MatMul(x, w)
+    }}
+  >(c)
+}}"""
+
+
+def binary(text):
+    return onnx.parser.parse_model(text).SerializeToString()
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name).first
+
+
+def open_tab(page, name):
+    page.get_by_role("tab", name=name).click()
+
+
+def node(page, name):
+    return page.locator(".node").filter(has=page.locator(f'title:text-is("{name}")'))
+
+
+def marked(scope, kind="marked"):
+    return scope.locator(f".line.{kind}:visible")
+
+
+def expect_status(page, status):
+    expect(page.locator(".title-bar > span.chip")).to_have_text(status)
+
+
+def choose(page, files):
+    page.locator("#model").set_input_files(
+        [{"name": name, "mimeType": "", "buffer": content} for name, content in files.items()]
+    )
+
+
+def paste(page, text):
+    page.get_by_label("Model text").fill(text)
+    button(page, "Compile text").click()
+
+
+def start_new_job(page, control):
+    job = re.search(r"jobs/\w+", page.url)[0]
+    control.click()
+    expect(page).not_to_have_url(re.compile(job))
+    expect(page).to_have_url(re.compile("jobs/"))
+
+
+def download(page, name, folder):
+    with page.expect_download() as started:
+        button(page, name).click()
+    path = folder / started.value.suggested_filename
+    started.value.save_as(path)
+    return path
+
+
+def copied(page, name):
+    """What the button puts on the clipboard."""
+    control = page.get_by_role("button", name=name, exact=True)
+    control.click()
+    expect(control).not_to_have_attribute("aria-busy", "true")
+    return page.evaluate("navigator.clipboard.readText()")
