@@ -28,8 +28,8 @@ FUNCTIONS = [
 ]
 EVERYTHING = model_text(f"""
 g (double[N] d, float[N, 64] x, string[S] words, string[S] numbers, seq(float[?]) s,
-   optional(float[2]) o, int64[1] at)
-  => (double[] maths, float[] floats, float[] product, string[] joined, double[] read,
+   optional(float[2]) o, int64[1] at, uint8[N, 64] codes, int8[64, 40] signed)
+  => (double[] maths, float[] floats, float[] product, int32[] dots, string[] joined, double[] read,
       string[] written, float[] scores, int64[] order, seq(float[?]) s2, optional(float[2]) o2,
       float[] picked, float[] random) <int64[2] size = {{64, 48}}, int64[1] k = {{3}}> {{
     f = Cast <to = 1> (d)
@@ -42,6 +42,7 @@ g (double[N] d, float[N, 64] x, string[S] words, string[S] numbers, seq(float[?]
     floats = Concat <axis = 0> ({", ".join(f"f{name}" for name in FUNCTIONS)}, fPow, fMod)
     w = ConstantOfShape <value = float[1] {{0.5}}> (size)
     product = MatMul(x, w)
+    dots = MatMulInteger(codes, signed)
     joined = StringConcat(words, numbers)
     read = Cast <to = 11> (numbers)
     written = Cast <to = 8> (read)
@@ -66,6 +67,8 @@ FEEDS = {
     "s": [X[0, :3], X[0, :0]],
     "o": X[1, :2],
     "at": np.array([3]),
+    "codes": np.random.default_rng(1).integers(0, 256, (37, 64), np.uint8),
+    "signed": np.random.default_rng(2).integers(-128, 128, (64, 40), np.int8),
 }
 
 
@@ -87,15 +90,15 @@ def mathematics(x):
 
 
 def test_every_service_of_the_runtime(system, bundle):
-    maths, floats, product, joined, read, written, scores, order, s, o, picked, _ = system.run(
-        bundle, FEEDS
-    )
+    maths, floats, product, dots, joined, read, written, *others = system.run(bundle, FEEDS)
+    scores, order, s, o, picked, _ = others
     f = D.astype(np.float32)
     expected = np.concatenate([*mathematics(D), np.fmod(np.exp(D), D)])
     np.testing.assert_allclose(maths, expected, rtol=1e-12)
     expected = np.concatenate([*mathematics(f), np.fmod(np.cosh(f), f)])
     np.testing.assert_allclose(floats, expected, atol=2e-6)
     assert peers.relative_error(product, X @ np.full((64, 48), 0.5, np.float32)) < 1e-6
+    assert (dots == FEEDS["codes"].astype(int) @ FEEDS["signed"]).all()
     assert joined.tolist() == ["schön1.5", "-2e-30", "🙂INF", "a7"]
     assert read.tolist() == [1.5, -2e-30, np.inf, 7]
     assert written.tolist() == ["1.5", "-2e-30", "INF", "7"]

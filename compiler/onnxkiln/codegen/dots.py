@@ -26,8 +26,10 @@ def translate_dot(f: FunctionText, op: Op) -> str:
         return _bf16_dot(f, sums, left, right)
     operands = [f"{type_name(vector)} {each}" for each in (left, right)]
     if 128 <= bits <= 8 * cpu.vector_bytes:
-        if cpu.arch == "x86_64" and kinds == (DType.i16, DType.i16):
-            return _add(f, sums, f.call(type, f"llvm.x86.{_PAIRS_OF_SHORTS[bits]}", operands))
+        if cpu.arch != "aarch64" and kinds == (DType.i16, DType.i16):
+            return _add(f, sums, f.call(type, _pairs_of_shorts(f, bits), operands))
+        if cpu.arch == "wasm32" and kinds == (DType.u8, DType.i8) and element == I32:
+            return _bytes_as_shorts(f, sums, operands)
         if cpu.arch == "x86_64" and kinds == (DType.u8, DType.i8):
             if element == I16:
                 return _add(f, sums, f.call(type, f"llvm.x86.{_PAIRS_OF_BYTES[bits]}", operands))
@@ -37,6 +39,10 @@ def translate_dot(f: FunctionText, op: Op) -> str:
         if cpu.has_signed_dot and kinds == (DType.i8, DType.i8) and element == I32:
             return f.call(type, "llvm.aarch64.neon.sdot.v4i32.v16i8", [f.typed(sums), *operands])
     return _plain_dot(f, sums, operands, kinds, vector.lanes)
+
+
+def _pairs_of_shorts(f: FunctionText, bits: int) -> str:
+    return "llvm.wasm.dot" if f.cpu.arch == "wasm32" else f"llvm.x86.{_PAIRS_OF_SHORTS[bits]}"
 
 
 def _spread(f: FunctionText, factor: Value, vector: VectorType) -> str:
@@ -84,7 +90,7 @@ def _bytes_as_shorts(f: FunctionText, sums: Value, operands: list[str]) -> str:
     a, b = (f.define(f"bitcast {each} to {shorts}") for each in operands)
     even = apply("and", a, 0xFF), apply("ashr", apply("shl", b, 8), 8)
     odd = apply("lshr", a, 8), apply("ashr", b, 8)
-    total, name = f.names[sums], f"llvm.x86.{_PAIRS_OF_SHORTS[bits_of(vector)]}"
+    total, name = f.names[sums], _pairs_of_shorts(f, bits_of(vector))
     for factors in (even, odd):
         pairs = f.call(type, name, [f"{shorts} {each}" for each in factors])
         total = f.define(f"add {type} {total}, {pairs}")

@@ -26,7 +26,7 @@ from onnxkiln.target import PREPARED_TARGETS, Target
 RUNTIME_SOURCES = Path(__file__).parent.parent / "runtime" / "c"
 
 _ZIG = Path(ziglang.__file__).with_name("zig")
-_COMPILERS_AT_ONCE = 4
+_TARGETS_AT_ONCE, _COMPILERS_AT_ONCE = 2, 4
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
 
@@ -45,8 +45,8 @@ class LinkInputs:
 
 def warm_up(targets: Iterable[Target] = PREPARED_TARGETS) -> None:
     """Prepares linking for the targets; by default, for all that there are."""
-    for target in targets:
-        link_inputs(target)
+    with ThreadPoolExecutor(_TARGETS_AT_ONCE) as pool:
+        list(pool.map(link_inputs, targets))
 
 
 def is_warm(target: Target) -> bool:

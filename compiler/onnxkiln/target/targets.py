@@ -66,14 +66,10 @@ _DEFAULTS = {"x86_64": _TARGETS["x86-64"], "aarch64": _TARGETS["aarch64"]}
 # The names with a `+` are what `host` may come to.
 LEVELS = {name: target for name, target in _TARGETS.items() if "+" not in name}
 TARGET_NAMES = (*LEVELS, "host")
-# One for each runtime that the linker's cache can hold.
+# One for each runtime that the linker's cache can hold, the slowest to build first.
 PREPARED_TARGETS = (
-    *(
-        replace(_DEFAULTS[arch], platform=each)
-        for each in PLATFORMS.values()
-        for arch in each.archs
-    ),
     _TARGETS["wasm32"],
+    *(replace(_DEFAULTS[arch], platform=on) for on in PLATFORMS.values() for arch in on.archs),
 )
 
 
