@@ -211,7 +211,7 @@ class Contraction:
 
         def one_row(row: Size) -> None:
             outer = (*batch, *self.row_index(first, top + row))
-            for column in range(0, width, CACHE_LINE // self.tile.dtype.itemsize):
+            for column in range(0, width, CACHE_LINE // self.kernel.tail_itemsize):
                 self.kernel.prefetch_tail(self.op.result, (*outer, group * width + column))
 
         self.b.each(rows, one_row)

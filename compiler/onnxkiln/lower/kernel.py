@@ -103,6 +103,13 @@ class Kernel:
             outputs.append(Output(value, core, tuple(reversed(path))))
         return outputs
 
+    @property
+    def tail_itemsize(self) -> int:
+        """Of the widest elements that the tail reads or writes."""
+        read = aligned_values([output.core for output in self.outputs()])
+        stored = (*self.results, *(value for value in read if value in self.inputs))
+        return max(tensor_type(value).dtype.itemsize for value in stored)
+
     def prefetch_tail(self, anchor: Value, index: Index) -> None:
         """Asks for the cache lines that the tail will touch for an element of `anchor`."""
         outputs = self.outputs()

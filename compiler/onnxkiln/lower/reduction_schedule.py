@@ -11,10 +11,11 @@ from onnxkiln.loops.approximations import APPROXIMATIONS
 from onnxkiln.lower.kernel import Kernel, Output, aligned_values, reads_of
 from onnxkiln.lower.nests import NO_LOOP, Loop, fitted_width, plan_loops
 from onnxkiln.prims import kiln
-from onnxkiln.prims.index_maps import Index, count_of, reshape_index, shape_of
+from onnxkiln.prims.index_maps import Index, count_of, reshape_index, shape_of, typical_count
 from onnxkiln.symbolic import Size
 
 _COSTLY = {*APPROXIMATIONS, "pow"}
+_MOST_JAMMED = 4
 
 
 @dataclass(frozen=True)
@@ -70,14 +71,45 @@ def schedule_reductions(kernel: Kernel) -> ReductionSchedule:
     reduced = [loop for loop in outer if loop.axes[0] in axes]
     if inner.axes and inner.axes[0] in axes:
         width = fitted_width(inner.extent, 2 * cpu.lanes)
-        return ReductionSchedule(layout, kept, reduced, inner, NO_LOOP, width, 1, _saved(layout))
+        jam, saved = 1, _saved(layout)
+        if not saved and (sharing := _loop_sharing_a_factor(layout, kept)):
+            assert isinstance(sharing.extent, int)
+            kept = [*(loop for loop in kept if loop is not sharing), sharing]
+            jam = min(sharing.extent, _MOST_JAMMED)
+            width = min(width, cpu.lanes)
+        return ReductionSchedule(layout, kept, reduced, inner, NO_LOOP, width, jam, saved)
     jam, width, last = 1, cpu.lanes, kept[-1].extent if kept else 1
     if kernel.ops_named(kiln.WINDOW) and isinstance(last, int) and last >= 4:
         # Neighbouring windows share most of their loads.
         jam = min((4, 5, 3), key=lambda n: -(-last // n) * n if n <= last else 2 * last)
-    elif inner.extent % (4 * width) == 0:
-        width *= 4  # independent sums, to hide the adder's latency
+    else:  # independent sums, to hide the adder's latency
+        is_product = len(reduces) == 1 and summed_product(first) is not None
+        width *= next(
+            n for n in (8 if is_product else 4, 4, 1) if n == 1 or inner.extent % (n * width) == 0
+        )
     return ReductionSchedule(layout, kept, reduced, NO_LOOP, inner, width, jam, {})
+
+
+def summed_product(reduce: Op) -> Op | None:
+    source = reduce.operands[0].op
+    if source is None or source.name != kiln.MAP:
+        return None
+    return source if (reduce.attrs["fn"], source.attrs.get("fn")) == ("add", "mul") else None
+
+
+def _loop_sharing_a_factor(layout: RowLayout, kept: list[Loop]) -> Loop | None:
+    """One whose steps all read the same rows of the larger factor, as query heads read keys."""
+    product = summed_product(layout.reduces[0])
+    if product is None or len(layout.reduces) > 1 or layout.full:
+        return None
+    larger = max(map(shape_of, product.operands), key=typical_count)
+    for loop in kept:
+        is_shared = len(larger) == len(layout.space) and all(
+            larger[axis] == 1 for axis in loop.axes
+        )
+        if is_shared and isinstance(loop.extent, int) and loop.extent > 1:
+            return loop
+    return None
 
 
 def _saved(layout: RowLayout) -> dict[Value, Op]:

@@ -23,8 +23,7 @@ from onnxkiln.lower.nests import (
     vector_loop,
     vector_nest,
 )
-from onnxkiln.lower.reduction_schedule import ReductionSchedule
-from onnxkiln.prims import kiln
+from onnxkiln.lower.reduction_schedule import ReductionSchedule, summed_product
 from onnxkiln.prims.index_maps import (
     Index,
     delinearize,
@@ -51,13 +50,6 @@ class Reductions:
         task, origin = self.kernel.task, (0,) * len(self.layout.space)
         kept, across, jam = self.schedule.kept, self.schedule.across, self.schedule.jam
         extents = [loop.extent for loop in kept]
-        if self.along is not NO_LOOP:
-
-            def one_row(positions: Index) -> None:
-                self.finish_rows([place_all(kept, origin, positions)], SCALAR)
-
-            outer_loops(task, extents, one_row, shared=True)
-            return
         if jam > 1:
             extents[-1] = ceil_div(extents[-1], jam)
 
@@ -68,6 +60,9 @@ class Reductions:
                 indices = [kept[-1].place(indices[0], start + i) for i in range(jam)]
             self.finish_rows(indices, lanes)
 
+        if self.along is not NO_LOOP:
+            outer_loops(task, extents, lambda positions: body(positions, 0, SCALAR), shared=True)
+            return
         vector_nest(task, extents, across.extent, self.schedule.width, body)
 
     def rows(self, first: Size, count: Size) -> None:
@@ -118,15 +113,13 @@ class Reductions:
     ) -> Sequence[Value]:
         b, fn, dtype, source = self.b, op.attrs["fn"], tensor_type(op.result).dtype, op.operands[0]
         is_along = self.along is not NO_LOOP
-        product = (
-            source.op if source.op and (fn, source.op.attrs.get("fn")) == ("add", "mul") else None
-        )
+        product = summed_product(op)
 
         def step(indices: list[Index], lanes: Lanes, sums: Sequence[Value]) -> Sequence[Value]:
             results = []
             for index, total, so_far in zip(indices, totals, sums, strict=True):
                 reader = self.reader(index, lanes, total)
-                if product is not None and product.name == kiln.MAP:
+                if product is not None:
                     left, right = reader.operands(product.operands, index)
                     result = b.multiply_add(left, right, so_far)
                 else:
@@ -174,7 +167,9 @@ class Reductions:
                 self.b,
                 self.along.extent,
                 self.schedule.width,
-                lambda i, lanes, values: step([self.along.place(indices[0], i)], lanes, values),
+                lambda i, lanes, values: step(
+                    [self.along.place(x, i) for x in indices], lanes, values
+                ),
                 carried,
                 sums=sums,
             )

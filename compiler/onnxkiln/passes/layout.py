@@ -14,9 +14,15 @@ import numpy as np
 from onnxkiln.ir import DType, Module, Op, Region, Shape, Value
 from onnxkiln.passes import narrow_products
 from onnxkiln.passes.blockwise import CutsBlocks
-from onnxkiln.passes.narrow_products import can_encode, encode, factor_type, narrow_contract
+from onnxkiln.passes.narrow_products import (
+    can_encode,
+    depth_step,
+    encode,
+    factor_type,
+    narrow_contract,
+)
 from onnxkiln.passes.narrow_weights import NarrowWeights, narrow_weights, unfolded_ops
-from onnxkiln.passes.products import contract, gather_columns, sum_of_products
+from onnxkiln.passes.products import BYTE_RUN, contract, gather_columns, sum_of_products
 from onnxkiln.passes.rewrite import Rewriter
 from onnxkiln.passes.transposes import permuted, sink_transpose
 from onnxkiln.passes.winograd import choose_points, is_learned, winograd_conv
@@ -26,6 +32,7 @@ from onnxkiln.prims.folding import constant_of
 from onnxkiln.prims.graph import SMALL_CONSTANT
 from onnxkiln.prims.index_maps import shape_of, view_chain
 from onnxkiln.prims.queries import inputs_of
+from onnxkiln.symbolic import ceil_div
 from onnxkiln.target import Target
 
 _MIXING = frozenset((kiln.MATMUL, kiln.CONV))
@@ -94,7 +101,8 @@ class _Layout(Rewriter):
             result = winograd_conv(_channels_last(x), w.const, op.attrs["dilations"], points)
             return _channels_first(result)
         kernel = w.reshape_unchecked([groups, filters // groups, *w.shape[1:]])
-        kernel, patches = kernel.transpose(_filters_last(count)), _patches(op, x)
+        run = BYTE_RUN if x.dtype is not w.dtype and filters != groups else 1
+        kernel, patches = kernel.transpose(_filters_last(count)), _patches(op, x, x.dtype, run)
         if filters != groups:
             return _join_groups(contract(patches, kernel, 1))
         patches, kernel = patches.moveaxis(0, -2), kernel.squeeze(-1).moveaxis(0, -2)
@@ -162,7 +170,8 @@ class _Layout(Rewriter):
         weights = weights.reshaped([groups, -1, *weights.shape[1:]])
         weights = weights.transposed(_filters_last(len(rest) - 1))
         factor = self.factor(op, weights)
-        return _join_groups(narrow_contract(_patches(op, self.new[x], factor), weights, 1, factor))
+        patches = _patches(op, self.new[x], factor, depth_step(weights, factor))
+        return _join_groups(narrow_contract(patches, weights, 1, factor))
 
     def narrow_gather(self, op: Op) -> Tensor | None:
         """A row of a table is a column of its transpose, which a product may have packed too."""
@@ -218,11 +227,18 @@ def _filters_last(count: int) -> list[int]:
     return [0, *range(3, count + 3), 2, 1]
 
 
-def _patches(op: Op, x: Tensor, dtype: DType | None = None) -> Tensor:
-    """[G, N, *space, *taps, C]"""
-    _, channels, *taps = shape_of(op.operands[1])
-    count = len(taps)
-    image = _channels_last(x, dtype).split_axis(-1, op.attrs["groups"], channels)
+def _patches(op: Op, x: Tensor, dtype: DType, run: int) -> Tensor:
+    """[G, N, *space, *taps, C], with the image's channels padded to whole runs."""
+    (_, channels, *taps), groups = shape_of(op.operands[1]), op.attrs["groups"]
+    count, missing = len(taps), ceil_div(channels, run) * run - channels
+    image = _channels_last(x, dtype)
+    # The weights for bytes are 0 there, so any value will do, and one kernel pads all axes.
+    is_padded_bytes = image.made_by(kiln.PAD) and dtype is DType.u8
+    fill = image.operand(1) if is_padded_bytes else 0
+    if groups == 1:
+        image = image.pad_axis(-1, 0, missing, fill).unsqueeze(-2)
+    else:
+        image = image.split_axis(-1, groups, channels).pad_axis(-1, 0, missing)
     windows = zip(taps, op.attrs["strides"], op.attrs["dilations"], strict=True)
     for axis, window in enumerate(windows):
         image = image.window(1 + axis, *window)

@@ -45,6 +45,19 @@ def factor_type(weights: NarrowWeights, least: DType) -> DType:
     return least if least is DType.bf16 and dtype is least and is_plain else DType.f32
 
 
+def depth_step(weights: NarrowWeights, factor: DType) -> int:
+    """What the last axis of the depth is padded to a multiple of."""
+    if factor is DType.i8:
+        return _row_block(weights)
+    return _element_type(weights, factor).bits // weights.dtype.bits
+
+
+def _element_type(weights: NarrowWeights, factor: DType) -> DType:
+    """A dot product needs its codes side by side."""
+    is_joined = factor is not DType.f32 or weights.dtype.bits < 8
+    return DType.u32 if is_joined else DType[f"u{weights.dtype.bits}"]
+
+
 def narrow_contract(a: Tensor, weights: NarrowWeights, batch: int, factor: DType) -> Tensor:
     """[*B, *M, *K] by [*B, *K, N], with the left side rounded to `factor`."""
     depth_axes, columns = len(weights.shape) - batch - 1, weights.shape[-1]
@@ -84,11 +97,9 @@ def _rows_as_bytes(a: Tensor, block: int) -> list[Tensor]:
 def encode(
     graph: Graph, weights: NarrowWeights, batch: int, factor: DType, width: int = 0
 ) -> Panels:
-    """[*B, *K, N], for a left side of `factor`. A dot product needs its codes side by side."""
-    encoding = _unsigned(weights.dtype)
-    is_joined = factor is not DType.f32 or encoding.bits < 8
-    element = DType.u32 if is_joined else DType[f"u{encoding.bits}"]
-    step = _row_block(weights) if factor is DType.i8 else element.bits // encoding.bits
+    """[*B, *K, N], for a left side of `factor`."""
+    encoding, element = _unsigned(weights.dtype), _element_type(weights, factor)
+    step = depth_step(weights, factor)
     *outer, depth, columns = weights.shape
     weights = _as_unsigned(weights).padded([*outer, -(-depth // step) * step, columns])
     width = width or panel_width(columns, DType.f32.itemsize)
