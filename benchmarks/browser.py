@@ -17,6 +17,7 @@ from measuring import (
     relative_error,
     require_error,
     speedup,
+    summarise,
 )
 
 MODELS = ("mobilenetv2", "resnet50", "minilm")
@@ -25,7 +26,7 @@ THEIR_ENGINE = WEB / "node_modules/onnxruntime-web/dist/ort-wasm-simd-threaded.w
 _DATA_SECTION = 11
 
 
-def race(model: Path, folder: Path, rounds: int) -> dict[str, list[float]]:
+def race(model: Path, folder: Path, rounds: int) -> dict[str, float]:
     """Checks our outputs against theirs, and gives the seconds of each engine's runs."""
     ports = []
     for index, (name, array) in enumerate(np.load(model.with_name("inputs.npz")).items()):
@@ -38,7 +39,9 @@ def race(model: Path, folder: Path, rounds: int) -> dict[str, list[float]]:
         for engine in ("ours", "ort")
     )
     require_error(model.parent.name, relative_error(got, want))
-    return times
+    return summarise(
+        [dict(zip(times, each, strict=True)) for each in zip(*times.values(), strict=True)]
+    )
 
 
 def code_bytes(folder: Path) -> int:

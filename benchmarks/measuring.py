@@ -1,5 +1,6 @@
 """Compiles, checks and times models. Every figure is a ratio within one run."""
 
+import math
 import statistics
 import subprocess
 import sys
@@ -11,14 +12,17 @@ import numpy as np
 
 from engines import Feeds, Run
 
+Times = dict[str, float]  # seconds, by engine
+
 ERROR_LIMIT = 1e-3
 _TURN_SECONDS = 0.08
 _SETTLE_SECONDS = 0.06  # lets the previous engine's threads stop spinning
 
 
-def compile_model(model: Path, library: Path, *flags: str) -> float:
+def compile_model(model: Path, library: Path, *flags: str, compiler: Path | None = None) -> float:
     """Runs `onnxkiln compile` as a user would, and gives the seconds that the process took."""
-    command = [Path(sys.executable).with_name("onnxkiln"), "compile", model, "-o", library, *flags]
+    compiler = compiler or Path(sys.executable).with_name("onnxkiln")
+    command = [compiler, "compile", model, "-o", library, *flags]
     start = time.perf_counter()
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
@@ -41,19 +45,25 @@ def require_error(name: str, error: float, limit: float = ERROR_LIMIT) -> None:
         raise SystemExit(f"{name}: the error is {error:.2g}, above {limit:.2g}")
 
 
-def alternate(
-    runs: Mapping[str, Run], feeds: Feeds, rounds: int, threads: int
-) -> dict[str, list[float]]:
-    """Seconds for each call, by engine and round. A round gives each engine one short turn."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
+def alternate(runs: Mapping[str, Run], feeds: Feeds, rounds: int, threads: int) -> Times:
+    """Seconds for each call. A round gives each engine one short turn, in rotating order."""
     for run in runs.values():
         run(feeds)
-    for number in range(rounds):
-        order = list(runs)
+    times, order = [dict.fromkeys(runs, 0.0) for _ in range(rounds)], list(runs)
+    for number, turns in enumerate(times):
         for name in order[number % len(order) :] + order[: number % len(order)]:
             time.sleep(_SETTLE_SECONDS * (threads > 1))
-            times[name].append(_turn(runs[name], feeds))
-    return times
+            turns[name] = _turn(runs[name], feeds)
+    return summarise(times)
+
+
+def summarise(rounds: Sequence[Times]) -> Times:
+    """Geometric means over the quieter half of the rounds, which are the same for all engines.
+
+    The quotient of two is thus also the mean of those rounds' own ratios.
+    """
+    quiet = sorted(rounds, key=lambda times: math.prod(times.values()))[: len(rounds) // 2 + 1]
+    return {name: statistics.geometric_mean(each[name] for each in quiet) for name in rounds[0]}
 
 
 def _turn(run: Run, feeds: Feeds) -> float:
@@ -64,13 +74,12 @@ def _turn(run: Run, feeds: Feeds) -> float:
     return statistics.median_low(samples)
 
 
-def speedup(times: Mapping[str, list[float]], peer: str) -> float:
-    """How many times as fast as `peer` we are: the median over the rounds."""
-    return statistics.median(b / a for a, b in zip(times["ours"], times[peer], strict=True))
+def speedup(times: Times, peer: str) -> float:
+    return times[peer] / times["ours"]
 
 
-def milliseconds(seconds: Sequence[float]) -> str:
-    return f"{statistics.median(seconds) * 1e3:.3g}"
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g}"
 
 
 def print_heading(title: str, *columns: str) -> None:

@@ -2,160 +2,138 @@
 
 import argparse
 import ctypes
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
 
 import engines
+import narrow_tables
 import onnxkiln
-from engines import Feeds
-from measuring import (
-    alternate,
-    compile_model,
-    milliseconds,
-    print_heading,
-    print_row,
-    relative_error,
-    require_error,
-    speedup,
-)
+from measuring import compile_model, milliseconds, print_heading, print_row, speedup, summarise
+from workbench import Workbench
 
 LARGE = ("resnet50", "mobilenetv2", "minilm", "dinov2", "distilgpt2", "whisper_encoder", "piper")
 SPECIAL = ("minilm_int8", "gpt2_decode", "lstm", "mlp", "forest")
-TABLES = ("large", "special", "sizes", "peak", "startup", "scaling")
+TREES = ("lightgbm", "xgboost", "catboost", "deep_forest", "forest")
 
 
-class Benchmark:
-    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
-        self.arguments, self.scratch = arguments, scratch
-        self.compile_seconds: dict[str, float] = {}
+def large(bench: Workbench) -> None:
+    for threads in bench.threads:
+        columns = "ours, ms", "ONNX Runtime", "OpenVINO", "x ONNX Runtime", "x the faster"
+        print_heading(f"{threads} thread{'s' * (threads > 1)}", "model", *columns)
+        ratios = []
+        for name in bench.chosen(LARGE):
+            openvino = engines.openvino(bench.model(name), threads)
+            times = bench.race(name, bench.feeds(name), threads, openvino=openvino)
+            over_ort = speedup(times, "ort")
+            ratios.append((over_ort, min(over_ort, speedup(times, "openvino"))))
+            print_row(name, *map(milliseconds, times.values()), *ratios[-1])
+        means = map(statistics.geometric_mean, zip(*ratios, strict=True))
+        print_row("geometric mean", "", "", "", *means)
 
-    def chosen(self, names: Sequence[str]) -> list[str]:
-        return [name for name in names if name in (self.arguments.models or names)]
 
-    def model(self, name: str) -> Path:
-        return Path(self.arguments.folder, name, "model.onnx")
+def special(bench: Workbench) -> None:
+    release, columns = bench.arguments.release, ("ours, ms", "ONNX Runtime", "x ONNX Runtime")
+    print_heading("Other models", "model", "threads", *columns, "x the release's `host`")
+    for name in bench.chosen(SPECIAL):
+        for threads in bench.threads:
+            old = release and bench.library(name, "--target=host", compiler=release)
+            others = {"release": engines.ours(old, threads)} if old else {}
+            times = bench.race(name, bench.feeds(name), threads, **others)
+            cells = milliseconds(times["ours"]), milliseconds(times["ort"]), speedup(times, "ort")
+            print_row(name, threads, *cells, speedup(times, "release") if old else "")
 
-    def feeds(self, name: str) -> Feeds:
-        return dict(np.load(self.model(name).with_name("inputs.npz")))
 
-    def compile(self, model: Path, library: Path, *flags: str) -> float:
-        return compile_model(model, library, "--target", self.arguments.target, *flags)
+def trees(bench: Workbench) -> None:
+    counts, ratios = (1, 8, 64, 1000), []
+    print_heading("Trees, x ONNX Runtime", "model", "threads", *(f"{n} rows" for n in counts))
+    for name in bench.chosen(TREES):
+        ((port, rows),) = bench.feeds(name).items()
+        for threads in bench.threads:
+            ratios += [speedup(bench.race(name, {port: rows[:n]}, threads), "ort") for n in counts]
+            print_row(name, threads, *ratios[-len(counts) :])
+    print(f"\nGeometric mean: {statistics.geometric_mean(ratios or [1]):.2f}")
 
-    def library(self, name: str) -> Path:
-        path = self.scratch / f"{name}.so"
-        if name not in self.compile_seconds:
-            self.compile_seconds[name] = self.compile(self.model(name), path)
-        return path
 
-    def race(
-        self, name: str, feeds: Feeds, threads: int, **others: engines.Run
-    ) -> dict[str, list[float]]:
-        """Checks our outputs, and then times all the engines."""
-        runs = {
-            "ours": engines.ours(self.library(name), threads),
-            "ort": engines.onnx_runtime(self.model(name), threads),
-            **others,
-        }
-        got, peer = runs["ours"](feeds), runs["ort"](feeds)
-        if name == "minilm_int8":  # dynamic quantisation amplifies rounding, so ask the float model
-            exact = engines.onnx_runtime(self.model("minilm"), threads)(feeds)
-            require_error(name, relative_error(got, exact), 1.25 * relative_error(peer, exact))
-        else:
-            require_error(name, relative_error(got, peer))
-        return alternate(runs, feeds, self.arguments.rounds, threads)
+def cpus(bench: Workbench) -> None:
+    print_heading("The default library", "model", "x `host`", "its AVX2 code, x `x86-64-v3`")
+    for name in bench.chosen((*LARGE, "minilm_int8")):
+        runs = {level: bench.ours(name, 1, f"--target={level}") for level in ("host", "x86-64-v3")}
+        runs["ours"] = bench.ours(name, 1)
+        with mock.patch.dict(os.environ, ONNXKILN_CPU="x86-64-v3"):
+            runs["lowered"] = bench.ours(name, 1)
+        times = bench.time(bench.feeds(name), 1, **runs)
+        print_row(name, speedup(times, "host"), times["x86-64-v3"] / times["lowered"])
 
-    def large(self) -> None:
-        for threads in self.arguments.threads:
-            columns = "ours, ms", "ONNX Runtime", "OpenVINO", "x ONNX Runtime", "x the faster"
-            print_heading(f"{threads} thread{'s' * (threads > 1)}", "model", *columns)
-            ratios = []
-            for name in self.chosen(LARGE):
-                openvino = engines.openvino(self.model(name), threads)
-                times = self.race(name, self.feeds(name), threads, openvino=openvino)
-                over_ort = speedup(times, "ort")
-                ratios.append((over_ort, min(over_ort, speedup(times, "openvino"))))
-                print_row(name, *map(milliseconds, times.values()), *ratios[-1])
-            means = map(statistics.geometric_mean, zip(*ratios, strict=True))
-            print_row("geometric mean", "", "", "", *means)
 
-    def special(self) -> None:
-        print_heading(
-            "Other models", "model", "threads", "ours, ms", "ONNX Runtime", "x ONNX Runtime"
-        )
-        for name in self.chosen(SPECIAL):
-            for threads in self.arguments.threads:
-                times = self.race(name, self.feeds(name), threads)
-                print_row(name, threads, *map(milliseconds, times.values()), speedup(times, "ort"))
+def sizes(bench: Workbench) -> None:
+    columns = "threads", "ours, ms", "x ONNX Runtime", "x the same sizes fixed"
+    print_heading("One library at other sizes", "model", "input", *columns)
+    cases = [("minilm", (1, n)) for n in (8, 17, 67, 255, 512)]
+    for name, shape in [*cases, ("resnet50", (8, 3, 224, 224))]:
+        if not bench.chosen([name]):
+            continue
+        feeds = {key: np.resize(array, shape) for key, array in bench.feeds(name).items()}
+        flags = [f"--shape={key}:{','.join(map(str, shape))}" for key in feeds]
+        for threads in bench.threads:
+            times = bench.race(name, feeds, threads, fixed=bench.ours(name, threads, *flags))
+            cells = milliseconds(times["ours"]), speedup(times, "ort"), speedup(times, "fixed")
+            print_row(name, "x".join(map(str, shape)), threads, *cells)
 
-    def sizes(self) -> None:
-        columns = "threads", "ours, ms", "x ONNX Runtime", "x the same sizes fixed"
-        print_heading("One library at other sizes", "model", "input", *columns)
-        cases = [("minilm", (1, n)) for n in (8, 17, 32, 67, 128, 255, 512)]
-        for name, shape in [*cases, ("resnet50", (1, 3, 224, 224)), ("resnet50", (8, 3, 224, 224))]:
-            if not self.chosen([name]):
-                continue
-            feeds = {key: np.resize(array, shape) for key, array in self.feeds(name).items()}
-            fixed = self.scratch / "fixed.so"
-            sizes = ",".join(map(str, shape))
-            self.compile(self.model(name), fixed, *(f"--shape={key}:{sizes}" for key in feeds))
-            for threads in self.arguments.threads:
-                times = self.race(name, feeds, threads, fixed=engines.ours(fixed, threads))
-                ratios = speedup(times, "ort"), speedup(times, "fixed")
-                print_row(
-                    name, "x".join(map(str, shape)), threads, milliseconds(times["ours"]), *ratios
-                )
 
-    def peak(self) -> None:
-        source, built = Path(__file__).with_name("peak.c"), self.scratch / "peak.so"
-        flags = "-O3", "-march=native", "-ffp-contract=fast", "-shared"
-        subprocess.check_call([sys.executable, "-m", "ziglang", "cc", *flags, source, "-o", built])
-        multiply_add = ctypes.CDLL(built).multiply_add
-        multiply_add.restype = ctypes.c_int64
-        print_heading("Share of one core's peak", "model", "GFLOP", "GFLOP/s", "peak", "share")
-        for name in self.chosen(LARGE):
-            feeds = self.feeds(name)
-            report = onnxkiln.compile(
-                self.model(name), target=self.arguments.target, profile=True, inputs=feeds
-            ).reports["profile"]
-            flops = sum(kernel["flops"] for kernel in report["kernels"])
-            runs = {"ours": engines.ours(self.library(name), 1), "peak": lambda _: multiply_add()}
-            times = alternate(runs, feeds, self.arguments.rounds, 1)
-            rates = [
-                work / statistics.median(times[key]) / 1e9
-                for key, work in zip(runs, (flops, multiply_add()), strict=True)
-            ]
-            print_row(name, flops / 1e9, *map(round, rates), f"{rates[0] / rates[1]:.0%}")
+def peak(bench: Workbench) -> None:
+    source, built = Path(__file__).with_name("peak.c"), bench.scratch / "peak.so"
+    flags = "-O3", "-march=native", "-ffp-contract=fast", "-shared"
+    subprocess.check_call([sys.executable, "-m", "ziglang", "cc", *flags, source, "-o", built])
+    multiply_add = ctypes.CDLL(built).multiply_add
+    multiply_add.restype = ctypes.c_int64
+    print_heading("Share of one core's peak", "model", "GFLOP", "GFLOP/s", "peak", "share")
+    for name in bench.chosen(LARGE):
+        feeds = bench.feeds(name)
+        report = onnxkiln.compile(bench.model(name), profile=True, inputs=feeds).reports["profile"]
+        flops = sum(kernel["flops"] for kernel in report["kernels"])
+        times = bench.time(feeds, 1, ours=bench.ours(name, 1), peak=lambda _: multiply_add())
+        rate, most = flops / times["ours"] / 1e9, multiply_add() / times["peak"] / 1e9
+        print_row(name, flops / 1e9, round(rate), round(most), f"{rate / most:.0%}")
 
-    def startup(self) -> None:
-        columns = "load and first answer, ms", "ONNX Runtime", "peak memory, MB", "ONNX Runtime"
-        print_heading("Starting up", "model", "compile, s", *columns)
-        for name in self.chosen(LARGE + SPECIAL):
-            files = {"ours": self.library(name), "onnx_runtime": self.model(name)}
-            rounds = [[self.cold_start(name, *each) for each in files.items()] for _ in range(3)]
-            seconds, megabytes = np.median(rounds, axis=0).T
-            loads = (f"{each * 1e3:.1f}" for each in seconds)
-            print_row(name, self.compile_seconds[name], *loads, *map(round, megabytes))
 
-    def cold_start(self, name: str, engine: str, file: Path) -> list[float]:
-        script, inputs = (
-            Path(__file__).with_name("cold_start.py"),
-            self.model(name).with_name("inputs.npz"),
-        )
-        output = subprocess.check_output([sys.executable, script, engine, file, inputs])
-        return [float(word) for word in output.split()]
+def compiling(bench: Workbench) -> None:
+    compilers = {"ours": None} | ({"release": old} if (old := bench.arguments.release) else {})
+    print_heading("Compiling", "model", "ours, s", "the release", "x the release")
+    for name in bench.chosen(("resnet50", "minilm", "dinov2", "piper", "mlp")):
+        model, output = bench.model(name), bench.scratch / "timed.so"
+        rounds = [
+            {key: compile_model(model, output, compiler=each) for key, each in compilers.items()}
+            for _ in range(3)
+        ]
+        times = summarise(rounds)
+        print_row(name, *times.values(), *([speedup(times, "release")] if old else ["", ""]))
+    for blocks in (200, 2000):
+        onnx.save(model := _deep_model(blocks), path := bench.scratch / "deep.onnx")
+        seconds = compile_model(path, bench.scratch / "timed.so")
+        print_row(f"a chain of {len(model.graph.node):,} nodes", seconds, "", "")
 
-    def scaling(self) -> None:
-        print_heading("Compile time by graph size", "nodes", "compile, s")
-        for blocks in (200, 2000):
-            onnx.save(model := _deep_model(blocks), path := self.scratch / "deep.onnx")
-            print_row(len(model.graph.node), self.compile(path, self.scratch / "deep.so"))
+
+def startup(bench: Workbench) -> None:
+    def cold_start(name: str, engine: str, file: Path) -> list[float]:
+        script, inputs = Path(__file__).with_name("cold_start.py"), bench.model(name).parent
+        command = [sys.executable, script, engine, file, inputs / "inputs.npz"]
+        return [float(word) for word in subprocess.check_output(command).split()]
+
+    columns = "load and first answer, ms", "ONNX Runtime", "peak memory, MB", "ONNX Runtime"
+    print_heading("Starting up", "model", *columns)
+    for name in bench.chosen((*LARGE, "minilm_int8", "smollm2_int4", "mlp")):
+        files = {"ours": bench.library(name), "onnx_runtime": bench.model(name)}
+        rounds = [[cold_start(name, *each) for each in files.items()] for _ in range(3)]
+        seconds, megabytes = np.median(rounds, axis=0).T
+        print_row(name, *(f"{each * 1e3:.1f}" for each in seconds), *map(round, megabytes))
 
 
 def _deep_model(blocks: int) -> onnx.ModelProto:
@@ -174,21 +152,24 @@ def _deep_model(blocks: int) -> onnx.ModelProto:
 
 
 def main() -> None:
+    narrow = narrow_tables.narrow, narrow_tables.language, narrow_tables.bf16
+    everything = large, special, trees, *narrow, cpus, sizes, peak, compiling, startup
+    tables = {table.__name__: table for table in everything}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", default=Path(__file__).with_name("models"))
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
-    parser.add_argument("--models", nargs="+", choices=LARGE + SPECIAL)
+    parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
+    parser.add_argument("--models", nargs="+")
     parser.add_argument("--threads", nargs="+", type=int, default=(1, 2))
     parser.add_argument("--rounds", type=int, default=11)
-    parser.add_argument("--target", default="host")
+    parser.add_argument("--release", type=Path, help="an earlier `onnxkiln` command, to compare")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        benchmark = Benchmark(arguments, Path(scratch))
-        benchmark.compile(
-            Path(__file__).parents[1] / "examples/classifier.onnxtxt", Path(scratch, "warm.so")
-        )
-        for table in arguments.tables:
-            getattr(benchmark, table)()
+        example = Path(__file__).parents[1] / "examples/classifier.onnxtxt"
+        for compiler in {None, arguments.release}:  # fills the linker's cache
+            compile_model(example, Path(scratch, "warm.so"), compiler=compiler)
+        bench = Workbench(arguments, Path(scratch))
+        for name in arguments.tables:
+            tables[name](bench)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Outputs in the caller's buffers, and caches that are extended in place."""
 
+import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -144,3 +146,28 @@ def test_from_c(bundle):
     )
     refusal = "the buffer for output 'present' has sizes [2, 5, 3], but the output has [2, 4, 3]"
     assert run_program(program).splitlines() == ["21", "42", "63", refusal, "4 0"]
+
+
+def test_the_example_generates_what_onnx_runtime_would():
+    text = """g (int64[1, S] input_ids, int64[1, T] attention_mask, float[1, 1, P, 64] key,
+            float[1, 1, P, 64] value) => (float logits, float new_key, float new_value)
+            <int32 one = {1}, int64[1] axis = {1}> {
+        x = Gather(table, input_ids)
+        count = ReduceSum <keepdims = 0> (attention_mask, axis)
+        total = Cast <to = 6> (count)
+        last = Sub(total, one)
+        y, new_key, new_value = com.microsoft.GroupQueryAttention
+            <num_heads = 2, kv_num_heads = 1> (x, "", "", key, value, last, total)
+        logits = MatMul(y, head)
+    }"""
+    text = re.sub(r"\b(key|value)\b", r'"past_key_values.\1"', text)
+    model = onnx.parser.parse_model(HEADER + re.sub(r"new_(\w+)", r'"present.\1"', text))
+    for name, shape in (("table", (50, 256)), ("head", (128, 50))):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(normal(*shape), name))
+    peer, tokens = onnx_runtime(model.SerializeToString()), [3, 1, 4, 1, 5]
+    empty = {port.name: np.zeros((1, 1, 0, 64), "f") for port in peer.get_inputs()[2:]}
+    for _ in range(20):
+        feeds = {"input_ids": [tokens], "attention_mask": np.ones((1, len(tokens)), np.int64)}
+        tokens.append(int(peer.run(None, feeds | empty)[0][0, -1].argmax()))
+    generate = runpy.run_path(Path(__file__).parents[2] / "examples/generate.py")["generate"]
+    assert list(generate(compiled(model), tokens[:5], 20)) == tokens[5:]

@@ -16,7 +16,7 @@ def emulated_objects(program, host):
     program.objects()
     text = _DECLARATION.sub(_definition, program.llvm()).replace("@llvm.x86.", "@emulated.")
     attributes = f'\\1 {{ nounwind "target-cpu"="{host.cpus[0].level}" }}'
-    return llvm.objects([re.sub(r"(?m)^(attributes #\d+ =).*", attributes, text)], host)
+    return [llvm.object_code(re.sub(r"(?m)^(attributes #\d+ =).*", attributes, text), host)]
 
 
 def _definition(declaration):

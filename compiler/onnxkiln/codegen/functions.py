@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from onnxkiln.codegen.runtime_calls import translate_kiln_op
-from onnxkiln.codegen.syntax import nodes_comment, type_name
+from onnxkiln.codegen.syntax import type_name
 from onnxkiln.codegen.writer import Definition, FunctionText, ModuleText, kernel_symbol
-from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Function, Op, Region, Value
+
+# A longer entry function calls so many kernels that its own instructions do not count.
+_MOST_OPTIMISED_LINES = 500
 
 
 def translate_main(module: ModuleText, function: Function) -> Definition:
     f = FunctionText(module, function)
     _region(f, function.body)
+    effort = " noinline optnone" if len(f.lines) > _MOST_OPTIMISED_LINES else ""
     lines = [
-        f"; {nodes_comment(Location())}",
-        f"define hidden i64 @kiln_main(ptr %run, ptr %weights) {_attributes(f)} {{",
+        f"define hidden i64 @kiln_main(ptr %run, ptr %weights){effort} {_attributes(f)} {{",
         "entry:",
         f"  %words = alloca i64, i64 {max(f.stack_words, 1)}",
         *f.lines,
@@ -28,14 +30,12 @@ def translate_main(module: ModuleText, function: Function) -> Definition:
     return Definition(("@kiln_main",), lines, f.needs)
 
 
-def translate_kernel(module: ModuleText, function: Function) -> Definition:
-    """After the entry function, which decides whether it is also a task."""
+def translate_kernel(module: ModuleText, function: Function, is_launched: bool) -> Definition:
     f, arguments = FunctionText(module, function), function.body.args
     f.names.update((value, f"%a{position}") for position, value in enumerate(arguments))
     symbol, signature = kernel_symbol(function.name), ", ".join(map(f.typed, arguments))
     _region(f, function.body)
     lines = [
-        f"; {nodes_comment(function.loc)}",
         f"define hidden void {symbol}({signature}) {_attributes(f)} {{",
         "entry:",
         *f.lines,
@@ -43,7 +43,7 @@ def translate_kernel(module: ModuleText, function: Function) -> Definition:
         "}",
     ]
     task = f"{symbol}.task"
-    if function.attrs.get("kiln.replaces", function.name) in module.launched:
+    if is_launched:
         lines += [f"define hidden void {task}(ptr %words, i64 %a0, ptr %a1) {_attributes(f)} {{"]
         for position, value in enumerate(arguments[2:]):
             lines.append(f"  %p{position} = getelementptr i64, ptr %words, i64 {position}")
@@ -92,7 +92,12 @@ def _for(f: FunctionText, op: Op) -> None:
     entry = (f.block, [f.names[value] for value in initial])
     f.start_block(body)
     top, (counter, *_) = len(f.lines), _name_all(f, region.args)
+    own_name = f.names[counter]
+    if not f.is_hot:
+        # Hides the counter from LLVM's strength reduction, which would take a third of its time.
+        f.names[counter] = f.define(f"freeze i64 {f.define(f'or i64 {own_name}, 0')}")
     _region(f, region)
+    f.names[counter] = own_name
     following = f.define(f"add nsw {f.typed(counter)}, {f.names[step]}")
     again = f.define(f"icmp slt i64 {following}, {f.names[stop]}")
     f.emit(f"br i1 {again}, label %{body}, label %{end}")

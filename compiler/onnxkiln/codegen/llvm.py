@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from onnxkiln.target import Target
@@ -18,15 +17,15 @@ def assembly(text: str, target: Target) -> str:
     return _compile(text, target, is_object=False).decode()
 
 
-def objects(texts: Sequence[str], target: Target) -> list[bytes]:
-    """One for each text, made side by side."""
-    compile_one = partial(_compile, target=target, is_object=True)
-    threads = min(len(texts), len(os.sched_getaffinity(0)), _MOST_THREADS)
-    if threads == 1:
-        return list(map(compile_one, texts))
-    _binding()
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(compile_one, texts))
+def object_code(text: str, target: Target) -> bytes:
+    return _compile(text, target, is_object=True)
+
+
+def thread_pool() -> ThreadPoolExecutor:
+    """For `object_code`. LLVM starts to load at once."""
+    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
+    pool.submit(_binding)
+    return pool
 
 
 def _compile(text: str, target: Target, *, is_object: bool) -> bytes:

@@ -4,47 +4,77 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import replace
 
 from onnxkiln.codegen import llvm
 from onnxkiln.codegen.functions import translate_kernel, translate_main
 from onnxkiln.codegen.syntax import nodes_comment
 from onnxkiln.codegen.writer import Definition, ModuleText
-from onnxkiln.ir import Module
+from onnxkiln.diagnostics import Location
+from onnxkiln.ir import Function, Module
 from onnxkiln.target import Cpu, Target
 
 # Parts depend on the module alone, so that a library's bytes do not depend on the machine's cores.
-_LINES_IN_A_PART = 4000
+_LINES_IN_A_PART = 1500
 # These systems require that a stack can be walked at any moment.
 _FRAMES = {"pe": "uwtable ", "macho": '"frame-pointer"="all" '}
 _WASM_FEATURES = "+simd128,+bulk-memory,+nontrapping-fptoint,+sign-ext"
 
 
 class Program:
-    def __init__(self, module: Module, target: Target) -> None:
-        self._target, text = target, ModuleText(target, module.functions)
-        self._definitions = [translate_main(text, module.main)]
-        self._definitions += [translate_kernel(text, each) for each in module.functions[1:]]
-        self._weights = text.weights
-        self._comments = {f.name: nodes_comment(f.loc) for f in module.functions[1:]}
-        self.strings, self.kernels = tuple(text.weights.strings), tuple(text.profile_points)
-        self.weights_size = text.weights.size
+    """With a `pool`, LLVM starts on each part as soon as its kernels have been added."""
 
-    def llvm(self) -> str:
-        return self._text(self._definitions)
+    def __init__(self, target: Target, pool: Executor | None = None) -> None:
+        self._target, self._pool, self._shared = target, pool, ModuleText(target)
+        self._definitions: dict[str, Definition] = {}
+        self._parts: list[list[Definition]] = [[]]
+        self._started: list[Future[bytes]] = []
 
-    def weights(self) -> Iterator[memoryview]:
-        return self._weights.stream()
+    def add_kernel(self, versions: Sequence[Function], is_launched: bool) -> None:
+        for function in versions:
+            self._add(function.name, translate_kernel(self._shared, function, is_launched))
+
+    def finish(self, module: Module) -> None:
+        """Adds the rest of `module`."""
+        shared = self._shared
+        shared.add_versions(module.functions)
+        main = translate_main(shared, module.main)
+        for each in module.functions[1:]:
+            if each.name not in self._definitions:
+                self.add_kernel(
+                    [each], each.attrs.get("kiln.replaces", each.name) in shared.launched
+                )
+        self._add("", main)
+        self._comments = {"": nodes_comment(Location())}
+        self._comments |= {each.name: nodes_comment(each.loc) for each in module.functions[1:]}
+        self.strings, self.kernels = tuple(shared.weights.strings), tuple(shared.profile_points)
+        self.weights_size = shared.weights.size
+
+    def _add(self, name: str, definition: Definition) -> None:
+        if sum(len(each.lines) for each in self._parts[-1]) >= _LINES_IN_A_PART:
+            self._start_parts()
+            self._parts.append([])
+        self._definitions[name] = definition
+        self._parts[-1].append(definition)
+
+    def _start_parts(self) -> None:
+        if self._pool is not None:
+            for text in map(self._text, self._parts[len(self._started) :]):
+                self._started.append(self._pool.submit(llvm.object_code, text, self._target))
 
     def objects(self) -> list[bytes]:
-        parts: list[list[Definition]] = [[]]
-        lines = 0
-        for definition in self._definitions:
-            if lines >= _LINES_IN_A_PART:
-                parts.append([])
-                lines = 0
-            parts[-1].append(definition)
-            lines += len(definition.lines)
-        return llvm.objects([self._text(part) for part in parts], self._target)
+        if self._pool is None:
+            return [llvm.object_code(self._text(part), self._target) for part in self._parts]
+        self._start_parts()
+        return [each.result() for each in self._started]
+
+    def llvm(self) -> str:
+        named = ((comment, self._definitions[name]) for name, comment in self._comments.items())
+        return self._text([replace(each, lines=[f"; {note}", *each.lines]) for note, each in named])
+
+    def weights(self) -> Iterator[memoryview]:
+        return self._shared.weights.stream()
 
     def assembly(self) -> str:
         marker = "//" if self._target.arch == "aarch64" else "#"
@@ -84,4 +114,6 @@ def _attributes(cpu: Cpu) -> str:
 
 
 def generate(module: Module, target: Target) -> Program:
-    return Program(module, target)
+    program = Program(target)
+    program.finish(module)
+    return program

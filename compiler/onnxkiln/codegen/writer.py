@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from onnxkiln.codegen.syntax import string_text, type_name
 from onnxkiln.codegen.weights import Weights
@@ -19,10 +18,10 @@ class ModuleText:
     """What the functions of a module share."""
 
     target: Target
-    functions: Sequence[Function]
     weights: Weights = field(default_factory=Weights)
     profile_points: list[str] = field(default_factory=list)
     launched: set[str] = field(default_factory=set)
+    _versions: dict[str, list[Function]] = field(default_factory=dict)
 
     def cpu_of(self, function: Function) -> Cpu:
         name = function.attrs.get("kiln.cpu")
@@ -33,12 +32,9 @@ class ModuleText:
         usable = (each for each in self._versions.get(name, ()) if cpu.includes(self.cpu_of(each)))
         return next((each.name for each in reversed(list(usable))), name)
 
-    @cached_property
-    def _versions(self) -> dict[str, list[Function]]:
-        versions: dict[str, list[Function]] = {}
-        for function in self.functions:
-            versions.setdefault(function.attrs.get("kiln.replaces", ""), []).append(function)
-        return versions
+    def add_versions(self, functions: Sequence[Function]) -> None:
+        for function in functions:
+            self._versions.setdefault(function.attrs.get("kiln.replaces", ""), []).append(function)
 
 
 @dataclass(frozen=True)
@@ -60,6 +56,7 @@ class FunctionText:
 
     def __init__(self, module: ModuleText, function: Function) -> None:
         self.module, self.cpu = module, module.cpu_of(function)
+        self.is_hot = bool(function.attrs.get("kiln.hot"))
         self.needs: dict[str, str] = {}
         self._messages: dict[str, str] = {}
         self.lines: list[str] = []

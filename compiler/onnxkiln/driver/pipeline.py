@@ -51,7 +51,6 @@ class Compilation:
     """Only `module` refers to the IR, so each stage's is freed as the next takes its place."""
 
     module: Module
-    program: codegen.Program
     linker: Linker
 
     def __init__(self, request: Request, outputs: Mapping[str, Path], cleanup: ExitStack) -> None:
@@ -110,11 +109,12 @@ class Compilation:
         self._finish_module("fused")
 
     def lower(self) -> None:
-        self.module = lower.lower(self.module, self.target, profile=self.options.profile)
+        on_kernel = self.program.add_kernel if self.is_due(STAGES["llvm"]) else None
+        self.module = lower.lower(self.module, self.target, self.options.profile, on_kernel)
         self._finish_module("loops")
 
     def generate(self) -> None:
-        self.program = codegen.generate(self.module, self.target)
+        self.program.finish(self.module)
         self._attrs = self.module.attrs
         del self.module
         self._write_text("llvm", self.program.llvm)
@@ -153,6 +153,15 @@ class Compilation:
         self._finish("wheel")
 
     # What they share
+
+    @cached_property
+    def program(self) -> codegen.Program:
+        """LLVM works on the first kernels while the later ones are lowered."""
+        if not self.is_due(STAGES["obj"]):
+            return codegen.Program(self.target)
+        pool = codegen.thread_pool()
+        self._cleanup.callback(pool.shutdown, cancel_futures=True)
+        return codegen.Program(self.target, pool)
 
     @cached_property
     def _folder(self) -> Path:

@@ -3,7 +3,8 @@
 Buffers are flat and integers are signless. The first function takes nothing and returns nothing:
 it reaches the run's inputs, outputs and memory through `kiln` ops, and stops where one fails.
 A function with the attribute `kiln.cpu` needs that CPU. On one that has it, it runs in place of the
-function that its `kiln.replaces` names; the last that applies wins.
+function that its `kiln.replaces` names; the last that applies wins. LLVM works harder on the loops
+of one that is `kiln.hot`.
 
 signatures.py lists every op with its types. Ours mean:
 

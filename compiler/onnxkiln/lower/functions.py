@@ -17,6 +17,7 @@ from onnxkiln.ir import Function, Op, Region, TensorType, Value, element_count
 from onnxkiln.ir.types import MemRefType
 from onnxkiln.loops.ops import I8, INDEX, storage_type
 from onnxkiln.loops.sizes import SizeBuilder
+from onnxkiln.loops.unused import remove_unused
 from onnxkiln.lower.chains import lower_chain
 from onnxkiln.lower.contraction import Contraction
 from onnxkiln.lower.contraction_schedule import schedule_contraction
@@ -29,7 +30,7 @@ from onnxkiln.lower.tile_code import build_tile
 from onnxkiln.lower.tiles import Tile
 from onnxkiln.lower.transforms import Transform
 from onnxkiln.prims import kiln
-from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
+from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of, typical_count
 from onnxkiln.prims.queries import anchor_of, symbols_in, tensor_type
 from onnxkiln.symbolic import Dim, Size, size_max, size_min, substitute, symbol
 from onnxkiln.target import Cpu, Target, Tuning
@@ -50,6 +51,10 @@ LOWERINGS: dict[str, Callable[[Kernel], None]] = {
     "scatter": lower_scatter,
     "map": lambda kernel: lower_map(kernel, schedule_map(kernel)),
 }
+_BOUND_BY_MEMORY = ("scatter", "scan")
+
+# Is given the versions of each kernel once they are final, and whether it is launched as tasks.
+OnKernel = Callable[[Sequence[Function], bool], None]
 
 
 @dataclass(frozen=True)
@@ -88,8 +93,8 @@ def buffer_type(value: Value) -> MemRefType:
 
 
 class KernelFunctions:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, on_kernel: OnKernel | None) -> None:
+        self.target, self._on_kernel = target, on_kernel
         self._callees: dict[Hashable, Callee] = {}
         self._tiles: dict[Tile, Function] = {}
 
@@ -130,6 +135,8 @@ class KernelFunctions:
             versions.append(self._for_cpu(Function(name, task.b.region), task.cpu))
         for version in versions[1:]:
             version.attrs["kiln.replaces"] = name
+        if self._on_kernel:
+            self._on_kernel(versions, not is_plain_call)
         return Callee(versions, sizes, None if is_plain_call else count, scratch_bytes, [])
 
     def _lower(self, op: Op, cpu: Cpu, sizes: Sequence[Dim], count: Size) -> Task:
@@ -157,16 +164,18 @@ class KernelFunctions:
         return self._tiles[tile].name
 
     def _for_cpu(self, function: Function, cpu: Cpu) -> Function:
+        remove_unused(function.body, set())
         if cpu == self.target.cpus[0]:
             return function
         suffix = re.sub(r"\W", "_", cpu.name.removeprefix("x86-64-"))
-        return Function(f"{function.name}_{suffix}", function.body, {"kiln.cpu": cpu.name})
+        attrs = {**function.attrs, "kiln.cpu": cpu.name}
+        return Function(f"{function.name}_{suffix}", function.body, attrs)
 
 
 def _cpus_for(region: Region, target: Target) -> list[Cpu]:
     """Of the CPUs that would get the same code, the least."""
-    work = _work(region, target.tuning)
-    if isinstance(work, int) and work < target.tuning.least_versioned_work:
+    is_small = typical_count([_work(region, target.tuning)]) < target.tuning.least_versioned_work
+    if is_small or kind_of(region) in _BOUND_BY_MEMORY:
         return [target.cpus[0]]
     products = (op for op in region.walk() if op.name == kiln.CONTRACT)
     factor_bytes = {tensor_type(op.operands[0]).dtype.itemsize for op in products}

@@ -13,7 +13,7 @@ from onnxkiln.ir.types import MemRefType
 from onnxkiln.loops.ops import I8, I64, INDEX
 from onnxkiln.loops.sizes import SCALAR, SizeBuilder
 from onnxkiln.loops.unused import remove_unused
-from onnxkiln.lower.functions import KernelFunctions, buffer_type, kind_of, products_in
+from onnxkiln.lower.functions import KernelFunctions, OnKernel, buffer_type, kind_of, products_in
 from onnxkiln.lower.memory import plan_memory
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
@@ -25,25 +25,25 @@ from onnxkiln.target import CACHE_LINE, Target
 _FILLS_BUFFERS = kiln.OUTSIDE - kiln.NO_MEMORY - kiln.CONTROL
 
 
-def lower(module: Module, target: Target, profile: bool = False) -> Module:
+def lower(
+    module: Module, target: Target, profile: bool = False, on_kernel: OnKernel | None = None
+) -> Module:
     """From the `fused` stage to `loops`."""
-    program = _Program(module.main, target, profile)
+    program = _Program(module.main, KernelFunctions(target, on_kernel), profile)
     try:
         program.build()
     except ModelError as error:
         raise CompileError([error.at(program.b.loc.leaves()[0])]) from None
     main = Function(module.main.name, program.b.region, loc=module.main.loc)
-    functions = [main, *program.kernels.all()]
-    for function in functions:
-        remove_unused(function.body, set())
-    return Module(functions, dict(module.attrs))
+    remove_unused(main.body, set())
+    return Module([main, *program.kernels.all()], dict(module.attrs))
 
 
 class _Program:
-    def __init__(self, main: Function, target: Target, profile: bool) -> None:
+    def __init__(self, main: Function, kernels: KernelFunctions, profile: bool) -> None:
         self.body, self.profile = main.body, profile
-        self.b = SizeBuilder(main.loc, has_fma=target.cpus[0].has_fma)
-        self.kernels = KernelFunctions(target)
+        self.b = SizeBuilder(main.loc, has_fma=kernels.target.cpus[0].has_fma)
+        self.kernels = kernels
         self.buffers: dict[Value, Value] = {}
         self.arena_offsets: dict[Value, Size] = {}
         self.late_slots: dict[Value, int] = {}

@@ -37,7 +37,7 @@ def build_tile(tile: Tile) -> Function:
     else:
         code.sum_up(code.plain_step)
     code.b.effect("func.return")
-    return Function(tile.name, code.b.region)
+    return Function(tile.name, code.b.region, {"kiln.hot": True})
 
 
 class _TileCode:

@@ -7,7 +7,6 @@ secrets, import the main script again in each, and leave them running after a `k
 from __future__ import annotations
 
 import ctypes
-import gc
 import os
 import selectors
 import signal
@@ -19,6 +18,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
+
+from onnxkiln.basics.garbage import collect_garbage_rarely
 
 _KEPT_VARIABLES = (
     *("HOME", "PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE"),
@@ -78,7 +79,7 @@ class ForkServer:
 
 
 def serve_forks(run_child: Callable[[socket.socket], None]) -> None:
-    gc.freeze()  # or each child's collector would copy every page
+    collect_garbage_rarely()  # or each child's collector would also copy every page
     control = socket.socket(fileno=0)
     ended, ended_writer = socket.socketpair()
     ended_writer.setblocking(False)
