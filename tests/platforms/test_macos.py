@@ -18,8 +18,10 @@ MODEL = model_text("""g (float[N, 64] x) => (double[N, 64] y) <int64[2] size = {
     d = Cast <to = 11> (p)
     y = Sin(d)
 }""")
-# What macOS calls errno, thread-local variables and destructors, and its compilers' own choices.
-PLUMBING = {"__error", "_tlv_bootstrap", "dyld_stub_binder", "__cxa_atexit", "bzero", "__bzero"}
+PLUMBING = {
+    *("__error", "_tlv_bootstrap", "dyld_stub_binder", "__cxa_atexit"),  # errno, threads, exit
+    *("bzero", "__bzero", "memcmp"),  # where for Linux LLVM chooses memset and bcmp
+}
 
 
 def llvm(tool, *arguments):

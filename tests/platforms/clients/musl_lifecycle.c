@@ -1,6 +1,5 @@
-/* Threads and fork, on a model that gives float[N, 512] doubled. macOS shares the code under test. */
+/* Threads and fork, on a model that gives float[N, 512] doubled. macOS has the same runtime. */
 
-#include <dirent.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
@@ -8,19 +7,12 @@
 
 #include "check.h"
 #include "onnxkiln.h"
+#include "thread_count.h"
 
 enum { ROWS = 512, COLUMNS = 512 };
 
 static float x[ROWS][COLUMNS];
 static atomic_bool stop;
-
-static int thread_count(void) {
-    int count = 0;
-    DIR *tasks = opendir("/proc/self/task");
-    for (struct dirent *task; (task = readdir(tasks));) count += task->d_name[0] != '.';
-    closedir(tasks);
-    return count;
-}
 
 static void run_and_check(void) {
     OMTensorList *inputs = LIST(omTensorCreate(x, SHAPE(ROWS, COLUMNS), ONNX_TYPE_FLOAT));
@@ -69,7 +61,7 @@ int main(void) {
     for (int i = 0; i < 2; i++) pthread_join(callers[i], NULL);
 
     kiln_set_threads(1);
-    while (thread_count() != 1) usleep(1000);
+    await_thread_count(1);
     kiln_set_threads(3);
     run_and_check(); /* and exit with workers running */
     return 0;

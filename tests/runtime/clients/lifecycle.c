@@ -1,6 +1,5 @@
 /* Threads, fork and dlclose, on a library whose model counts, in parallel, each index below n. */
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -9,24 +8,12 @@
 
 #include "check.h"
 #include "onnxkiln.h"
+#include "thread_count.h"
 
 #define CALL(name) ((__typeof__(name) *)dlsym(library, #name))
 
 static void *library;
 static atomic_bool stop;
-
-static int thread_count(void) {
-    int count = 0;
-    DIR *tasks = opendir("/proc/self/task");
-    for (struct dirent *task; (task = readdir(tasks));) count += task->d_name[0] != '.';
-    closedir(tasks);
-    return count;
-}
-
-/* A thread that has been joined stays listed for a moment. */
-static void await_thread_count(int count) {
-    while (thread_count() != count) usleep(1000);
-}
 
 static void run_and_check(int64_t n) {
     OMTensor *input = CALL(omTensorCreate)(&n, NULL, 0, ONNX_TYPE_INT64);
