@@ -212,3 +212,19 @@ def test_blocks_follow_views(data):
     except CutsBlocks:
         return
     np.testing.assert_array_equal(spread(reshaped), spread(x).reshape(target))
+
+
+def test_bf16_attention_is_still_blockwise():
+    def attend(q, k, v, factor=lambda x: x):
+        scores = p.matmul(factor(q), factor(k).transpose([0, 2, 1])) * 0.2
+        e = p.exp(scores - scores.max(-1, keepdims=True))
+        return p.matmul(factor(e / e.sum(-1, keepdims=True)), factor(v))
+
+    types = (F32, 2, "m", 18), (F32, 2, 70, 18), (F32, 2, 70, 37)
+    module = trace(attend, *types)
+    module.attrs["kiln.precision"] = "bf16"
+    assert kiln.CHAIN in {op.name for op in fuse(module).main.body.ops}
+    rounded = trace(lambda *xs: attend(*xs, lambda x: x.cast(DType.bf16)), *types)
+    inputs = random_inputs(np.random.default_rng(0), module, {"m": 61})
+    (got,), (want,) = run(build(module, EVERY_TARGET[-1]), *inputs), evaluate(rounded.main, inputs)
+    assert_close(got, want, 1e-3)  # a weight of the softmax may round the other way

@@ -55,6 +55,8 @@ def test_casts(dtype):
 def test_approximations_keep_their_error_bounds(target):
     bounds = dict.fromkeys(("exp", "log", "sin", "cos"), 2e-7)
     bounds |= dict.fromkeys(("expm1", "log1p", "tanh", "erf"), 5e-7)
+    bounds |= dict.fromkeys(("tan", "asin", "acos", "atan", "atanh"), 5e-7)
+    bounds |= dict.fromkeys(("sinh", "cosh", "asinh", "acosh"), 1e-7)
     exact = {name: getattr(np, name, np.vectorize(math.erf)) for name in bounds}
     library = build(trace(lambda x: [prims.apply(n, x) for n in bounds], (DType.f32, "n")), target)
     every_magnitude = np.arange(0, 2**32, 21_601, np.uint32).view(np.float32)
@@ -68,3 +70,27 @@ def test_approximations_keep_their_error_bounds(target):
     for name, limit in (("tanh", 11), ("erf", 4.5)):
         far = np.abs(x) >= limit
         np.testing.assert_array_equal(results[name][far], np.sign(x[far]))
+
+
+def test_f64_approximations_are_within_a_few_units():
+    names = ("exp", "expm1", "log", "log1p", "tanh", "atanh")
+    library = build(trace(lambda x: [prims.apply(n, x) for n in names], (DType.f64, "n")))
+    every_magnitude = np.arange(0, 2**64 - 2**47, 2**47 - 1, np.uint64).view(np.float64)
+    x = np.concatenate([every_magnitude, *(np.linspace(-n, n, 50_001) for n in (2, 750))])
+    for name, got in zip(names, run(library, x), strict=True):
+        with np.errstate(all="ignore"):
+            want = getattr(np, name)(x)
+        np.testing.assert_allclose(got, want, rtol=9e-16, atol=5e-324, err_msg=name)
+
+
+def test_powers_are_rounded_from_the_exact_value():
+    rng = np.random.default_rng(0)
+    x = np.concatenate([np.exp(rng.uniform(-90, 88, 9000)), rng.integers(-40, 40, 9000)])
+    y = np.concatenate([rng.uniform(-3, 3, 9000), rng.integers(-8, 10, 9000) / 2])
+    x, y = x.astype("f"), y.astype("f")
+    (got,) = run(build(trace(lambda *xs: prims.apply("pow", *xs), *[(DType.f32, "n")] * 2)), x, y)
+    with np.errstate(all="ignore"):
+        want = (x.astype("d") ** y).astype("f")
+    np.testing.assert_allclose(got, want, rtol=1.2e-7, atol=2.0**-149)
+    is_whole = (y >= 0) & (y % 1 == 0) & (abs(want) < 2**24)
+    np.testing.assert_array_equal(got[is_whole], want[is_whole])

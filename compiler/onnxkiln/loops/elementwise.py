@@ -43,8 +43,8 @@ def scalar_function(b: LoopBuilder, fn: str, dtype: DType, *xs: Value) -> Value:
         return _integer_function(b, fn, dtype, *xs)
     if fn in ("min", "max"):
         return _extreme(b, "olt" if fn == "min" else "ogt", *xs)
-    if dtype is DType.f32 and fn in APPROXIMATIONS:
-        return APPROXIMATIONS[fn](b, xs[0])
+    if approximation := APPROXIMATIONS[register_type(dtype)].get(fn):
+        return approximation(b, *xs)
     return b.apply(_FLOAT_OPS.get(fn, f"math.{fn}"), *xs)
 
 

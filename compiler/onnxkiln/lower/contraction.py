@@ -63,14 +63,18 @@ class Contraction:
         blocks = ceil_div(self.row_count, self.height)
         even = ceil_div(ceil_div(self.row_count, self.tile.rows), blocks) * self.tile.rows
         height = self.b.at_most(even, self.height)
-        units = (*self.batch_shape, ceil_div(self.row_count, height), self.schedule.groups)
+        # Interleaved batches share their rows' cache lines, so they take turns within a block.
+        outer, inner = (
+            ((), self.batch_shape) if self.schedule.interleaving else (self.batch_shape, ())
+        )
+        units = (*outer, ceil_div(self.row_count, height), *inner, self.schedule.groups)
         share = self.kernel.task.share(element_count(units))
 
         def unit(number: Size) -> None:
-            *batch, block, group = map(self.b.in_range, delinearize(number, units), units)
-            first = block * height
+            *batch, group = map(self.b.in_range, delinearize(number, units), units)
+            first = batch.pop(len(outer)) * height
             count = self.b.at_most(self.row_count - first, height)
-            is_new = equal(group * (number - share[0]), 0)
+            is_new = equal(sum(batch[len(outer) :], group) * (number - share[0]), 0)
             self.b.when(is_new, lambda: self.locate_rows(tuple(batch), first, count))
             self.block(tuple(batch), first, count, group)
 
@@ -87,6 +91,7 @@ class Contraction:
 
     def locate_rows(self, batch: Index, first: Size, count: Size) -> None:
         b, shape = self.b, shape_of(self.a)
+        batch = (0,) if self.schedule.interleaving else batch
 
         def locate(row: Size) -> None:
             number = b.in_range(first + row, self.row_count)
@@ -123,6 +128,7 @@ class Contraction:
             skipped = chunk * depth.chunk
             steps = b.at_most(depth.steps - skipped, depth.chunk)
             a_start = sum(map(operator.mul, outer, depth.outer_strides), skipped * tile.run)
+            a_start += batch[0] * self.schedule.interleaving if self.schedule.interleaving else 0
             done = linearize(outer, depth.outer) * depth.taps * depth.steps + skipped
             start, length = group_start - right.first + done * line, depth.taps * steps
             is_last = equal(number, depth.passes - 1)

@@ -9,9 +9,17 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Op, element_count
 from onnxkiln.lower.decoding import Encoding
 from onnxkiln.lower.tiles import Tile, tallest_tile, tile_lanes
-from onnxkiln.prims.index_maps import depth_strides, shape_of, typical_count, view_chain
+from onnxkiln.prims.index_maps import (
+    depth_strides,
+    generic_index,
+    shape_of,
+    stretched_index,
+    typical_count,
+    view_chain,
+    view_offset,
+)
 from onnxkiln.prims.queries import tensor_type
-from onnxkiln.symbolic import Size, ceil_div, less, size_max
+from onnxkiln.symbolic import Size, ceil_div, less, size_max, stride_of
 from onnxkiln.target import Cpu
 
 
@@ -41,6 +49,8 @@ class ContractionSchedule:
     groups: Size
     depth: Depth
     height: int
+    # For batches that lie side by side within a row, as a convolution's groups do: their stride.
+    interleaving: int | None
 
     def __post_init__(self) -> None:
         # Only the last tile of all may be short: no other heights are built for a known row count.
@@ -75,7 +85,17 @@ def schedule_contraction(op: Op, cpu: Cpu) -> ContractionSchedule:
         ceil_div(columns, tile.width),
         _plan_depth(shape_of(a)[-len(depth) :], strides, run, max(limit, 1)),
         _tiles_per_block(op, tile) * rows,
+        _interleaving(op),
     )
+
+
+def _interleaving(op: Op) -> int | None:
+    shape = shape_of(op.operands[0])
+    if op.attrs["batch"] != 1 or shape[0] == 1:
+        return None
+    index = generic_index(shape)
+    stride = stride_of(view_offset(op.operands[0], stretched_index(index, shape)), index[0])
+    return stride if isinstance(stride, int) and stride == shape[-1] else None
 
 
 def _row_block(op: Op) -> int:

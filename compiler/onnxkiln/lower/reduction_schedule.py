@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from onnxkiln.ir import Op, Shape, Value, element_count
 from onnxkiln.loops.approximations import APPROXIMATIONS
+from onnxkiln.loops.ops import F32
 from onnxkiln.lower.kernel import Kernel, Output, aligned_values, reads_of
 from onnxkiln.lower.nests import NO_LOOP, Loop, fitted_width, plan_loops
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, count_of, reshape_index, shape_of, typical_count
 from onnxkiln.symbolic import Size
 
-_COSTLY = {*APPROXIMATIONS, "pow"}
+_COSTLY = frozenset(APPROXIMATIONS[F32])
 _MOST_JAMMED = 4
 
 

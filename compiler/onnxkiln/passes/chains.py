@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 
 from onnxkiln.diagnostics import Location
-from onnxkiln.ir import Builder, Module, Op, Region, Value
+from onnxkiln.ir import Builder, DType, Module, Op, Region, Value
 from onnxkiln.passes.fusion import clone_op, start_region
 from onnxkiln.passes.rewrite import with_body
 from onnxkiln.prims import kiln
@@ -105,7 +105,7 @@ def _pays(kernels: list[Op], rows: Rows, tuning: Tuning) -> bool:
     for kernel in kernels:
         (body,) = kernel.regions
         for op in (op for op in body.ops if op.name == kiln.CONTRACT):
-            if "encoding" in op.attrs:
+            if "encoding" in op.attrs and tensor_type(op.operands[0]).dtype is not DType.u16:
                 return False  # each few rows would decode the weights again
             argument = view_chain(op.operands[1])[0]
             if argument not in body.args:

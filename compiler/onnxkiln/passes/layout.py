@@ -30,13 +30,14 @@ from onnxkiln.prims import Tensor, kiln, split_bits
 from onnxkiln.prims.constants import same_elements
 from onnxkiln.prims.folding import constant_of
 from onnxkiln.prims.graph import SMALL_CONSTANT
-from onnxkiln.prims.index_maps import shape_of, view_chain
+from onnxkiln.prims.index_maps import shape_of, typical_count, view_chain
 from onnxkiln.prims.queries import inputs_of
 from onnxkiln.symbolic import ceil_div
 from onnxkiln.target import Target
 
 _MIXING = frozenset((kiln.MATMUL, kiln.CONV))
 _LEAST_ENCODED = 1024  # fewer weights take less room in f32 than the code that would decode them
+_LEAST_ROUNDED_ROWS = 192  # for fewer, rounding the other side takes what its products gain
 
 
 def choose_layouts(module: Module, target: Target) -> Module:
@@ -79,6 +80,10 @@ class _Layout(Rewriter):
             return sum_of_products(a.unsqueeze(-1), b.unsqueeze(-3), [-2])
         if shared:
             b, batch = b.reshape_unchecked(b.shape[-2:]), 0
+        may_round = self.precision == "bf16" and b.const is None and b.dtype is DType.f32
+        # An odd depth would need padding, which attention's chain cannot do.
+        if may_round and b.shape[-2] % 2 == 0 and typical_count([rows]) >= _LEAST_ROUNDED_ROWS:
+            return narrow_products.bf16_contract(a, b, batch)
         return contract(a, b, batch)
 
     def tied_rows(self, op: Op, operands: Sequence[Tensor]) -> Tensor | None:
@@ -101,13 +106,13 @@ class _Layout(Rewriter):
             result = winograd_conv(_channels_last(x), w.const, op.attrs["dilations"], points)
             return _channels_first(result)
         kernel = w.reshape_unchecked([groups, filters // groups, *w.shape[1:]])
-        run = BYTE_RUN if x.dtype is not w.dtype and filters != groups else 1
+        run = BYTE_RUN if x.dtype is not w.dtype and not _is_depthwise(op) else 1
         kernel, patches = kernel.transpose(_filters_last(count)), _patches(op, x, x.dtype, run)
-        if filters != groups:
+        if not _is_depthwise(op):
             return _join_groups(contract(patches, kernel, 1))
-        patches, kernel = patches.moveaxis(0, -2), kernel.squeeze(-1).moveaxis(0, -2)
-        summed = [*range(-2 - count, -2), -1]
-        return _channels_first(sum_of_products(patches, kernel, summed))
+        patches, kernel = patches.moveaxis(0, -2).unsqueeze(-1), kernel.moveaxis(0, -3)
+        result = sum_of_products(patches, kernel, [*range(-3 - count, -3), -2])
+        return _channels_first(result.merge_axes(-2))
 
     def winograd_points(self, op: Op) -> int | None:
         x, w = op.operands
@@ -164,11 +169,10 @@ class _Layout(Rewriter):
 
     def narrow_conv(self, op: Op) -> Tensor | None:
         (x, w), groups = op.operands, op.attrs["groups"]
-        filters, *rest = shape_of(w)
-        if filters == groups or self.winograd_points(op) or not (weights := self.weights(w)):
+        if _is_depthwise(op) or self.winograd_points(op) or not (weights := self.weights(w)):
             return None
         weights = weights.reshaped([groups, -1, *weights.shape[1:]])
-        weights = weights.transposed(_filters_last(len(rest) - 1))
+        weights = weights.transposed(_filters_last(len(shape_of(w)) - 2))
         factor = self.factor(op, weights)
         patches = _patches(op, self.new[x], factor, depth_step(weights, factor))
         return _join_groups(narrow_contract(patches, weights, 1, factor))
@@ -220,6 +224,14 @@ def _by_weight_shape(body: Region) -> dict[Shape, list[Op]]:
             if isinstance(size, int) and size > SMALL_CONSTANT and set(batch) <= {1}:
                 found.setdefault((depth, columns), []).append(op)
     return found
+
+
+def _is_depthwise(op: Op) -> bool:
+    """Whether its vectors had better run across its groups."""
+    (filters, channels, *_), groups = shape_of(op.operands[1]), op.attrs["groups"]
+    return filters == groups or (
+        channels == 1 and groups > 1 and filters in (2 * groups, 3 * groups)
+    )
 
 
 def _filters_last(count: int) -> list[int]:

@@ -74,6 +74,17 @@ def narrow_contract(a: Tensor, weights: NarrowWeights, batch: int, factor: DType
     )
 
 
+def bf16_contract(a: Tensor, b: Tensor, batch: int) -> Tensor:
+    """[*B, *M, K] by [*B, K, N] in f32, for an even K, with both rounded to bf16."""
+    depth, columns = b.shape[-2:]
+    halves = (b.slice(-2, first, depth // 2, 2).cast(DType.bf16) for first in (0, 1))
+    low, high = (each.bitcast(DType.u16).cast(DType.u32) for each in halves)
+    panels = pack(low | (high << 16), batch, 1, panel_width(columns, DType.f32.itemsize))
+    attrs = {"batch": batch, "rows": a.rank - batch - 1, "columns": columns}
+    operands = [left_side(a.cast(DType.bf16), depth, 1), panels]
+    return a.graph.emit(kiln.CONTRACT, operands, **attrs, encoding=DType.bf16, block=0, zero=0.0)
+
+
 def _row_block(weights: NarrowWeights) -> int:
     """0 if the weights have no blocks that a left side in i8 could follow."""
     scales, _ = alike(weights.scales, weights.zeros)
