@@ -156,3 +156,18 @@ def test_bf16_halves_the_weights():
     model = model_of("g (float[7, 500] x) => (float y) { y = MatMul(x, w) }", w=w)
     assert 1e-3 < relative_error(compiled(model, precision="bf16").run({"x": x})[0], x @ w) < 4e-3
     assert len(artifact(model, "so", precision="bf16")) < 0.6 * w.nbytes
+
+
+def test_verify_allows_for_amplified_rounding():
+    layer = """m{0} = MatMul(x{0}, w) t{0} = Tanh(m{0})
+        q{0} = QuantizeLinear(t{0}, s, z) x{1} = DequantizeLinear(q{0}, s, z)"""
+    body = "\n".join(layer.format(i, i + 1) for i in range(20))
+    w = np.random.default_rng(0).standard_normal((64, 64), "f") / 3
+    text = f"deep (float[900, 64] x0) => (float x20) {{ {body} }}"
+    model = model_of(text, w=w, s=np.float32(1 / 30), z=np.uint8(128))
+    report = onnxkiln.compile(model, verify=True).reports["verify"]
+    assert report["passed"] and 0.05 < report["tolerance"] <= 0.25
+    assert "rounds its activations" in report["note"] and "itself by" in report["note"]
+    assert (
+        onnxkiln.compile(model, verify=True, tolerance=0.01).reports["verify"]["tolerance"] == 0.01
+    )

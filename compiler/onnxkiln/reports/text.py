@@ -50,3 +50,5 @@ def _verify_lines(report: Mapping[str, Any]) -> Iterator[str]:
         yield f"  {output['name']}: {', '.join(errors) or 'equal'}"
     if first := report["first_divergence"]:
         yield f"  the first node that diverges is {first['op_type']} '{first['node']}'"
+    if note := report.get("note"):
+        yield f"  note: {note}"

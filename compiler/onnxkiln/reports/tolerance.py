@@ -23,9 +23,13 @@ def default_tolerance(model: ModelProto, precision: str) -> float:
     for dtype in filter(None, map(DType.from_code, set(_element_types(model)))):
         if dtype.is_float and dtype.bits < 32:
             tolerances.append(_FOR_FLOATS.get(dtype.name, _FOR_BYTES))
-    if any(map(_rounds_activations, nested(model, NodeProto))):
+    if rounds_activations(model):
         tolerances.append(_FOR_QUANTISED)
     return max(tolerances)
+
+
+def rounds_activations(model: ModelProto) -> bool:
+    return any(map(_is_rounding, nested(model, NodeProto)))
 
 
 def _element_types(model: ModelProto) -> Iterator[int]:
@@ -35,7 +39,7 @@ def _element_types(model: ModelProto) -> Iterator[int]:
         yield from (each.i for each in node.attribute if each.name in ("to", "dtype"))
 
 
-def _rounds_activations(node: NodeProto) -> bool:
+def _is_rounding(node: NodeProto) -> bool:
     if node.op_type == "MatMulNBits":
         return any(each.name == "accuracy_level" and each.i > 1 for each in node.attribute)
     return _ROUNDS_ACTIVATIONS.fullmatch(str(node.op_type)) is not None

@@ -14,10 +14,11 @@ from onnxkiln.driver.options import Options
 from onnxkiln.driver.pipeline import run_stages
 from onnxkiln.driver.request import Request
 from onnxkiln.frontend.read.importing import node_name
+from onnxkiln.reports.amplification import allow_for_rounding
 from onnxkiln.reports.comparison import TOLERANCE, Difference, compare
 from onnxkiln.reports.reference import NoReference, Reference, ReferenceRefused, nested
 from onnxkiln.reports.seeded_inputs import first_accepted
-from onnxkiln.reports.tolerance import default_tolerance
+from onnxkiln.reports.tolerance import default_tolerance, rounds_activations
 from onnxkiln.runtime.loader import Model, RunError, load
 
 Inputs = Mapping[str, Any]
@@ -45,9 +46,13 @@ def verify_model(
     except RunError as refusal:
         problem = f"the library refuses inputs that {reference.name} runs: {refusal}"
         return failed_report(request, problem)
+    note = None
+    if rounds_activations(reference.model):
+        allowed, note = allow_for_rounding(reference, inputs, expected, tolerance)
+        tolerance = options.tolerance or allowed
     results = zip(names, actual, expected, strict=True)
     differences = [(name, compare(ours, theirs, tolerance)) for name, ours, theirs in results]
-    return _report(differences, reference, inputs, request, tolerance)
+    return _report(differences, reference, inputs, request, tolerance) | {"note": note}
 
 
 def _first_run(reference: Reference, candidates: Iterable[Inputs]) -> tuple[Inputs, list[Any]]:
@@ -72,6 +77,7 @@ def failed_report(request: Request, problem: str) -> dict[str, Any]:
         "inputs": "seeded" if request.inputs is None else "given",
         "outputs": [],
         "first_divergence": None,
+        "note": None,
     }
 
 
