@@ -10,7 +10,7 @@ from onnxkiln.ir import Builder, DType, Module, Op, Region, Value
 from onnxkiln.passes.grouping import Group, find_groups, users_beneath_views
 from onnxkiln.passes.rewrite import with_body
 from onnxkiln.prims import kiln
-from onnxkiln.prims.index_maps import count_of
+from onnxkiln.prims.index_maps import count_of, view_chain
 from onnxkiln.prims.queries import beneath_reshapes, inputs_of, tensor_type
 
 _FREE = kiln.VIEWS | kiln.SOURCES
@@ -137,11 +137,13 @@ def _kernel_body(
     builder = Builder(Region(), Location())
     inner: dict[Value, Value] = {}
     inputs: list[Value] = []
+    tiled = {view_chain(v)[0] for op in group.ops if op.name in kiln.TILED for v in op.operands}
 
     def inside(value: Value) -> Value:
         if value not in inner:
             op = value.op
-            if op is not None and ((op.name in _FREE and op in local) or _is_immediate(op)):
+            is_immediate = op is not None and _is_immediate(op) and value not in tiled
+            if op is not None and ((op.name in _FREE and op in local) or is_immediate):
                 inner[value] = clone_op(op, builder, [inside(v) for v in op.operands], []).result
             else:
                 inputs.append(value)

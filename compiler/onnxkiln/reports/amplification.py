@@ -5,15 +5,22 @@ A value that rounds the other way is off by a whole step, and that tips more val
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from onnx import NodeProto
 
 from onnxkiln.reports.comparison import compare
-from onnxkiln.reports.reference import Reference
+from onnxkiln.reports.reference import Reference, nested
+from onnxkiln.target import resolve_target
 
-NOTE = "this model rounds its activations, which amplifies the least difference"
+_NOTE = "this model rounds its activations, which amplifies the least difference"
+_SATURATION = "; without VNNI, as here, ONNX Runtime's own products of bytes may saturate"
+_BYTE_PRODUCTS = re.compile(
+    r"QLinear(Conv|MatMul)|QGemm|QAttention|\w+Integer\w*|DynamicQuantizeMatMul"
+)
 _NUDGE = 1e-5
 _ALLOWANCE, _MOST_TOLERATED = 2, 0.25
 
@@ -28,9 +35,16 @@ def allow_for_rounding(
         for name, x in inputs.items()
         if isinstance(x, np.ndarray) and x.dtype == np.float32 and x.ndim
     }
+    note = _NOTE + (_SATURATION if _reference_saturates(reference) else "")
     if not nudged:
-        return tolerance, NOTE
+        return tolerance, note
     outputs = zip(reference.run({**inputs, **nudged}), expected, strict=True)
     change = max(compare(*pair).relative_error or 0.0 for pair in outputs)
-    note = f"{NOTE}: inputs {_NUDGE:g} apart move {reference.name} itself by {change:.2g}"
+    note += f"; inputs {_NUDGE:g} apart move {reference.name} itself by {change:.2g}"
     return max(tolerance, min(round(_ALLOWANCE * change, 3), _MOST_TOLERATED)), note
+
+
+def _reference_saturates(reference: Reference) -> bool:
+    (cpu, *_), nodes = resolve_target("host").cpus, nested(reference.model, NodeProto)
+    lacks_vnni = cpu.arch == "x86_64" and not cpu.byte_dot
+    return lacks_vnni and any(_BYTE_PRODUCTS.fullmatch(str(node.op_type)) for node in nodes)
