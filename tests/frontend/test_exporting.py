@@ -53,3 +53,15 @@ def test_a_dump_takes_a_changed_library_and_else_keeps_its_own_copy():
     assert "onnx.Elu" in read(edited, f"# moved down\n{library}")
     changed = read(edited, library.replace("LeakyRelu", "Celu"))
     assert "onnx.Celu" in changed and "onnx.Elu" not in changed
+
+
+def test_a_classifier_still_gives_maps():
+    text = """<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3]>
+    g (float[n, 2] x) => (seq(map(string, float)) y) {
+      y = ai.onnx.ml.ZipMap<classlabels_strings = ["no", "yes"]>(x)
+    }"""
+    exported = frontend.export_model(
+        frontend.elaborate(frontend.read_model(text.encode())).inferred
+    )
+    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    assert session.run(None, {"x": np.float32([[1, 2]])}) == [[{"no": 1, "yes": 2}]]

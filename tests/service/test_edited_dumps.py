@@ -66,3 +66,15 @@ def test_it_takes_nothing_from_another_model_or_under_another_name(server, broke
     retrained = server.finished(server.submit(model_with(X**3), emit="tensor"))
     assert codes(edit(server, retrained, text)) == ["elided-constant"]
     assert codes(edit(server, broken, text.replace('"w"', '"v"'))) == ["elided-constant"]
+
+
+def test_data_that_was_missing_may_come_with_the_edit(server):
+    model = onnx.load_from_string(model_with(X**2))
+    onnx.external_data_helper.set_external_data(weight := model.graph.initializer[0], "w.bin")
+    data = weight.raw_data
+    weight.ClearField("raw_data")
+    job = server.finished(server.submit(model.SerializeToString(), emit="tensor"))
+    assert "external-data" in codes(job)
+    files = {"model": dump_of(server, job).replace(".Not", ".Neg"), "data": ("w.bin", data)}
+    job = server.finished(server.submit(files=files, emit="tensor", **{"from": job["id"]}))
+    np.testing.assert_allclose(run_onnx(server, job), -(X + X**2))

@@ -3,28 +3,39 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 
 from onnxkiln import frontend, ir
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.driver.request import Request
-from onnxkiln.ir import Module
+from onnxkiln.ir import Module, Region
 
 
 def read_request(request: Request) -> tuple[Module, list[int]]:
     """The module, and the positions of the `originals` that gave it constants."""
-    module = frontend.read_model(
-        request.model,
-        name=request.name,
-        data=request.data,
-        functions=request.functions,
-        limits=request.limits,
+    read = partial(
+        frontend.read_model, data=request.data, functions=request.functions, limits=request.limits
     )
-    lenders = []
+    module, lenders = read(request.model, name=request.name), []
     for position, path in enumerate(request.originals):
         if not ir.elided_ops(module):
             break
         with suppress(CompileError):  # an earlier edit may not have parsed
-            original = frontend.read_model(path, data=request.data, limits=request.limits)
-            if ir.restore_constants(module, original):
+            if ir.restore_constants(module, read(path)):
                 lenders.append(position)
+    if lenders and not ir.elided_ops(module):
+        for function in module.functions:
+            _forget_missing_data(function.body)
     return module, lenders
+
+
+def _forget_missing_data(region: Region) -> None:
+    """A dump keeps the faults of its model, but these files have been given since."""
+    used = {value for op in region.walk() for value in op.operands}
+    region.ops = [
+        op
+        for op in region.ops
+        if op.name != "kiln.invalid" or op.attrs["code"] != "external-data" or op.result in used
+    ]
+    for inner in (each for op in region.ops for each in op.regions):
+        _forget_missing_data(inner)

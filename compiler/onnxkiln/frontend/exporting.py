@@ -158,6 +158,12 @@ def _imports(opsets: Mapping[str, int]) -> list[OperatorSetIdProto]:
 
 
 def _value_info(name: str, value: Value) -> ValueInfoProto:
+    if value.op and value.op.name == "onnx.ZipMap":  # whose result is a tensor only to us
+        key = TensorProto.STRING if "classlabels_strings" in value.op.attrs else TensorProto.INT64
+        scores = helper.make_map_type_proto(
+            key, helper.make_tensor_type_proto(TensorProto.FLOAT, [])
+        )
+        return helper.make_value_info(name, helper.make_sequence_type_proto(scores))
     info = helper.make_value_info(name, write_type(value.type))
     if isinstance(value.type, TensorType):
         for dim, size in zip(info.type.tensor_type.shape.dim, value.type.shape, strict=True):

@@ -1,4 +1,4 @@
-"""The parts of a bundle's example.c that make inputs which its model accepts."""
+"""Inputs that a model accepts: as parts of a bundle's example.c, and for the web page's code."""
 
 from __future__ import annotations
 
@@ -35,14 +35,17 @@ def example_parts(description: Description) -> dict[str, str]:
 
 
 def likely_inputs(ports: Sequence[Port], conditions: Sequence[str]) -> list[dict[str, Any]]:
-    """The first inputs that example.c tries, for code in other languages. No `values` is zeros."""
+    """One likely choice, for code that tries no others. No `values` stands for zeros."""
     inputs = [{"dims": port.get("dims")} for port in ports]
     sizes = next(likely_sizes({"inputs": inputs, "conditions": conditions}, {}))
     found = []
     for port in ports:
         dims = [dim if isinstance(dim, int) else sizes[dim] for dim in port.get("dims") or ()]
-        length = [likely_length(port["name"], sizes)] if _holds_lengths(port) else []
-        found.append({"dims": dims, "values": list(port.get("example", length))})
+        is_mask = "mask" in port["name"].lower() and element_type(port).is_integer
+        values: list[int | None] = [1] if is_mask else []
+        if _holds_lengths(port):
+            values = [likely_length(port["name"], sizes)]
+        found.append({"dims": dims, "values": list(port.get("example", values))})
     return found
 
 

@@ -33,12 +33,12 @@ export function reportsView(context) {
     { class: "cards reports" },
     card(
       "Profile",
+      profile && job.own && h("div", { class: "row" }, button("Profile again", again)),
       profile ? kernelChart(profile, context) : missing(
         "profile",
         "Not profiled yet",
         "The server can run the library and time each kernel.",
       ),
-      profile && job.own && h("div", { class: "row" }, button("Profile again", again)),
     ),
     card(
       "Verification",

@@ -58,8 +58,10 @@ export function nodeSearch(model, onChoose) {
       choose(node);
     };
     const content = [h("b", {}, node.op ?? node.kind), " ", tail(node.node, 48)];
+    // Exporters mostly name an output after its node, which needs no repeating.
+    const output = node.names?.find((name) => name && !name.startsWith(node.node));
     const place = [
-      node.names?.[0] && `→ ${tail(node.names[0], 32)}`,
+      output && `→ ${tail(output, 32)}`,
       node.path.length && `in ${tail(node.path.join(" › "), 40)}`,
     ];
     content.push(h("span", { class: "muted" }, ` ${place.filter(Boolean).join(" ")}`));
