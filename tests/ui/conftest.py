@@ -11,24 +11,10 @@ _PATIENCE_MS = 60_000  # the first link on a machine builds the C runtime
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
+    """Its page, and the faults seen in it. Opening a window costs more than most tests."""
     expect.set_options(timeout=_PATIENCE_MS)
-    with chromium_browser() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("data")) as running:
-        yield running
-
-
-@pytest.fixture
-def page(browser, server):
-    """The start page. A script error, a breach of its policy or a foreign request is a failure."""
-    context = browser.new_context(viewport={"width": 1400, "height": 900}, permissions=_CLIPBOARD)
-    context.set_default_timeout(_PATIENCE_MS)
-    page, faults = context.new_page(), []
+    faults = []
 
     def on_console(message):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
@@ -38,10 +24,29 @@ def page(browser, server):
         if "://127.0.0.1:" not in request.url:
             faults.append(request.url)
 
-    page.on("pageerror", faults.append)
-    page.on("console", on_console)
-    page.on("request", on_request)
+    with chromium_browser() as browser:
+        # Without a GPU, a spinner takes more of the CPU than the compile that it waits for.
+        page = browser.new_page(permissions=_CLIPBOARD, reduced_motion="reduce")
+        page.set_default_timeout(_PATIENCE_MS)
+        page.on("pageerror", faults.append)
+        page.on("console", on_console)
+        page.on("request", on_request)
+        yield page, faults
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("data")) as running:
+        yield running
+
+
+@pytest.fixture
+def page(window, server):
+    """The start page. A script error, a breach of its policy or a foreign request is a failure."""
+    page, faults = window
+    page.set_viewport_size({"width": 1400, "height": 900})
     page.goto(server.url)
+    faults.clear()
     yield page
-    context.close()
+    page.evaluate("localStorage.clear()")
     assert faults == []

@@ -124,11 +124,11 @@ def test_functions_are_defined_changed_and_removed_beside_an_edited_dump(page, t
 
 
 def drop(page, *paths):
-    """Through the browser itself, as only that can drop a folder."""
+    """Through the browser itself, as only that can drop a folder; on the bar, which stays."""
     data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
     session = page.context.new_cdp_session(page)
     for type in ("dragEnter", "dragOver", "drop"):
-        session.send("Input.dispatchDragEvent", {"type": type, "x": 700, "y": 400, "data": data})
+        session.send("Input.dispatchDragEvent", {"type": type, "x": 400, "y": 20, "data": data})
 
 
 def test_files_join_the_job_that_lacks_them_or_come_as_a_folder(page, tmp_path):

@@ -132,7 +132,7 @@ def test_the_profile_leads_to_the_nodes(page):
     start_new_job(page, button(page, "Profile again"))
     expect(page.locator(".facts")).not_to_contain_text("cache")
     open_tab(page, "Result")
-    expect(page.locator(".notice")).to_contain_text("has timers")
+    expect(page.locator("#panel-result .notice")).to_contain_text("has timers")
     open_tab(page, "Profile")
     page.locator(".kernels button").filter(has=page.locator('[title*="mean"]')).first.click()
     expect(page.locator(".inspector")).to_contain_text("mean")

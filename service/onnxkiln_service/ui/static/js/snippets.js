@@ -92,7 +92,8 @@ function javascript(job) {
       : `new ${array}(${length})${array === "Array" ? '.fill("")' : ""}`;
     return `{ data: ${data}, dims: ${list(dims)} }`;
   };
-  return `// ${unpack(job)}: node main.mjs
+  return `// ${unpack(job)}:
+// node main.mjs
 import { load } from "./model.mjs";
 
 const model = await load();

@@ -98,15 +98,15 @@ export class CodeEditor {
     this.editor.setValue(this.lines.join("\n"), -1);
   }
 
-  /** Adds `text` unless a line has its `heading` already, and goes to the line after that. */
-  append(text, heading) {
+  /** Adds a function unless its two lines of heading are there already, and goes to its body. */
+  append(text) {
     const { session } = this.editor;
-    const rowOfHeading = () => session.doc.getAllLines().findIndex((it) => it.includes(heading));
-    if (rowOfHeading() < 0) {
+    const heading = text.split("\n", 2).join("\n");
+    if (!session.getValue().includes(heading)) {
       const gap = session.getValue().trim() ? "\n" : "";
       session.insert({ row: session.getLength(), column: 0 }, `${gap}${text}\n`);
     }
-    this.#show(rowOfHeading() + 1, true);
+    this.#show(session.doc.indexToPosition(session.getValue().indexOf(heading)).row + 2, true);
   }
 
   /** `line` counts from 1, in the text as it was before any edit. */

@@ -8,7 +8,8 @@ const NODE_HEIGHT = 42;
 const LABEL_HEIGHT = 14;
 const PADDING = 14;
 const MAX_LABEL = 36;
-const LABEL_OFFSET = 8;
+const LANE = 14; // between edges of the same two nodes
+const FAN = 36; // the most that their ends spread
 // Upper bounds for the fonts in graph.css, which spares measuring each text.
 const TITLE_CHARACTER = 9;
 const LABEL_CHARACTER = 7.3;
@@ -47,7 +48,7 @@ export async function draw(model, graph, shown) {
   const edges = nodes
     .filter((node) => node.graph === graph)
     .flatMap((node) => node.incoming.filter(({ source }) => shown.has(source)));
-  // The layout takes one edge between two nodes, so it is given one as wide as all of theirs.
+  // The layout takes one edge between two nodes, so it is given one with room for all of theirs.
   const bundles = [
     ...Map.groupBy(edges, ({ source, target }) => `${source.id} ${target.id}`).values(),
   ];
@@ -60,9 +61,9 @@ export async function draw(model, graph, shown) {
     bundles.map((bundle) => ({
       v: String(bundle[0].source.id),
       w: String(bundle[0].target.id),
-      width: bundle.reduce((sum, edge) => sum + laneWidth(edge), 1 - 2 * LABEL_OFFSET),
-      height: LABEL_HEIGHT,
-      labeloffset: LABEL_OFFSET,
+      width: Math.max(1, ...bundle.map(labelWidth)) + (bundle.length - 1) * LANE,
+      height: bundle.length * LABEL_HEIGHT,
+      labeloffset: 8,
     })),
   );
   const boxes = new Map(nodes.map((node, index) => [node, layout.nodes[index]]));
@@ -115,21 +116,20 @@ function drawNode(node, graph, { x, y, width, height }, hidden) {
   );
 }
 
-const laneWidth = ({ type }) => shapeOf(type).length * LABEL_CHARACTER + 2 * LABEL_OFFSET;
+const labelWidth = ({ type }) => shapeOf(type).length * LABEL_CHARACTER;
 
-/** Edges between the same two nodes, side by side, as [edge, element]. */
-function drawBundle(edges, { points, x, y, width }) {
-  let lane = 0;
-  return edges.map((edge, position) => {
-    const fan = 16 * position / edges.length;
+/** Edges between the same two nodes, side by side and with a label each, as [edge, element]. */
+function drawBundle(edges, { points, x, y, width, height }) {
+  const left = x - width / 2 + (edges.length - 1) * LANE;
+  return edges.map((edge, lane) => {
     const isEnd = (index) => index === 0 || index === points.length - 1;
-    const moved = points.map((point, index) => ({
-      ...point,
-      x: point.x + (isEnd(index) ? fan : lane),
-    }));
-    const middle = x - width / 2 + lane + laneWidth(edge) / 2 - LABEL_OFFSET;
-    lane += laneWidth(edge);
-    return [edge, drawEdge(edge, { points: moved, x: middle, y })];
+    const shift = (index) => lane * (isEnd(index) ? Math.min(LANE, FAN / edges.length) : LANE);
+    const place = {
+      points: points.map((point, index) => ({ x: point.x + shift(index), y: point.y })),
+      x: left + labelWidth(edge) / 2,
+      y: y - height / 2 + (lane + 0.5) * LABEL_HEIGHT,
+    };
+    return [edge, drawEdge(edge, place)];
   });
 }
 
