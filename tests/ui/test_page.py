@@ -190,6 +190,8 @@ def test_a_token_is_asked_for_and_a_job_shared_with_another(page, tmp_path):
         expect(page.locator(".token-function").first).to_be_visible()
         node(page, "w").click()
         address = copied(page, "Share")
+        page.set_viewport_size({"width": 360, "height": 700})
+        assert page.evaluate("document.body.scrollWidth") <= 360
         button(page, "Sign out").click()
         page.get_by_label("API token").fill(other)
         page.keyboard.press("Enter")

@@ -36,7 +36,9 @@ export async function showOptions(context) {
       ...code.values(),
       ...checks.values(),
     };
-    resubmit(context, changes, [], job.status === "succeeded" ? tabs.current : "");
+    // From Result, the new job chooses its own tab, as it may fail its verification.
+    const keepsTab = job.status === "succeeded" && tabs.current !== "result";
+    resubmit(context, changes, [], keepsTab ? tabs.current : "");
   };
   const group = (title, fields) =>
     fields.length > 0 && h("fieldset", {}, h("legend", {}, title), fields);
