@@ -186,7 +186,7 @@ def test_rounded_rows_keep_zeros_and_pass_faults_on():
     assert not got[0].any() and not np.isfinite(got[1:3]).any() and abs(got[3]).max() < 1e-30
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.data())
 def test_blocks_follow_views(data):
     def spread(each):

@@ -171,3 +171,15 @@ def test_the_example_generates_what_onnx_runtime_would():
         tokens.append(int(peer.run(None, feeds | empty)[0][0, -1].argmax()))
     generate = runpy.run_path(Path(__file__).parents[2] / "examples/generate.py")["generate"]
     assert list(generate(compiled(model), tokens[:5], 20)) == tokens[5:]
+
+
+def test_a_step_packs_and_copies_nothing_of_the_cache():
+    model = onnx.parser.parse_model(HEADER + GROUPED)
+    library = compiled(model, profile=True)
+    feeds = {name: normal(1, 1, n) for name, n in zip("qkv", (48, 16, 16), strict=True)}
+    feeds |= {f"past_{name}": np.zeros((1, 2, 5000, 8), "f") for name in "kv"}
+    feeds |= {"last": np.array([4999], "i4"), "total": np.array(5000, "i4")}
+    library.run(feeds, {f"present_{name}": feeds[f"past_{name}"] for name in "kv"})
+    kernels = [(label.split()[0], totals[3]) for label, totals in library._take_profile()]
+    large = [kind for kind, size in kernels if size >= feeds["past_k"].nbytes]
+    assert large == ["reduce", "reduce"]

@@ -242,6 +242,8 @@ class _Program:
         else:
             shares = [b.size(callee.tasks), b.size(callee.scratch_bytes)]
             b.effect("kiln.launch", shares + arguments, callee=callee.name)
+        if (cache := self.in_place.get(op.results[0])) is not None:  # most of it is not touched
+            tensors = [each for each in op.operands if each is not cache]
         self.measure(kind_of(op.regions[0]), 2 * products_in(op.regions[0]), tensors)
 
     def measure(self, kind: str, flops: Size, tensors: Sequence[Value]) -> None:

@@ -55,39 +55,21 @@ class _Sharer(Rewriter):
     def find(self, position: int, op: Op) -> _Cache | None:
         if op.name not in (kiln.CONCAT, kiln.SCATTER) or op.attrs.get("in_place"):
             return None
-        base, shape = op.operands[0], shape_of(op.result)
-        axis = op.attrs.get("axis", 0)
-        if op.name == kiln.CONCAT and axis == len(shape) - 1 and isinstance(shape[axis], int):
-            return None  # a scatter would write it element by element
-        if (
-            op.name == kiln.SCATTER
-            and base.op
-            and base.op.name == kiln.PAD
-            and self.uses[base] == 1
-        ):
-            pad = base.op
-            grown = [axis for axis, amount in enumerate(pad.attrs["after"]) if amount != 0]
-            fill = constant_of(pad.operands[1])
-            if (
-                len(grown) != 1
-                or set(pad.attrs["before"]) != {0}
-                or fill is None
-                or any(fill.tobytes())
-            ):
-                return None
-            axis, base = grown[0], pad.operands[0]
-        kept = shape_of(base)[axis]
-        if (
-            op.name == kiln.SCATTER
-            and (cut := _cut_axis(base)) is not None
-            and self.uses[base] == 1
-        ):
-            if cut != axis and base is not op.operands[0]:
-                return None
-            assert base.op is not None
-            axis, kept, base = cut, shape_of(base)[cut], base.op.operands[0]
-        is_number = tensor_type(base).dtype is not DType.string
-        return _Cache(position, base, axis, kept) if is_number and self.is_own_input(base) else None
+        past, axes = op.operands[0], set()
+        if op.name == kiln.CONCAT:
+            *outer, last = shape_of(op.result)
+            if op.attrs["axis"] == len(outer) and isinstance(last, int):
+                return None  # a scatter would write it element by element
+            axes.add(op.attrs["axis"])
+        elif self.uses[past] == 1 and (pad := _zeros_after(past)):
+            past, axes = pad.operands[0], _changed_axes(pad)
+        kept = shape_of(past)
+        if op.name == kiln.SCATTER and self.uses[past] == 1 and (cut := _first_part(past)):
+            past, axes = cut.operands[0], axes | _changed_axes(cut)
+        if len(axes) > 1 or tensor_type(past).dtype is DType.string or not self.is_own_input(past):
+            return None
+        axis = min(axes, default=0)
+        return _Cache(position, past, axis, kept[axis])
 
     def is_own_input(self, value: Value) -> bool:
         """Nothing else may read it, as it need not be dense and may change."""
@@ -124,13 +106,21 @@ class _Sharer(Rewriter):
         return stored.slice(axis, 0, length)
 
 
-def _cut_axis(value: Value) -> int | None:
-    """The one axis of which `value` is a first part."""
+def _zeros_after(value: Value) -> Op | None:
+    op = value.op
+    if op is None or op.name != kiln.PAD or set(op.attrs["before"]) != {0}:
+        return None
+    fill = constant_of(op.operands[1])
+    return op if fill is not None and not any(fill.tobytes()) else None
+
+
+def _first_part(value: Value) -> Op | None:
     op = value.op
     if op is None or op.name != kiln.SLICE:
         return None
-    if set(op.attrs["starts"]) != {0} or set(op.attrs["steps"]) != {1}:
-        return None
-    pairs = zip(shape_of(value), shape_of(op.operands[0]), strict=True)
-    cut = [axis for axis, (part, whole) in enumerate(pairs) if part != whole]
-    return cut[0] if len(cut) == 1 else None
+    return op if set(op.attrs["starts"]) == {0} and set(op.attrs["steps"]) == {1} else None
+
+
+def _changed_axes(op: Op) -> set[int]:
+    pairs = zip(shape_of(op.operands[0]), shape_of(op.result), strict=True)
+    return {axis for axis, (before, after) in enumerate(pairs) if before != after}

@@ -22,6 +22,14 @@ from onnxkiln.passes.narrow_products import (
     narrow_contract,
 )
 from onnxkiln.passes.narrow_weights import NarrowWeights, narrow_weights, unfolded_ops
+from onnxkiln.passes.patches import (
+    channels_first,
+    channels_last,
+    filters_last,
+    is_depthwise,
+    join_groups,
+    patches_of,
+)
 from onnxkiln.passes.products import BYTE_RUN, contract, gather_columns, sum_of_products
 from onnxkiln.passes.rewrite import Rewriter
 from onnxkiln.passes.transposes import permuted, sink_transpose
@@ -30,9 +38,8 @@ from onnxkiln.prims import Tensor, kiln, split_bits
 from onnxkiln.prims.constants import same_elements
 from onnxkiln.prims.folding import constant_of
 from onnxkiln.prims.graph import SMALL_CONSTANT
-from onnxkiln.prims.index_maps import shape_of, typical_count, view_chain
+from onnxkiln.prims.index_maps import shape_of, typical_count
 from onnxkiln.prims.queries import inputs_of
-from onnxkiln.symbolic import ceil_div
 from onnxkiln.target import Target
 
 _MIXING = frozenset((kiln.MATMUL, kiln.CONV))
@@ -103,16 +110,16 @@ class _Layout(Rewriter):
         groups, count, (filters, *_) = op.attrs["groups"], x.rank - 2, w.shape
         if points := self.winograd_points(op):
             assert w.const is not None
-            result = winograd_conv(_channels_last(x), w.const, op.attrs["dilations"], points)
-            return _channels_first(result)
+            result = winograd_conv(channels_last(x), w.const, op.attrs["dilations"], points)
+            return channels_first(result)
         kernel = w.reshape_unchecked([groups, filters // groups, *w.shape[1:]])
-        run = BYTE_RUN if x.dtype is not w.dtype and not _is_depthwise(op) else 1
-        kernel, patches = kernel.transpose(_filters_last(count)), _patches(op, x, x.dtype, run)
-        if not _is_depthwise(op):
-            return _join_groups(contract(patches, kernel, 1))
+        run = BYTE_RUN if x.dtype is not w.dtype and not is_depthwise(op) else 1
+        kernel, patches = kernel.transpose(filters_last(count)), patches_of(op, x, x.dtype, run)
+        if not is_depthwise(op):
+            return join_groups(contract(patches, kernel, 1))
         patches, kernel = patches.moveaxis(0, -2).unsqueeze(-1), kernel.moveaxis(0, -3)
         result = sum_of_products(patches, kernel, [*range(-3 - count, -3), -2])
-        return _channels_first(result.merge_axes(-2))
+        return channels_first(result.merge_axes(-2))
 
     def winograd_points(self, op: Op) -> int | None:
         x, w = op.operands
@@ -121,9 +128,7 @@ class _Layout(Rewriter):
         if self.precision == "strict":
             return None
         strides, dilations = op.attrs["strides"], op.attrs["dilations"]
-        points = choose_points(
-            _channels_last(self.new[x]), filters, strides, dilations, self.tuning
-        )
+        points = choose_points(channels_last(self.new[x]), filters, strides, dilations, self.tuning)
         return points if points and is_learned(filters) else None
 
     # Narrow weights
@@ -169,13 +174,13 @@ class _Layout(Rewriter):
 
     def narrow_conv(self, op: Op) -> Tensor | None:
         (x, w), groups = op.operands, op.attrs["groups"]
-        if _is_depthwise(op) or self.winograd_points(op) or not (weights := self.weights(w)):
+        if is_depthwise(op) or self.winograd_points(op) or not (weights := self.weights(w)):
             return None
         weights = weights.reshaped([groups, -1, *weights.shape[1:]])
-        weights = weights.transposed(_filters_last(len(shape_of(w)) - 2))
+        weights = weights.transposed(filters_last(len(shape_of(w)) - 2))
         factor = self.factor(op, weights)
-        patches = _patches(op, self.new[x], factor, depth_step(weights, factor))
-        return _join_groups(narrow_contract(patches, weights, 1, factor))
+        patches = patches_of(op, self.new[x], factor, depth_step(weights, factor))
+        return join_groups(narrow_contract(patches, weights, 1, factor))
 
     def narrow_gather(self, op: Op) -> Tensor | None:
         """A row of a table is a column of its transpose, which a product may have packed too."""
@@ -224,56 +229,3 @@ def _by_weight_shape(body: Region) -> dict[Shape, list[Op]]:
             if isinstance(size, int) and size > SMALL_CONSTANT and set(batch) <= {1}:
                 found.setdefault((depth, columns), []).append(op)
     return found
-
-
-def _is_depthwise(op: Op) -> bool:
-    """Whether its vectors had better run across its groups."""
-    (filters, channels, *_), groups = shape_of(op.operands[1]), op.attrs["groups"]
-    return filters == groups or (
-        channels == 1 and groups > 1 and filters in (2 * groups, 3 * groups)
-    )
-
-
-def _filters_last(count: int) -> list[int]:
-    """From [G, M, C, *taps] to [G, *taps, C, M]."""
-    return [0, *range(3, count + 3), 2, 1]
-
-
-def _patches(op: Op, x: Tensor, dtype: DType, run: int) -> Tensor:
-    """[G, N, *space, *taps, C], with the image's channels padded to whole runs."""
-    (_, channels, *taps), groups = shape_of(op.operands[1]), op.attrs["groups"]
-    count, missing = len(taps), ceil_div(channels, run) * run - channels
-    image = _channels_last(x, dtype)
-    # The weights for bytes are 0 there, so any value will do, and one kernel pads all axes.
-    is_padded_bytes = image.made_by(kiln.PAD) and dtype is DType.u8
-    fill = image.operand(1) if is_padded_bytes else 0
-    if groups == 1:
-        image = image.pad_axis(-1, 0, missing, fill).unsqueeze(-2)
-    else:
-        image = image.split_axis(-1, groups, channels).pad_axis(-1, 0, missing)
-    windows = zip(taps, op.attrs["strides"], op.attrs["dilations"], strict=True)
-    for axis, window in enumerate(windows):
-        image = image.window(1 + axis, *window)
-    outer, tap_axes = range(count + 1), range(count + 3, 2 * count + 3)
-    return image.transpose([count + 1, *outer, *tap_axes, count + 2])
-
-
-def _join_groups(y: Tensor) -> Tensor:
-    """From [G, N, *space, M]."""
-    y = permuted(y, [*range(1, y.rank - 1), 0, y.rank - 1])
-    return _channels_first(y.reshape_unchecked([*y.shape[:-2], y.shape[-2] * y.shape[-1]]))
-
-
-def _channels_first(y: Tensor) -> Tensor:
-    return permuted(y, [0, y.rank - 1, *range(1, y.rank - 1)])
-
-
-def _channels_last(x: Tensor, dtype: DType | None = None) -> Tensor:
-    """In memory too: the windows would otherwise read it with a stride, many times over."""
-    perm, dtype = [0, *range(2, x.rank), 1], dtype or x.dtype
-    if pad := x.made_by(kiln.PAD):
-        before, after = ([pad.attrs[side][axis] for axis in perm] for side in ("before", "after"))
-        return permuted(x.operand(0), perm).cast(dtype).pad(before, after, x.operand(1))
-    x = permuted(x, perm).cast(dtype)
-    dense = all(view.name != kiln.TRANSPOSE for view in view_chain(x.value)[1])
-    return x if dense else x.graph.emit(kiln.COPY, [x])
