@@ -15,7 +15,7 @@ from onnxkiln.loops.sizes import SCALAR, SizeBuilder
 from onnxkiln.lower.decoding import Decoder, ParameterPlace
 from onnxkiln.lower.tiles import Role, Tile, TileArguments
 from onnxkiln.prims.encodings import Parameters
-from onnxkiln.symbolic import Size, equal
+from onnxkiln.symbolic import Dim, Size, equal
 
 _SIGN_BIT, _EACH_BYTE, _EACH_SHORT = 0x80, 0x01010101, 0x00010001
 _BYTE_RUN = 4
@@ -86,13 +86,20 @@ class _TileCode:
         """Each vector of one line of the panels, which has `run` elements for each column."""
         b, tile = self.b, self.tile
         wide = b.lanes(tile.lanes * run)
-        # One counter for all the panels, where LLVM would run out of registers with one each.
-        start = b.opaque(self.given.panel_start + line * tile.panel_width * run) + wide.position
+        start = self.for_all_panels(self.given.panel_start + line * tile.panel_width * run)
+        start += wide.position
         places = (divmod(column, tile.panel_width) for column in tile.columns)
         return [b.load(self.panels[panel], start + within * run, wide) for panel, within in places]
 
+    def for_all_panels(self, offset: Size) -> Size:
+        """One counter for them all, where LLVM would run out of registers with one each."""
+        if self.tile.panels <= 2:
+            return offset
+        fixed = offset.terms.get((), 0) if isinstance(offset, Dim) else offset
+        return self.b.opaque(offset - fixed) + fixed
+
     def prefetch(self, distance: Size) -> None:
-        ahead = self.b.size(self.b.opaque(self.given.ahead + distance))
+        ahead = self.b.size(self.for_all_panels(self.given.ahead + distance))
         for panel in self.panels:
             self.b.effect("kiln.prefetch", [panel, ahead])
 
@@ -120,11 +127,22 @@ class _TileCode:
         steps, run = given.steps * fields, tile.run // fields
 
         def tap(t: Size, totals: Sequence[Value]) -> Sequence[Value]:
-            def one_step(k: Size, totals: Sequence[Value]) -> Sequence[Value]:
-                self.prefetch((t * steps + k) * given.pace)
-                return step(t * steps + k, t * given.tap_stride + k * run, totals)
+            def steps_from(first: Size, totals: Sequence[Value], count: int = 1) -> Sequence[Value]:
+                for k in range(count):
+                    # A tall tile shares the prefetching with others, so it has less of it to do.
+                    if k % 2 == 0 or tile.rows == 1:
+                        self.prefetch((t * steps + first + k) * given.pace)
+                    offset = t * given.tap_stride + (first + k) * run
+                    totals = step(t * steps + first + k, offset, totals)
+                return totals
 
-            return b.loop(steps, one_step, totals)
+            whole = steps // tile.unrolled
+            totals = b.loop(
+                whole, lambda i, sums: steps_from(i * tile.unrolled, sums, tile.unrolled), totals
+            )
+            if tile.unrolled == 1:
+                return totals
+            return b.loop(steps, steps_from, totals, within=(whole * tile.unrolled, steps))
 
         zero = b.constant(0, with_lanes(storage_type(tile.dtype), tile.lanes))
         initial = b.if_else(

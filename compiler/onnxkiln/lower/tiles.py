@@ -59,6 +59,15 @@ class Tile:
         return self.run // len(self.encoding.shifts) if self.encoding else self.run
 
     @property
+    def unrolled(self) -> int:
+        """Steps in one turn of its loop. Several save instructions, where most work is done."""
+        is_usual = self.rows in (1, tallest_tile(self.vectors, self.factor, self.cpu))
+        if not is_usual or (self.decodes_floats and self.role is Role.WHOLE):
+            return 1
+        is_short = self.rows * self.vectors <= 12 and self.factor.itemsize >= 4
+        return 4 if is_short else 2
+
+    @property
     def decodes_floats(self) -> bool:
         return self.encoding is not None and self.factor is DType.f32
 
