@@ -129,8 +129,7 @@ class _TileCode:
         def tap(t: Size, totals: Sequence[Value]) -> Sequence[Value]:
             def steps_from(first: Size, totals: Sequence[Value], count: int = 1) -> Sequence[Value]:
                 for k in range(count):
-                    # A tall tile shares the prefetching with others, so it has less of it to do.
-                    if k % 2 == 0 or tile.rows == 1:
+                    if tile.prefetches_at(k):
                         self.prefetch((t * steps + first + k) * given.pace)
                     offset = t * given.tap_stride + (first + k) * run
                     totals = step(t * steps + first + k, offset, totals)

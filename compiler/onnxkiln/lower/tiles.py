@@ -67,6 +67,10 @@ class Tile:
         is_short = self.rows * self.vectors <= 12 and self.factor.itemsize >= 4
         return 4 if is_short else 2
 
+    def prefetches_at(self, step: int) -> bool:
+        """Tall tiles share that work. For one row and few panels, the CPU does it better."""
+        return step % 2 == 0 if self.rows > 1 else self.panels > 2
+
     @property
     def decodes_floats(self) -> bool:
         return self.encoding is not None and self.factor is DType.f32
