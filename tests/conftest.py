@@ -2,7 +2,7 @@ import os
 
 from hypothesis import settings
 
-from onnxkiln.basics.garbage import collect_garbage_rarely
+from onnxkiln.basics.interpreter import tune_for_compiling
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["ONNXKILN_VERIFY_IR"] = "1"
@@ -12,4 +12,4 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    collect_garbage_rarely()
+    tune_for_compiling()

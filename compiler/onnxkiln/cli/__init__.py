@@ -18,6 +18,7 @@ from collections.abc import Sequence
 
 from onnxkiln import __version__
 from onnxkiln.basics.files import BAD_PATH
+from onnxkiln.basics.interpreter import tune_for_compiling
 from onnxkiln.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
 
 COMMANDS = {
@@ -90,6 +91,8 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
         if name == chosen:
             if name in _PACKAGES and platform.system() != "Linux":
                 raise CommandError(f"`{name}` needs Linux; the Dockerfile builds an image")
+            if name in ("compile", "check"):
+                tune_for_compiling()
             module = importlib.import_module(f"{_PACKAGES.get(name, __name__)}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TextIO
 
 from onnxkiln import Diagnostic, Options
-from onnxkiln.basics.garbage import collect_garbage_rarely
 from onnxkiln.cli.arguments import at_least, existing_file
 from onnxkiln.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
 from onnxkiln.cli.flags import add_fields, flag, read_fields
@@ -93,8 +92,6 @@ def build(args: argparse.Namespace, request: Request, output: Path | None) -> Ou
         if output and platform.system() != "Linux":
             raise CommandError(f"{NEEDS_LINUX}: use --server URL, or set ONNXKILN_SERVER")
         from onnxkiln.driver.build import build as build_here
-
-        collect_garbage_rarely()
 
         def preparing(target: Target) -> None:
             progress.step(f"preparing {target.platform.name}")

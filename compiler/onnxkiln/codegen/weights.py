@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from onnxkiln.ir import Array
 from onnxkiln.prims.constants import same_elements, sample_of
 from onnxkiln.target import CACHE_LINE
 
-_CHUNK_BYTES = 1 << 24
+_CHUNK_BYTES, _PIECES_AHEAD = 1 << 22, 6
 _MOST_COMPARED = 16  # sparse constants may all look alike in a sample
 
 
@@ -43,16 +44,26 @@ class Weights:
 
     def stream(self) -> Iterator[memoryview]:
         """Packed weights are still views of the model's own, and are only laid out here."""
-        for array in self.arrays:
-            yield from _dense_pieces(array)
-            yield memoryview(bytes(-array.nbytes % CACHE_LINE))
+        with ThreadPoolExecutor(1) as pool:
+            # The next pieces are laid out while the caller writes one.
+            waiting: deque[Future[memoryview]] = deque()
+            for array in self.arrays:
+                for piece in (*_pieces(array), np.zeros(-array.nbytes % CACHE_LINE, np.uint8)):
+                    waiting.append(pool.submit(_dense, piece))
+                    if len(waiting) > _PIECES_AHEAD:
+                        yield waiting.popleft().result()
+            yield from (each.result() for each in waiting)
 
 
-def _dense_pieces(array: Array) -> Iterator[memoryview]:
+def _dense(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _pieces(array: Array) -> Iterator[Array]:
     if array.nbytes <= _CHUNK_BYTES:
-        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        yield array
     elif len(array) == 1:
-        yield from _dense_pieces(array[0])
+        yield from _pieces(array[0])
     else:
         for half in np.array_split(array, 2):
-            yield from _dense_pieces(half)
+            yield from _pieces(half)

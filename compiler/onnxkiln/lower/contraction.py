@@ -158,8 +158,9 @@ class Contraction:
                 top = position * tile.rows
                 rows = b.at_most(count - top, tile.rows)
                 b.when(is_last, partial(self.prefetch, batch, first, top, rows, group))
+                given = arguments(top, rows)
                 for role, wanted in ((Role.WHOLE, 1 - is_shared), (Role.READS_DECODED, is_shared)):
-                    b.when(wanted, partial(self.call, role, rows, group, arguments(top, rows)))
+                    b.when(wanted, partial(self.call, role, rows, group, given))
                 b.when(is_last, partial(self.finish, batch, first, top, rows, group))
 
             is_shared = less(tile.cpu.tuning.few_rows, self.row_count) if tile.decodes_floats else 0

@@ -46,7 +46,7 @@ class _TileCode:
         b, encoding = self.b, tile.encoding
         self.a, self.row_table = self.buffer(tile.factor), b.argument(MemRefType(I64))
         panels = self.buffer(encoding.element if encoding else tile.factor)
-        self.sums = self.buffer(tile.dtype)
+        sums = self.buffer(tile.dtype)
         self.given = given = TileArguments(*self.sizes(len(TileArguments._fields)))
         self.lanes = b.lanes(tile.lanes)
         if encoding:
@@ -57,9 +57,10 @@ class _TileCode:
         if tile.role is not Role.WHOLE:
             self.decoded = self.buffer(DType.f32)
         self.panels = [b.offset(panels, each * given.panel_stride) for each in range(tile.panels)]
+        self.sums = b.offset(sums, given.first_sum)
         self.row_starts = list(map(self.row_start, range(tile.rows)))
         self.places = [
-            given.first_sum + row * tile.sum_stride + column + self.lanes.position
+            row * tile.sum_stride + column + self.lanes.position
             for row in range(tile.rows)
             for column in tile.columns
         ]

@@ -174,7 +174,8 @@ class _Layout(Rewriter):
 
     def narrow_conv(self, op: Op) -> Tensor | None:
         (x, w), groups = op.operands, op.attrs["groups"]
-        if is_depthwise(op) or self.winograd_points(op) or not (weights := self.weights(w)):
+        weights = None if is_depthwise(op) else self.weights(w)
+        if weights is None or self.winograd_points(op):
             return None
         weights = weights.reshaped([groups, -1, *weights.shape[1:]])
         weights = weights.transposed(filters_last(len(shape_of(w)) - 2))

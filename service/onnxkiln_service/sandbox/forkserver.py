@@ -19,7 +19,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from onnxkiln.basics.garbage import collect_garbage_rarely
+from onnxkiln.basics.interpreter import tune_for_compiling
 
 _KEPT_VARIABLES = (
     *("HOME", "PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE"),
@@ -79,7 +79,7 @@ class ForkServer:
 
 
 def serve_forks(run_child: Callable[[socket.socket], None]) -> None:
-    collect_garbage_rarely()  # or each child's collector would also copy every page
+    tune_for_compiling()  # or each child's collector would also copy every page
     control = socket.socket(fileno=0)
     ended, ended_writer = socket.socketpair()
     ended_writer.setblocking(False)

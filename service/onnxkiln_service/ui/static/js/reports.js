@@ -98,7 +98,7 @@ function kernelChart({ runs, seconds, spread, kernels }, context) {
 }
 
 function comparison(
-  { passed, problem, tolerance, reference, inputs, outputs, first_divergence: first },
+  { passed, problem, tolerance, reference, inputs, outputs, note, first_divergence: first },
   context,
 ) {
   const number = (value) => value ? value.toExponential(1) : value ?? "–";
@@ -127,5 +127,6 @@ function comparison(
       ? h("p", { class: "refusal" }, problem)
       : table(["Output", "Relative error", "Largest error"], outputs.map(row)),
     first && h("p", {}, "The first node to differ is ", culprit, "."),
+    note && h("p", { class: "notice" }, `Note: ${note}.`),
   ];
 }
