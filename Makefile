@@ -9,7 +9,7 @@ EXPORT := benchmarks/.venv
 export ORT_DISABLE_TELEMETRY := 1
 export DENO_NO_UPDATE_CHECK := 1
 
-.PHONY: help install serve platforms test test-platforms lint bench bench-browser \
+.PHONY: help install serve platforms test test-slow test-platforms lint bench bench-browser \
 	constraints
 
 help:
@@ -17,6 +17,7 @@ help:
 	@echo "make install      set up $(BIN)/onnxkiln"
 	@echo "make platforms    prepare every platform now, and not on first use"
 	@echo "make test         run the tests on all cores"
+	@echo "make test-slow    run the rest: large networks, mutated models, cold caches"
 	@echo "make test-platforms  run real models under Wine, musl, Node and Chromium"
 	@echo "make lint         check style, types and layers"
 	@echo "make bench        time real models beside ONNX Runtime and OpenVINO"
@@ -32,7 +33,10 @@ platforms: .venv/.installed
 	$(BIN)/python -c "from onnxkiln.linking.toolchain import warm_up; warm_up()"
 
 test: .venv/.installed-dev platforms
-	$(BIN)/python -m pytest --numprocesses logical --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses logical --dist worksteal -m "not slow" $(ARGS)
+
+test-slow: .venv/.installed-dev platforms
+	$(BIN)/python -m pytest --numprocesses logical --dist worksteal -m slow $(ARGS)
 
 test-platforms: .venv/.installed-dev platforms
 	$(BIN)/python -m pytest --numprocesses logical tests/platforms/real_models.py $(ARGS)

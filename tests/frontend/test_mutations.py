@@ -134,6 +134,7 @@ def test_every_operator_has_a_seed():
     assert set(OPERATORS) <= {(n.domain, n.op_type) for model in models for n in model.graph.node}
 
 
+@pytest.mark.slow
 def test_every_operator_with_changed_attributes_and_operands():
     outcomes = set()
     for name, seeds in seeds_by_operator().items():

@@ -63,6 +63,7 @@ def outcomes(texts, seed, count, stage):
 
 
 @pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.slow
 def test_mutated_dumps(stage):
     texts = [dump(name, stage) for name in MODELS]
     # Only `loops` text can hand LLVM something that no stage of ours has made.

@@ -6,13 +6,12 @@ import pytest
 from support.light_models import light_model, with_random_weights
 from support.peers import compiled, onnx_runtime, relative_error
 
-NAMES = (
-    *("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50"),
-    *("shufflenet", "squeezenet", "vgg19", "zfnet512"),
-)
+LARGE = ("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "vgg19", "zfnet512")
+NAMES = ["resnet50", "shufflenet", "squeezenet"]
+NAMES += [pytest.param(name, marks=pytest.mark.slow) for name in LARGE]
 
 
-@pytest.mark.parametrize("weights", ["uniform", "random"])
+@pytest.mark.parametrize("weights", [pytest.param("uniform", marks=pytest.mark.slow), "random"])
 @pytest.mark.parametrize("name", NAMES)
 def test_matches_onnx_runtime(name, weights):
     model, feeds = light_model(name)

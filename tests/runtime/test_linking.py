@@ -88,6 +88,7 @@ def test_a_bundle_lists_its_files(tmp_path):
     assert manifest["inputs"][0]["dims"] == ["N", 3]
 
 
+@pytest.mark.slow
 def test_processes_share_a_new_cache_and_give_the_same_bytes(tmp_path):
     here = compile_to(tmp_path / "here.zip", PRODUCT, emit="bundle", target=None)
     (tmp_path / "model.onnxtxt").write_bytes(model_text(PRODUCT))

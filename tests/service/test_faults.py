@@ -57,6 +57,7 @@ def test_kill_9_mid_job_and_mid_upload_and_then_sigterm(tmp_path):
         assert server.finished(waiting.result().json()["job"])["status"] == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_job_that_keeps_losing_its_worker_is_given_up(tmp_path):
     server, id = Server(tmp_path / "data"), None
     for _ in range(3):

@@ -1,5 +1,6 @@
 """The description of the API, and that the API keeps to it."""
 
+import pytest
 import re
 import subprocess
 import sys
@@ -21,6 +22,7 @@ values = {jobs}
 """
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_500_and_no_reply_outside_the_description(server, tmp_path):
     models = (fresh_model(), MISMATCH)
     jobs = [server.finished(server.submit(model, emit="tensor"))["id"] for model in models]

@@ -100,6 +100,7 @@ def test_a_stalled_download_is_cut_off(poor):
             stalled.makefile("rb").read(size)
 
 
+@pytest.mark.slow
 def test_the_linkers_cache_is_filled_again_and_readiness_says_if_it_cannot_be(poor):
     cache = poor.settings["cache_dir"]
     id, pid = start_frozen(poor, emit="so")

@@ -120,7 +120,7 @@ class Platform(BaseModel):
 
 
 class Target(BaseModel):
-    name: str = Field(examples=["x86-64-v3"])
+    name: str = Field(examples=["x86-64"])
     triple: str = Field(examples=["x86_64-unknown-linux-gnu"])
     vector_bits: int = Field(examples=[256])
     default: bool
