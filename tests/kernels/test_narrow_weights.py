@@ -96,10 +96,13 @@ def test_arm_decodes(tmp_path):
 
 @every_target
 def test_bytes_give_exact_sums(target):
-    """255 by -128 twice is where x86's product of pairs would saturate."""
-    w = np.random.default_rng(0).choice(np.array([-128, 127, 5], np.int8), (1203, 83))
-    module = trace(lambda x: p.matmul(x | 0xF0, x.graph.constant(w)), (DType.u8, 13, 1203))
-    assert_matches_numpy(module, target=target)
+    """x86's product of pairs saturates where 255 meets two weights whose sum passes 128."""
+    rng = np.random.default_rng(0)
+    w = rng.choice(np.array([-64, 64, 5], np.int8), (1203, 83))
+    rare = rng.random(w.shape) < 0.02
+    w[rare] = rng.choice([-128, -65, 65, 127], rare.sum())
+    module = trace(lambda x: p.matmul(x | 0xFE, x.graph.constant(w)), (DType.u8, "m", 1203))
+    assert_matches_numpy(module, [{"m": 2}, {"m": 13}], target)
 
 
 @every_target

@@ -1,9 +1,10 @@
 """The description of the API, and that the API keeps to it."""
 
-import pytest
 import re
 import subprocess
 import sys
+
+import pytest
 
 from support.server import clean_environment
 from support.server_jobs import MISMATCH, fresh_model, wait_until_tidy

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from onnxkiln.ir import Value, element_count
-from onnxkiln.loops.ops import F32, I64, storage_type
+from onnxkiln.loops.ops import I64, storage_type
 from onnxkiln.loops.sizes import SCALAR, Lanes
 from onnxkiln.lower.contraction_schedule import ContractionSchedule
 from onnxkiln.lower.decoding import ParameterPlace
@@ -55,9 +55,10 @@ class Contraction:
         }
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
         self.sums = task.allocate(storage_type(self.tile.dtype), kept_rows * self.tile.width)
-        if self.tile.decodes_floats:
-            pass_depth = self.depth.taps * self.depth.chunk * self.tile.run
-            self.decoded = task.allocate(F32, pass_depth * self.tile.width)
+        if self.tile.prepared:
+            dtype, count = self.tile.prepared
+            steps = self.depth.taps * self.depth.chunk
+            self.prepared = task.allocate(storage_type(dtype), steps * count)
 
     def run(self) -> None:
         blocks = ceil_div(self.row_count, self.height)
@@ -159,12 +160,12 @@ class Contraction:
                 rows = b.at_most(count - top, tile.rows)
                 b.when(is_last, partial(self.prefetch, batch, first, top, rows, group))
                 given = arguments(top, rows)
-                for role, wanted in ((Role.WHOLE, 1 - is_shared), (Role.READS_DECODED, is_shared)):
+                for role, wanted in ((Role.WHOLE, 1 - is_shared), (Role.READS_PREPARED, is_shared)):
                     b.when(wanted, partial(self.call, role, rows, group, given))
                 b.when(is_last, partial(self.finish, batch, first, top, rows, group))
 
-            is_shared = less(tile.cpu.tuning.few_rows, self.row_count) if tile.decodes_floats else 0
-            b.when(is_shared, lambda: self.call(Role.DECODES, 1, group, arguments(0, 1)))
+            is_shared = less(tile.cpu.tuning.few_rows, self.row_count) if tile.prepared else 0
+            b.when(is_shared, lambda: self.call(Role.PREPARES, 1, group, arguments(0, 1)))
             b.each(tiles, one_tile)
 
         b.each(depth.passes, one_pass)
@@ -189,18 +190,18 @@ class Contraction:
     def heights(self, role: Role) -> list[int]:
         """Of the tiles that can occur."""
         tallest = self.tile.rows
-        if role is Role.DECODES:
+        if role is Role.PREPARES:
             return [1]
         if isinstance(self.row_count, int):
             return sorted({min(tallest, self.row_count), self.row_count % tallest} - {0})
-        if role is Role.WHOLE and self.tile.decodes_floats:
+        if role is Role.WHOLE and self.tile.prepared:
             tallest = min(tallest, self.tile.cpu.tuning.few_rows)
         return list(range(1, tallest + 1))
 
     def call(self, role: Role, rows: Size, group: Size, arguments: list[Value]) -> None:
         """Calls the tile that has `rows` rows and the group's width."""
         heights, last_tile = self.heights(role), self.schedule.last_tile
-        arguments = arguments if role is Role.WHOLE else [*arguments, self.decoded]
+        arguments = arguments if role is Role.WHOLE else [*arguments, self.prepared]
 
         def call(wide: Tile) -> None:
             for height in heights:

@@ -142,7 +142,7 @@ def _tiles_per_block(op: Op, tile: Tile) -> int:
     (a, panels, *_), batch, tuning = op.operands, op.attrs["batch"], tile.cpu.tuning
     itemsize = tile.factor.itemsize
     panel_bytes = typical_count(shape_of(panels)[batch:]) * tensor_type(panels).dtype.itemsize
-    if panel_bytes <= tuning.resident_panel_bytes and not tile.decodes_floats:
+    if panel_bytes <= tuning.resident_panel_bytes and not tile.prepared:
         return tuning.resident_tiles
     # Overlapping windows take no more cache than the image beneath them.
     elements = min(typical_count(shape_of(each)) for each in (a, view_chain(a)[0]))

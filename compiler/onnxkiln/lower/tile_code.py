@@ -6,6 +6,7 @@ sums[r, :] (+)= a[rows[r] + t * stride + k] * panels[:, t, k, :], for all taps t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import DType, Function, Value
@@ -26,9 +27,12 @@ Step = Callable[[Size, Size, Sequence[Value]], Sequence[Value]]
 
 def build_tile(tile: Tile) -> Function:
     code = _TileCode(tile)
-    if tile.role is Role.DECODES:
-        code.decode()
-    elif tile.role is Role.READS_DECODED:
+    if tile.role is Role.PREPARES:
+        steps = code.given.taps * code.given.steps
+        code.b.each(steps, code.screen if tile.screens_bytes else code.decode)
+    elif tile.role is Role.READS_PREPARED and tile.screens_bytes:
+        code.sum_up(code.screened_step)
+    elif tile.role is Role.READS_PREPARED:
         code.sum_up(code.decoded_step, fields=tile.run)
     elif tile.decodes_floats:
         code.sum_up(code.decoding_step)
@@ -54,8 +58,8 @@ class _TileCode:
             place = ParameterPlace(*self.sizes(len(ParameterPlace._fields)))
             width = tile.panel_width
             self.decoder = Decoder(b, tile.cpu, encoding, width, self.lanes, buffers, place)
-        if tile.role is not Role.WHOLE:
-            self.decoded = self.buffer(DType.f32)
+        if tile.prepared and tile.role is not Role.WHOLE:
+            self.prepared = self.buffer(tile.prepared[0])
         self.panels = [b.offset(panels, each * given.panel_stride) for each in range(tile.panels)]
         self.sums = b.offset(sums, given.first_sum)
         self.row_starts = list(map(self.row_start, range(tile.rows)))
@@ -164,6 +168,33 @@ class _TileCode:
             left.append(self.b.constant(_SIGN_BIT, left[0].type))
         return self.products(left, right, totals)
 
+    # Bytes without VNNI. Two products add up within 16 bits unless their weights' sum passes 128.
+
+    def pair_sums(self, left: Value, right: Value) -> Value:
+        zero = self.b.constant(0, with_lanes(I16, 2 * self.tile.lanes))
+        return self.dot(zero, left, right, DType.u8, DType.i8)
+
+    def widened_sum(self, total: Value, pairs: Value) -> Value:
+        ones = self.b.constant(_EACH_SHORT, total.type)
+        return self.dot(total, pairs, ones, DType.i16, DType.i16)
+
+    def screen(self, number: Size) -> None:
+        """Notes the greatest such sum of a step."""
+        b, greater = self.b, partial(self.b.apply, "arith.maxsi")
+        ones = b.constant(_EACH_BYTE, with_lanes(I32, self.tile.lanes))
+        sums = [self.pair_sums(ones, each) for each in self.right(number, self.tile.run)]
+        greatest = reduce(greater, (greater(each, b.sub(0, each)) for each in sums))
+        b.store(self.prepared, number, SCALAR, b.fold_lanes(greatest, greater))
+
+    def screened_step(self, number: Size, offset: Size, totals: Sequence[Value]) -> Sequence[Value]:
+        def by_pairs() -> list[Value]:
+            right, left = self.right(number, self.tile.run), self.left(offset, self.tile.run)
+            pairs = (self.pair_sums(row, vector) for row in left for vector in right)
+            return list(map(self.widened_sum, totals, pairs))
+
+        is_safe = self.b.compare("sle", self.b.load(self.prepared, number, SCALAR), _SIGN_BIT)
+        return self.b.if_else(is_safe, by_pairs, lambda: self.plain_step(number, offset, totals))
+
     # Narrow weights by floats
 
     def weights(self, number: Size, field: int) -> list[Value]:
@@ -175,17 +206,14 @@ class _TileCode:
             totals = self.products(self.left(offset + field), self.weights(number, field), totals)
         return totals
 
-    def decode(self) -> None:
-        def step(number: Size) -> None:
-            for field in range(self.tile.run):
-                places = self.decoded_places(number * self.tile.run + field)
-                for place, vector in zip(places, self.weights(number, field), strict=True):
-                    self.b.store(self.decoded, place, self.lanes, vector)
-
-        self.b.each(self.given.taps * self.given.steps, step)
+    def decode(self, number: Size) -> None:
+        for field in range(self.tile.run):
+            places = self.decoded_places(number * self.tile.run + field)
+            for place, vector in zip(places, self.weights(number, field), strict=True):
+                self.b.store(self.prepared, place, self.lanes, vector)
 
     def decoded_step(self, depth: Size, offset: Size, totals: Sequence[Value]) -> Sequence[Value]:
-        right = [self.b.load(self.decoded, at, self.lanes) for at in self.decoded_places(depth)]
+        right = [self.b.load(self.prepared, at, self.lanes) for at in self.decoded_places(depth)]
         return self.products(self.left(offset), right, totals)
 
     def decoded_places(self, depth: Size) -> list[Size]:
@@ -243,8 +271,7 @@ class _TileCode:
                 totals = word(number, totals)
         else:  # unrolled, it would not fit the registers
             totals = b.loop(tile.elements, word, totals)
-        ones = b.constant(_EACH_SHORT, zero.type)
-        return [self.dot(zero, t, ones, DType.i16, DType.i16) if in_shorts else t for t in totals]
+        return [self.widened_sum(zero, each) if in_shorts else each for each in totals]
 
     def scale_block(self, block: Size, firsts: Sequence[Size], totals: Sequence[Value]) -> None:
         """The sum of (code - zero) * scale * value, from those of code * byte and of the values."""

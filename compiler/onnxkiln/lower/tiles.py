@@ -13,11 +13,11 @@ from onnxkiln.target import Cpu
 
 
 class Role(Enum):
-    """Many rows share the decoding of weights: one function decodes, and tiles read the result."""
+    """Many rows share what is done to the weights: one function does it, and tiles read that."""
 
     WHOLE = "tile"
-    DECODES = "decode"
-    READS_DECODED = "decoded_tile"
+    PREPARES = "prepare"
+    READS_PREPARED = "prepared_tile"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Tile:
     def unrolled(self) -> int:
         """Steps in one turn of its loop. Several save instructions, where most work is done."""
         is_usual = self.rows in (1, tallest_tile(self.vectors, self.factor, self.cpu))
-        if not is_usual or (self.decodes_floats and self.role is Role.WHOLE):
+        if not is_usual or self.screens_bytes or (self.prepared and self.role is Role.WHOLE):
             return 1
         is_short = self.rows * self.vectors <= 12 and self.factor.itemsize >= 4
         return 4 if is_short else 2
@@ -76,6 +76,19 @@ class Tile:
         return self.encoding is not None and self.factor is DType.f32
 
     @property
+    def screens_bytes(self) -> bool:
+        """Without VNNI, x86's quickest product of bytes saturates, but only with a few weights."""
+        is_old_x86 = self.cpu.arch == "x86_64" and not self.cpu.byte_dot
+        return self.factor is DType.u8 and is_old_x86
+
+    @property
+    def prepared(self) -> tuple[DType, int] | None:
+        """The type of what `Role.PREPARES` writes, and how many for each step."""
+        if self.decodes_floats:
+            return DType.f32, self.run * self.sum_stride
+        return (DType.i16, 1) if self.screens_bytes else None
+
+    @property
     def name(self) -> str:
         name = f"{self.role.value}_{self.rows}x{self.width}_{self.factor}"
         if (self.panel_width, self.sum_stride) != (16, self.width):
@@ -86,8 +99,8 @@ class Tile:
 class TileArguments(NamedTuple):
     """What a tile takes after its buffers: the left side, the row table, the panels, the sums.
 
-    For encoded panels there follow their parameters, a `ParameterPlace`, and, unless the tile does
-    the whole work, the buffer of decoded weights.
+    For encoded panels there follow their parameters and a `ParameterPlace`. Unless the tile does
+    the whole work, the buffer of what is prepared comes last.
     """
 
     left_start: Size  # added to each row's offset
