@@ -160,7 +160,7 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--models", nargs="+")
     parser.add_argument("--threads", nargs="+", type=int, default=(1, 2))
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--release", type=Path, help="an earlier `onnxkiln` command, to compare")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -11,7 +11,7 @@
 #define WORD _Alignas(KilnWord) /* pointers may be narrower */
 #define EACH_LANE _Pragma("clang loop unroll(full)") for (int lane = 0; lane < LANES; lane++)
 
-enum { LANES = 8, STEPS_IN_A_TASK = 1 << 15 };
+enum { LANES = 8, STEPS_IN_A_TASK = 1 << 13 };
 /* Each tree in turn is read for all the rows of a block, whose keys stay in the first cache. If the
  * trees do not stay in the second, the blocks are larger, so that they are fetched less often. */
 enum { SMALL_BLOCK_BYTES = 24 << 10, LARGE_BLOCK_BYTES = 256 << 10, LEAST_BLOCK = 8 * LANES };
