@@ -17,7 +17,7 @@ help:
 	@echo "make install      set up $(BIN)/onnxkiln"
 	@echo "make platforms    prepare every platform now, and not on first use"
 	@echo "make test         run the tests on all cores"
-	@echo "make test-slow    run the rest: large networks, mutated models, cold caches"
+	@echo "make test-slow    run the rest: large networks, spelt-out operators, several servers"
 	@echo "make test-platforms  run real models under Wine, musl, Node and Chromium"
 	@echo "make lint         check style, types and layers"
 	@echo "make bench        time real models beside ONNX Runtime and OpenVINO"

@@ -17,6 +17,8 @@ from support.command_line import BROKEN, POINTS, ROOT, assert_is_the_example, sa
 from support.flaky_proxy import FlakyProxy
 from support.programs import require_program
 
+pytestmark = pytest.mark.slow
+
 PAGE = (ROOT / "docs/ci.md").read_text()
 GITHUB, GITLAB = re.findall(r"^```yaml\n(.*?)^```", PAGE, re.S | re.M)
 GATE, CURL_REQUEST, CURL_JOB = re.findall(r"^```sh\n(.*?)^```", PAGE, re.S | re.M)

@@ -28,9 +28,12 @@ def arrays(values):
     return [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=KNOWN_FAILURES.get(name, ())) for name in CASES]
-)
+def marks_of(name):
+    spelt_out = [pytest.mark.slow] if "_expanded" in name else []
+    return [*spelt_out, KNOWN_FAILURES[name]] if name in KNOWN_FAILURES else spelt_out
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in CASES])
 def test_node(name):
     case = CASES[name]
     model = backend.prepare(case.model)

@@ -231,3 +231,15 @@ def test_bf16_attention_is_still_blockwise():
     inputs = random_inputs(np.random.default_rng(0), module, {"m": 61})
     (got,), (want,) = run(build(module, EVERY_TARGET[-1]), *inputs), evaluate(rounded.main, inputs)
     assert_close(got, want, 1e-3)  # a weight of the softmax may round the other way
+
+
+def test_constants_computed_from_narrow_ones_are_folded_once():
+    def layer(x):
+        w = narrow(x.graph, DType.f16, (40, 30))
+        for _ in range(30):
+            w = w + w
+        return p.matmul(x, w)
+
+    module = trace(layer, (F32, 3, 40))
+    assert sum(op.name == kiln.KERNEL for op in fuse(module).main.body.ops) == 1
+    assert_matches_numpy(module)

@@ -20,6 +20,8 @@ from support.server import PATIENCE, Server, is_running, wait_until
 from support.server_jobs import freeze_compile, fresh_model, slow_model
 from support.valve import Valve
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def behind(tmp_path_factory):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import cast
 
 import numpy as np
@@ -136,7 +137,7 @@ def _evaluate(value: Value) -> NarrowWeights | None:
         return NarrowWeights.of(codes.view(DType[f"u{op.attrs['bits']}"].numpy))
     if op.name not in (*kiln.VIEWS, kiln.MAP):
         return None
-    operands = [found for each in op.operands if (found := _evaluate(each))]
+    operands = list(filter(None, takewhile(bool, map(_evaluate, op.operands))))
     if len(operands) < len(op.operands):
         return None
     if op.name in kiln.VIEWS:

@@ -55,18 +55,20 @@ class Rewriter:
 
 
 class _OnDemand(dict[Value, Tensor]):
-    """Keeps nothing that it makes, as only the graph knows which regions can see that."""
+    """Keeps what it makes apart for each region, as one cannot see another's values."""
 
     def __init__(self, rewriter: Rewriter) -> None:
         self._rewriter = weakref.proxy(rewriter)
+        self._made: dict[tuple[int, Value], Tensor] = {}
 
     def __missing__(self, value: Value) -> Tensor:
         assert value.op is not None and value.op in self._rewriter.deferred
         graph = self._rewriter.graph
-        user, graph.loc = graph.loc, value.op.loc
-        result: Tensor = self._rewriter.rewrite(value.op)[0]
-        graph.loc = user
-        return result
+        if (key := (id(graph.region), value)) not in self._made:
+            user, graph.loc = graph.loc, value.op.loc
+            (self._made[key],) = self._rewriter.rewrite(value.op)
+            graph.loc = user
+        return self._made[key]
 
 
 def with_body(module: Module, body: Region) -> Module:
