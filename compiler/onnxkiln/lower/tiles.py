@@ -62,7 +62,9 @@ class Tile:
     def unrolled(self) -> int:
         """Steps in one turn of its loop. Several save instructions, where most work is done."""
         is_usual = self.rows in (1, tallest_tile(self.vectors, self.factor, self.cpu))
-        if not is_usual or self.screens_bytes or (self.prepared and self.role is Role.WHOLE):
+        decodes = self.decodes_floats and self.role is Role.WHOLE
+        # With values in between, more steps would spill registers.
+        if decodes or not is_usual or not _has_one_instruction(self.factor, self.cpu):
             return 1
         is_short = self.rows * self.vectors <= 12 and self.factor.itemsize >= 4
         return 4 if is_short else 2
@@ -121,14 +123,23 @@ def tile_lanes(panel_width: int, dtype: DType, cpu: Cpu) -> int:
     return min(cpu.vector_bytes // dtype.itemsize, panel_width & -panel_width)
 
 
+def _has_one_instruction(factor: DType, cpu: Cpu) -> bool:
+    """Whether such factors are multiplied and added as they are loaded."""
+    if factor is DType.u16:
+        return cpu.bf16_dot is not None
+    if factor is DType.u8:
+        return cpu.byte_dot is not None and not cpu.has_signed_dot
+    return factor.is_float and cpu.has_fma
+
+
 def tallest_tile(vectors: int, factor: DType, cpu: Cpu) -> int:
     """As many rows as leave registers for one row of a panel and for one factor."""
     if factor is DType.i8:
         spare = 2 * vectors + 3  # for codes both packed and unpacked, and their mask
-    elif factor.itemsize >= 4:
-        spare = vectors + (1 if cpu.has_fma and factor.is_float else 2)
-    elif cpu.bf16_dot if factor is DType.u16 else cpu.byte_dot and not cpu.has_signed_dot:
+    elif _has_one_instruction(factor, cpu):
         spare = vectors + 1
+    elif factor.itemsize >= 4:
+        spare = vectors + 2
     else:
         spare = 2 * vectors + 4  # for both sides widened, or for the sums of the columns
     return max(1, min(cpu.tuning.most_tile_rows, (cpu.registers - spare) // vectors))
