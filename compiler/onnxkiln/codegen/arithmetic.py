@@ -125,7 +125,7 @@ def _memory(f: FunctionText, op: Op) -> str:
 
 
 def opaque(f: FunctionText, word: str) -> str:
-    return f.define(f'call i64 asm "", "=r,0"({word}) nounwind memory(none)')
+    return f.define(f'call {word.split()[0]} asm "", "=r,0"({word}) nounwind memory(none)')
 
 
 def _disguised(f: FunctionText, mask: Value) -> str:

@@ -70,6 +70,14 @@ def _call(f: FunctionText, op: Op) -> None:
     f.emit(f"call void {callee}({', '.join(map(f.typed, op.operands))})")
 
 
+def _call_one_of(f: FunctionText, op: Op) -> None:
+    position, *arguments = op.operands
+    types = [type_name(value.type) for value in arguments]
+    symbols = [f.declared(kernel_symbol(name), types) for name in op.attrs["callees"]]
+    callee = f.one_of(symbols, f.names[position])
+    f.emit(f"call void {callee}({', '.join(map(f.typed, arguments))})")
+
+
 def _if(f: FunctionText, op: Op) -> None:
     labels, end = (f.fresh("then"), f.fresh("else")), f.fresh("endif")
     f.emit(f"br {f.typed(op.operands[0])}, label %{labels[0]}, label %{labels[1]}")
@@ -144,6 +152,7 @@ def _phis(
 
 _CONTROL: dict[str, Callable[[FunctionText, Op], None]] = {
     "func.call": _call,
+    "kiln.call_one_of": _call_one_of,
     "scf.if": _if,
     "scf.for": _for,
     "scf.while": _while,

@@ -21,6 +21,7 @@ class ModuleText:
     weights: Weights = field(default_factory=Weights)
     profile_points: list[str] = field(default_factory=list)
     launched: set[str] = field(default_factory=set)
+    tables: dict[str, int] = field(default_factory=dict)  # their numbers, by their pointers
     _versions: dict[str, list[Function]] = field(default_factory=dict)
 
     def cpu_of(self, function: Function) -> Cpu:
@@ -95,16 +96,23 @@ class FunctionText:
         cpus = self.module.target.cpus
         symbols = [kernel_symbol(self.module.version_for(name, cpu) + suffix) for cpu in cpus]
         for symbol in symbols:
-            self.needs[symbol] = f"declare hidden void {symbol}({', '.join(types)})"
+            self.declared(symbol, types)
         if len(set(symbols)) == 1:
             return symbols[0]
-        table, pointers = f"{symbols[0]}.versions", ", ".join(f"ptr {each}" for each in symbols)
-        self.needs[table] = f"{table} = private constant [{len(cpus)} x ptr] [{pointers}]"
         self.needs[_CPU_INDEX] = f"{_CPU_INDEX} = external hidden global i64"
-        index = self.define(f"load i64, ptr {_CPU_INDEX}")
-        return self.define(
-            f"load ptr, ptr {self.define(f'getelementptr ptr, ptr {table}, i64 {index}')}"
-        )
+        return self.one_of(symbols, self.define(f"load i64, ptr {_CPU_INDEX}"))
+
+    def declared(self, symbol: str, types: Sequence[str]) -> str:
+        self.needs[symbol] = f"declare hidden void {symbol}({', '.join(types)})"
+        return symbol
+
+    def one_of(self, symbols: Sequence[str], position: str) -> str:
+        """The pointer to one of some functions, through a table."""
+        pointers = ", ".join(f"ptr {each}" for each in symbols)
+        table = f"@table.{self.module.tables.setdefault(pointers, len(self.module.tables))}"
+        self.needs[table] = f"{table} = private constant [{len(symbols)} x ptr] [{pointers}]"
+        place = self.define(f"getelementptr ptr, ptr {table}, i64 {position}")
+        return self.define(f"load ptr, ptr {place}")
 
     def call(self, result: str, name: str, arguments: Sequence[str]) -> str:
         """Calls an intrinsic or an outside function. Each argument is a type and a value."""

@@ -104,9 +104,10 @@ class LoopBuilder(Builder):
         initial: Sequence[Value],
         body: Callable[[Value, Sequence[Value]], Sequence[Value]],
         *,
+        step: int = 1,
         in_bounds: bool = False,
     ) -> Sequence[Value]:
-        limits = [self.lift(each, INDEX) for each in (start, stop, 1)]
+        limits = [self.lift(each, INDEX) for each in (start, stop, step)]
         with self.scope(in_bounds=in_bounds) as region:
             counter = self.argument(INDEX)
             self.effect("scf.yield", body(counter, [self.argument(v.type) for v in initial]))

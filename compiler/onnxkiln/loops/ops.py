@@ -16,11 +16,12 @@ signatures.py lists every op with its types. Ours mean:
     kiln.bytes(sizes...)           their product, saturated at more than can be allocated
     kiln.copy_bytes(target, target's byte offset, source, bytes)
     kiln.launch(tasks, scratch bytes, arguments...) {callee}   callee(task, scratch, arguments...)
+    kiln.call_one_of(position, arguments...) {callees}         callees[position](arguments...)
     kiln.dot(sums, a, b) {left, right}   adds to each sum the products of the factors within its
                                    bits, which have those types; one of 32 bits is repeated
     kiln.from_half(bits)           f16 as f32, on a CPU that has an instruction for it
     kiln.offset(buffer, offset)    the same buffer from that element on
-    kiln.opaque(index)             the same index, hidden from LLVM's optimiser
+    kiln.opaque(word)              the same index or buffer, hidden from LLVM's optimiser
     kiln.prefetch(buffer, offset)  into the second-level cache, and harmless out of range
     kiln.assert(condition, values...) {message}
     kiln.order(keys, order, rows, length, count)   the primitive `kiln.sort`

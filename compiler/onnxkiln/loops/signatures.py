@@ -50,6 +50,7 @@ _VARIABLES: dict[str, Callable[[Type], bool]] = {
     "INT": _is_integer,
     "FLOAT": lambda type: is_register(type) and element_of(type).is_float,
     "SCALAR": lambda type: isinstance(type, ScalarType),
+    "WORD": lambda type: type == INDEX or is_buffer(type),
     "VECTOR": _is_vector,
 }
 # The other words, given that type. One that ends in `...` stands for any number of operands.
@@ -106,10 +107,11 @@ SIGNATURES = {
     "memref.store": "SCALAR its_buffer index ->",
     "memref.view": "bytes index index -> buffer",
     "func.call": "any... ->",
+    "kiln.call_one_of": "index any... ->",
     "kiln.dot": "VECTOR vector vector -> VECTOR",
     "kiln.from_half": "INT -> its_lanes",
     "kiln.offset": "buffer index -> buffer",
-    "kiln.opaque": "index -> index",
+    "kiln.opaque": "WORD -> WORD",
     "kiln.prefetch": "buffer index ->",
     "kiln.weights": "-> buffer",
     "kiln.input": "-> buffer",
@@ -135,6 +137,7 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
     "vector.shuffle": {"mask": tuple[int, ...]},
     "vector.extract": {"static_position": tuple[int, ...]},
     "func.call": {"callee": str},
+    "kiln.call_one_of": {"callees": tuple[str, ...]},
     "kiln.dot": {"left": DType, "right": DType},
     "kiln.weights": {"value": Array},
     "kiln.input": {"index": int},

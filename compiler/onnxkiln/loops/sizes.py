@@ -65,9 +65,9 @@ class SizeBuilder(LoopBuilder):
         """The same index, in a form that is known to lie below `extent`."""
         return 0 if extent == 1 else self.name(self.size(index), extent)
 
-    def opaque(self, index: Size) -> Size:
-        """The same index, in a form that LLVM leaves as it is."""
-        return self.name(self.pure("kiln.opaque", [self.size(index)], INDEX), None)
+    def opaque(self, word: Value) -> Value:
+        """The same index or buffer, in a form that LLVM leaves as it is."""
+        return self.pure("kiln.opaque", [word], word.type)
 
     def at_most(self, size: Size, limit: Size) -> Size:
         """The lesser of two sizes that are not negative, as a symbol, which keeps algebra cheap."""
@@ -227,6 +227,8 @@ class SizeBuilder(LoopBuilder):
 
     def offset(self, buffer: Value, start: Size) -> Value:
         """The same buffer from the element `start` on."""
+        if start == 0:
+            return buffer
         return self.pure("kiln.offset", [buffer, self.size(start)], buffer.type)
 
     def _address(self, offset: Size, lanes: Lanes) -> tuple[Size, Size, Size | None]:

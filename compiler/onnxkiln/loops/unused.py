@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxkiln.ir import Region, Value
 
-_PURE = ("arith.", "math.", "memref.view", "vector.splat", "vector.create_mask")
+_PURE = ("arith.", "math.", "memref.view", "vector.splat", "vector.create_mask", "kiln.opaque")
 
 
 def remove_unused(region: Region, used: set[Value]) -> None:

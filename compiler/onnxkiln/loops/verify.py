@@ -170,7 +170,11 @@ class _LoopVerifier(Verifier):
             elements = [element_of(each.type).name for each in (*op.operands, op.result)]
             require(elements == ["i16", "f32"], f"{name} makes f32 of i16", "type-mismatch")
         elif name in ("func.call", "kiln.launch"):
-            self._check_call(op)
+            self._check_call(op, attrs["callee"])
+        elif name == "kiln.call_one_of":
+            require(bool(attrs["callees"]), f"{name} needs a callee")
+            for callee in attrs["callees"]:
+                self._check_call(op, callee)
         elif name in _PORT_OPS:
             self._check_port(op)
         elif name == "kiln.call_routine":
@@ -178,8 +182,7 @@ class _LoopVerifier(Verifier):
         elif name == "kiln.reserve":
             _check_range("the slot", attrs["slot"], _MAX_SLOT)
 
-    def _check_call(self, op: Op) -> None:
-        name = op.attrs["callee"]
+    def _check_call(self, op: Op, name: str) -> None:
         require(name in self._callees, f"there is no kernel named {name!r}", "undefined-value")
         needed = self._cpu_of(self._callees[name])
         require(
@@ -188,6 +191,8 @@ class _LoopVerifier(Verifier):
         given = [operand.type for operand in op.operands]
         if op.name == "kiln.launch":
             given[:2] = [INDEX, MemRefType(I8)]
+        elif op.name == "kiln.call_one_of":
+            del given[0]
         _match(self._callees[name].body.args, given, f"the arguments of {name}")
 
     def _check_port(self, op: Op) -> None:

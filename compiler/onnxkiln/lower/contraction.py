@@ -1,4 +1,4 @@
-"""The loops of `kiln.contract`: blocks of rows by groups of columns, in register tiles.
+"""The loops of `kiln.contract`: blocks of rows by spans of columns, in register tiles.
 
 The left side is read in place through a table of row offsets, so a convolution needs no im2col
 buffer. Each finished tile goes through the kernel's elementwise tail while it is in cache.
@@ -18,7 +18,7 @@ from onnxkiln.lower.contraction_schedule import ContractionSchedule
 from onnxkiln.lower.decoding import ParameterPlace
 from onnxkiln.lower.kernel import Kernel
 from onnxkiln.lower.nests import outer_loops, vector_loop
-from onnxkiln.lower.tiles import Role, Tile, TileArguments
+from onnxkiln.lower.tiles import Role, TileArguments
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
@@ -54,10 +54,11 @@ class Contraction:
             if size != 1 and isinstance(element_count(self.row_shape[axis + 1 :]), Dim)
         }
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
-        self.sums = task.allocate(storage_type(self.tile.dtype), kept_rows * self.tile.width)
+        self.span_width = schedule.span * self.tile.width
+        self.sums = task.allocate(storage_type(self.tile.dtype), kept_rows * self.span_width)
         if self.tile.prepared:
             dtype, count = self.tile.prepared
-            steps = self.depth.taps * self.depth.chunk
+            steps = schedule.span * self.depth.taps * self.depth.chunk
             self.prepared = task.allocate(storage_type(dtype), steps * count)
 
     def run(self) -> None:
@@ -68,16 +69,16 @@ class Contraction:
         outer, inner = (
             ((), self.batch_shape) if self.schedule.interleaving else (self.batch_shape, ())
         )
-        units = (*outer, ceil_div(self.row_count, height), *inner, self.schedule.groups)
+        units = (*outer, ceil_div(self.row_count, height), *inner, self.schedule.spans)
         share = self.kernel.task.share(element_count(units))
 
         def unit(number: Size) -> None:
-            *batch, group = map(self.b.in_range, delinearize(number, units), units)
+            *batch, span = map(self.b.in_range, delinearize(number, units), units)
             first = batch.pop(len(outer)) * height
             count = self.b.at_most(self.row_count - first, height)
-            is_new = equal(sum(batch[len(outer) :], group) * (number - share[0]), 0)
+            is_new = equal(sum(batch[len(outer) :], span) * (number - share[0]), 0)
             self.b.when(is_new, lambda: self.locate_rows(tuple(batch), first, count))
-            self.block(tuple(batch), first, count, group)
+            self.block(tuple(batch), first, count, span)
 
         self.b.each(element_count(units), unit, share)
 
@@ -86,7 +87,7 @@ class Contraction:
 
         def one_batch(index: Index) -> None:
             self.locate_rows(batch + index, first, count)
-            self.b.each(self.schedule.groups, partial(self.block, batch + index, first, count))
+            self.b.each(self.schedule.spans, partial(self.block, batch + index, first, count))
 
         outer_loops(self.kernel.task, self.batch_shape[len(batch) :], one_batch, shared=False)
 
@@ -114,38 +115,37 @@ class Contraction:
             flat[axis] = b.name(quotient, element_count(shape[: axis + 1]))
         return from_prefixes(tuple(flat), shape)
 
-    def block(self, batch: Index, first: Size, count: Size, group: Size) -> None:
-        """`count` rows from `first` on, by one group of columns."""
-        b, tile, depth = self.b, self.tile, self.depth
+    def block(self, batch: Index, first: Size, count: Size, span: Size) -> None:
+        """`count` rows from `first` on, by one span of columns."""
+        b, tile, depth, schedule = self.b, self.tile, self.depth, self.schedule
         left, right, *parameters = (self.kernel.inputs[view_chain(v)[0]] for v in self.op.operands)
+        group, groups = span * schedule.span, self.groups_in(span)
         run = 1 if tile.encoding else tile.run
         group_start, panel_stride = self.group_place(self.panels, batch, group, run)
-        tiles, line = ceil_div(count, tile.rows), tile.panel_width * tile.elements
+        tiles, line = ceil_div(count, tile.rows), tile.line
         share = line * _PRECISION // count
-        buffers = [left.memory, self.row_table, right.memory, self.sums]
 
         def one_pass(number: Size) -> None:
             *outer, chunk = delinearize(number, (*depth.outer, depth.chunks))
             skipped = chunk * depth.chunk
             steps = b.at_most(depth.steps - skipped, depth.chunk)
             a_start = sum(map(operator.mul, outer, depth.outer_strides), skipped * tile.run)
-            a_start += batch[0] * self.schedule.interleaving if self.schedule.interleaving else 0
+            a_start += batch[0] * schedule.interleaving if schedule.interleaving else 0
             done = linearize(outer, depth.outer) * depth.taps * depth.steps + skipped
-            start, length = group_start - right.first + done * line, depth.taps * steps
-            is_last = equal(number, depth.passes - 1)
-            following = start + length * line + is_last * (tile.panels - 1) * panel_stride
+            panels = b.offset(right.memory, group_start - right.first + done * line)
+            length, is_last = depth.taps * steps, equal(number, depth.passes - 1)
+            following = length * line + is_last * (schedule.span * tile.panels - 1) * panel_stride
             decoding = [each.memory for each in parameters]
             if tile.encoding:
                 decoding += map(b.size, self.parameter_place(batch, group, done * tile.run))
 
-            def arguments(top: Size, rows: Size) -> list[Value]:
+            def call(role: Role, top: Size, rows: Size) -> None:
                 # Each tile prefetches a part of what follows, in proportion to the time it takes.
                 sizes = TileArguments(
                     left_start=a_start - left.first,
-                    first_row=top,
-                    panel_start=start,
                     panel_stride=panel_stride,
-                    first_sum=self.first_sum(top),
+                    sum_stride=self.span_width,
+                    groups=groups,
                     taps=depth.taps,
                     tap_stride=depth.tap_stride,
                     steps=steps,
@@ -153,25 +153,35 @@ class Contraction:
                     ahead=following + length * (share * top // _PRECISION),
                     pace=ceil_div(share * rows, _PRECISION),
                 )
-                return [*buffers, *map(b.size, sizes), *decoding]
+                table = b.offset(self.row_table, top)
+                buffers = [left.memory, table, panels, b.offset(self.sums, self.first_sum(top))]
+                self.call(role, rows, span, [*buffers, *map(b.size, sizes), *decoding])
 
             def one_tile(position: Size) -> None:
                 top = position * tile.rows
                 rows = b.at_most(count - top, tile.rows)
-                b.when(is_last, partial(self.prefetch, batch, first, top, rows, group))
-                given = arguments(top, rows)
+                b.when(is_last, partial(self.prefetch, batch, first, top, rows, span))
                 for role, wanted in ((Role.WHOLE, 1 - is_shared), (Role.READS_PREPARED, is_shared)):
-                    b.when(wanted, partial(self.call, role, rows, group, given))
-                b.when(is_last, partial(self.finish, batch, first, top, rows, group))
+                    b.when(wanted, partial(call, role, top, rows))
+                b.when(is_last, partial(self.finish, batch, first, top, rows, span))
 
             is_shared = less(tile.cpu.tuning.few_rows, self.row_count) if tile.prepared else 0
-            b.when(is_shared, lambda: self.call(Role.PREPARES, 1, group, arguments(0, 1)))
+            b.when(is_shared, partial(call, Role.PREPARES, 0, 1))
             b.each(tiles, one_tile)
 
         b.each(depth.passes, one_pass)
 
+    def is_narrow(self, span: Size) -> Size:
+        return equal(span, self.schedule.spans - 1) if self.schedule.narrow_tile else 0
+
+    def groups_in(self, span: Size) -> Size:
+        most, whole = self.schedule.span, self.schedule.whole_groups
+        if whole % most == 0:
+            return most - (most - 1) * self.is_narrow(span)
+        return self.b.at_most(whole - span * most, most)
+
     def first_sum(self, top: Size) -> Size:
-        return 0 if self.depth.passes == 1 else top * self.tile.width
+        return 0 if self.depth.passes == 1 else top * self.span_width
 
     def group_place(self, panels: Value, batch: Index, group: Size, run: int) -> tuple[Size, Size]:
         """Where a group's first column starts, with `run` elements, and the stride of panels."""
@@ -198,48 +208,54 @@ class Contraction:
             tallest = min(tallest, self.tile.cpu.tuning.few_rows)
         return list(range(1, tallest + 1))
 
-    def call(self, role: Role, rows: Size, group: Size, arguments: list[Value]) -> None:
-        """Calls the tile that has `rows` rows and the group's width."""
-        heights, last_tile = self.heights(role), self.schedule.last_tile
+    def call(self, role: Role, rows: Size, span: Size, arguments: list[Value]) -> None:
+        """Calls the tile that has `rows` rows and the span's width."""
+        heights, widths = self.heights(role), [self.tile, self.schedule.narrow_tile]
         arguments = arguments if role is Role.WHOLE else [*arguments, self.prepared]
+        names = tuple(
+            self.kernel.task.tile_name(replace(tile, rows=height, role=role))
+            for tile in filter(None, widths)
+            for height in heights
+        )
+        if len(names) == 1:
+            self.b.effect("func.call", arguments, callee=names[0])
+            return
+        position = rows - 1 if len(heights) > 2 else less(heights[0], rows) * (len(heights) - 1)
+        choice = self.b.size(self.is_narrow(span) * len(heights) + position)
+        self.b.effect("kiln.call_one_of", [choice, *arguments], callees=names)
 
-        def call(wide: Tile) -> None:
-            for height in heights:
-                name = self.kernel.task.tile_name(replace(wide, rows=height, role=role))
-                effect = partial(self.b.effect, "func.call", arguments, callee=name)
-                self.b.when(equal(rows, height) if len(heights) > 1 else 1, effect)
-
-        is_narrow = 0 if last_tile == self.tile else equal(group, self.schedule.groups - 1)
-        self.b.when(1 - is_narrow, partial(call, self.tile))
-        self.b.when(is_narrow, partial(call, last_tile))
-
-    def prefetch(self, batch: Index, first: Size, top: Size, rows: Size, group: Size) -> None:
+    def prefetch(self, batch: Index, first: Size, top: Size, rows: Size, span: Size) -> None:
         """What the tail reads and writes then arrives while the tile is summed."""
-        width = self.tile.width
+        start, line = span * self.span_width, CACHE_LINE // self.kernel.tail_itemsize
 
         def one_row(row: Size) -> None:
             outer = (*batch, *self.row_index(first, top + row))
-            for column in range(0, width, CACHE_LINE // self.kernel.tail_itemsize):
-                self.kernel.prefetch_tail(self.op.result, (*outer, group * width + column))
+            for column in range(0, self.span_width, line):
+                self.kernel.prefetch_tail(self.op.result, (*outer, start + column))
 
-        self.b.each(rows, one_row)
+        if any(buffer.settled for buffer in self.kernel.tail_buffers):
+            self.b.each(rows, one_row)
 
-    def finish(self, batch: Index, first: Size, top: Size, rows: Size, group: Size) -> None:
-        """Takes a tile of sums through the elementwise tail into the results."""
-        b, width, first_sum = self.b, self.tile.width, self.first_sum(top)
-        is_whole = self.columns % width == 0
-        columns = width if is_whole else b.at_most(self.columns - group * width, width)
+    def finish(self, batch: Index, first: Size, top: Size, rows: Size, span: Size) -> None:
+        """Takes the sums of one call through the elementwise tail into the results."""
+        b, kernel, result, start = self.b, self.kernel, self.op.result, span * self.span_width
+        width = kernel.tail_width(result, self.tile.width)
+        if self.columns % self.tile.width == 0:
+            columns = self.groups_in(span) * self.tile.width
+        elif self.columns % width == 0:
+            columns = b.at_most((self.columns - start) // width, self.span_width // width) * width
+        else:
+            columns = b.at_most(self.columns - start, self.span_width)
 
         def one_row(row: Size) -> None:
             outer = (*batch, *self.row_index(first, top + row))
+            sums = self.first_sum(top) + row * self.span_width
 
             def step(column: Size, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
-                total = b.load(self.sums, first_sum + row * width + column, lanes, settled=False)
-                self.kernel.write_tail(
-                    self.op.result, (*outer, group * width + column), lanes, total
-                )
+                total = b.load(self.sums, sums + column, lanes, settled=False)
+                kernel.write_tail(result, (*outer, start + column), lanes, total)
                 return carried
 
-            vector_loop(b, columns, self.kernel.tail_width(self.op.result, width), step)
+            vector_loop(b, columns, width, step)
 
         b.each(rows, one_row)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -42,15 +43,23 @@ class Depth:
 
 @dataclass(frozen=True)
 class ContractionSchedule:
-    """The columns go in groups of one tile's width, and the rows in blocks of `height`."""
+    """The rows go in blocks of `height`, and the columns in groups of one tile's width.
+
+    One call of a tile does a `span` of groups, so that shallow products spend little on calls.
+    """
 
     tile: Tile
-    last_tile: Tile  # for the last group, which may be narrower
-    groups: Size
+    narrow_tile: Tile | None  # for one more group, after the whole ones
+    whole_groups: Size
+    span: int
     depth: Depth
     height: int
     # For batches that lie side by side within a row, as a convolution's groups do: their stride.
     interleaving: int | None
+
+    @property
+    def spans(self) -> Size:
+        return ceil_div(self.whole_groups, self.span) + (self.narrow_tile is not None)
 
     def __post_init__(self) -> None:
         # Only the last tile of all may be short: no other heights are built for a known row count.
@@ -75,18 +84,35 @@ def schedule_contraction(op: Op, cpu: Cpu) -> ContractionSchedule:
     row_count = element_count(shape_of(op.result)[batch:-1])
     vectors = _tile_vectors(needed, panel_width // lanes, row_count, cpu)
     rows = tallest_tile(vectors, factor, cpu)
-    tile = Tile(cpu, rows, vectors, panel_width, vectors * lanes, factor, dtype, run, encoding)
+    tile = Tile(cpu, rows, vectors, panel_width, factor, dtype, run, encoding)
     rest = needed % vectors
     assert isinstance(rest, int)
     limit = cpu.tuning.pass_bytes // (max(tile.width, panel_width) * run * factor.itemsize)
+    plan = _plan_depth(shape_of(a)[-len(depth) :], strides, run, max(limit, 1))
+    whole_groups = ceil_div(columns, tile.width) - (rest > 0)
     return ContractionSchedule(
         tile,
-        replace(tile, vectors=rest or vectors),
-        ceil_div(columns, tile.width),
-        _plan_depth(shape_of(a)[-len(depth) :], strides, run, max(limit, 1)),
+        replace(tile, vectors=rest) if rest else None,
+        whole_groups,
+        _span(tile, plan, whole_groups, must_divide=rest > 0),
+        plan,
         _tiles_per_block(op, tile) * rows,
         _interleaving(op),
     )
+
+
+def _span(tile: Tile, depth: Depth, groups: Size, *, must_divide: bool) -> int:
+    """As many groups as keep their panels in the first cache, and divide the columns evenly."""
+    steps = depth.taps * depth.chunk
+    if not tile.repeats or depth.passes != 1 or not isinstance(steps, int):
+        return 1
+    group_bytes = max(steps, tile.rows) * tile.run * tile.width * tile.factor.itemsize
+    most = max(tile.cpu.tuning.span_bytes // group_bytes, 1)
+    if not isinstance(groups, int):
+        return most
+    if must_divide:
+        return max(span for span in range(1, most + 1) if groups % span == 0)
+    return math.ceil(groups / math.ceil(groups / most)) if groups else 1
 
 
 def _interleaving(op: Op) -> int | None:

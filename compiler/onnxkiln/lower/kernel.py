@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from onnxkiln.ir import DType, Op, Region, Value
 from onnxkiln.ir.types import ScalarType
@@ -103,20 +104,26 @@ class Kernel:
             outputs.append(Output(value, core, tuple(reversed(path))))
         return outputs
 
+    @cached_property
+    def _tail_inputs(self) -> list[Value]:
+        """Those that it reads element for element."""
+        read = aligned_values([output.core for output in self.outputs()])
+        return [value for value in read if value in self.inputs]
+
+    @property
+    def tail_buffers(self) -> list[Buffer]:
+        return [*self.results.values(), *(self.inputs[value] for value in self._tail_inputs)]
+
     @property
     def tail_itemsize(self) -> int:
         """Of the widest elements that the tail reads or writes."""
-        read = aligned_values([output.core for output in self.outputs()])
-        stored = (*self.results, *(value for value in read if value in self.inputs))
-        return max(tensor_type(value).dtype.itemsize for value in stored)
+        return max(tensor_type(each).dtype.itemsize for each in (*self.results, *self._tail_inputs))
 
     def prefetch_tail(self, anchor: Value, index: Index) -> None:
         """Asks for the cache lines that the tail will touch for an element of `anchor`."""
-        outputs = self.outputs()
-        for value in aligned_values([output.core for output in outputs]):
-            if value in self.inputs:
-                self._prefetch(self.inputs[value], linearize(index, shape_of(anchor)))
-        for output in outputs:
+        for value in self._tail_inputs:
+            self._prefetch(self.inputs[value], linearize(index, shape_of(anchor)))
+        for output in self.outputs():
             offset = output.offset(reshape_index(index, shape_of(anchor), shape_of(output.core)))
             self._prefetch(self.results[output.value], offset)
 

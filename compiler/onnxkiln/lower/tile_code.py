@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from typing import NamedTuple
 
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import DType, Function, Value
@@ -21,27 +22,25 @@ from onnxkiln.symbolic import Dim, Size, equal
 _SIGN_BIT, _EACH_BYTE, _EACH_SHORT = 0x80, 0x01010101, 0x00010001
 _BYTE_RUN = 4
 
-# Takes the step's number in the pass, its offset in a row, and the sums so far.
-Step = Callable[[Size, Size, Sequence[Value]], Sequence[Value]]
+
+class Cursor(NamedTuple):
+    """Where a step is."""
+
+    number: Size  # in its pass
+    offset: Size  # in a row
+    panels: Sequence[Value]  # each from that step on
+
+
+Range = tuple[Size, Size]
+Step = Callable[[Cursor, Sequence[Value]], Sequence[Value]]
 
 
 def build_tile(tile: Tile) -> Function:
     code = _TileCode(tile)
-    if tile.role is Role.PREPARES:
-        steps = code.given.taps * code.given.steps
-        code.b.each(steps, code.screen if tile.screens_bytes else code.decode)
-    elif tile.role is Role.READS_PREPARED and tile.screens_bytes:
-        code.sum_up(code.screened_step)
-    elif tile.role is Role.READS_PREPARED:
-        code.sum_up(code.decoded_step, fields=tile.run)
-    elif tile.decodes_floats:
-        code.sum_up(code.decoding_step)
-    elif tile.factor is DType.i8:
-        code.sum_blocks()
-    else:
-        code.sum_up(code.plain_step)
+    code.b.each(code.given.groups if tile.repeats else 1, code.one_group)
     code.b.effect("func.return")
-    return Function(tile.name, code.b.region, {"kiln.hot": True})
+    counts_itself = tile.role is not Role.PREPARES and tile.factor is not DType.i8  # see `sum_up`
+    return Function(tile.name, code.b.region, {} if counts_itself else {"kiln.hot": True})
 
 
 class _TileCode:
@@ -49,8 +48,8 @@ class _TileCode:
         self.tile, self.b = tile, SizeBuilder(Location(), has_fma=tile.cpu.has_fma)
         b, encoding = self.b, tile.encoding
         self.a, self.row_table = self.buffer(tile.factor), b.argument(MemRefType(I64))
-        panels = self.buffer(encoding.element if encoding else tile.factor)
-        sums = self.buffer(tile.dtype)
+        self.all_panels = self.buffer(encoding.element if encoding else tile.factor)
+        self.all_sums = self.buffer(tile.dtype)
         self.given = given = TileArguments(*self.sizes(len(TileArguments._fields)))
         self.lanes = b.lanes(tile.lanes)
         if encoding:
@@ -59,12 +58,11 @@ class _TileCode:
             width = tile.panel_width
             self.decoder = Decoder(b, tile.cpu, encoding, width, self.lanes, buffers, place)
         if tile.prepared and tile.role is not Role.WHOLE:
-            self.prepared = self.buffer(tile.prepared[0])
-        self.panels = [b.offset(panels, each * given.panel_stride) for each in range(tile.panels)]
-        self.sums = b.offset(sums, given.first_sum)
+            self.all_prepared = self.buffer(tile.prepared[0])
         self.row_starts = list(map(self.row_start, range(tile.rows)))
+        self.rows = [b.offset(self.a, start) for start in self.row_starts]
         self.places = [
-            row * tile.sum_stride + column + self.lanes.position
+            row * given.sum_stride + column + self.lanes.position
             for row in range(tile.rows)
             for column in tile.columns
         ]
@@ -80,33 +78,49 @@ class _TileCode:
 
     def row_start(self, row: int) -> Size:
         b = self.b
-        offset = b.resize(b.load(self.row_table, self.given.first_row + row, SCALAR), INDEX)
+        offset = b.resize(b.load(self.row_table, row, SCALAR), INDEX)
         return b.name(b.add(offset, b.size(self.given.left_start)), None)
+
+    def one_group(self, group: Size) -> None:
+        b, tile, given = self.b, self.tile, self.given
+        self.first_panel = b.offset(self.all_panels, group * tile.panels * given.panel_stride)
+        self.sums, steps = b.offset(self.all_sums, group * tile.width), given.taps * given.steps
+        if tile.prepared and tile.role is not Role.WHOLE:
+            self.prepared = b.offset(self.all_prepared, group * steps * tile.prepared[1])
+        if tile.role is Role.PREPARES:
+            b.each(steps, self.screen if tile.screens_bytes else self.decode)
+        elif tile.role is Role.READS_PREPARED and tile.screens_bytes:
+            self.sum_up(self.screened_step)
+        elif tile.role is Role.READS_PREPARED:
+            self.sum_up(self.decoded_step, fields=tile.run)
+        elif tile.decodes_floats:
+            self.sum_up(self.decoding_step)
+        elif tile.factor is DType.i8:
+            self.sum_blocks()
+        else:
+            self.sum_up(self.plain_step)
 
     def left(self, offset: Size, count: int = 1) -> list[Value]:
         run = self.b.lanes(count)
-        return [self.b.load(self.a, row + offset + run.position, run) for row in self.row_starts]
+        return [self.b.load(row, offset + run.position, run) for row in self.rows]
 
-    def right(self, line: Size, run: int = 1) -> list[Value]:
-        """Each vector of one line of the panels, which has `run` elements for each column."""
+    def panels(self, first: Value, steps: Size = 0) -> list[Value]:
+        """The tile's panels side by side, each so many steps on."""
         b, tile = self.b, self.tile
+        starts = (b.offset(first, each * self.given.panel_stride) for each in range(tile.panels))
+        return [b.offset(each, steps * tile.line) for each in starts]
+
+    def right(self, panels: Sequence[Value], start: Size = 0) -> list[Value]:
+        """Each vector of one line of the panels. Encoded ones have one word for a column."""
+        b, tile = self.b, self.tile
+        run = 1 if tile.encoding else tile.run
         wide = b.lanes(tile.lanes * run)
-        start = self.for_all_panels(self.given.panel_start + line * tile.panel_width * run)
-        start += wide.position
         places = (divmod(column, tile.panel_width) for column in tile.columns)
-        return [b.load(self.panels[panel], start + within * run, wide) for panel, within in places]
+        return [b.load(panels[n], start + at * run + wide.position, wide) for n, at in places]
 
-    def for_all_panels(self, offset: Size) -> Size:
-        """One counter for them all, where LLVM would run out of registers with one each."""
-        if self.tile.panels <= 2:
-            return offset
-        fixed = offset.terms.get((), 0) if isinstance(offset, Dim) else offset
-        return self.b.opaque(offset - fixed) + fixed
-
-    def prefetch(self, distance: Size) -> None:
-        ahead = self.b.size(self.for_all_panels(self.given.ahead + distance))
-        for panel in self.panels:
-            self.b.effect("kiln.prefetch", [panel, ahead])
+    def prefetch(self, panels: Sequence[Value], offset: Size = 0) -> None:
+        for panel in panels:
+            self.b.effect("kiln.prefetch", [panel, self.b.size(offset)])
 
     def dot(self, total: Value, a: Value, b: Value, left: DType, right: DType) -> Value:
         return self.b.pure("kiln.dot", [total, a, b], total.type, left=left, right=right)
@@ -131,22 +145,27 @@ class _TileCode:
         b, tile, given = self.b, self.tile, self.given
         steps, run = given.steps * fields, tile.run // fields
 
-        def tap(t: Size, totals: Sequence[Value]) -> Sequence[Value]:
-            def steps_from(first: Size, totals: Sequence[Value], count: int = 1) -> Sequence[Value]:
+        def turns(t: Size, count: int, within: Range, state: Sequence[Value]) -> Sequence[Value]:
+            def turn(counter: Value, state: Sequence[Value]) -> Sequence[Value]:
+                # Left to itself, LLVM makes a counter for each panel, and runs out of registers.
+                line, ahead = map(b.opaque, state[:2])
+                offset, totals = b.name(counter, None), state[2:]
+                number = t * steps + b.in_range(offset - t * given.tap_stride, steps * run) // run
                 for k in range(count):
                     if tile.prefetches_at(k):
-                        self.prefetch((t * steps + first + k) * given.pace)
-                    offset = t * given.tap_stride + (first + k) * run
-                    totals = step(t * steps + first + k, offset, totals)
-                return totals
+                        self.prefetch(self.panels(b.offset(ahead, k * given.pace)))
+                    panels = self.panels(line, k)
+                    totals = step(Cursor(number + k, offset + k * run, panels), totals)
+                onward = b.offset(line, count * tile.line), b.offset(ahead, count * given.pace)
+                return [*onward, *totals]
 
-            whole = steps // tile.unrolled
-            totals = b.loop(
-                whole, lambda i, sums: steps_from(i * tile.unrolled, sums, tile.unrolled), totals
-            )
-            if tile.unrolled == 1:
-                return totals
-            return b.loop(steps, steps_from, totals, within=(whole * tile.unrolled, steps))
+            start, stop = (b.size(t * given.tap_stride + each * run) for each in within)
+            return b.for_range(start, stop, state, turn, step=count * run)
+
+        def tap(t: Size, state: Sequence[Value]) -> Sequence[Value]:
+            whole = steps // tile.unrolled * tile.unrolled
+            state = turns(t, tile.unrolled, (0, whole), state)
+            return state if tile.unrolled == 1 else turns(t, 1, (whole, steps), state)
 
         zero = b.constant(0, with_lanes(storage_type(tile.dtype), tile.lanes))
         initial = b.if_else(
@@ -155,14 +174,15 @@ class _TileCode:
             lambda: [b.load(self.sums, at, self.lanes, settled=False) for at in self.places],
         )
         extra_row = [zero] * tile.vectors if self.is_shifted else []
-        totals = b.loop(given.taps, tap, [*initial, *extra_row])
+        cursor = self.first_panel, b.offset(self.first_panel, given.ahead)
+        totals = b.loop(given.taps, tap, [*cursor, *initial, *extra_row])[len(cursor) :]
         for number, (place, total) in enumerate(zip(self.places, totals, strict=False)):
             if self.is_shifted:
                 total = b.sub(total, totals[len(self.places) + number % tile.vectors])
             b.store(self.sums, place, self.lanes, total)
 
-    def plain_step(self, number: Size, offset: Size, totals: Sequence[Value]) -> Sequence[Value]:
-        right, left = self.right(number, self.tile.elements), self.left(offset, self.tile.run)
+    def plain_step(self, at: Cursor, totals: Sequence[Value]) -> Sequence[Value]:
+        right, left = self.right(at.panels), self.left(at.offset, self.tile.run)
         if self.is_shifted:
             left = [self.b.apply("arith.xori", each, _SIGN_BIT) for each in left]
             left.append(self.b.constant(_SIGN_BIT, left[0].type))
@@ -182,42 +202,46 @@ class _TileCode:
         """Notes the greatest such sum of a step."""
         b, greater = self.b, partial(self.b.apply, "arith.maxsi")
         ones = b.constant(_EACH_BYTE, with_lanes(I32, self.tile.lanes))
-        sums = [self.pair_sums(ones, each) for each in self.right(number, self.tile.run)]
+        right = self.right(self.panels(self.first_panel, number))
+        sums = [self.pair_sums(ones, each) for each in right]
         greatest = reduce(greater, (greater(each, b.sub(0, each)) for each in sums))
         b.store(self.prepared, number, SCALAR, b.fold_lanes(greatest, greater))
 
-    def screened_step(self, number: Size, offset: Size, totals: Sequence[Value]) -> Sequence[Value]:
+    def screened_step(self, at: Cursor, totals: Sequence[Value]) -> Sequence[Value]:
         def by_pairs() -> list[Value]:
-            right, left = self.right(number, self.tile.run), self.left(offset, self.tile.run)
+            right, left = self.right(at.panels), self.left(at.offset, self.tile.run)
             pairs = (self.pair_sums(row, vector) for row in left for vector in right)
             return list(map(self.widened_sum, totals, pairs))
 
-        is_safe = self.b.compare("sle", self.b.load(self.prepared, number, SCALAR), _SIGN_BIT)
-        return self.b.if_else(is_safe, by_pairs, lambda: self.plain_step(number, offset, totals))
+        is_safe = self.b.compare("sle", self.b.load(self.prepared, at.number, SCALAR), _SIGN_BIT)
+        return self.b.if_else(is_safe, by_pairs, lambda: self.plain_step(at, totals))
 
     # Narrow weights by floats
 
-    def weights(self, number: Size, field: int) -> list[Value]:
-        vectors = zip(self.right(number), self.tile.columns, strict=True)
+    def weights(self, number: Size, panels: Sequence[Value], field: int) -> list[Value]:
+        vectors = zip(self.right(panels), self.tile.columns, strict=True)
         return [self.decoder.weights(*each, number * self.tile.run, field) for each in vectors]
 
-    def decoding_step(self, number: Size, offset: Size, totals: Sequence[Value]) -> Sequence[Value]:
+    def decoding_step(self, at: Cursor, totals: Sequence[Value]) -> Sequence[Value]:
         for field in range(self.tile.run):
-            totals = self.products(self.left(offset + field), self.weights(number, field), totals)
+            weights = self.weights(at.number, at.panels, field)
+            totals = self.products(self.left(at.offset + field), weights, totals)
         return totals
 
     def decode(self, number: Size) -> None:
         for field in range(self.tile.run):
             places = self.decoded_places(number * self.tile.run + field)
-            for place, vector in zip(places, self.weights(number, field), strict=True):
+            weights = self.weights(number, self.panels(self.first_panel, number), field)
+            for place, vector in zip(places, weights, strict=True):
                 self.b.store(self.prepared, place, self.lanes, vector)
 
-    def decoded_step(self, depth: Size, offset: Size, totals: Sequence[Value]) -> Sequence[Value]:
-        right = [self.b.load(self.prepared, at, self.lanes) for at in self.decoded_places(depth)]
-        return self.products(self.left(offset), right, totals)
+    def decoded_step(self, at: Cursor, totals: Sequence[Value]) -> Sequence[Value]:
+        places = self.decoded_places(at.number)
+        right = [self.b.load(self.prepared, place, self.lanes) for place in places]
+        return self.products(self.left(at.offset), right, totals)
 
     def decoded_places(self, depth: Size) -> list[Size]:
-        start = depth * self.tile.sum_stride + self.lanes.position
+        start = depth * self.tile.width + self.lanes.position
         return [start + column for column in self.tile.columns]
 
     # Narrow weights by bytes. A step is a block: it is summed in integers, and then scaled.
@@ -233,6 +257,13 @@ class _TileCode:
         first_blocks = [b.name(b.size(start // tile.run), None) for start in self.row_starts]
         b.each(self.given.steps, lambda k: self.scale_block(k, first_blocks, self.block_sums(k)))
 
+    def for_all_panels(self, offset: Size) -> Size:
+        """One counter for them all, where LLVM would run out of registers with one each."""
+        if self.tile.panels <= 2:
+            return offset
+        fixed = offset.terms.get((), 0) if isinstance(offset, Dim) else offset
+        return self.b.name(self.b.opaque(self.b.size(offset - fixed)), None) + fixed
+
     @property
     def code_offset(self) -> int:
         """What is taken from each code, so that a signed dot product can have it."""
@@ -242,7 +273,7 @@ class _TileCode:
     def block_sums(self, block: Size) -> Sequence[Value]:
         b, tile, bits = self.b, self.tile, self.decoder.encoding.codes.bits
         fields, codes_type = 8 // bits, DType.i8 if tile.cpu.has_signed_dot else DType.u8
-        in_shorts = bits < 8 and not tile.cpu.byte_dot
+        in_shorts, panels = bits < 8 and not tile.cpu.byte_dot, self.panels(self.first_panel)
 
         def codes(words: Value, field: int) -> Value:
             words = b.apply("arith.shrui", words, field * bits) if field else words
@@ -252,9 +283,11 @@ class _TileCode:
 
         def word(number: Size, totals: Sequence[Value]) -> Sequence[Value]:
             line = block * tile.elements + number
-            self.prefetch(line * (self.given.pace // tile.elements))
+            ahead = self.given.ahead + line * (self.given.pace // tile.elements)
+            self.prefetch(panels, self.for_all_panels(ahead))
+            start = self.for_all_panels(line * tile.panel_width)
             for field in range(fields):
-                right = [codes(each, field) for each in self.right(line)]
+                right = [codes(each, field) for each in self.right(panels, start)]
                 left = self.left((line * fields + field) * _BYTE_RUN, _BYTE_RUN)
                 pairs = ((vector, row) for row in left for vector in right)
                 totals = [

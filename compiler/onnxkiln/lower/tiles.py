@@ -28,7 +28,6 @@ class Tile:
     rows: int
     vectors: int
     panel_width: int
-    sum_stride: int  # between rows, in the buffers that it writes
     factor: DType  # of the left side
     dtype: DType
     run: int
@@ -59,6 +58,11 @@ class Tile:
         return self.run // len(self.encoding.shifts) if self.encoding else self.run
 
     @property
+    def line(self) -> int:
+        """The elements of a panel that a step takes."""
+        return self.panel_width * self.elements
+
+    @property
     def unrolled(self) -> int:
         """Steps in one turn of its loop. Several save instructions, where most work is done."""
         is_usual = self.rows in (1, tallest_tile(self.vectors, self.factor, self.cpu))
@@ -74,6 +78,11 @@ class Tile:
         return step % 2 == 0 if self.rows > 1 else self.panels > 2
 
     @property
+    def repeats(self) -> bool:
+        """Whether one call can do several groups of columns."""
+        return self.encoding is None and self.width % self.panel_width == 0
+
+    @property
     def decodes_floats(self) -> bool:
         return self.encoding is not None and self.factor is DType.f32
 
@@ -87,14 +96,14 @@ class Tile:
     def prepared(self) -> tuple[DType, int] | None:
         """The type of what `Role.PREPARES` writes, and how many for each step."""
         if self.decodes_floats:
-            return DType.f32, self.run * self.sum_stride
+            return DType.f32, self.run * self.width
         return (DType.i16, 1) if self.screens_bytes else None
 
     @property
     def name(self) -> str:
         name = f"{self.role.value}_{self.rows}x{self.width}_{self.factor}"
-        if (self.panel_width, self.sum_stride) != (16, self.width):
-            name += f"_{self.panel_width}_{self.sum_stride}"
+        if self.panel_width != 16:
+            name += f"_{self.panel_width}"
         return f"{name}_{self.run}_{self.encoding.name}" if self.encoding else name
 
 
@@ -106,10 +115,9 @@ class TileArguments(NamedTuple):
     """
 
     left_start: Size  # added to each row's offset
-    first_row: Size  # in the row table
-    panel_start: Size
     panel_stride: Size
-    first_sum: Size
+    sum_stride: Size  # between rows
+    groups: Size  # of columns, side by side; 1 unless the tile `repeats`
     taps: Size
     tap_stride: Size  # on the left side
     steps: Size  # in each tap

@@ -29,6 +29,7 @@ class Tuning:
     narrow_tile_vectors: int = 2  # the widest tile, where there are fewer than 32 registers
     # The time for each vector of a tile 1, 2, 3 or 4 vectors wide: narrow ones wait for loads.
     tile_slowdown: tuple[float, ...] = (1.5, 1.04, 1.02, 1.0)
+    span_bytes: int = 16 * KIB  # of the panels that one call reads: half of the first cache
     # With so few rows, packing the other side at run time would cost more than the product.
     few_rows: int = 2
 
