@@ -13,7 +13,7 @@ from functools import partial
 
 from onnxkiln.ir import Value
 from onnxkiln.ir.types import ScalarType
-from onnxkiln.loops.builder import LoopBuilder
+from onnxkiln.loops.builder import LoopBuilder, Number
 from onnxkiln.loops.ops import F32, F64, I32, I64, element_of
 
 Approximation = Callable[..., Value]  # of a builder and the operands
@@ -64,7 +64,7 @@ _FORMATS = {
 }
 
 
-def _polynomial(b: LoopBuilder, x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(b: LoopBuilder, x: Value, coefficients: Sequence[Number]) -> Value:
     total = b.lift(coefficients[-1], x.type)
     for coefficient in reversed(coefficients[:-1]):
         total = b.multiply_add(total, x, coefficient)
@@ -76,25 +76,47 @@ def _clamp(b: LoopBuilder, x: Value, low: float, high: float) -> Value:
     return b.select(b.compare("ogt", x, high), high, x)
 
 
-def _exp(b: LoopBuilder, x: Value) -> Value:
-    form = _FORMATS[element := element_of(x.type)]
-    x = _clamp(
-        b, x, -(form.bias + form.mantissa_bits + 1) * math.log(2), (form.bias + 2) * math.log(2)
-    )
-    # Adding this leaves the nearest integer in the low bits. Twice the bias rides along, for the
-    # two halves of the scale below.
-    rounder = 1.5 * 2**form.mantissa_bits + 2 * form.bias
+def _reduced(b: LoopBuilder, x: Value, rider: int) -> tuple[Value, Value]:
+    """x less the nearest multiple n of log(2), and an integer with n + `rider` in its low bits."""
+    form = _FORMATS[element_of(x.type)]
+    rounder = 1.5 * 2**form.mantissa_bits + rider
     shifted = b.multiply_add(x, 1 / math.log(2), rounder)
     for part in form.ln2_parts:
         x = b.multiply_add(b.sub(shifted, rounder), -part, x)
-    result = _polynomial(b, x, form.exp)
+    return x, b.convert("arith.bitcast", shifted, form.integer)
+
+
+def _scaled(b: LoopBuilder, x: Value, biased_exponent: Value) -> Value:
+    element = element_of(x.type)
+    scale = b.apply("arith.shli", biased_exponent, _FORMATS[element].mantissa_bits)
+    return b.mul(x, b.convert("arith.bitcast", scale, element))
+
+
+def _exp(b: LoopBuilder, x: Value) -> Value:
+    form = _FORMATS[element_of(x.type)]
+    x = _clamp(
+        b, x, -(form.bias + form.mantissa_bits + 1) * math.log(2), (form.bias + 2) * math.log(2)
+    )
+    rest, bits = _reduced(b, x, 2 * form.bias)
     # Scaling in two steps reaches the subnormals and infinity.
-    bits = b.convert("arith.bitcast", shifted, form.integer)
     half = b.apply("arith.shrui", bits, 1)
-    for power in (half, b.sub(bits, half)):
-        scale = b.apply("arith.shli", power, form.mantissa_bits)
-        result = b.mul(result, b.convert("arith.bitcast", scale, element))
-    return result
+    return _scaled(b, _scaled(b, _polynomial(b, rest, form.exp), half), b.sub(bits, half))
+
+
+def exp_of_negative(b: LoopBuilder, x: Value) -> Value:
+    """For an `x` that is not above 0, as in softmax, in half the time.
+
+    One scale reaches the subnormals, as the polynomial is made small. At the least `x` the scale is
+    0, so a masked score does not take the slow path of an underflow.
+    """
+    form = _FORMATS[element_of(x.type)]
+    lift = form.mantissa_bits + 2
+    least = -(form.bias + lift) * math.log(2)
+    rest, bits = _reduced(b, b.select(b.compare("olt", x, least), least, x), form.bias + lift)
+    # Terms in pairs halve the chain of steps that wait for each other.
+    small = [each / 2**lift for each in form.exp]
+    pairs = [_polynomial(b, rest, small[i : i + 2]) for i in range(0, len(small), 2)]
+    return _scaled(b, _polynomial(b, b.mul(rest, rest), pairs), bits)
 
 
 def _log(b: LoopBuilder, x: Value) -> Value:

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import Op, element_count
+from onnxkiln.ir import Op, Value, element_count
 from onnxkiln.loops.ops import storage_type
 from onnxkiln.lower.contraction import Contraction
 from onnxkiln.lower.contraction_schedule import schedule_contraction
@@ -18,7 +18,7 @@ from onnxkiln.lower.transforms import Transform
 from onnxkiln.prims import kiln
 from onnxkiln.prims.chain_rows import chain_rows
 from onnxkiln.prims.index_maps import delinearize, linearize
-from onnxkiln.prims.queries import beneath_reshapes, tensor_type
+from onnxkiln.prims.queries import anchor_of, beneath_reshapes, tensor_type
 from onnxkiln.symbolic import Size, ceil_div
 
 
@@ -52,6 +52,9 @@ def lower_chain(chain: Kernel) -> None:
         for op, length in zip(ops, rows.lengths, strict=False):
             memory = task.allocate(storage_type(tensor_type(op.result).dtype), height * length)
             buffers[op.result] = Buffer(memory, overall * length, settled=False)
+            if _can_work_in_place(ops[1], op.result):
+                buffers[ops[1].result] = buffers[op.result]
+                break
         for kernel in map(stage, ops):
             if product := kernel.ops_named(kiln.CONTRACT):
                 schedule = replace(products[product[0]], height=height)
@@ -63,3 +66,10 @@ def lower_chain(chain: Kernel) -> None:
 
     fill_padding(stage(ops[-1]))
     b.each(element_count(units), block, task.share(element_count(units)))
+
+
+def _can_work_in_place(kernel: Op, rows: Value) -> bool:
+    """A reduction in a chain writes each element of a row when it has read it for the last time."""
+    anchor = anchor_of(kernel.regions[0])
+    is_alike = tensor_type(kernel.result).dtype is tensor_type(rows).dtype
+    return anchor is not None and anchor.name == kiln.REDUCE and is_alike

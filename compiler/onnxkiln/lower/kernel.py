@@ -10,6 +10,7 @@ from functools import cached_property
 from onnxkiln.ir import DType, Op, Region, Value
 from onnxkiln.ir.types import ScalarType
 from onnxkiln.loops import elementwise
+from onnxkiln.loops.approximations import exp_of_negative
 from onnxkiln.loops.ops import I32, I64, register_type
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
 from onnxkiln.lower.tiles import Tile
@@ -204,6 +205,8 @@ class Reader:
             return (elementwise.cast if fn == "cast" else elementwise.bitcast)(
                 b, xs[0], source, dtype
             )
+        if fn == "exp" and _is_less_its_greatest(op.operands[0]):
+            return exp_of_negative(b, xs[0])
         return elementwise.scalar_function(b, fn, source, *xs)
 
     def _choose(self, sizes: Sequence[Size], position: Size) -> Value:
@@ -231,6 +234,15 @@ class Reader:
             below_end = b.apply("arith.minsi", position, b.resize(b.size(last), element))
             positions.append(b.name(b.apply("arith.maxsi", below_end, 0), size))
         return self.read(table, (*before, *positions, *after))
+
+
+def _is_less_its_greatest(value: Value) -> bool:
+    if value.op is None or value.op.attrs.get("fn") != "sub":
+        return False
+    x, peak = value.op.operands[0], value.op.operands[1].op
+    if peak is None or peak.name != kiln.REDUCE:
+        return False
+    return peak.attrs["fn"] == "max" and peak.operands[0] is x
 
 
 def aligned_values(roots: Sequence[Value]) -> list[Value]:
