@@ -80,7 +80,7 @@ def test_one_library_serves_all_sizes(target):
     assert_matches_numpy(module, PAIRS, target, tolerance=1e-4)
 
 
-@settings(max_examples=12)
+@settings(max_examples=80)
 @given(awkward, awkward, targets)
 def test_static_sizes(m, n, target):
     assert_matches_numpy(trace(everything, (F32, m, n), (F32, m, n)), target=target, tolerance=1e-4)
@@ -160,6 +160,37 @@ def test_winograd(space, taps, dilation, channels, filters, target):
     assert "kiln.transform" in {op.name for op in fuse(module, target).main.body.walk()}
     sizes = [{"batch": batch, "n": n} for batch, n in ((1, 1), (2, 17), (0, 5), (1, 0), (1, 53))]
     assert_matches_numpy(module, sizes, target)
+
+
+@settings(max_examples=80)
+@given(
+    space=st.sampled_from([("h", "w"), ("h", 37), (101, 67)]),
+    window=st.sampled_from([(3, 1, 1), (3, 2, 1), (5, 1, 1), (3, 1, 2), (2, 2, 1), (2, 3, 1)]),
+    padding=st.sampled_from([(0, 0), (1, 1), (0, 1), (6, 7)]),
+    first_taps=st.sampled_from((1, 3)),
+    pools=st.booleans(),
+    guards=st.sampled_from((guarded_libraries, nullcontext)),  # only the second keeps scratch
+    target=targets,
+)
+def test_layers_that_hand_on_lines(space, window, padding, first_taps, pools, guards, target):
+    taps, stride, dilation = window
+    before, after = ([0, 0, each, each] for each in padding)
+
+    def block(x):
+        w = weights(x, 24, 6, first_taps, first_taps)
+        y = p.maximum(p.conv(x, w, [1, 1], [1, 1]), 0).pad(before, after, 0.5)
+        if pools:
+            y = y.window(2, *window).window(3, *window).max([-2, -1])
+        else:
+            y = p.conv(y, weights(x, 24, 1, taps, taps), [stride] * 2, [dilation] * 2, 24)
+        y = p.conv(p.minimum(y, 6), weights(x, 20, 24, 1, 1), [1, 1], [1, 1])
+        return y.pad(before, after).window(2, 1).max(-1) + 1
+
+    module = trace(block, (F32, "batch", 6, *space))
+    assert "kiln.chain" in {op.name for op in fuse(module, target).main.body.walk()}
+    sizes = [(1, 7, 7), (3, 40, 29), (0, 9, 9), (2, 1, 8), (2, 150, 90)]
+    sizes = [dict(zip(("batch", "h", "w"), each, strict=True)) for each in sizes]
+    assert_matches_numpy(module, sizes, target, guards=guards)
 
 
 @every_target

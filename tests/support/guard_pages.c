@@ -64,7 +64,9 @@ static void run_task(const void *argument, int64_t index, void *unguarded) {
     static _Thread_local Guarded scratch;
     const Launch *launch = argument;
     scratch.bytes = 0;
-    launch->task(launch->args, index, resize(&scratch, launch->scratch_bytes));
+    int64_t *memory = resize(&scratch, launch->scratch_bytes);
+    if (launch->scratch_bytes) *memory = 0;
+    launch->task(launch->args, index, memory);
 }
 
 int64_t __real_kiln_parallel(KilnRun *, KilnTask *, const void *, int64_t, int64_t);

@@ -16,6 +16,7 @@ signatures.py lists every op with its types. Ours mean:
     kiln.bytes(sizes...)           their product, saturated at more than can be allocated
     kiln.copy_bytes(target, target's byte offset, source, bytes)
     kiln.launch(tasks, scratch bytes, arguments...) {callee}   callee(task, scratch, arguments...)
+                                   each thread keeps its scratch, whose first word starts as 0
     kiln.call_one_of(position, arguments...) {callees}         callees[position](arguments...)
     kiln.dot(sums, a, b) {left, right}   adds to each sum the products of the factors within its
                                    bits, which have those types; one of 32 bits is repeated

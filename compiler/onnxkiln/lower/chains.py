@@ -12,21 +12,30 @@ from onnxkiln.lower.contraction import Contraction
 from onnxkiln.lower.contraction_schedule import schedule_contraction
 from onnxkiln.lower.elementwise import fill_padding
 from onnxkiln.lower.kernel import Buffer, Kernel
+from onnxkiln.lower.line_chains import LineChain
 from onnxkiln.lower.reduction_schedule import schedule_reductions
 from onnxkiln.lower.reductions import Reductions
 from onnxkiln.lower.transforms import Transform
 from onnxkiln.prims import kiln
-from onnxkiln.prims.chain_rows import chain_rows
+from onnxkiln.prims.chain_lines import chain_links
+from onnxkiln.prims.chain_rows import Rows, chain_rows
 from onnxkiln.prims.index_maps import delinearize, linearize
-from onnxkiln.prims.queries import anchor_of, beneath_reshapes, tensor_type
+from onnxkiln.prims.queries import anchor_of, tensor_type
 from onnxkiln.symbolic import Size, ceil_div
 
 
 def lower_chain(chain: Kernel) -> None:
-    b, task, ops = chain.b, chain.task, chain.ops_named(kiln.KERNEL)
-    rows = chain_rows(ops) if len(ops) == 3 else None
-    if rows is None:
+    ops = chain.ops_named(kiln.KERNEL)
+    if links := chain_links(ops):
+        LineChain(chain, ops, links).run()
+    elif rows := chain_rows(ops) if len(ops) == 3 else None:
+        _lower_in_blocks(chain, ops, rows)
+    else:
         raise ModelError("unsupported", "the kernels of this chain do not share their rows")
+
+
+def _lower_in_blocks(chain: Kernel, ops: list[Op], rows: Rows) -> None:
+    b, task = chain.b, chain.task
     products = {
         op: schedule_contraction(op, task.cpu)
         for op in chain.region.walk()
@@ -36,13 +45,6 @@ def lower_chain(chain: Kernel) -> None:
     height = math.ceil(task.cpu.tuning.chain_rows / whole_tiles) * whole_tiles
     units = (*rows.batch, ceil_div(rows.count, height))
     buffers = {**chain.inputs, **chain.results}
-
-    def stage(op: Op) -> Kernel:
-        (body,) = op.regions
-        pairs = zip(body.args, map(beneath_reshapes, op.operands), strict=True)
-        inputs = {argument: buffers[value] for argument, value in pairs if value in buffers}
-        results = zip(body.yielded, op.results, strict=True)
-        return Kernel(task, body, inputs, {inner: buffers[outer] for inner, outer in results})
 
     def block(number: Size) -> None:
         *batch, position = map(b.in_range, delinearize(number, units), units)
@@ -55,7 +57,7 @@ def lower_chain(chain: Kernel) -> None:
             if _can_work_in_place(ops[1], op.result):
                 buffers[ops[1].result] = buffers[op.result]
                 break
-        for kernel in map(stage, ops):
+        for kernel in (chain.stage(op, buffers) for op in ops):
             if product := kernel.ops_named(kiln.CONTRACT):
                 schedule = replace(products[product[0]], height=height)
                 Contraction(kernel, schedule).rows(tuple(batch), first, count)
@@ -64,7 +66,7 @@ def lower_chain(chain: Kernel) -> None:
             else:
                 Reductions(kernel, schedule_reductions(kernel)).rows(overall, count)
 
-    fill_padding(stage(ops[-1]))
+    fill_padding(chain.stage(ops[-1], buffers))
     b.each(element_count(units), block, task.share(element_count(units)))
 
 

@@ -24,6 +24,7 @@ from onnxkiln.prims.index_maps import (
     Index,
     delinearize,
     from_prefixes,
+    generic_index,
     linearize,
     prefixes,
     shape_of,
@@ -31,20 +32,22 @@ from onnxkiln.prims.index_maps import (
     view_chain,
     view_offset,
 )
-from onnxkiln.symbolic import Dim, Size, ceil_div, equal, less
+from onnxkiln.symbolic import Dim, Size, ceil_div, equal, free_symbols, less, stride_of
 from onnxkiln.target import CACHE_LINE
 
 _PRECISION = 256  # of a fixed-point fraction, which saves a division for each tile
 
 
 class Contraction:
-    def __init__(self, kernel: Kernel, schedule: ContractionSchedule) -> None:
+    def __init__(self, kernel: Kernel, schedule: ContractionSchedule, given: Index = ()) -> None:
+        """It does only the rows whose indices start with `given`."""
         (op,) = kernel.ops_named(kiln.CONTRACT)
         self.kernel, self.b, self.op, self.schedule = kernel, kernel.b, op, schedule
         self.tile, self.depth, self.height = schedule.tile, schedule.depth, schedule.height
         self.a, self.panels, *self.parameters = op.operands
         task, batch, shape = kernel.task, op.attrs["batch"], shape_of(op.result)
-        self.batch_shape, self.row_shape, self.columns = shape[:batch], shape[batch:-1], shape[-1]
+        self.batch_shape, self.columns = shape[:batch], shape[-1]
+        self.given, self.row_shape = given, shape[batch + len(given) : -1]
         self.row_count = element_count(self.row_shape)
         self.row_table = task.allocate(I64, self.height)
         # Dividing by a dynamic size is slow, so each row's quotients are kept beside its offset.
@@ -55,11 +58,29 @@ class Contraction:
         }
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
         self.span_width = schedule.span * self.tile.width
-        self.sums = task.allocate(storage_type(self.tile.dtype), kept_rows * self.span_width)
+        result_stride = self.stride_in_result()
+        self.has_tail = result_stride is None
+        self.sum_stride = self.span_width if result_stride is None else result_stride
+        if self.has_tail:
+            self.sums = task.allocate(storage_type(self.tile.dtype), kept_rows * self.span_width)
         if self.tile.prepared:
             dtype, count = self.tile.prepared
             steps = schedule.span * self.depth.taps * self.depth.chunk
             self.prepared = task.allocate(storage_type(dtype), steps * count)
+
+    def stride_in_result(self) -> Size | None:
+        """Between rows, if there is no tail and the tiles can write the result themselves."""
+        (output, *others), shape = self.kernel.outputs(), shape_of(self.op.result)
+        if others or output.core is not self.op.result or self.columns % self.tile.lanes != 0:
+            return None
+        space = (*shape[: len(self.batch_shape) + len(self.given)], self.row_count, self.columns)
+        *outer, row, column = generic_index(space)
+        index = (*outer, *delinearize(row, self.row_shape), column)
+        offset = output.offset(stretched_index(index, shape))
+        stride = stride_of(offset, row)
+        if stride is None or stride_of(offset, column) != 1 or not isinstance(self.columns, int):
+            return None
+        return None if any(each.extent is not None for each in free_symbols(stride)) else stride
 
     def run(self) -> None:
         blocks = ceil_div(self.row_count, self.height)
@@ -86,9 +107,12 @@ class Contraction:
         """One block by all columns, and for all batches if none is given."""
 
         def one_batch(index: Index) -> None:
-            self.locate_rows(batch + index, first, count)
+            if not self.schedule.interleaving:
+                self.locate_rows(batch + index, first, count)
             self.b.each(self.schedule.spans, partial(self.block, batch + index, first, count))
 
+        if self.schedule.interleaving:
+            self.locate_rows(batch, first, count)
         outer_loops(self.kernel.task, self.batch_shape[len(batch) :], one_batch, shared=False)
 
     def locate_rows(self, batch: Index, first: Size, count: Size) -> None:
@@ -98,7 +122,8 @@ class Contraction:
         def locate(row: Size) -> None:
             number = b.in_range(first + row, self.row_count)
             flat = prefixes(number, self.row_shape)
-            index = (*batch, *from_prefixes(flat, self.row_shape), *[0] * len(shape))[: len(shape)]
+            index = (*batch, *self.given, *from_prefixes(flat, self.row_shape))
+            index += (0,) * (len(shape) - len(index))
             offset = view_offset(self.a, stretched_index(index, shape))
             b.store(self.row_table, row, SCALAR, b.size(offset, I64))
             for axis, table in self.quotients.items():
@@ -113,7 +138,7 @@ class Contraction:
         for axis, table in self.quotients.items():
             quotient = b.load(table, row, SCALAR, settled=False)
             flat[axis] = b.name(quotient, element_count(shape[: axis + 1]))
-        return from_prefixes(tuple(flat), shape)
+        return (*self.given, *from_prefixes(tuple(flat), shape))
 
     def block(self, batch: Index, first: Size, count: Size, span: Size) -> None:
         """`count` rows from `first` on, by one span of columns."""
@@ -144,7 +169,7 @@ class Contraction:
                 sizes = TileArguments(
                     left_start=a_start - left.first,
                     panel_stride=panel_stride,
-                    sum_stride=self.span_width,
+                    sum_stride=self.sum_stride,
                     groups=groups,
                     taps=depth.taps,
                     tap_stride=depth.tap_stride,
@@ -154,7 +179,7 @@ class Contraction:
                     pace=ceil_div(share * rows, _PRECISION),
                 )
                 table = b.offset(self.row_table, top)
-                buffers = [left.memory, table, panels, b.offset(self.sums, self.first_sum(top))]
+                buffers = [left.memory, table, panels, self.sums_from(batch, first, top, span)]
                 self.call(role, rows, span, [*buffers, *map(b.size, sizes), *decoding])
 
             def one_tile(position: Size) -> None:
@@ -163,7 +188,8 @@ class Contraction:
                 b.when(is_last, partial(self.prefetch, batch, first, top, rows, span))
                 for role, wanted in ((Role.WHOLE, 1 - is_shared), (Role.READS_PREPARED, is_shared)):
                     b.when(wanted, partial(call, role, top, rows))
-                b.when(is_last, partial(self.finish, batch, first, top, rows, span))
+                if self.has_tail:
+                    b.when(is_last, partial(self.finish, batch, first, top, rows, span))
 
             is_shared = less(tile.cpu.tuning.few_rows, self.row_count) if tile.prepared else 0
             b.when(is_shared, partial(call, Role.PREPARES, 0, 1))
@@ -182,6 +208,14 @@ class Contraction:
 
     def first_sum(self, top: Size) -> Size:
         return 0 if self.depth.passes == 1 else top * self.span_width
+
+    def sums_from(self, batch: Index, first: Size, top: Size, span: Size) -> Value:
+        if self.has_tail:
+            return self.b.offset(self.sums, self.first_sum(top))
+        (output,), corner = self.kernel.outputs(), (*self.given, *[0] * len(self.row_shape))
+        buffer = self.kernel.results[output.value]
+        start = output.offset((*batch, *corner, span * self.span_width)) - buffer.first
+        return self.b.offset(buffer.memory, start + (first + top) * self.sum_stride)
 
     def group_place(self, panels: Value, batch: Index, group: Size, run: int) -> tuple[Size, Size]:
         """Where a group's first column starts, with `run` elements, and the stride of panels."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from onnxkiln.ir import DType, Op, Region, Value
+from onnxkiln.ir import DType, Op, Region, Shape, Value
 from onnxkiln.ir.types import ScalarType
 from onnxkiln.loops import elementwise
 from onnxkiln.loops.approximations import exp_of_negative
@@ -23,9 +24,10 @@ from onnxkiln.prims.index_maps import (
     reshape_index,
     result_index,
     shape_of,
+    store_path,
     stretched_index,
 )
-from onnxkiln.prims.queries import tensor_type
+from onnxkiln.prims.queries import beneath_reshapes, tensor_type
 from onnxkiln.symbolic import Size, bounds, ceil_div, size_min
 from onnxkiln.target import CACHE_LINE, Cpu
 
@@ -37,6 +39,12 @@ class Buffer:
     memory: Value
     first: Size = 0
     settled: bool = True  # whether it is only read in this function
+    ring: int | None = None  # if it holds only so many lines of an image, each modulo that
+
+    def offset(self, index: Index, shape: Shape) -> Size:
+        if self.ring is None:
+            return linearize(index, shape) - self.first
+        return linearize((index[1] % self.ring, *index[2:]), (self.ring, *shape[2:]))
 
 
 @dataclass
@@ -57,6 +65,13 @@ class Task:
             return 0, extent
         total = extent if isinstance(extent, int) else self.b.name(self.b.size(extent), None)
         return total * self.number // self.count, total * (self.number + 1) // self.count
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Meanwhile, it shares no work with the other tasks."""
+        place, self.number, self.count = (self.number, self.count), 0, 1
+        yield
+        self.number, self.count = place
 
     def allocate(self, element: ScalarType, length: Size) -> Value:
         assert self.scratch is not None
@@ -94,16 +109,15 @@ class Kernel:
         return [op for op in self.region.ops if op.name == name]
 
     def outputs(self, through: Sequence[str] = (kiln.RESHAPE, kiln.TRANSPOSE)) -> list[Output]:
-        """`through` names the views that are applied while storing rather than while reading."""
-        outputs = []
-        for value in self.results:
-            core = value
-            path: list[Op] = []
-            while core.op is not None and core.op.name in (through if path else kiln.STORES):
-                path.append(core.op)
-                core = core.op.operands[0]
-            outputs.append(Output(value, core, tuple(reversed(path))))
-        return outputs
+        return [Output(value, *store_path(value, through)) for value in self.results]
+
+    def stage(self, op: Op, buffers: Mapping[Value, Buffer]) -> Kernel:
+        """One of the kernels in a chain."""
+        (body,) = op.regions
+        pairs = zip(body.args, map(beneath_reshapes, op.operands), strict=True)
+        inputs = {argument: buffers[value] for argument, value in pairs if value in buffers}
+        results = zip(body.yielded, op.results, strict=True)
+        return Kernel(self.task, body, inputs, {inner: buffers[outer] for inner, outer in results})
 
     @cached_property
     def _tail_inputs(self) -> list[Value]:
@@ -184,7 +198,7 @@ class Reader:
         b, op, dtype = self.kernel.b, value.op, tensor_type(value).dtype
         if op is None:
             buffer = self.kernel.inputs[value]
-            offset = linearize(index, shape_of(value)) - buffer.first
+            offset = buffer.offset(index, shape_of(value))
             stored = b.load(buffer.memory, offset, self.lanes, settled=buffer.settled)
             return elementwise.from_storage(b, stored, dtype)
         if op.name in kiln.VIEWS:

@@ -60,14 +60,16 @@ class ReductionSchedule:
     saved: dict[Value, Op]  # costly values that several passes need, with the first of those
 
 
-def schedule_reductions(kernel: Kernel) -> ReductionSchedule:
+def schedule_reductions(kernel: Kernel, given_axes: int = 0) -> ReductionSchedule:
+    """It has no loops for the first `given_axes`."""
     cpu, reduces, outputs = kernel.task.cpu, kernel.ops_named(kiln.REDUCE), kernel.outputs()
     first = reduces[0]
     axes, space = first.attrs["axes"], shape_of(first.operands[0])
     short = [each for each in outputs if count_of(each.core) == count_of(first.result)]
     full = [each for each in outputs if each not in short]
     layout = RowLayout(reduces, space, shape_of(first.result), axes, short, full)
-    outer, inner = plan_loops(space, layout.reads, layout.writes, cpu, axes)
+    covered = (*[1] * given_axes, *space[given_axes:])
+    outer, inner = plan_loops(covered, layout.reads, layout.writes, cpu, axes)
     kept = [loop for loop in outer if loop.axes[0] not in axes]
     reduced = [loop for loop in outer if loop.axes[0] in axes]
     if inner.axes and inner.axes[0] in axes:

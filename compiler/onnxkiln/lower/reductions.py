@@ -46,8 +46,8 @@ class Reductions:
             for value, op in schedule.saved.items()
         }
 
-    def run(self) -> None:
-        task, origin = self.kernel.task, (0,) * len(self.layout.space)
+    def run(self, given: Index = ()) -> None:
+        task, origin = self.kernel.task, (*given, *[0] * (len(self.layout.space) - len(given)))
         kept, across, jam = self.schedule.kept, self.schedule.across, self.schedule.jam
         extents = [loop.extent for loop in kept]
         if jam > 1:

@@ -2,6 +2,7 @@
 
 A chain runs its kernels on a few rows at a time, so what passes between them stays in cache and is
 never stored whole. That makes attention blockwise, however a model spells it, and Winograd too.
+The layers of a convolutional network hand on lines of their images: see line_chains.py.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from collections import Counter
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Builder, DType, Module, Op, Region, Value
 from onnxkiln.passes.fusion import clone_op, start_region
+from onnxkiln.passes.line_chains import find_line_chains
 from onnxkiln.passes.rewrite import with_body
 from onnxkiln.prims import kiln
 from onnxkiln.prims.chain_rows import Rows, chain_rows, swaps_batch_and_rows
@@ -32,11 +34,12 @@ def _form_chains(region: Region, new: dict[Value, Value], target: Target) -> Reg
         if op.name != kiln.RESHAPE
         for value in inputs_of(op)
     )
-    chained: set[Op] = set()
+    by_lines = find_line_chains(region, uses, target.tuning)
+    chained = {kernel for kernels in by_lines.values() for kernel in kernels}
     for op in region.ops:
-        kernels = _feeders(op, uses)
+        kernels = by_lines.get(op) or _feeders(op, uses)
         rows = chain_rows(kernels) if len(kernels) == 3 and chained.isdisjoint(kernels) else None
-        if rows and _pays(kernels, rows, target.tuning):
+        if op in by_lines or (rows and _pays(kernels, rows, target.tuning)):
             chained.update(kernels)
             results = _build_chain(kernels, builder, new)
         else:
@@ -113,7 +116,7 @@ def _pays(kernels: list[Op], rows: Rows, tuning: Tuning) -> bool:
             panels = beneath_reshapes(kernel.operands[body.args.index(argument)])
             type = tensor_type(op.operands[1])
             size = typical_count(type.shape[len(rows.batch) :]) * type.dtype.itemsize
-            if constant_of(panels) is not None and size > tuning.chained_weight_bytes:
+            if constant_of(panels) is not None and size > tuning.chained_bytes:
                 return False
     return 0 not in (*rows.batch, rows.count, *rows.lengths)
 

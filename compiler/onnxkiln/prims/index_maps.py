@@ -147,6 +147,20 @@ def view_chain(value: Value) -> tuple[Value, list[Op]]:
     return value, chain
 
 
+def store_path(
+    result: Value, through: Sequence[str] = (kiln.RESHAPE, kiln.TRANSPOSE)
+) -> tuple[Value, tuple[Op, ...]]:
+    """What a kernel computes in registers for a result, and the movements that lead from there.
+
+    `through` names the views that are applied while storing rather than while reading.
+    """
+    path: list[Op] = []
+    while result.op is not None and result.op.name in (through if path else kiln.STORES):
+        path.append(result.op)
+        result = result.op.operands[0]
+    return result, tuple(reversed(path))
+
+
 def view_offset(value: Value, index: Index) -> Size:
     """The flat position, in the value beneath the views, of the element at `index`."""
     source, chain = view_chain(value)

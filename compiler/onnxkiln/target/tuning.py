@@ -61,6 +61,6 @@ class Tuning:
         return self.l2_bytes // 2
 
     @property
-    def chained_weight_bytes(self) -> int:
-        """A chain reads all its weights for each few rows, so they must fit beside those."""
+    def chained_bytes(self) -> int:
+        """A chain reads all its weights for each few rows, so they must stay in cache."""
         return self.l2_bytes * 3 // 5

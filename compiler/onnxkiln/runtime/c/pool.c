@@ -57,11 +57,16 @@ static int64_t wait_a_moment(int64_t *start) {
     return now - *start;
 }
 
+static char *cleared(char *scratch, int64_t bytes) {
+    if (bytes) *(int64_t *)scratch = 0;
+    return scratch;
+}
+
 /* Does the thread's own share, and then what is left of the others. */
 static void work(int64_t thread) {
     Job job = pool.job;
     if (thread >= job.threads) return;
-    char *scratch = job.scratch + thread * job.scratch_stride;
+    char *scratch = cleared(job.scratch + thread * job.scratch_stride, job.scratch_stride);
     for (int64_t i = 0; i < job.threads; i++) {
         Share *share = &pool.shares[(thread + i) % job.threads];
         while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
@@ -173,7 +178,8 @@ int64_t kiln_parallel(KilnRun *run, KilnTask *task, const void *args, int64_t co
     } else if (threads > 1) {
         share_out((Job){task, args, run->scratch.data, stride, threads}, count);
     } else {
-        for (int64_t index = 0; index < count; index++) task(args, index, run->scratch.data);
+        char *scratch = cleared(run->scratch.data, stride);
+        for (int64_t index = 0; index < count; index++) task(args, index, scratch);
     }
     if (claimed) release_pool();
     return !has_scratch;

@@ -87,7 +87,8 @@ int64_t kiln_cache_capacity(KilnRun *run, int64_t i, int64_t axis);
 void *kiln_reserve(KilnRun *run, int64_t slot, int64_t bytes);
 /* Each {} in `message` takes the next value. */
 void kiln_fail(KilnRun *run, const char *message, int64_t count, const int64_t *values);
-/* Calls `task` with each index below `count`, and with scratch memory of the calling thread. */
+/* Calls `task` with each index below `count`, and with scratch memory of the calling thread.
+ * That lasts from one of the thread's tasks to the next, and its first word starts as 0. */
 int64_t kiln_parallel(KilnRun *run, KilnTask *task, const void *args, int64_t count,
                       int64_t scratch_bytes);
 /* Where the `count` least keys of each row are, least first. Ties keep their order. */
