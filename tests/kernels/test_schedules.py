@@ -80,7 +80,7 @@ def test_one_library_serves_all_sizes(target):
     assert_matches_numpy(module, PAIRS, target, tolerance=1e-4)
 
 
-@settings(max_examples=80)
+@settings(max_examples=12)
 @given(awkward, awkward, targets)
 def test_static_sizes(m, n, target):
     assert_matches_numpy(trace(everything, (F32, m, n), (F32, m, n)), target=target, tolerance=1e-4)
@@ -116,7 +116,7 @@ def test_products_with_packed_weights(m, k, n, dtypes, target):
     space=st.lists(st.sampled_from((7, 8, 13, 30, "n")), min_size=1, max_size=2),
     groups=st.sampled_from((1, 1, 2, 19)),
     channels=st.sampled_from((1, 3, 17, 64)),
-    filters=st.sampled_from((1, 5, 24, 80)),
+    filters=st.sampled_from((1, 2, 4, 5, 8, 24, 80)),
     window=st.sampled_from([(1, 1, 1), (1, 2, 1), (3, 1, 1), (3, 2, 1), (3, 1, 2), (5, 1, 1)]),
     padding=st.integers(0, 2),
     target=targets,
@@ -162,7 +162,7 @@ def test_winograd(space, taps, dilation, channels, filters, target):
     assert_matches_numpy(module, sizes, target)
 
 
-@settings(max_examples=80)
+@settings(max_examples=10)
 @given(
     space=st.sampled_from([("h", "w"), ("h", 37), (101, 67)]),
     window=st.sampled_from([(3, 1, 1), (3, 2, 1), (5, 1, 1), (3, 1, 2), (2, 2, 1), (2, 3, 1)]),

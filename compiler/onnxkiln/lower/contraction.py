@@ -10,6 +10,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from onnxkiln.ir import Value, element_count
 from onnxkiln.loops.ops import I64, storage_type
@@ -38,6 +39,14 @@ from onnxkiln.target import CACHE_LINE
 _PRECISION = 256  # of a fixed-point fraction, which saves a division for each tile
 
 
+class Corner(NamedTuple):
+    """The first result of a block."""
+
+    batch: Index
+    row: Size
+    column: Size
+
+
 class Contraction:
     def __init__(self, kernel: Kernel, schedule: ContractionSchedule, given: Index = ()) -> None:
         """It does only the rows whose indices start with `given`."""
@@ -47,6 +56,7 @@ class Contraction:
         self.a, self.panels, *self.parameters = op.operands
         task, batch, shape = kernel.task, op.attrs["batch"], shape_of(op.result)
         self.batch_shape, self.columns = shape[:batch], shape[-1]
+        self.batches = () if schedule.groups_are_batches else self.batch_shape  # to loop over
         self.given, self.row_shape = given, shape[batch + len(given) : -1]
         self.row_count = element_count(self.row_shape)
         self.row_table = task.allocate(I64, self.height)
@@ -77,6 +87,8 @@ class Contraction:
         *outer, row, column = generic_index(space)
         index = (*outer, *delinearize(row, self.row_shape), column)
         offset = output.offset(stretched_index(index, shape))
+        if self.schedule.groups_are_batches and stride_of(offset, outer[0]) != self.tile.width:
+            return None
         stride = stride_of(offset, row)
         if stride is None or stride_of(offset, column) != 1 or not isinstance(self.columns, int):
             return None
@@ -87,9 +99,7 @@ class Contraction:
         even = ceil_div(ceil_div(self.row_count, self.tile.rows), blocks) * self.tile.rows
         height = self.b.at_most(even, self.height)
         # Interleaved batches share their rows' cache lines, so they take turns within a block.
-        outer, inner = (
-            ((), self.batch_shape) if self.schedule.interleaving else (self.batch_shape, ())
-        )
+        outer, inner = ((), self.batches) if self.schedule.interleaving else (self.batches, ())
         units = (*outer, ceil_div(self.row_count, height), *inner, self.schedule.spans)
         share = self.kernel.task.share(element_count(units))
 
@@ -113,7 +123,7 @@ class Contraction:
 
         if self.schedule.interleaving:
             self.locate_rows(batch, first, count)
-        outer_loops(self.kernel.task, self.batch_shape[len(batch) :], one_batch, shared=False)
+        outer_loops(self.kernel.task, self.batches[len(batch) :], one_batch, shared=False)
 
     def locate_rows(self, batch: Index, first: Size, count: Size) -> None:
         b, shape = self.b, shape_of(self.a)
@@ -145,18 +155,22 @@ class Contraction:
         b, tile, depth, schedule = self.b, self.tile, self.depth, self.schedule
         left, right, *parameters = (self.kernel.inputs[view_chain(v)[0]] for v in self.op.operands)
         group, groups = span * schedule.span, self.groups_in(span)
+        if schedule.groups_are_batches:
+            batch, group = (group,), 0
+        corner = Corner(batch, first, group * tile.width)
         run = 1 if tile.encoding else tile.run
         group_start, panel_stride = self.group_place(self.panels, batch, group, run)
         tiles, line = ceil_div(count, tile.rows), tile.line
         share = line * _PRECISION // count
 
         def one_pass(number: Size) -> None:
-            *outer, chunk = delinearize(number, (*depth.outer, depth.chunks))
+            sizes, strides = ([axis[i] for axis in depth.outer] for i in (0, 1))
+            *outer, chunk = delinearize(number, (*sizes, depth.chunks))
             skipped = chunk * depth.chunk
             steps = b.at_most(depth.steps - skipped, depth.chunk)
-            a_start = sum(map(operator.mul, outer, depth.outer_strides), skipped * tile.run)
+            a_start = sum(map(operator.mul, outer, strides), skipped * tile.run)
             a_start += batch[0] * schedule.interleaving if schedule.interleaving else 0
-            done = linearize(outer, depth.outer) * depth.taps * depth.steps + skipped
+            done = linearize(outer, sizes) * depth.taps * depth.steps + skipped
             panels = b.offset(right.memory, group_start - right.first + done * line)
             length, is_last = depth.taps * steps, equal(number, depth.passes - 1)
             following = length * line + is_last * (schedule.span * tile.panels - 1) * panel_stride
@@ -166,30 +180,33 @@ class Contraction:
 
             def call(role: Role, top: Size, rows: Size) -> None:
                 # Each tile prefetches a part of what follows, in proportion to the time it takes.
-                sizes = TileArguments(
+                given = TileArguments(
                     left_start=a_start - left.first,
                     panel_stride=panel_stride,
                     sum_stride=self.sum_stride,
                     groups=groups,
+                    group_stride=schedule.groups_are_batches * (schedule.interleaving or 0),
                     taps=depth.taps,
-                    tap_stride=depth.tap_stride,
+                    tap_stride=depth.line.stride,
+                    line_taps=depth.line.size,
+                    line_gap=depth.lines.stride - depth.line.size * depth.line.stride,
                     steps=steps,
                     resumes=number,
                     ahead=following + length * (share * top // _PRECISION),
                     pace=ceil_div(share * rows, _PRECISION),
                 )
                 table = b.offset(self.row_table, top)
-                buffers = [left.memory, table, panels, self.sums_from(batch, first, top, span)]
-                self.call(role, rows, span, [*buffers, *map(b.size, sizes), *decoding])
+                buffers = [left.memory, table, panels, self.sums_from(corner, top)]
+                self.call(role, rows, span, [*buffers, *map(b.size, given), *decoding])
 
             def one_tile(position: Size) -> None:
                 top = position * tile.rows
                 rows = b.at_most(count - top, tile.rows)
-                b.when(is_last, partial(self.prefetch, batch, first, top, rows, span))
+                b.when(is_last, partial(self.prefetch, corner, top, rows))
                 for role, wanted in ((Role.WHOLE, 1 - is_shared), (Role.READS_PREPARED, is_shared)):
                     b.when(wanted, partial(call, role, top, rows))
                 if self.has_tail:
-                    b.when(is_last, partial(self.finish, batch, first, top, rows, span))
+                    b.when(is_last, partial(self.finish, corner, top, rows, groups))
 
             is_shared = less(tile.cpu.tuning.few_rows, self.row_count) if tile.prepared else 0
             b.when(is_shared, partial(call, Role.PREPARES, 0, 1))
@@ -209,13 +226,13 @@ class Contraction:
     def first_sum(self, top: Size) -> Size:
         return 0 if self.depth.passes == 1 else top * self.span_width
 
-    def sums_from(self, batch: Index, first: Size, top: Size, span: Size) -> Value:
+    def sums_from(self, corner: Corner, top: Size) -> Value:
         if self.has_tail:
             return self.b.offset(self.sums, self.first_sum(top))
-        (output,), corner = self.kernel.outputs(), (*self.given, *[0] * len(self.row_shape))
+        (output,), origin = self.kernel.outputs(), (*self.given, *[0] * len(self.row_shape))
         buffer = self.kernel.results[output.value]
-        start = output.offset((*batch, *corner, span * self.span_width)) - buffer.first
-        return self.b.offset(buffer.memory, start + (first + top) * self.sum_stride)
+        start = output.offset((*corner.batch, *origin, corner.column)) - buffer.first
+        return self.b.offset(buffer.memory, start + (corner.row + top) * self.sum_stride)
 
     def group_place(self, panels: Value, batch: Index, group: Size, run: int) -> tuple[Size, Size]:
         """Where a group's first column starts, with `run` elements, and the stride of panels."""
@@ -258,32 +275,37 @@ class Contraction:
         choice = self.b.size(self.is_narrow(span) * len(heights) + position)
         self.b.effect("kiln.call_one_of", [choice, *arguments], callees=names)
 
-    def prefetch(self, batch: Index, first: Size, top: Size, rows: Size, span: Size) -> None:
+    def prefetch(self, corner: Corner, top: Size, rows: Size) -> None:
         """What the tail reads and writes then arrives while the tile is summed."""
-        start, line = span * self.span_width, CACHE_LINE // self.kernel.tail_itemsize
+        line = CACHE_LINE // self.kernel.tail_itemsize
 
         def one_row(row: Size) -> None:
-            outer = (*batch, *self.row_index(first, top + row))
+            outer = (*corner.batch, *self.row_index(corner.row, top + row))
             for column in range(0, self.span_width, line):
-                self.kernel.prefetch_tail(self.op.result, (*outer, start + column))
+                self.kernel.prefetch_tail(self.op.result, (*outer, corner.column + column))
 
         if any(buffer.settled for buffer in self.kernel.tail_buffers):
             self.b.each(rows, one_row)
 
-    def finish(self, batch: Index, first: Size, top: Size, rows: Size, span: Size) -> None:
+    def finish(self, corner: Corner, top: Size, rows: Size, groups: Size) -> None:
         """Takes the sums of one call through the elementwise tail into the results."""
-        b, kernel, result, start = self.b, self.kernel, self.op.result, span * self.span_width
+        b, kernel, result, start = self.b, self.kernel, self.op.result, corner.column
         width = kernel.tail_width(result, self.tile.width)
-        if self.columns % self.tile.width == 0:
-            columns = self.groups_in(span) * self.tile.width
+        batches: Size = 1
+        if self.schedule.groups_are_batches:
+            batches, columns = groups, self.columns
+        elif self.columns % self.tile.width == 0:
+            columns = groups * self.tile.width
         elif self.columns % width == 0:
             columns = b.at_most((self.columns - start) // width, self.span_width // width) * width
         else:
             columns = b.at_most(self.columns - start, self.span_width)
 
-        def one_row(row: Size) -> None:
-            outer = (*batch, *self.row_index(first, top + row))
-            sums = self.first_sum(top) + row * self.span_width
+        def one_row(position: Index) -> None:
+            row, later = position
+            batch = tuple(each + later for each in corner.batch)
+            outer = (*batch, *self.row_index(corner.row, top + row))
+            sums = self.first_sum(top) + row * self.span_width + later * self.tile.width
 
             def step(column: Size, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
                 total = b.load(self.sums, sums + column, lanes, settled=False)
@@ -292,4 +314,4 @@ class Contraction:
 
             vector_loop(b, columns, width, step)
 
-        b.each(rows, one_row)
+        outer_loops(kernel.task, (rows, batches), one_row, shared=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Op, element_count
@@ -24,21 +25,29 @@ from onnxkiln.symbolic import Size, ceil_div, less, size_max, stride_of
 from onnxkiln.target import Cpu
 
 
+class Axis(NamedTuple):
+    size: Size = 1
+    stride: Size = 0
+
+
 @dataclass(frozen=True)
 class Depth:
     """How the summed axes are walked: `outer` axes and `chunks` outside a tile, the rest inside."""
 
-    outer: tuple[Size, ...]
-    outer_strides: tuple[Size, ...]
-    taps: Size
-    tap_stride: Size
+    outer: tuple[Axis, ...]
+    lines: Axis  # of taps
+    line: Axis
     steps: Size  # along the dense axis, in runs
     chunk: Size
     chunks: Size
 
     @property
     def passes(self) -> Size:
-        return element_count(self.outer) * self.chunks
+        return element_count(axis.size for axis in self.outer) * self.chunks
+
+    @property
+    def taps(self) -> Size:
+        return self.lines.size * self.line.size
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,7 @@ class ContractionSchedule:
     height: int
     # For batches that lie side by side within a row, as a convolution's groups do: their stride.
     interleaving: int | None
+    groups_are_batches: bool  # if one tile has all the columns of such a batch
 
     @property
     def spans(self) -> Size:
@@ -89,7 +99,10 @@ def schedule_contraction(op: Op, cpu: Cpu) -> ContractionSchedule:
     assert isinstance(rest, int)
     limit = cpu.tuning.pass_bytes // (max(tile.width, panel_width) * run * factor.itemsize)
     plan = _plan_depth(shape_of(a)[-len(depth) :], strides, run, max(limit, 1))
-    whole_groups = ceil_div(columns, tile.width) - (rest > 0)
+    whole_groups, interleaving = ceil_div(columns, tile.width) - (rest > 0), _interleaving(op)
+    has_all = tile.repeats and (whole_groups, rest, panel_count) == (1, 0, tile.panels)
+    groups_are_batches = has_all and bool(interleaving) and shape_of(panels)[0] == shape_of(a)[0]
+    whole_groups = shape_of(a)[0] if groups_are_batches else whole_groups
     return ContractionSchedule(
         tile,
         replace(tile, vectors=rest) if rest else None,
@@ -97,7 +110,8 @@ def schedule_contraction(op: Op, cpu: Cpu) -> ContractionSchedule:
         _span(tile, plan, whole_groups, must_divide=rest > 0),
         plan,
         _tiles_per_block(op, tile) * rows,
-        _interleaving(op),
+        interleaving,
+        groups_are_batches,
     )
 
 
@@ -149,18 +163,22 @@ def _tile_vectors(needed: Size, per_panel: int, row_count: Size, cpu: Cpu) -> in
 
 def _plan_depth(sizes: Sequence[Size], strides: Sequence[Size], run: int, limit: int) -> Depth:
     """At most `limit` steps a pass, which keeps that part of a panel in cache."""
-    axes: list[tuple[Size, Size]] = [(sizes[-1], 1)]
+    axes = [Axis(sizes[-1], 1)]
     for size, stride in zip(sizes[-2::-1], strides[-2::-1], strict=True):
-        if stride == axes[0][0] * axes[0][1]:
-            axes[0] = (size * axes[0][0], axes[0][1])
+        if stride == axes[0].size * axes[0].stride:
+            axes[0] = Axis(size * axes[0].size, axes[0].stride)
         elif size != 1:
-            axes.insert(0, (size, stride))
-    steps = axes.pop()[0] // run
-    taps, tap_stride = axes.pop() if axes and less(limit, axes[-1][0] * steps) == 0 else (1, 0)
+            axes.insert(0, Axis(size, stride))
+    steps = axes.pop().size // run
+
+    def next_that_fits(inner_steps: Size) -> Axis:
+        return axes.pop() if axes and less(limit, axes[-1].size * inner_steps) == 0 else Axis()
+
+    line = next_that_fits(steps)
+    lines = next_that_fits(line.size * steps)
     chunks = size_max(ceil_div(steps, limit), 1)
     chunk = ceil_div(steps, chunks) if isinstance(steps, int) else limit
-    outer, outer_strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
-    return Depth(outer, outer_strides, taps, tap_stride, steps, chunk, chunks)
+    return Depth(tuple(axes), lines, line, steps, chunk, chunks)
 
 
 def _tiles_per_block(op: Op, tile: Tile) -> int:

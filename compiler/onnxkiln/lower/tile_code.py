@@ -1,6 +1,6 @@
 """Builds the function of a tile.
 
-sums[r, :] (+)= a[rows[r] + t * stride + k] * panels[:, t, k, :], for all taps t and depths k.
+sums[r, :] (+)= a[rows[r] + start of t + k] * panels[:, t, k, :], for all taps t and depths k.
 """
 
 from __future__ import annotations
@@ -84,6 +84,7 @@ class _TileCode:
     def one_group(self, group: Size) -> None:
         b, tile, given = self.b, self.tile, self.given
         self.first_panel = b.offset(self.all_panels, group * tile.panels * given.panel_stride)
+        self.left_start = group * given.group_stride
         self.sums, steps = b.offset(self.all_sums, group * tile.width), given.taps * given.steps
         if tile.prepared and tile.role is not Role.WHOLE:
             self.prepared = b.offset(self.all_prepared, group * steps * tile.prepared[1])
@@ -145,12 +146,14 @@ class _TileCode:
         b, tile, given = self.b, self.tile, self.given
         steps, run = given.steps * fields, tile.run // fields
 
-        def turns(t: Size, count: int, within: Range, state: Sequence[Value]) -> Sequence[Value]:
+        def turns(
+            t: Size, start: Size, count: int, within: Range, state: Sequence[Value]
+        ) -> Sequence[Value]:
             def turn(counter: Value, state: Sequence[Value]) -> Sequence[Value]:
                 # Left to itself, LLVM makes a counter for each panel, and runs out of registers.
                 line, ahead = map(b.opaque, state[:2])
                 offset, totals = b.name(counter, None), state[2:]
-                number = t * steps + b.in_range(offset - t * given.tap_stride, steps * run) // run
+                number = t * steps + b.in_range(offset - start, steps * run) // run
                 for k in range(count):
                     if tile.prefetches_at(k):
                         self.prefetch(self.panels(b.offset(ahead, k * given.pace)))
@@ -159,13 +162,18 @@ class _TileCode:
                 onward = b.offset(line, count * tile.line), b.offset(ahead, count * given.pace)
                 return [*onward, *totals]
 
-            start, stop = (b.size(t * given.tap_stride + each * run) for each in within)
-            return b.for_range(start, stop, state, turn, step=count * run)
+            first, stop = (b.size(start + each * run) for each in within)
+            return b.for_range(first, stop, state, turn, step=count * run)
 
         def tap(t: Size, state: Sequence[Value]) -> Sequence[Value]:
+            start, line_end = (b.name(each, None) for each in state[:2])
             whole = steps // tile.unrolled * tile.unrolled
-            state = turns(t, tile.unrolled, (0, whole), state)
-            return state if tile.unrolled == 1 else turns(t, 1, (whole, steps), state)
+            state = turns(t, start, tile.unrolled, (0, whole), state[2:])
+            state = state if tile.unrolled == 1 else turns(t, start, 1, (whole, steps), state)
+            wraps = b.condition(equal(t + 1, line_end))
+            start += given.tap_stride
+            pairs = (start + given.line_gap, start), (line_end + given.line_taps, line_end)
+            return [*(b.select(wraps, *map(b.size, pair)) for pair in pairs), *state]
 
         zero = b.constant(0, with_lanes(storage_type(tile.dtype), tile.lanes))
         initial = b.if_else(
@@ -174,7 +182,8 @@ class _TileCode:
             lambda: [b.load(self.sums, at, self.lanes, settled=False) for at in self.places],
         )
         extra_row = [zero] * tile.vectors if self.is_shifted else []
-        cursor = self.first_panel, b.offset(self.first_panel, given.ahead)
+        cursor = [b.size(self.left_start), b.size(given.line_taps)]
+        cursor += [self.first_panel, b.offset(self.first_panel, given.ahead)]
         totals = b.loop(given.taps, tap, [*cursor, *initial, *extra_row])[len(cursor) :]
         for number, (place, total) in enumerate(zip(self.places, totals, strict=False)):
             if self.is_shifted:

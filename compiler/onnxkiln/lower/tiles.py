@@ -118,8 +118,11 @@ class TileArguments(NamedTuple):
     panel_stride: Size
     sum_stride: Size  # between rows
     groups: Size  # of columns, side by side; 1 unless the tile `repeats`
+    group_stride: Size  # on the left side, where each group has channels of its own
     taps: Size
     tap_stride: Size  # on the left side
+    line_taps: Size  # after each so many taps,
+    line_gap: Size  # the next lies this much further on
     steps: Size  # in each tap
     resumes: Size  # whether the sums hold an earlier pass
     ahead: Size  # where in the panels it starts to prefetch

@@ -43,7 +43,8 @@ def patches_of(op: Op, x: Tensor, dtype: DType, run: int) -> Tensor:
 
 def join_groups(y: Tensor) -> Tensor:
     """From [G, N, *space, M]."""
-    y = permuted(y, [*range(1, y.rank - 1), 0, y.rank - 1])
+    is_grouped, y = y.shape[0] != 1, permuted(y, [*range(1, y.rank - 1), 0, y.rank - 1])
+    y = y.graph.emit(kiln.COPY, [y]) if is_grouped else y  # tiles then write whole pixels
     return channels_first(y.reshape_unchecked([*y.shape[:-2], y.shape[-2] * y.shape[-1]]))
 
 
