@@ -2,13 +2,16 @@
 
 import atexit
 import gc
+import os
 import sys
 
-_NEW_OBJECTS = 200_000
+_NEW_OBJECTS = 1_000_000
 _SWITCH_SECONDS = 0.0002
 
 
 def tune_for_compiling() -> None:
+    # NumPy's threads would spin after each small product, on the cores that LLVM needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Most of what a compile makes lasts, and walking it again and again takes a quarter longer.
     gc.freeze()
     gc.set_threshold(_NEW_OBJECTS, 2, 2)

@@ -8,6 +8,7 @@ from onnxkiln.codegen.runtime_calls import translate_kiln_op
 from onnxkiln.codegen.syntax import type_name
 from onnxkiln.codegen.writer import Definition, FunctionText, ModuleText, kernel_symbol
 from onnxkiln.ir import Function, Op, Region, Value
+from onnxkiln.loops.builder import constant_value
 
 # A longer entry function calls so many kernels that its own instructions do not count.
 _MOST_OPTIMISED_LINES = 500
@@ -79,10 +80,13 @@ def _call_one_of(f: FunctionText, op: Op) -> None:
 
 
 def _if(f: FunctionText, op: Op) -> None:
-    labels, end = (f.fresh("then"), f.fresh("else")), f.fresh("endif")
-    f.emit(f"br {f.typed(op.operands[0])}, label %{labels[0]}, label %{labels[1]}")
+    labels, end = [f.fresh("then"), f.fresh("else")], f.fresh("endif")
+    if not op.results and len(op.regions[1].ops) == 1:
+        del labels[1]
+    then, otherwise, *_ = *labels, end
+    f.emit(f"br {f.typed(op.operands[0])}, label %{then}, label %{otherwise}")
     exits = []
-    for label, region in zip(labels, op.regions, strict=True):
+    for label, region in zip(labels, op.regions, strict=False):
         f.start_block(label)
         _region(f, region)
         f.emit(f"br label %{end}")
@@ -95,8 +99,13 @@ def _for(f: FunctionText, op: Op) -> None:
     """Tests at the bottom, after one test at the top: the form that LLVM's back end expects."""
     (start, stop, step, *initial), (region,) = op.operands, op.regions
     body, end = f.fresh("loop"), f.fresh("endloop")
-    any_trips = f.define(f"icmp slt {f.typed(start)}, {f.names[stop]}")
-    f.emit(f"br i1 {any_trips}, label %{body}, label %{end}")
+    first, limit = constant_value(start), constant_value(stop)
+    may_skip = first is None or limit is None or first >= limit
+    if may_skip:
+        any_trips = f.define(f"icmp slt {f.typed(start)}, {f.names[stop]}")
+        f.emit(f"br i1 {any_trips}, label %{body}, label %{end}")
+    else:
+        f.emit(f"br label %{body}")
     entry = (f.block, [f.names[value] for value in initial])
     f.start_block(body)
     top, (counter, *_) = len(f.lines), _name_all(f, region.args)
@@ -113,7 +122,7 @@ def _for(f: FunctionText, op: Op) -> None:
     counted = [(entry[0], [f.names[start], *entry[1]]), (last[0], [following, *last[1]])]
     f.lines[top:top] = _phis(f, region.args, counted)
     f.start_block(end)
-    f.lines += _phis(f, _name_all(f, op.results), [entry, last])
+    f.lines += _phis(f, _name_all(f, op.results), [entry, last] if may_skip else [last])
 
 
 def _while(f: FunctionText, op: Op) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from onnxkiln.target import Target
 
 _MOST_THREADS = 8  # each needs memory, and the rest of a compile runs on one
+_OWN = threading.local()
 
 
 def assembly(text: str, target: Target) -> str:
@@ -29,15 +31,21 @@ def thread_pool() -> ThreadPoolExecutor:
 
 
 def _compile(text: str, target: Target, *, is_object: bool) -> bytes:
-    binding = _binding()
-    # Each function names its own CPU.
-    machine = binding.Target.from_triple(target.triple).create_target_machine(
-        opt=2, reloc="static" if target.arch == "wasm32" else "pic", codemodel="small"
-    )
-    with machine, binding.parse_assembly(text, binding.create_context()) as module:
+    binding, machine = _binding(), _machine(target)
+    with binding.parse_assembly(text, binding.create_context()) as module:
         module.data_layout = str(machine.target_data)
         module.verify()
         return _emit(machine, module, is_object)
+
+
+def _machine(target: Target) -> Any:
+    """This thread's. Each function names its own CPU, and a machine learns each CPU only once."""
+    machines = vars(_OWN)
+    if target.triple not in machines:
+        family = _binding().Target.from_triple(target.triple)
+        reloc = "static" if target.arch == "wasm32" else "pic"
+        machines[target.triple] = family.create_target_machine(reloc=reloc, codemodel="small")
+    return machines[target.triple]
 
 
 def _emit(machine: Any, module: Any, is_object: bool) -> bytes:

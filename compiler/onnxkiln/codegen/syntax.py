@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from functools import cache
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Type
 from onnxkiln.ir.text.scanner import quote
 from onnxkiln.ir.types import MemRefType, ScalarType, VectorType
-from onnxkiln.loops.ops import F32, element_of, lanes_of
+from onnxkiln.loops.ops import F32, element_of
 
 _FLOATS = {"f32": "float", "f64": "double"}
 
 
+@cache
 def type_name(type: Type) -> str:
     if isinstance(type, MemRefType):
         return "ptr"
@@ -24,6 +26,7 @@ def type_name(type: Type) -> str:
     return _FLOATS.get(type.name, f"i{type.bits}")
 
 
+@cache
 def overload(type: Type) -> str:
     """The suffix that picks an intrinsic's version for `type`."""
     element = element_of(type)
@@ -33,11 +36,11 @@ def overload(type: Type) -> str:
 
 def constant_text(value: float | tuple[float, ...], type: Type) -> str:
     element = element_of(type)
+    if isinstance(value, tuple):
+        lanes = (f"{type_name(element)} {constant_text(each, element)}" for each in value)
+        return f"<{', '.join(lanes)}>"
     if isinstance(type, VectorType):
-        lanes = value if isinstance(value, tuple) else (value,) * lanes_of(type)
-        texts = {each: f"{type_name(element)} {constant_text(each, element)}" for each in lanes}
-        return f"<{', '.join(texts[each] for each in lanes)}>"
-    assert not isinstance(value, tuple)
+        return f"splat ({type_name(element)} {constant_text(value, element)})"
     if not element.is_float:
         return str(int(value))
     with np.errstate(over="ignore"):

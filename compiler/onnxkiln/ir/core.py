@@ -61,7 +61,7 @@ class Op:
         self.name, self.attrs, self.loc = name, attrs, loc
         self.operands = tuple(operands)
         self.regions = tuple(regions)
-        self.results = tuple(Value(type, self) for type in result_types)
+        self.results = tuple([Value(type, self) for type in result_types])
 
     @property
     def result(self) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -96,29 +97,41 @@ class TensorType(Type):
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
-@dataclass(frozen=True, slots=True)
-class ScalarType(Type):
+class _Interned(type):
+    """Equal instances are one object. The later stages compare and hash them all the time."""
+
+    @cache  # noqa: B019, as the classes last anyway
+    def __call__(cls, *fields: Any) -> Any:
+        made = super().__call__(*fields)
+        return _INSTANCES.setdefault(repr(made), made)
+
+
+_INSTANCES: dict[str, Type] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class ScalarType(Type, metaclass=_Interned):
     """A register of the `loops` stage: i1, i8 to i64 (signless), f32, f64 or index."""
 
     name: str
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.name[0] == "f"
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return 64 if self.name == "index" else int(self.name[1:])
 
 
-@dataclass(frozen=True, slots=True)
-class VectorType(Type):
+@dataclass(frozen=True, eq=False)
+class VectorType(Type, metaclass=_Interned):
     element: ScalarType
     lanes: int
 
 
-@dataclass(frozen=True, slots=True)
-class MemRefType(Type):
+@dataclass(frozen=True, eq=False)
+class MemRefType(Type, metaclass=_Interned):
     """A flat buffer; `length` is None where it is not static."""
 
     element: ScalarType

@@ -68,22 +68,23 @@ class LoopBuilder(Builder):
         self, name: str, operands: Sequence[Value], type: Type, *, reads: bool = False, **attrs: Any
     ) -> Value:
         """An op that cannot fail, or, if it `reads`, a load from memory that no longer changes."""
-        depth = max((self._depths[operand] for operand in operands), default=0)
+        depth = max(map(self._depths.__getitem__, operands)) if operands else 0
         if reads:
             guards = (i for i, scope in enumerate(self._scopes) if not scope.in_bounds)
             depth = max(depth, *guards)
-        scope, key = self._scopes[depth], (name, *operands, type, repr(attrs))
-        if key not in scope.known:
-            scope.region.ops.append(op := Op(name, operands, [type], attrs, (), self.loc))
-            scope.known[key] = op.result
-            self._depths[op.result] = depth
-        return scope.known[key]
+        # By their text, as 0.0 equals -0.0.
+        scope, key = self._scopes[depth], (name, *operands, type, repr(attrs) if attrs else None)
+        if (value := scope.known.get(key)) is None:
+            scope.region.ops.append(op := Op(name, operands, (type,), attrs, (), self.loc))
+            value = scope.known[key] = op.results[0]
+            self._depths[value] = depth
+        return value
 
     def remembered(self, key: Hashable, build: Callable[[], Value]) -> Value:
         """What `build` gave for `key` before, if that value is still in scope."""
         for scope in self._scopes:
-            if key in scope.known:
-                return scope.known[key]
+            if (known := scope.known.get(key)) is not None:
+                return known
         value = build()
         self._scopes[self._depths[value]].known[key] = value
         return value
@@ -167,8 +168,10 @@ class LoopBuilder(Builder):
         )
 
     def unify(self, *numbers: Number) -> list[Value]:
-        type = max((n.type for n in numbers if isinstance(n, Value)), key=lanes_of)
-        return [self.lift(number, type) for number in numbers]
+        type = max([n.type for n in numbers if isinstance(n, Value)], key=lanes_of)
+        return [
+            n if isinstance(n, Value) and n.type is type else self.lift(n, type) for n in numbers
+        ]
 
     def apply(self, name: str, *numbers: Number) -> Value:
         """An op whose operands and result all have one type."""
@@ -177,7 +180,8 @@ class LoopBuilder(Builder):
 
     def _arithmetic(self, stem: str, a: Number, b: Number) -> Value:
         a, b = self.unify(a, b)
-        return self.apply(f"arith.{stem}{'f' if element_of(a.type).is_float else 'i'}", a, b)
+        name = f"arith.{stem}{'f' if element_of(a.type).is_float else 'i'}"
+        return self.pure(name, (a, b), a.type)
 
     def add(self, a: Number, b: Number) -> Value:
         return self._arithmetic("add", a, b)
@@ -228,7 +232,10 @@ class LoopBuilder(Builder):
         name = "arith.divsi" if signed else "arith.divui"
         if constant_value(b) not in (None, 0, -1):
             return self.apply(name, a, b)
-        risky = self.compare("ule", self.add(b, int(signed)), int(signed))  # b is 0, or -1
+        if not signed:
+            quotient = self.apply(name, a, self.apply("arith.maxui", b, 1))
+            return self.select(self.compare("eq", b, 0), 0, quotient)
+        risky = self.compare("ule", self.add(b, 1), 1)  # b is 0, or -1
         return self.select(risky, self.mul(a, b), self.apply(name, a, self.select(risky, 1, b)))
 
     def fold_lanes(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:

@@ -18,6 +18,7 @@ from onnxkiln.symbolic import (
     Size,
     Symbol,
     bounds,
+    ceil_div,
     less,
     size_min,
     split_terms,
@@ -74,14 +75,22 @@ class SizeBuilder(LoopBuilder):
         least = size_min(size, limit)
         return least if isinstance(least, int) else self.name(self.size(least), limit + 1)
 
+    def quotient(self, size: Size, divisor: Size, *, rounds_up: bool = False) -> Size:
+        """Of sizes that are not negative, in few instructions. A divisor of 0 counts as 1."""
+        if isinstance(divisor, int):
+            return ceil_div(size, divisor or 1) if rounds_up else size // (divisor or 1)
+        positive, dividend = self.apply("arith.maxui", self.size(divisor), 1), self.size(size)
+        dividend = self.add(dividend, self.sub(positive, 1)) if rounds_up else dividend
+        return self.name(self.apply("arith.divui", dividend, positive), None)
+
     def varies(self, size: Size | None) -> bool:
         return isinstance(size, Dim) and not self._varying.isdisjoint(size.symbols)
 
     def size(self, size: Size, element: ScalarType = INDEX) -> Value:
         """A vector if `size` varies between lanes; then `element` must not be `index`."""
         if isinstance(size, int):
-            return self.constant(size, element)
-        key = (size, element, self._generation)
+            return self.remembered((size, element), lambda: self.constant(size, element))
+        key = (size.key, element, self._generation)
         return self.remembered(key, lambda: self._polynomial(size, element))
 
     def condition(self, size: Size) -> Value:

@@ -33,7 +33,7 @@ from onnxkiln.prims.index_maps import (
     view_chain,
     view_offset,
 )
-from onnxkiln.symbolic import Dim, Size, ceil_div, equal, free_symbols, less, stride_of
+from onnxkiln.symbolic import Dim, Size, ceil_div, equal, free_symbols, less, size_max, stride_of
 from onnxkiln.target import CACHE_LINE
 
 _PRECISION = 256  # of a fixed-point fraction, which saves a division for each tile
@@ -95,19 +95,25 @@ class Contraction:
         return None if any(each.extent is not None for each in free_symbols(stride)) else stride
 
     def run(self) -> None:
-        blocks = ceil_div(self.row_count, self.height)
-        even = ceil_div(ceil_div(self.row_count, self.tile.rows), blocks) * self.tile.rows
-        height = self.b.at_most(even, self.height)
+        b, tiles = self.b, ceil_div(self.row_count, self.tile.rows)
+        even = b.quotient(tiles, ceil_div(self.row_count, self.height), rounds_up=True)
+        height = b.at_most(even * self.tile.rows, self.height)
         # Interleaved batches share their rows' cache lines, so they take turns within a block.
         outer, inner = ((), self.batches) if self.schedule.interleaving else (self.batches, ())
-        units = (*outer, ceil_div(self.row_count, height), *inner, self.schedule.spans)
+        units = (
+            *outer,
+            b.quotient(self.row_count, height, rounds_up=True),
+            *inner,
+            self.schedule.spans,
+        )
         share = self.kernel.task.share(element_count(units))
 
         def unit(number: Size) -> None:
             *batch, span = map(self.b.in_range, delinearize(number, units), units)
             first = batch.pop(len(outer)) * height
             count = self.b.at_most(self.row_count - first, height)
-            is_new = equal(sum(batch[len(outer) :], span) * (number - share[0]), 0)
+            is_first = equal(sum(batch[len(outer) :], span), 0)
+            is_new = size_max(is_first, equal(number, share[0]))
             self.b.when(is_new, lambda: self.locate_rows(tuple(batch), first, count))
             self.block(tuple(batch), first, count, span)
 
@@ -161,7 +167,7 @@ class Contraction:
         run = 1 if tile.encoding else tile.run
         group_start, panel_stride = self.group_place(self.panels, batch, group, run)
         tiles, line = ceil_div(count, tile.rows), tile.line
-        share = line * _PRECISION // count
+        share = b.quotient(line * _PRECISION, count)
 
         def one_pass(number: Size) -> None:
             sizes, strides = ([axis[i] for axis in depth.outer] for i in (0, 1))

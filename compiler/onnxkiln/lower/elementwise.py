@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 from functools import partial
 
-from onnxkiln.ir import Shape, Value
+from onnxkiln.ir import Op, Shape, Value, element_count
 from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.kernel import Kernel, Output, Reader, aligned_values, reads_of
-from onnxkiln.lower.nests import NO_LOOP, Loop, for_each_element, plan_loops, run_loops
+from onnxkiln.lower.nests import NO_LOOP, Loop, for_each_element, plan_loops, run_loops, vector_nest
 from onnxkiln.lower.transposition import transpose_blocks
 from onnxkiln.prims import kiln
-from onnxkiln.prims.index_maps import Index, linearize, reshape_index, shape_of
+from onnxkiln.prims.index_maps import (
+    Index,
+    count_of,
+    delinearize,
+    linearize,
+    reshape_index,
+    shape_of,
+)
 from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.tensor import replaced
-from onnxkiln.symbolic import Size, less_equal, size_min
+from onnxkiln.symbolic import Size, equal, less_equal, size_min, size_select
 
 
 @dataclass(frozen=True)
@@ -98,13 +106,33 @@ def lower_concat(kernel: Kernel) -> None:
 def fill_padding(kernel: Kernel) -> None:
     """Writes the border of each padded result. The inside comes from the kernel's own loops."""
     for pad in kernel.ops_named(kiln.PAD):
-        inner, outer, before = shape_of(pad.operands[0]), shape_of(pad.result), pad.attrs["before"]
-        for axis in range(len(inner)):
-            end = before[axis] + inner[axis]
-            for start, size in ((0, before[axis]), (end, outer[axis] - end)):
-                corner = (*before[:axis], start, *[0] * (len(inner) - axis - 1))
-                slab = (*inner[:axis], size, *outer[axis + 1 :])
-                copy_into(kernel, pad.result, corner, pad.operands[1], slab)
+        if count_of(pad.result) != 0:
+            _fill_gaps(kernel, pad)
+
+
+def _fill_gaps(kernel: Kernel, pad: Op) -> None:
+    """The inside lies in dense runs, and the border is what comes before, between and after."""
+    b, before = kernel.b, pad.attrs["before"]
+    inner, outer = shape_of(pad.operands[0]), shape_of(pad.result)
+    last = max((axis for axis, size in enumerate(inner) if size != outer[axis]), default=0)
+    runs, cell = element_count(inner[:last]), element_count(outer[last + 1 :])
+
+    def first_cell(run: Size) -> Size:
+        index = (*delinearize(b.in_range(run, runs), inner[:last]), 0)
+        return linearize(list(map(operator.add, index, before)), outer[: last + 1])
+
+    def fill(gap: Size) -> None:
+        start = size_select(equal(gap, 0), 0, first_cell(gap - 1) + inner[last])
+        stop = size_select(equal(gap, runs), element_count(outer[: last + 1]), first_cell(gap))
+        start, length = (b.name(b.size(each), None) for each in (start, stop - start))
+
+        def step(_: Index, position: Size, lanes: Lanes) -> None:
+            element = Reader(kernel, lanes).read(pad.operands[1], ())
+            kernel.store(pad.result, start * cell + position, lanes, element)
+
+        vector_nest(kernel.task, [], length * cell, kernel.task.cpu.lanes, step, shared=False)
+
+    b.each(runs + 1, fill, kernel.task.share(runs + 1))
 
 
 def copy_into(

@@ -53,7 +53,8 @@ LOWERINGS: dict[str, Callable[[Kernel], None]] = {
 }
 _BOUND_BY_MEMORY = ("scatter", "scan")
 
-# Is given the versions of each kernel once they are final, and whether it is launched as tasks.
+# Is given each tile, and the versions of each kernel, once they are final, and whether they are
+# launched as tasks.
 OnKernel = Callable[[Sequence[Function], bool], None]
 
 
@@ -61,15 +62,11 @@ OnKernel = Callable[[Sequence[Function], bool], None]
 class Callee:
     """Takes `sizes`, then the operands and results; if `tasks` is set, a task and scratch first."""
 
-    versions: list[Function]  # the first is called by name, and the others replace it
+    name: str  # of its first version, which the others replace
     sizes: tuple[Dim, ...]  # `tasks` and `scratch_bytes` are in terms of these
     tasks: Size | None
     scratch_bytes: Size
     callers: list[Location]
-
-    @property
-    def name(self) -> str:
-        return self.versions[0].name
 
 
 def kind_of(region: Region) -> str:
@@ -96,14 +93,12 @@ class KernelFunctions:
     def __init__(self, target: Target, on_kernel: OnKernel | None) -> None:
         self.target, self._on_kernel = target, on_kernel
         self._callees: dict[Hashable, Callee] = {}
-        self._tiles: dict[Tile, Function] = {}
+        self._tiles: dict[Tile, str] = {}
+        self._finished: list[tuple[Function, list[Location]]] = []
 
     def all(self) -> list[Function]:
-        kernels = []
-        for callee in self._callees.values():
-            loc = Location.fuse(callee.callers)
-            kernels += [replace(function, loc=loc) for function in callee.versions]
-        return kernels + sorted(self._tiles.values(), key=lambda tile: tile.name)
+        """In the order in which `on_kernel` had them."""
+        return [replace(each, loc=Location.fuse(callers)) for each, callers in self._finished]
 
     def callee(self, op: Op) -> Callee:
         sizes = _sizes_in(op.regions[0])
@@ -135,9 +130,16 @@ class KernelFunctions:
             versions.append(self._for_cpu(Function(name, task.b.region), task.cpu))
         for version in versions[1:]:
             version.attrs["kiln.replaces"] = name
+        callee = Callee(name, sizes, None if is_plain_call else count, scratch_bytes, [])
+        self._finish(versions, callee.callers, is_launched=not is_plain_call)
+        return callee
+
+    def _finish(
+        self, versions: Sequence[Function], callers: list[Location], *, is_launched: bool
+    ) -> None:
+        self._finished += [(each, callers) for each in versions]
         if self._on_kernel:
-            self._on_kernel(versions, not is_plain_call)
-        return Callee(versions, sizes, None if is_plain_call else count, scratch_bytes, [])
+            self._on_kernel(versions, is_launched)
 
     def _lower(self, op: Op, cpu: Cpu, sizes: Sequence[Dim], count: Size) -> Task:
         (region,), most = op.regions, self.target.tuning.most_tasks
@@ -160,8 +162,10 @@ class KernelFunctions:
 
     def _tile_name(self, tile: Tile) -> str:
         if tile not in self._tiles:
-            self._tiles[tile] = self._for_cpu(build_tile(tile), tile.cpu)
-        return self._tiles[tile].name
+            function = self._for_cpu(build_tile(tile), tile.cpu)
+            self._finish([function], [], is_launched=False)
+            self._tiles[tile] = function.name
+        return self._tiles[tile]
 
     def _for_cpu(self, function: Function, cpu: Cpu) -> Function:
         remove_unused(function.body, set())

@@ -64,7 +64,8 @@ class Task:
         if self.count == 1:
             return 0, extent
         total = extent if isinstance(extent, int) else self.b.name(self.b.size(extent), None)
-        return total * self.number // self.count, total * (self.number + 1) // self.count
+        start, stop = (self.b.quotient(total * (self.number + n), self.count) for n in (0, 1))
+        return start, stop
 
     @contextmanager
     def alone(self) -> Iterator[None]:

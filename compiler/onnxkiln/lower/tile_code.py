@@ -171,8 +171,8 @@ class _TileCode:
             state = turns(t, start, tile.unrolled, (0, whole), state[2:])
             state = state if tile.unrolled == 1 else turns(t, start, 1, (whole, steps), state)
             wraps = b.condition(equal(t + 1, line_end))
-            start += given.tap_stride
-            pairs = (start + given.line_gap, start), (line_end + given.line_taps, line_end)
+            onward = start + given.tap_stride
+            pairs = (onward + given.line_gap, onward), (line_end + given.line_taps, line_end)
             return [*(b.select(wraps, *map(b.size, pair)) for pair in pairs), *state]
 
         zero = b.constant(0, with_lanes(storage_type(tile.dtype), tile.lanes))

@@ -101,14 +101,14 @@ def winograd_conv(x: Tensor, w: Array, dilations: Sequence[int], points: int) ->
     samples = samples.reshape_unchecked([element_count(grid), points**rank, channels])
 
     both_axes = of_filter if rank == 1 else np.kron(of_filter, of_filter)
-    by_tap = w.reshape(filters, channels, -1).transpose(2, 1, 0).reshape(taps**rank, -1)
-    weights = (both_axes.astype(np.float32) @ by_tap).reshape(-1, channels, filters)
+    weights = both_axes.astype(np.float32) @ w.reshape(filters * channels, -1).T
+    weights = weights.reshape(-1, filters, channels).transpose(0, 2, 1)
     products = contract(samples.transpose([1, 0, 2]), graph.constant(weights), 1)
     products = graph.emit(kiln.COPY, [products.transpose([1, 0, 2])])
     products = products.reshape_unchecked([*grid, *[points] * rank, filters])
     direct = (
         patches.moveaxis(1 + rank, -1),
-        graph.constant(by_tap.reshape(*w.shape[2:], channels, -1)),
+        graph.constant(np.moveaxis(w, (0, 1), (-1, -2))),
     )
     return graph.emit(kiln.TRANSFORM, [products, *direct], matrix=of_product, image=sizes)
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
-
 from onnxkiln.ir import Op, Region, TensorType, Value
 from onnxkiln.prims import kiln
 from onnxkiln.symbolic import Dim, Symbol
@@ -17,16 +14,15 @@ def tensor_type(value: Value) -> TensorType:
 
 def symbols_in(op: Op) -> set[Symbol]:
     """The symbols that `op` itself mentions, in its attributes and result types."""
-    shapes = tuple(tensor_type(result).shape for result in op.results)
-    return {each for size in _sizes((*op.attrs.values(), shapes)) for each in size.symbols}
-
-
-def _sizes(attr: Any) -> Iterator[Dim]:
-    if isinstance(attr, Dim):
-        yield attr
-    elif isinstance(attr, tuple):
-        for item in attr:
-            yield from _sizes(item)
+    found: set[Symbol] = set()
+    pending = [*op.attrs.values(), *[tensor_type(result).shape for result in op.results]]
+    while pending:
+        attr = pending.pop()
+        if isinstance(attr, Dim):
+            found |= attr.symbols
+        elif isinstance(attr, tuple):
+            pending += attr
+    return found
 
 
 def beneath_reshapes(value: Value) -> Value:

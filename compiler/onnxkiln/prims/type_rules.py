@@ -16,39 +16,43 @@ REDUCTIONS = ("add", "mul", "min", "max")
 
 
 def _require(condition: bool, message: str, code: str = "shape-mismatch") -> None:
+    """The rules that most ops meet raise for themselves, as wording a message takes long."""
     if not condition:
         raise ModelError(code, message)
 
 
 def _require_kind(what: str, dtype: DType, kinds: frozenset[str]) -> None:
-    allowed = dtype.kind in kinds and not dtype.is_narrow
-    _require(allowed, f"{what} is not defined for {dtype}", "type-mismatch")
+    if dtype.kind not in kinds or dtype.is_narrow:
+        raise ModelError("type-mismatch", f"{what} is not defined for {dtype}")
 
 
 def _common_dtype(types: Sequence[TensorType]) -> DType:
-    names = " and ".join(dict.fromkeys(str(each.dtype) for each in types))
-    same = all(each.dtype is types[0].dtype for each in types)
-    _require(same, f"element types differ: {names}", "type-mismatch")
+    if len(dtypes := dict.fromkeys(each.dtype for each in types)) > 1:
+        raise ModelError("type-mismatch", f"element types differ: {' and '.join(map(str, dtypes))}")
     return types[0].dtype
 
 
 def _require_sizes(shape: Shape) -> None:
     for size in shape:
-        _require(less(size, 0) != 1, f"a size cannot be negative, but is {size}", "invalid-value")
+        if less(size, 0) == 1:
+            raise ModelError("invalid-value", f"a size cannot be negative, but is {size}")
 
 
 def _require_axis(x: TensorType, axis: int) -> None:
-    _require(0 <= axis < len(x.shape), f"{x} has no axis {axis}", "invalid-axis")
+    if not 0 <= axis < len(x.shape):
+        raise ModelError("invalid-axis", f"{x} has no axis {axis}")
 
 
 def joint_shape(shapes: Sequence[Shape]) -> Shape:
     """Operands are scalars or of one rank, with a literal 1 wherever they differ."""
     shapes = [shape for shape in shapes if shape]
-    _require(len(set(map(len, shapes))) <= 1, f"ranks differ: {shapes}")
+    if len(set(map(len, shapes))) > 1:
+        raise ModelError("shape-mismatch", f"ranks differ: {shapes}")
     result = []
     for sizes in zip(*shapes, strict=True):
         stretched = set(sizes) - {1}
-        _require(len(stretched) <= 1, f"sizes differ: {' and '.join(map(str, sizes))}")
+        if len(stretched) > 1:
+            raise ModelError("shape-mismatch", f"sizes differ: {' and '.join(map(str, sizes))}")
         result.append(stretched.pop() if stretched else 1)
     return tuple(result)
 
@@ -102,7 +106,8 @@ def map_(*xs: TensorType, fn: str, to: DType | None = None) -> TensorType:
 def reshape(x: TensorType, *, shape: Shape) -> TensorType:
     _require_sizes(shape)
     have, want = element_count(x.shape), element_count(shape)
-    _require(equal(have, want) != 0, f"{x} has {have} elements, but {list(shape)} has {want}")
+    if equal(have, want) == 0:
+        raise ModelError("shape-mismatch", f"{x} has {have} elements, but {list(shape)} has {want}")
     return TensorType(x.dtype, shape)
 
 

@@ -118,10 +118,10 @@ class Dim:
         return symbolic.format_size(self)
 
     def __add__(self, other: Size) -> Size:
-        return _add(self, other) if isinstance(other, int | Dim) else NotImplemented
+        return _add(self, other) if isinstance(other, _SIZES) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
-        return _multiply(self, other) if isinstance(other, int | Dim) else NotImplemented
+        return _multiply(self, other) if isinstance(other, _SIZES) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -149,6 +149,7 @@ class Dim:
 
 
 Size: TypeAlias = int | Dim
+_SIZES = (int, Dim)
 
 
 def symbol(name: str, *, signed: bool = False, extent: Size | None = None) -> Dim:

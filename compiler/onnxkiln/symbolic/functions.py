@@ -67,6 +67,7 @@ def ceil_div(size: Size, divisor: Size) -> Size:
     return floor_div(size + divisor - 1, divisor)
 
 
+@lru_cache(maxsize=1 << 14)
 def size_min(left: Size, right: Size) -> Size:
     if at_most(left, right):
         return left
@@ -76,6 +77,7 @@ def size_min(left: Size, right: Size) -> Size:
     return _apply("min", *_ordered(left, right), (min(a, c), min(b, d)))
 
 
+@lru_cache(maxsize=1 << 14)
 def size_max(left: Size, right: Size) -> Size:
     if at_most(left, right):
         return right
@@ -85,6 +87,7 @@ def size_max(left: Size, right: Size) -> Size:
     return _apply("max", *_ordered(left, right), (max(a, c), max(b, d)))
 
 
+@lru_cache(maxsize=1 << 14)
 def less(left: Size, right: Size) -> Size:
     if at_most(left + 1, right):
         return 1
@@ -95,6 +98,7 @@ def less_equal(left: Size, right: Size) -> Size:
     return 1 - less(right, left)
 
 
+@lru_cache(maxsize=1 << 14)
 def equal(left: Size, right: Size) -> Size:
     if left == right:
         return 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -91,9 +92,11 @@ def _read(
     with _reading(file := valid_text(file)):
         content = formats.load(source, limits)
         if (text := formats.decode(content)) is None:
-            tensors.add_own_bytes(content)
-            model = parsing.parse_binary(content, is_library=is_library)
-            return Importer(limits, tensors).model(model, hashlib.sha256(content).hexdigest())
+            with ThreadPoolExecutor(1) as pool:
+                hashing = pool.submit(hashlib.sha256, content)
+                tensors.add_own_bytes(content)
+                model = parsing.parse_binary(content, is_library=is_library)
+            return Importer(limits, tensors).model(model, hashing.result().hexdigest())
         if (syntax := formats.syntax_of(text)) == "mlir":
             return _with_valid_names(_within_limits(read_mlir(text, file), limits))
         model, places = parsing.parse_text(text, syntax, file, limits, is_library=is_library)
