@@ -4,9 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
+import onnxkiln
 from onnxkiln.prims import kiln
 from support.elaboration import assert_same, elaborate, prepare, text_model
-from support.peers import onnx_runtime
+from support.peers import compiled, onnx_runtime
 
 APPENDING = """
 g (int64 n, float[N,2] x) => (seq(float[]) y, float[N,2] sum)
@@ -31,6 +32,11 @@ BODIES = {
         t = If (some) <then_branch = p () => (a) { l = SequenceLength (s)  f = Cast <to = 1> (l)
                                                    a = SequenceInsert (s, f) },
                        else_branch = q () => (e) { e = Identity (s) }>""",
+    "read before and after": """last = Neg (one)  p = SequenceAt (s, last)  q = Add (p, x)
+        u = SequenceInsert (s, q)  r = SequenceAt (u, last)  d = Sub (r, w)
+        t = SequenceInsert (u, d)""",
+    "in an inner loop": """t = Loop (rest, "", s) <body = p (int64 j, bool d, seq(float[]) a)
+        => (d, seq(float[]) e) { e = SequenceInsert (a, w) }>""",
 }
 
 
@@ -41,29 +47,22 @@ def test_a_loop_appends_to_a_sequence(body, has_rows):
     if has_rows:
         text = text.replace("y, sum =", "y, sum, steps =").replace("] w)", "] w, int64 rest)")
     model = onnx.parser.parse_model(text_model(text))
-    session, ours = onnx_runtime(model.SerializeToString()), prepare(model)
+    session, ours = onnx_runtime(model.SerializeToString()), compiled(model)
     x = np.arange(6, dtype=np.float32).reshape(3, 2)
     for n in map(np.array, (-1, 0, 1, 8, 9, 17, 99)):
-        assert_same(ours([n, x]), session.run(None, {"n": n, "x": x}))
+        assert_same(ours.run({"n": n, "x": x}), session.run(None, {"n": n, "x": x}))
 
 
-@pytest.mark.parametrize(
-    ("body", "growth"), [("even", 4), ("shapes vary", 8), ("under a condition", 8)]
-)
-def test_four_times_the_steps_do_not_copy_sixteen_times_as_much(monkeypatch, body, growth):
-    model, compute, made = prepare(text_model(APPENDING % BODIES[body])), kiln.compute, []
+@pytest.mark.parametrize("body", BODIES)
+def test_four_times_the_steps_copy_about_four_times_the_bytes(body):
+    def bytes_copied(steps):
+        inputs = {"n": np.array(steps), "x": np.ones((8, 2), np.float32)}
+        artifact = onnxkiln.compile(model, target="host", profile=True, inputs=inputs)
+        kernels = artifact.reports["profile"]["kernels"]
+        return sum(k["bytes"] for k in kernels if k["label"] in ("concat", "append", "hand-over"))
 
-    def counting(*arguments):
-        made.append((result := compute(*arguments)).size)
-        return result
-
-    def elements_made(steps):
-        made.clear()
-        model([steps, np.ones((8, 2))])
-        return sum(made)
-
-    monkeypatch.setattr(kiln, "compute", counting)
-    assert 0 < elements_made(400) <= growth * elements_made(100)
+    model = onnx.parser.parse_model(text_model(APPENDING % BODIES[body]))
+    assert 0 < bytes_copied(400) < 4.1 * bytes_copied(100)
 
 
 def nested(depth):

@@ -272,6 +272,51 @@ def test_control_flow(guards):
     )
 
 
+@pytest.mark.parametrize("guards", (guarded_libraries, nullcontext))
+def test_states_of_a_growing_value_stay_whole(guards):
+    """They share memory, which moves as it grows."""
+
+    def grow(x):
+        def repeat_start(_, values):
+            return [p.concat([y, y[:2] + 1], 0) for y in values], []
+
+        def step(i, carried):
+            a, b, c, _ = carried
+            row = p.gather(x, [i])
+            longer, aside = p.concat([a, row], 0), p.concat([a, -row], 0)
+            (a,) = p.if_else(
+                row.sum() > 0, lambda: [p.concat([longer, row * 2], 0)], lambda: [longer]
+            )
+            # The branches extend different states, so these may not be one memory.
+            wider = p.concat([b, row], 0)
+            (b,) = p.if_else(row.sum() > 1, lambda: [wider], lambda: [p.concat([b, row + 1], 0)])
+            (c, d), _ = p.repeat(x.graph, 2, [c, c], repeat_start)
+            return [a, b, c, longer], [t[-5:] for t in (longer, aside, wider, d)]
+
+        final, stacked = p.repeat(x.graph, x.shape[0], [x.sum(0)] * 4, step)
+        return final + stacked
+
+    module = trace(grow, (F32, "m", 5))
+    assert sum(op.name == "kiln.append" for op in fuse(module).main.body.walk()) == 4
+    assert_matches_numpy(module, [{"m": m} for m in AWKWARD], tolerance=1e-4, guards=guards)
+
+
+@pytest.mark.parametrize("fn", ("set", "add"))
+def test_tasks_share_a_scatter_whose_updates_meet(fn):
+    def scatters(x, y):
+        n, picks = x.shape[1], (y * 40).cast(I64)  # also out of range
+        rows = x.graph.iota(y.shape[0], 0, 2)
+        return [
+            p.scatter(x * 2, [picks[:, 0]], y, fn),
+            p.scatter(x, [rows, picks], y, fn),
+            p.scatter(x[None], [y[:, 1].cast(I64), picks[:, 0]], y, fn),
+            p.scatter(x, [picks, x.graph.iota(n, 1, 2)], y, fn),
+        ]
+
+    module = trace(scatters, (F32, "m", 300), (F32, "k", 300))
+    assert_matches_numpy(module, [{"m": m, "k": k} for m in (1, 3, 131) for k in (0, 50, 500)])
+
+
 def test_avx512_schedules_on_any_machine():
     """LLVM splits vectors that are wider than the CPU's."""
     (wide,), least = LEVELS["x86-64-v4"].cpus, TARGETS[0].cpus[0]

@@ -44,6 +44,7 @@ static void release(Guarded *blocks, int64_t count) {
 void *__wrap_kiln_reserve(KilnRun *run, int64_t slot, int64_t bytes) {
     if (bytes < 0 || bytes > (int64_t)1 << 34) return kiln_out_of_memory(run, bytes), NULL;
     if (slot >= slot_count) slot_count = slot + 1;
+    if (bytes == 0 && slots[slot].start) return slots[slot].data; /* asks where it lies now */
     return resize(&slots[slot], bytes);
 }
 

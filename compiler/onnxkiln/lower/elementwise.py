@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from onnxkiln.ir import Op, Shape, Value, element_count
 from onnxkiln.loops.sizes import Lanes
@@ -94,12 +95,17 @@ def lower_map(kernel: Kernel, schedule: MapSchedule) -> None:
     kernel.b.when(1 - turns, lambda: run_loops(task, rank, outer, inner, body))
 
 
+class Box(NamedTuple):
+    corner: Index
+    shape: Shape
+
+
 def lower_concat(kernel: Kernel) -> None:
     (op,) = kernel.ops_named(kiln.CONCAT)
     start: Size = 0
     for piece in op.operands:
-        corner = replaced((0,) * len(shape_of(piece)), op.attrs["axis"], start)
-        copy_into(kernel, op.result, corner, piece)
+        whole = Box((0,) * len(shape_of(piece)), shape_of(piece))
+        copy_into(kernel, op.result, piece, whole, replaced(whole.corner, op.attrs["axis"], start))
         start += shape_of(piece)[op.attrs["axis"]]
 
 
@@ -135,22 +141,23 @@ def _fill_gaps(kernel: Kernel, pad: Op) -> None:
     b.each(runs + 1, fill, kernel.task.share(runs + 1))
 
 
-def copy_into(
-    kernel: Kernel, result: Value, corner: Index, source: Value, shape: Shape | None = None
-) -> None:
-    """Stores `source` in a box of `result`; with `shape`, fills such a box with that scalar."""
+def copy_into(kernel: Kernel, result: Value, source: Value, box: Box, corner: Index) -> None:
+    """Stores a box of `source` at a corner of `result`. A scalar has no corner, and fills it."""
 
     def offset(index: Index) -> Size:
-        return linearize([a + b for a, b in zip(corner, index, strict=True)], shape_of(result))
+        return linearize(list(map(operator.add, corner, index)), shape_of(result))
+
+    def in_source(index: Index) -> Index:
+        return tuple(map(operator.add, box.corner, index))
 
     def body(index: Index, lanes: Lanes) -> None:
-        element = Reader(kernel, lanes).read(source, index if shape is None else ())
+        element = Reader(kernel, lanes).read(source, in_source(index))
         kernel.store(result, offset(index), lanes, element)
 
     for_each_element(
         kernel.task,
-        shape_of(source) if shape is None else shape,
-        lambda index: reads_of(source, index) if shape is None else (),
+        box.shape,
+        lambda index: reads_of(source, in_source(index)),
         lambda index: [offset(index)],
         body,
     )

@@ -25,7 +25,7 @@ from onnxkiln.lower.elementwise import fill_padding, lower_concat, lower_map, sc
 from onnxkiln.lower.kernel import Buffer, Kernel, Task
 from onnxkiln.lower.reduction_schedule import schedule_reductions
 from onnxkiln.lower.reductions import Reductions
-from onnxkiln.lower.sequential import lower_scan, lower_scatter
+from onnxkiln.lower.sequential import lower_scan, lower_scatter, most_scatter_tasks
 from onnxkiln.lower.tile_code import build_tile
 from onnxkiln.lower.tiles import Tile
 from onnxkiln.lower.transforms import Transform
@@ -198,10 +198,11 @@ def _work(region: Region, tuning: Tuning) -> Size:
 
 
 def _task_count(region: Region, tuning: Tuning) -> Size:
-    if kind_of(region) == "scatter":
-        return 1
-    even = _work(region, tuning) // (2 * tuning.task_products) * 2
-    return size_min(size_max(even, 1), tuning.most_tasks)
+    count = _work(region, tuning) // tuning.task_products
+    for op in region.ops:
+        if op.name == kiln.SCATTER and (most := most_scatter_tasks(op)) is not None:
+            count = size_min(count, most)
+    return size_min(size_max(count // 2 * 2, 1), tuning.most_tasks)
 
 
 def _sizes_in(region: Region) -> tuple[Dim, ...]:

@@ -10,7 +10,7 @@ from onnxkiln.loops.ops import I64, INDEX, storage_type
 from onnxkiln.loops.sizes import SCALAR
 from onnxkiln.lower.contraction import Contraction
 from onnxkiln.lower.contraction_schedule import schedule_contraction
-from onnxkiln.lower.elementwise import copy_into, fill_padding
+from onnxkiln.lower.elementwise import Box, copy_into, fill_padding
 from onnxkiln.lower.kernel import Buffer, Kernel
 from onnxkiln.lower.reduction_schedule import schedule_reductions
 from onnxkiln.lower.reductions import Reductions
@@ -86,7 +86,7 @@ class LineChain:
         is_inside *= less(line, border + height)
         for pad in kernel.ops_named(kiln.PAD):
             corner, slab = (image, line, *[0] * len(shape[2:])), (1, 1, *shape[2:])
-            fill = partial(copy_into, kernel, pad.result, corner, pad.operands[1], slab)
+            fill = partial(copy_into, kernel, pad.result, pad.operands[1], Box((), slab), corner)
             b.when(1 - is_inside * (1 - is_fresh), fill)
 
         def compute() -> None:

@@ -16,6 +16,7 @@ from onnxkiln.loops.unused import remove_unused
 from onnxkiln.lower.functions import KernelFunctions, OnKernel, buffer_type, kind_of, products_in
 from onnxkiln.lower.memory import plan_memory
 from onnxkiln.prims import kiln
+from onnxkiln.prims.growth import growing_values
 from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
 from onnxkiln.prims.queries import anchor_of, beneath_reshapes, tensor_type
 from onnxkiln.prims.tensor import replaced
@@ -60,6 +61,7 @@ class _Program:
         self.in_place = {
             op.result: cache for op in self.body.ops if (cache := _updated_cache(op)) is not None
         }
+        self.growing = growing_values(self.body)
 
     def may_be_direct(self, output: Value) -> bool:
         """Its shape must be known by the time that the kernel runs."""
@@ -89,9 +91,11 @@ class _Program:
     # Memory
 
     def reserve_arena(self) -> None:
-        b, slots = self.b, plan_memory(self.body, {*self.direct, *self.in_place})
+        early_states = {value: last for value, last in self.growing.items() if value is not last}
+        b, slots = self.b, plan_memory(self.body, {*self.direct, *self.in_place, *early_states})
         late = [slot for slot in slots if not slot.in_arena]
         self.late_slots = {value: n for n, slot in enumerate(late, 1) for value in slot.tenants}
+        self.late_slots |= {value: self.late_slots[last] for value, last in early_states.items()}
         end: Size = 0
         for slot in (slot for slot in slots if slot.in_arena):
             self.arena_offsets.update(dict.fromkeys(slot.tenants, end))
@@ -138,12 +142,20 @@ class _Program:
         )
 
     def buffer(self, value: Value) -> Value:
-        return self.buffers[beneath_reshapes(value)]
+        if (value := beneath_reshapes(value)) not in self.growing:
+            return self.buffers[value]
+        memory = self.reserve(self.late_slots[value], 0)  # which may have moved as it grew
+        return self.b.view(memory, 0, buffer_type(value).element, count_of(value))
 
-    def copy(self, target: Value, source: Value, row: Size = 0) -> None:
-        size = count_of(source) * tensor_type(source).dtype.itemsize
-        start, length = self.b.size(row * size), self.b.size(size)
-        self.b.effect("kiln.copy_bytes", [target, start, self.buffer(source), length])
+    def holds_already(self, target: Value, source: Value) -> bool:
+        """Whether the memory of `target` begins with `source`."""
+        return self.growing.get(target, target) is self.growing.get(beneath_reshapes(source))
+
+    def copy(self, target: Value, source: Value, start: Size = 0) -> None:
+        """To `start` elements on."""
+        itemsize = tensor_type(source).dtype.itemsize
+        offset, length = self.b.size(start * itemsize), self.b.size(count_of(source) * itemsize)
+        self.b.effect("kiln.copy_bytes", [target, offset, self.buffer(source), length])
 
     def scalar(self, value: Value) -> Value:
         return self.b.load(self.buffer(value), 0, SCALAR, settled=False)
@@ -167,6 +179,8 @@ class _Program:
                 pass
             case kiln.CACHE:
                 self.open_cache(op)
+            case kiln.APPEND:
+                self.append(op)
             case kiln.CONSTANT:
                 types = [buffer_type(op.result)]
                 (self.buffers[op.result],) = b.effect(
@@ -214,6 +228,14 @@ class _Program:
                     "unsupported", f"`{op.name}` must be inside a kernel at this stage"
                 )
 
+    def append(self, op: Op) -> None:
+        kept = int(self.holds_already(op.result, op.operands[0]))
+        start, copied = kept * count_of(op.operands[0]), op.operands[kept:]
+        for piece in copied:
+            self.copy(self.buffers[op.result], piece, start)
+            start += count_of(piece)
+        self.measure("append", 0, 2 * copied)
+
     def open_cache(self, op: Op) -> None:
         b, (past,), axis, binds = self.b, op.operands, op.attrs["axis"], op.attrs["binds"]
         shape = replaced(shape_of(past), axis, op.attrs["length"])
@@ -254,11 +276,15 @@ class _Program:
     # Control flow. A value leaves a region as a copy, with those of its sizes that `op` binds.
 
     def hand_over(self, op: Op, results: Sequence[Value], values: Sequence[Value]) -> list[Value]:
-        state = []
+        state, copied = [], []
         for result, value in zip(results, values, strict=True):
             state.append(memory := self.allocate(result, shape_of(value)))
-            self.copy(memory, value)
+            if not self.holds_already(result, value):
+                self.copy(memory, value)
+                copied += [value, value]  # read and written
             state += [self.b.size(shape_of(value)[axis]) for axis in _bound_axes(op, result)]
+        self.b.loc = op.loc
+        self.measure("hand-over", 0, copied)
         return state
 
     def take_over(self, op: Op, values: Sequence[Value], state: Sequence[Value]) -> None:
@@ -294,7 +320,8 @@ class _Program:
                 same = b.apply("arith.ori", b.compare("eq", old, new), b.compare("eq", state[1], 0))
                 self.require(same, "a stacked value changes its shape between iterations")
             for result, row in zip(stacked, rows, strict=True):
-                self.copy(self.allocate(result, (trips + 1, *shape_of(row))), row, trips)
+                stack = self.allocate(result, (trips + 1, *shape_of(row)))
+                self.copy(stack, row, trips * count_of(row))
             counters = [self.truth(again), b.size(trips + 1), *sizes]
             return counters + self.hand_over(op, carried, values[: len(carried)])
 

@@ -133,7 +133,7 @@ def loop(
     appended = [i for i in sequences if has_all and body.only_appends(2 + i, 1 + i)]
     enters = start if limit is None else start & (limit > 0)
     try:
-        final, stacked = iterate_appending(start, limit, initial, step, appended, has_rows=has_rows)
+        final, stacked = iterate_appending(start, limit, initial, step, appended)
     except NothingToRead as fault:
         if has_rows:
             raise

@@ -231,7 +231,7 @@ def sequence_map(first: Sequential, *others: Tensor | Sequential, body: Body) ->
         dtypes = [result.dtype for result in results_at(graph.argument(DType.i64, ()))]
     true, empty = graph.constant(True), [Listed(graph, dtype, ()) for dtype in dtypes]
     limit = graph.from_dim(length)
-    return iterate_appending(true, limit, empty, step, range(len(empty)), has_rows=False)[0]
+    return iterate_appending(true, limit, empty, step, range(len(empty)))[0]
 
 
 @op("Optional")

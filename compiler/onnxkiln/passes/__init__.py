@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxkiln.ir import Module
+from onnxkiln.passes.appends import append_in_place
 from onnxkiln.passes.caches import share_caches
 from onnxkiln.passes.chains import form_chains
 from onnxkiln.passes.fusion import form_kernels
@@ -23,6 +24,7 @@ PASSES: dict[str, Callable[[Module, Target], Module]] = {
     "share-caches": lambda module, _: share_caches(module),
     "split-single-steps": lambda module, _: split_single_steps(module),
     "choose-layouts": choose_layouts,
+    "append-in-place": lambda module, _: append_in_place(module),
     "split-large-ops": split_large_ops,
     "form-kernels": lambda module, _: form_kernels(module),
     "form-chains": form_chains,
@@ -35,6 +37,7 @@ TO_FUSED = (
     "split-single-steps",
     "choose-layouts",
     "expand-narrow-types",
+    "append-in-place",
     "split-large-ops",
     "form-kernels",
     "form-chains",

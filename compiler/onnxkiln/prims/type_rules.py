@@ -152,6 +152,13 @@ def concat(first: TensorType, *others: TensorType, axis: int) -> TensorType:
     return TensorType(_common_dtype((first, *others)), tuple(shape))
 
 
+def append(first: TensorType, *others: TensorType, axis: int) -> TensorType:
+    """A `concat` of whole operands, one after another. In a loop, `first` may stay where it is."""
+    joined = concat(first, *others, axis=axis)
+    _require(set(first.shape[:axis]) <= {1}, f"{first} has sizes other than 1 before axis {axis}")
+    return joined
+
+
 def window(x: TensorType, *, axis: int, size: Size, stride: Size, dilation: int) -> TensorType:
     """`axis` counts the windows that fit, and a new last axis runs through each."""
     _require_axis(x, axis)

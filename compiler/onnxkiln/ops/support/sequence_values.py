@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -10,7 +10,7 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, TensorType, Type, element_count
 from onnxkiln.ir.onnx_types import ANY_SIZE, OptionalType, SequenceType, UnrankedType
 from onnxkiln.prims import Graph, Tensor, concat, gather
-from onnxkiln.symbolic import Size, equal
+from onnxkiln.symbolic import Size, equal, size_max
 
 MAX_ELEMENT_RANK = 8
 
@@ -108,9 +108,10 @@ class Packed:
         return [graph.as_size(size, "a size") if known is None else known for size, known in pairs]
 
     def at(self, position: Size) -> Tensor:
-        shape = self.shape_at(position)
-        piece = self.data.slice(0, self.offset(position), element_count(shape))
-        return piece.reshape_unchecked(shape)
+        count = element_count(shape := self.shape_at(position))
+        is_last = position in (self.length - 1, size_max(self.length - 1, 0))
+        start = self.data.shape[0] - count if is_last else self.offset(position)
+        return self.data.slice(0, start, count).reshape_unchecked(shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,19 +183,6 @@ def joint_layout(layout: Layout, value: Data, known: Data) -> Layout:
         message = f"a value is {type_of(known)} on one path and {type_of(value)} on another"
         raise ModelError("type-mismatch", message)
     return Layout(layout.kind, merge_patterns(layout.patterns + other.patterns))
-
-
-def with_rows(sequence: Sequential, stacks: Sequence[Tensor]) -> Sequential:
-    """Appends the first row of each of `stacks`, then the second of each, and so on."""
-    if not stacks:
-        return sequence
-    old, count = sequence.packed(), stacks[0].shape[0]
-    data = concat([x.reshape([count, element_count(x.shape[1:])]) for x in stacks], 1)
-    rows = concat([shape_row(old.graph, x.shape[1:]) for x in stacks], 0)
-    rows = rows.broadcast_to([count, *rows.shape]).merge_axes(0)
-    patterns = merge_patterns([*old.patterns, *(pattern_of(x.shape[1:]) for x in stacks)])
-    data = concat([old.data, data.reshape([data.size])], 0)
-    return Packed(data, concat([old.shapes, rows], 0), patterns)
 
 
 def wrapped(value: Tensor | Sequential) -> Maybe:
