@@ -72,15 +72,38 @@ def test_approximations_keep_their_error_bounds(target):
         np.testing.assert_array_equal(results[name][far], np.sign(x[far]))
 
 
-def test_f64_approximations_are_within_a_few_units():
-    names = ("exp", "expm1", "log", "log1p", "tanh", "atanh")
-    library = build(trace(lambda x: [prims.apply(n, x) for n in names], (DType.f64, "n")))
+@pytest.mark.parametrize("target", [TARGETS[0], TARGETS[-1]], ids=lambda target: target.name)
+def test_f64_approximations_are_within_a_few_units(target):
+    names = ("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "erf")
+    names += ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
+    library = build(trace(lambda x: [prims.apply(n, x) for n in names], (DType.f64, "n")), target)
     every_magnitude = np.arange(0, 2**64 - 2**47, 2**47 - 1, np.uint64).view(np.float64)
-    x = np.concatenate([every_magnitude, *(np.linspace(-n, n, 50_001) for n in (2, 750))])
+    spans = [np.linspace(-n, n, 50_001) for n in (2, 7, 750)]
+    near_zeros = np.arange(0, 660_000, 11) * (np.pi / 2)
+    x = np.concatenate([every_magnitude, *spans, near_zeros, 1 + np.arange(-99, 99) * 2.0**-52])
     for name, got in zip(names, run(library, x), strict=True):
         with np.errstate(all="ignore"):
-            want = getattr(np, name)(x)
+            want = getattr(np, name, np.vectorize(math.erf))(x)
         np.testing.assert_allclose(got, want, rtol=9e-16, atol=5e-324, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", [DType.f32, DType.f64], ids=str)
+def test_odd_functions_keep_the_sign_of_zero_and_cosines_start_at_one(dtype):
+    odd = ("sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh", "erf")
+    module = trace(lambda x: [prims.apply(n, x) for n in (*odd, "cos", "cosh")], (dtype, "n"))
+    *zeros, cos, cosh = run(build(module), np.array([0.0, -0.0], dtype.numpy))
+    assert [np.signbit(each).tolist() for each in zeros] == [[False, True]] * len(odd)
+    np.testing.assert_array_equal([*zeros, cos - 1, cosh - 1], 0)
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [(DType.f32, 3e-7), (DType.f64, 6e-16)], ids=str)
+def test_exponentials_below_the_greatest_reach_the_subnormals(dtype, bound):
+    library = build(trace(lambda x: prims.exp(x - x.max(1, keepdims=True)), (dtype, 2, "n")))
+    least = np.finfo(dtype.numpy).smallest_subnormal
+    row = np.array([*np.linspace(0, 1.1 * np.log(least), 100_000), -1e30, -np.inf], dtype.numpy)
+    (got,) = run(library, np.stack([row, np.where(row == row[5], np.nan, row)]))
+    np.testing.assert_allclose(got[0], np.exp(row.astype("d")), rtol=bound, atol=least)
+    assert not got[0, -2:].any() and np.isnan(got[1]).all()
 
 
 def test_powers_are_rounded_from_the_exact_value():

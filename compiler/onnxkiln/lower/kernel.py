@@ -11,7 +11,7 @@ from functools import cached_property
 from onnxkiln.ir import DType, Op, Region, Shape, Value
 from onnxkiln.ir.types import ScalarType
 from onnxkiln.loops import elementwise
-from onnxkiln.loops.approximations import exp_of_negative
+from onnxkiln.loops.approximations.exponential import exp_of_negative
 from onnxkiln.loops.ops import I32, I64, register_type
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
 from onnxkiln.lower.tiles import Tile
