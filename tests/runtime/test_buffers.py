@@ -183,3 +183,10 @@ def test_a_step_packs_and_copies_nothing_of_the_cache():
     kernels = [(label.split()[0], totals[3]) for label, totals in library._take_profile()]
     large = [kind for kind, size in kernels if size >= feeds["past_k"].nbytes]
     assert large == ["reduce", "reduce"]
+
+
+def test_long_sequences_of_a_cache_are_copied_in_pieces():
+    library, peer = both(JOIN)
+    for past, new in ((50_001, 1), (21_845, 1), (1, 70_000), (0, 0)):
+        feeds = {"past": normal(2, past, 3), "new": normal(2, new, 3)}
+        np.testing.assert_array_equal(library.run(feeds)[0], peer.run(None, feeds)[0])

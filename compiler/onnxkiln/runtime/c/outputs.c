@@ -177,19 +177,24 @@ void *kiln_output(KilnRun *run, int64_t i, int64_t rank, const int64_t *shape) {
     return place_result(run, i, rank, shape);
 }
 
-/* Each of the sequences in a cache is `kept` bytes of the past, and then `cleared` zeros. */
+/* Each of the sequences in a cache is `kept` bytes of the past, and then zeros up to `length`. It
+   is written in so many `pieces`. */
 typedef struct {
     char *to;
     const char *from;
-    int64_t to_stride, from_stride, kept, cleared;
+    int64_t to_stride, from_stride, kept, length, pieces;
 } CacheCopy;
 
-static void copy_sequence(const void *argument, int64_t index, void *scratch) {
+static void copy_piece(const void *argument, int64_t index, void *scratch) {
     const CacheCopy *copy = argument;
-    char *to = copy->to + index * copy->to_stride;
+    int64_t sequence = index / copy->pieces, start = index % copy->pieces * SHARED_COPY_BYTES;
+    int64_t stop = copy->length - start > SHARED_COPY_BYTES ? start + SHARED_COPY_BYTES
+                                                            : copy->length;
+    int64_t zeros = copy->kept < start ? start : copy->kept < stop ? copy->kept : stop;
+    char *to = copy->to + sequence * copy->to_stride;
     (void)scratch;
-    memcpy(to, copy->from + index * copy->from_stride, copy->kept);
-    memset(to + copy->kept, 0, copy->cleared);
+    memcpy(to + start, copy->from + sequence * copy->from_stride + start, zeros - start);
+    memset(to + zeros, 0, stop - zeros);
 }
 
 /* Whether every element of the input already lies where the output has it. */
@@ -225,14 +230,13 @@ void *kiln_cache(KilnRun *run, int64_t i, const void *past, int64_t axis, int64_
     int64_t size = kiln_element_size(run->results[i]->type);
     int64_t row = kiln_byte_count(shape + axis + 1, rank - axis - 1, size);
     int64_t count = kiln_byte_count(shape, axis, 1), capacity = kiln_cache_capacity(run, i, axis);
-    CacheCopy copy = {data, past, capacity * row, past_length * row, kept * row,
-                      (shape[axis] - kept) * row};
-    if (count * copy.kept >= SHARED_COPY_BYTES) {
-        return kiln_parallel(run, copy_sequence, &copy, count, 0) ? NULL : data;
+    int64_t length = shape[axis] * row;
+    int64_t pieces = kiln_round_up(length, SHARED_COPY_BYTES) / SHARED_COPY_BYTES;
+    CacheCopy copy = {data, past, capacity * row, past_length * row, kept * row, length, pieces};
+    if (count * length >= SHARED_COPY_BYTES) {
+        return kiln_parallel(run, copy_piece, &copy, count * pieces, 0) ? NULL : data;
     }
-    for (int64_t index = 0; shape[axis] * row && index < count; index++) {
-        copy_sequence(&copy, index, NULL);
-    }
+    for (int64_t index = 0; index < count * pieces; index++) copy_piece(&copy, index, NULL);
     return data;
 }
 
