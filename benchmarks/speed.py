@@ -105,20 +105,23 @@ def peak(bench: Workbench) -> None:
 
 
 def compiling(bench: Workbench) -> None:
+    def seconds_for(model: Path, compiler: Path | None = None) -> float:
+        seconds = compile_model(model, output := bench.scratch / "timed.so", compiler=compiler)
+        output.unlink()  # or the system would write it to disk during the next turn
+        return seconds
+
     compilers = {"ours": None} | ({"release": old} if (old := bench.arguments.release) else {})
     print_heading("Compiling", "model", "ours, s", "the release", "x the release")
     for name in bench.chosen(("resnet50", "minilm", "dinov2", "piper", "mlp")):
-        model, output = bench.model(name), bench.scratch / "timed.so"
         rounds = [
-            {key: compile_model(model, output, compiler=each) for key, each in compilers.items()}
-            for _ in range(3)
+            {key: seconds_for(bench.model(name), each) for key, each in compilers.items()}
+            for _ in range(bench.arguments.rounds)
         ]
         times = summarise(rounds)
         print_row(name, *times.values(), *([speedup(times, "release")] if old else ["", ""]))
     for blocks in (200, 2000):
         onnx.save(model := _deep_model(blocks), path := bench.scratch / "deep.onnx")
-        seconds = compile_model(path, bench.scratch / "timed.so")
-        print_row(f"a chain of {len(model.graph.node):,} nodes", seconds, "", "")
+        print_row(f"a chain of {len(model.graph.node):,} nodes", seconds_for(path), "", "")
 
 
 def startup(bench: Workbench) -> None:

@@ -32,7 +32,7 @@ def read_fields(model: type[Fields], args: argparse.Namespace, **overrides: Any)
         problems = []
         for each in error.errors():
             name = str(each["loc"][0])
-            variable = f"{model.model_config.get('env_prefix', '')}{name}".upper()
+            variable = f"ONNXKILN_{name.upper()}"
             source = flag(name) if name in given or name in overrides else variable
             problems.append(f"{source}: {each['msg'].removeprefix('Value error, ')}")
         raise CommandError("; ".join(problems)) from None

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from pydantic import ByteSize, Field
-from pydantic_settings import BaseSettings, SettingsConfigDict
+import os
+from typing import Any
+
+from pydantic import BaseModel, ByteSize, Field, model_validator
 
 from onnxkiln.basics.limits import Limits
 
 
-class LimitSettings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="ONNXKILN_", env_ignore_empty=True)
+class LimitSettings(BaseModel):
+    """Not `BaseSettings`, whose import would add a thirtieth to the compile of a usual model."""
 
     max_nodes: int = Field(default=Limits.max_nodes, ge=1, description="The nodes in a model.")
     max_nesting: int = Field(
@@ -29,6 +31,12 @@ class LimitSettings(BaseSettings):
         ge=0,
         description="The elements that one pass adds by folding large constants.",
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_environment(cls, given: dict[str, Any]) -> dict[str, Any]:
+        found = {name: os.environ.get(f"ONNXKILN_{name.upper()}") for name in cls.model_fields}
+        return {name: text for name, text in found.items() if text} | given
 
     def limits(self) -> Limits:
         return Limits(**{name: int(value) for name, value in self})

@@ -36,10 +36,11 @@ _LEAST_DISTINCT_VALUES, _MOST_ZEROS, _SAMPLED_WEIGHTS = 64, 0.1, 4096
 
 
 def is_learned(w: Array) -> bool:
-    spread = np.random.default_rng(0).integers(0, max(w.size, 1), min(w.size, _SAMPLED_WEIGHTS))
-    sample = w.flat[spread]
+    # The golden ratio spreads the samples evenly, and in step with no axis.
+    spread = np.arange(_SAMPLED_WEIGHTS) * (math.sqrt(5) - 1) / 2 % 1 * w.size
+    sample = w.flat[spread.astype(int)]
     return bool(
-        len(np.unique(sample)) >= _LEAST_DISTINCT_VALUES
+        len(set(sample.tolist())) >= _LEAST_DISTINCT_VALUES
         and np.mean(sample == 0) <= _MOST_ZEROS
         and (sample != np.rint(sample)).any()
         and np.isfinite(w).all()

@@ -8,6 +8,7 @@ Conditions are sizes that are 0 or 1. Division rounds down; x // 0 is 0 and x % 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Set
 from functools import cached_property, lru_cache
 from typing import TypeAlias
@@ -70,15 +71,16 @@ class Apply(Atom):
 
 Monomial: TypeAlias = tuple[Atom, ...]
 Terms: TypeAlias = dict[Monomial, int]
+_KEY = operator.attrgetter("key")
 
 
 class Dim:
     """A size that is not constant. Build one with `symbol` and arithmetic."""
 
     def __init__(self, terms: Terms) -> None:
-        named = sorted(("*".join([atom.key for atom in atoms]), atoms) for atoms in terms)
-        self.terms: Terms = {atoms: terms[atoms] for _, atoms in named}
-        self.key: str = "+".join([f"{terms[atoms]}*{name}" for name, atoms in named])
+        named = sorted([("*".join(map(_KEY, atoms)), atoms, n) for atoms, n in terms.items()])
+        self.terms: Terms = {atoms: factor for _, atoms, factor in named}
+        self.key: str = "+".join([f"{factor}*{name}" for name, _, factor in named])
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
@@ -197,7 +199,8 @@ def terms_of(size: Size) -> Terms:
 
 
 def of_terms(terms: Terms) -> Size:
-    terms = {atoms: factor for atoms, factor in terms.items() if factor}
+    if 0 in terms.values():
+        terms = {atoms: factor for atoms, factor in terms.items() if factor}
     return Dim(terms) if any(terms) else terms.get((), 0)
 
 
@@ -220,6 +223,8 @@ def _add(left: Dim, right: Size) -> Size:
 
 @lru_cache(maxsize=1 << 16)
 def _multiply(left: Dim, right: Size) -> Size:
+    if isinstance(right, int):
+        return of_terms({atoms: factor * right for atoms, factor in left.terms.items()})
     terms: Terms = {}
     for left_atoms, left_factor in left.terms.items():
         for right_atoms, right_factor in terms_of(right).items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -47,7 +47,8 @@ class Importer:
         self._references: Sequence[str] = ()  # the attributes of the function being read
         self._undefined_count = self._node_count = 0
 
-    def model(self, model: ModelProto, sha256: str | None = None) -> Module:
+    def model(self, model: ModelProto, sha256: Callable[[], str | None]) -> Module:
+        """`sha256` is asked last, so another thread may be working it out meanwhile."""
         self._check_size(model.graph.node)
         graph = model.graph
         attrs = {
@@ -59,7 +60,7 @@ class Importer:
         # Models had no opset imports before IR version 3.
         opsets = _read_opsets(model.opset_import) or ({"": 1} if model.ir_version < 3 else {})
         functions = [main, *map(self.function, model.functions)]
-        source = _describe_source(model, sha256)
+        source = _describe_source(model, sha256())
         return Module(
             functions, {"kiln.stage": "imported", "kiln.opsets": opsets, "kiln.source": source}
         )

@@ -88,19 +88,19 @@ def _read(
     source: Source, file: str, tensors: TensorReader, limits: Limits, *, is_library: bool
 ) -> Module:
     if isinstance(source, ModelProto):
-        return Importer(limits, tensors).model(source, _proto_digest(source))
+        return Importer(limits, tensors).model(source, lambda: _proto_digest(source))
     with _reading(file := valid_text(file)):
         content = formats.load(source, limits)
         if (text := formats.decode(content)) is None:
             with ThreadPoolExecutor(1) as pool:
-                hashing = pool.submit(hashlib.sha256, content)
+                hashing = pool.submit(lambda: hashlib.sha256(content).hexdigest())
                 tensors.add_own_bytes(content)
                 model = parsing.parse_binary(content, is_library=is_library)
-            return Importer(limits, tensors).model(model, hashing.result().hexdigest())
+                return Importer(limits, tensors).model(model, hashing.result)
         if (syntax := formats.syntax_of(text)) == "mlir":
             return _with_valid_names(_within_limits(read_mlir(text, file), limits))
         model, places = parsing.parse_text(text, syntax, file, limits, is_library=is_library)
-        digest = hashlib.sha256(text.encode()).hexdigest()  # however its lines ended
+        digest = hashlib.sha256(text.encode()).hexdigest  # however its lines ended
         return Importer(limits, tensors, places).model(model, digest)
 
 
