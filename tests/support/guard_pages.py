@@ -47,7 +47,7 @@ def guarded_libraries():
     with (
         mock.patch.object(link_elf, "_link", link_with_guards),
         mock.patch.object(Weights, "append", _append_before_guard),
-        mock.patch("onnxkiln.lower.program.plan_memory", slot_for_each),
+        mock.patch("onnxkiln.lower.buffers.plan_memory", slot_for_each),
     ):
         yield
 

@@ -13,27 +13,26 @@ from functools import partial
 from typing import NamedTuple
 
 from onnxkiln.ir import Value, element_count
-from onnxkiln.loops.ops import I64, storage_type
-from onnxkiln.loops.sizes import SCALAR, Lanes
+from onnxkiln.loops.ops import storage_type
+from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.contraction_schedule import ContractionSchedule
 from onnxkiln.lower.decoding import ParameterPlace
 from onnxkiln.lower.kernel import Kernel
 from onnxkiln.lower.nests import outer_loops, vector_loop
+from onnxkiln.lower.row_table import RowTable
 from onnxkiln.lower.tiles import Role, TileArguments
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
     delinearize,
-    from_prefixes,
     generic_index,
     linearize,
-    prefixes,
     shape_of,
     stretched_index,
     view_chain,
     view_offset,
 )
-from onnxkiln.symbolic import Dim, Size, ceil_div, equal, free_symbols, less, size_max, stride_of
+from onnxkiln.symbolic import Size, ceil_div, equal, free_symbols, less, size_max, stride_of
 from onnxkiln.target import CACHE_LINE
 
 _PRECISION = 256  # of a fixed-point fraction, which saves a division for each tile
@@ -59,13 +58,7 @@ class Contraction:
         self.batches = () if schedule.groups_are_batches else self.batch_shape  # to loop over
         self.given, self.row_shape = given, shape[batch + len(given) : -1]
         self.row_count = element_count(self.row_shape)
-        self.row_table = task.allocate(I64, self.height)
-        # Dividing by a dynamic size is slow, so each row's quotients are kept beside its offset.
-        self.quotients = {
-            axis: task.allocate(I64, self.height)
-            for axis, size in enumerate(self.row_shape)
-            if size != 1 and isinstance(element_count(self.row_shape[axis + 1 :]), Dim)
-        }
+        self.table = RowTable(task, self.a, given, self.row_shape, self.height)
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
         self.span_width = schedule.span * self.tile.width
         result_stride = self.stride_in_result()
@@ -132,29 +125,7 @@ class Contraction:
         outer_loops(self.kernel.task, self.batches[len(batch) :], one_batch, shared=False)
 
     def locate_rows(self, batch: Index, first: Size, count: Size) -> None:
-        b, shape = self.b, shape_of(self.a)
-        batch = (0,) if self.schedule.interleaving else batch
-
-        def locate(row: Size) -> None:
-            number = b.in_range(first + row, self.row_count)
-            flat = prefixes(number, self.row_shape)
-            index = (*batch, *self.given, *from_prefixes(flat, self.row_shape))
-            index += (0,) * (len(shape) - len(index))
-            offset = view_offset(self.a, stretched_index(index, shape))
-            b.store(self.row_table, row, SCALAR, b.size(offset, I64))
-            for axis, table in self.quotients.items():
-                b.store(table, row, SCALAR, b.size(flat[axis], I64))
-
-        b.each(count, locate)
-
-    def row_index(self, first: Size, row: Size) -> Index:
-        """Of a row of the block that was located last."""
-        b, shape = self.b, self.row_shape
-        flat = list(prefixes(b.in_range(first + row, self.row_count), shape))
-        for axis, table in self.quotients.items():
-            quotient = b.load(table, row, SCALAR, settled=False)
-            flat[axis] = b.name(quotient, element_count(shape[: axis + 1]))
-        return (*self.given, *from_prefixes(tuple(flat), shape))
+        self.table.fill((0,) if self.schedule.interleaving else batch, first, count)
 
     def block(self, batch: Index, first: Size, count: Size, span: Size) -> None:
         """`count` rows from `first` on, by one span of columns."""
@@ -201,7 +172,7 @@ class Contraction:
                     ahead=following + length * (share * top // _PRECISION),
                     pace=ceil_div(share * rows, _PRECISION),
                 )
-                table = b.offset(self.row_table, top)
+                table = b.offset(self.table.offsets, top)
                 buffers = [left.memory, table, panels, self.sums_from(corner, top)]
                 self.call(role, rows, span, [*buffers, *map(b.size, given), *decoding])
 
@@ -286,7 +257,7 @@ class Contraction:
         line = CACHE_LINE // self.kernel.tail_itemsize
 
         def one_row(row: Size) -> None:
-            outer = (*corner.batch, *self.row_index(corner.row, top + row))
+            outer = (*corner.batch, *self.table.index(corner.row, top + row))
             for column in range(0, self.span_width, line):
                 self.kernel.prefetch_tail(self.op.result, (*outer, corner.column + column))
 
@@ -310,7 +281,7 @@ class Contraction:
         def one_row(position: Index) -> None:
             row, later = position
             batch = tuple(each + later for each in corner.batch)
-            outer = (*batch, *self.row_index(corner.row, top + row))
+            outer = (*batch, *self.table.index(corner.row, top + row))
             sums = self.first_sum(top) + row * self.span_width + later * self.tile.width
 
             def step(column: Size, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:

@@ -13,11 +13,12 @@ from functools import lru_cache, reduce
 import numpy as np
 
 from onnxkiln.diagnostics import Location
-from onnxkiln.ir import Function, Op, Region, TensorType, Value, element_count
+from onnxkiln.ir import DType, Function, Op, Region, TensorType, Value, element_count
 from onnxkiln.ir.types import MemRefType
 from onnxkiln.loops.ops import I8, INDEX, storage_type
 from onnxkiln.loops.sizes import SizeBuilder
 from onnxkiln.loops.unused import remove_unused
+from onnxkiln.lower.block_tile_code import BlockTileCode
 from onnxkiln.lower.chains import lower_chain
 from onnxkiln.lower.contraction import Contraction
 from onnxkiln.lower.contraction_schedule import schedule_contraction
@@ -26,7 +27,7 @@ from onnxkiln.lower.kernel import Buffer, Kernel, Task
 from onnxkiln.lower.reduction_schedule import schedule_reductions
 from onnxkiln.lower.reductions import Reductions
 from onnxkiln.lower.sequential import lower_scan, lower_scatter, most_scatter_tasks
-from onnxkiln.lower.tile_code import build_tile
+from onnxkiln.lower.tile_code import TileCode
 from onnxkiln.lower.tiles import Tile
 from onnxkiln.lower.transforms import Transform
 from onnxkiln.prims import kiln
@@ -162,7 +163,8 @@ class KernelFunctions:
 
     def _tile_name(self, tile: Tile) -> str:
         if tile not in self._tiles:
-            function = self._for_cpu(build_tile(tile), tile.cpu)
+            code = BlockTileCode(tile) if tile.factor is DType.i8 else TileCode(tile)
+            function = self._for_cpu(code.build(), tile.cpu)
             self._finish([function], [], is_launched=False)
             self._tiles[tile] = function.name
         return self._tiles[tile]

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.diagnostics.wording import failure_prefix
-from onnxkiln.ir import Function, Module, Op, Region, Shape, Value, element_count
-from onnxkiln.ir.types import MemRefType
-from onnxkiln.loops.ops import I8, I64, INDEX
+from onnxkiln.ir import Function, Module, Op, Region, Value, element_count
+from onnxkiln.loops.ops import I64, INDEX
 from onnxkiln.loops.sizes import SCALAR, SizeBuilder
 from onnxkiln.loops.unused import remove_unused
+from onnxkiln.lower.buffers import Buffers
 from onnxkiln.lower.functions import KernelFunctions, OnKernel, buffer_type, kind_of, products_in
-from onnxkiln.lower.memory import plan_memory
 from onnxkiln.prims import kiln
-from onnxkiln.prims.growth import growing_values
-from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
-from onnxkiln.prims.queries import anchor_of, beneath_reshapes, tensor_type
+from onnxkiln.prims.index_maps import count_of, shape_of
+from onnxkiln.prims.queries import beneath_reshapes, tensor_type
 from onnxkiln.prims.tensor import replaced
-from onnxkiln.symbolic import Dim, Size, ceil_div
-from onnxkiln.target import CACHE_LINE, Target
+from onnxkiln.symbolic import Dim, Size
+from onnxkiln.target import Target
 
 _FILLS_BUFFERS = kiln.OUTSIDE - kiln.NO_MEMORY - kiln.CONTROL
 
@@ -44,28 +41,7 @@ class _Program:
     def __init__(self, main: Function, kernels: KernelFunctions, profile: bool) -> None:
         self.body, self.profile = main.body, profile
         self.b = SizeBuilder(main.loc, has_fma=kernels.target.cpus[0].has_fma)
-        self.kernels = kernels
-        self.buffers: dict[Value, Value] = {}
-        self.arena_offsets: dict[Value, Size] = {}
-        self.late_slots: dict[Value, int] = {}
-        # A kernel writes straight into the first output that it computes.
-        self.direct: dict[Value, int] = {}
-        for position, value in enumerate(self.body.yielded):
-            source = beneath_reshapes(value)
-            if (
-                source.op is not None
-                and source.op.name in kiln.LAUNCHES
-                and self.may_be_direct(value)
-            ):
-                self.direct.setdefault(source, position)
-        self.in_place = {
-            op.result: cache for op in self.body.ops if (cache := _updated_cache(op)) is not None
-        }
-        self.growing = growing_values(self.body)
-
-    def may_be_direct(self, output: Value) -> bool:
-        """Its shape must be known by the time that the kernel runs."""
-        return symbols_of(output) <= symbols_of(beneath_reshapes(output), *self.body.args)
+        self.kernels, self.buffers = kernels, Buffers(self.b, self.body)
 
     def build(self) -> None:
         b = self.b
@@ -80,85 +56,16 @@ class _Program:
                     b.bind(
                         size, *b.effect("kiln.input_size", (), [INDEX], index=position, axis=axis)
                     )
-        self.reserve_arena()
+        self.buffers.reserve_arena()
         self.run(self.body)
         for position, value in enumerate(self.body.yielded):
             is_cache = value.op is not None and value.op.name == kiln.PRESENT
-            if self.direct.get(beneath_reshapes(value)) != position and not is_cache:
-                self.copy(self.output(position), value)
+            if self.buffers.direct.get(beneath_reshapes(value)) != position and not is_cache:
+                self.buffers.copy(self.buffers.output(position), value)
         b.effect("func.return")
 
-    # Memory
-
-    def reserve_arena(self) -> None:
-        early_states = {value: last for value, last in self.growing.items() if value is not last}
-        b, slots = self.b, plan_memory(self.body, {*self.direct, *self.in_place, *early_states})
-        late = [slot for slot in slots if not slot.in_arena]
-        self.late_slots = {value: n for n, slot in enumerate(late, 1) for value in slot.tenants}
-        self.late_slots |= {value: self.late_slots[last] for value, last in early_states.items()}
-        end: Size = 0
-        for slot in (slot for slot in slots if slot.in_arena):
-            self.arena_offsets.update(dict.fromkeys(slot.tenants, end))
-            sizes = list(dict.fromkeys(self.bytes_of(value) for value in slot.tenants))
-            most: Size = max((size for size in sizes if isinstance(size, int)), default=0)
-            if dynamic := [b.size(size) for size in sizes if isinstance(size, Dim)]:
-                most = b.name(reduce(partial(b.apply, "arith.maxsi"), dynamic, b.size(most)), None)
-            end += ceil_div(most, CACHE_LINE) * CACHE_LINE
-        if self.arena_offsets:
-            self.arena = self.reserve(0, end)
-
-    def bytes_of(self, value: Value, shape: Shape | None = None) -> Size:
-        """Sizes from data can overflow a product, so it saturates, and the allocation fails."""
-        b, shape = self.b, shape_of(value) if shape is None else shape
-        known = tensor_type(value).dtype.itemsize * math.prod(
-            n for n in shape if isinstance(n, int)
-        )
-        factors = [size for size in shape if isinstance(size, Dim)]
-        if not factors and known < 2**48:
-            return known
-        sizes = [b.size(min(known, 2**62)), *map(b.size, factors)]
-        return b.name(b.pure("kiln.bytes", sizes, INDEX), None)
-
-    def reserve(self, slot: int, size: Size) -> Value:
-        return self.b.effect("kiln.reserve", [self.b.size(size)], [MemRefType(I8)], slot=slot)[0]
-
-    def output(self, position: int) -> Value:
-        value = self.body.yielded[position]
-        sizes = [self.b.size(size) for size in shape_of(value)]
-        return self.b.effect("kiln.output", sizes, [buffer_type(value)], index=position)[0]
-
-    def allocate(self, value: Value, shape: Shape | None = None) -> Value:
-        """Memory for `value`; `shape` stands in for its own while that has no values yet."""
-        if value in self.in_place:
-            return self.buffer(self.in_place[value])
-        if value in self.direct:
-            return self.output(self.direct[value])
-        element = buffer_type(value).element
-        count = count_of(value) if shape is None else element_count(shape)
-        if value in self.arena_offsets:
-            return self.b.view(self.arena, self.arena_offsets[value], element, count)
-        return self.b.view(
-            self.reserve(self.late_slots[value], self.bytes_of(value, shape)), 0, element, count
-        )
-
-    def buffer(self, value: Value) -> Value:
-        if (value := beneath_reshapes(value)) not in self.growing:
-            return self.buffers[value]
-        memory = self.reserve(self.late_slots[value], 0)  # which may have moved as it grew
-        return self.b.view(memory, 0, buffer_type(value).element, count_of(value))
-
-    def holds_already(self, target: Value, source: Value) -> bool:
-        """Whether the memory of `target` begins with `source`."""
-        return self.growing.get(target, target) is self.growing.get(beneath_reshapes(source))
-
-    def copy(self, target: Value, source: Value, start: Size = 0) -> None:
-        """To `start` elements on."""
-        itemsize = tensor_type(source).dtype.itemsize
-        offset, length = self.b.size(start * itemsize), self.b.size(count_of(source) * itemsize)
-        self.b.effect("kiln.copy_bytes", [target, offset, self.buffer(source), length])
-
     def scalar(self, value: Value) -> Value:
-        return self.b.load(self.buffer(value), 0, SCALAR, settled=False)
+        return self.b.load(self.buffers[value], 0, SCALAR, settled=False)
 
     def truth(self, value: Value) -> Value:
         return self.b.compare("ne", self.scalar(value), 0)
@@ -169,7 +76,8 @@ class _Program:
         for op in region.ops[:-1]:
             self.b.loc = op.loc
             if op.name in _FILLS_BUFFERS:
-                self.buffers.update((result, self.allocate(result)) for result in op.results)
+                for result in op.results:
+                    self.buffers[result] = self.buffers.allocate(result)
             self.step(op)
 
     def step(self, op: Op) -> None:
@@ -204,21 +112,18 @@ class _Program:
             case kiln.SORT:
                 *outer, length = shape_of(op.operands[0])
                 sizes = map(b.size, (element_count(outer), length, op.attrs["count"]))
-                b.effect(
-                    "kiln.order", [self.buffer(op.operands[0]), self.buffer(op.result), *sizes]
-                )
+                b.effect("kiln.order", [*self.buffers.of([op.operands[0], op.result]), *sizes])
                 self.measure("sort", 0, [*op.operands, op.result])
             case kiln.ROUTINE:
                 words = [
-                    *map(self.buffer, (op.result, *op.operands)),
+                    *self.buffers.of((op.result, *op.operands)),
                     *map(b.size, op.attrs["sizes"]),
                 ]
                 b.effect("kiln.call_routine", words, function=op.attrs["function"])
                 self.measure(op.attrs["function"], 0, [*op.operands, op.result])
             case kiln.NONCE:
-                b.store(
-                    self.buffer(op.result), 0, SCALAR, *b.effect("kiln.draw", (), [I64], **op.attrs)
-                )
+                (nonce,) = b.effect("kiln.draw", (), [I64], **op.attrs)
+                b.store(self.buffers[op.result], 0, SCALAR, nonce)
             case kiln.IF:
                 self.branch(op)
             case kiln.WHILE:
@@ -229,10 +134,10 @@ class _Program:
                 )
 
     def append(self, op: Op) -> None:
-        kept = int(self.holds_already(op.result, op.operands[0]))
+        kept = int(self.buffers.holds_already(op.result, op.operands[0]))
         start, copied = kept * count_of(op.operands[0]), op.operands[kept:]
         for piece in copied:
-            self.copy(self.buffers[op.result], piece, start)
+            self.buffers.copy(self.buffers[op.result], piece, start)
             start += count_of(piece)
         self.measure("append", 0, 2 * copied)
 
@@ -243,7 +148,7 @@ class _Program:
         place = {"index": op.attrs["output"], "axis": axis}
         (self.buffers[op.result],) = b.effect(
             "kiln.open_cache",
-            [self.buffer(past), *sizes],
+            [self.buffers[past], *sizes],
             [buffer_type(past)],
             **place,
             may_have_room=bool(binds),
@@ -258,13 +163,14 @@ class _Program:
 
     def launch(self, op: Op) -> None:
         b, callee, tensors = self.b, self.kernels.callee(op), [*op.operands, *op.results]
-        arguments = [*map(b.size, callee.sizes), *map(self.buffer, tensors)]
+        arguments = [*map(b.size, callee.sizes), *self.buffers.of(tensors)]
         if callee.tasks is None:
             b.effect("func.call", arguments, callee=callee.name)
         else:
             shares = [b.size(callee.tasks), b.size(callee.scratch_bytes)]
             b.effect("kiln.launch", shares + arguments, callee=callee.name)
-        if (cache := self.in_place.get(op.results[0])) is not None:  # most of it is not touched
+        cache = self.buffers.in_place.get(op.results[0])
+        if cache is not None:  # most of it is not touched
             tensors = [each for each in op.operands if each is not cache]
         self.measure(kind_of(op.regions[0]), 2 * products_in(op.regions[0]), tensors)
 
@@ -278,9 +184,9 @@ class _Program:
     def hand_over(self, op: Op, results: Sequence[Value], values: Sequence[Value]) -> list[Value]:
         state, copied = [], []
         for result, value in zip(results, values, strict=True):
-            state.append(memory := self.allocate(result, shape_of(value)))
-            if not self.holds_already(result, value):
-                self.copy(memory, value)
+            state.append(memory := self.buffers.allocate(result, shape_of(value)))
+            if not self.buffers.holds_already(result, value):
+                self.buffers.copy(memory, value)
                 copied += [value, value]  # read and written
             state += [self.b.size(shape_of(value)[axis]) for axis in _bound_axes(op, result)]
         self.b.loc = op.loc
@@ -320,8 +226,8 @@ class _Program:
                 same = b.apply("arith.ori", b.compare("eq", old, new), b.compare("eq", state[1], 0))
                 self.require(same, "a stacked value changes its shape between iterations")
             for result, row in zip(stacked, rows, strict=True):
-                stack = self.allocate(result, (trips + 1, *shape_of(row)))
-                self.copy(stack, row, trips * count_of(row))
+                stack = self.buffers.allocate(result, (trips + 1, *shape_of(row)))
+                self.buffers.copy(stack, row, trips * count_of(row))
             counters = [self.truth(again), b.size(trips + 1), *sizes]
             return counters + self.hand_over(op, carried, values[: len(carried)])
 
@@ -334,21 +240,7 @@ class _Program:
             b.bind(shape_of(stacked[i])[axis], size)
         for result in stacked:
             b.bind(shape_of(result)[0], trips)
-            self.buffers[result] = self.allocate(result)
-
-
-def _updated_cache(op: Op) -> Value | None:
-    """The operand that a kernel writes in place."""
-    anchor = anchor_of(op.regions[0]) if op.name == kiln.KERNEL else None
-    if anchor is None or not anchor.attrs.get("in_place"):
-        return None
-    arguments = dict(zip(op.regions[0].args, op.operands, strict=True))
-    cache = arguments.get(anchor.operands[0])
-    source = cache.op if cache else None
-    if source is None or (source.name != kiln.CACHE and _updated_cache(source) is None):
-        error = ModelError("invalid-ir", "only a cache can be written in place")
-        raise CompileError([error.at(op.loc)])
-    return cache
+            self.buffers[result] = self.buffers.allocate(result)
 
 
 def _bound_axes(op: Op, value: Value) -> list[int]:

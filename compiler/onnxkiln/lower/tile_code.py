@@ -12,15 +12,14 @@ from typing import NamedTuple
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import DType, Function, Value
 from onnxkiln.ir.types import MemRefType
-from onnxkiln.loops.ops import F32, I16, I32, I64, INDEX, storage_type, with_lanes
+from onnxkiln.loops.ops import I16, I32, I64, INDEX, storage_type, with_lanes
 from onnxkiln.loops.sizes import SCALAR, SizeBuilder
 from onnxkiln.lower.decoding import Decoder, ParameterPlace
 from onnxkiln.lower.tiles import Role, Tile, TileArguments
 from onnxkiln.prims.encodings import Parameters
-from onnxkiln.symbolic import Dim, Size, equal
+from onnxkiln.symbolic import Size, equal
 
-_SIGN_BIT, _EACH_BYTE, _EACH_SHORT = 0x80, 0x01010101, 0x00010001
-_BYTE_RUN = 4
+SIGN_BIT, EACH_BYTE, _EACH_SHORT = 0x80, 0x01010101, 0x00010001
 
 
 class Cursor(NamedTuple):
@@ -35,15 +34,7 @@ Range = tuple[Size, Size]
 Step = Callable[[Cursor, Sequence[Value]], Sequence[Value]]
 
 
-def build_tile(tile: Tile) -> Function:
-    code = _TileCode(tile)
-    code.b.each(code.given.groups if tile.repeats else 1, code.one_group)
-    code.b.effect("func.return")
-    counts_itself = tile.role is not Role.PREPARES and tile.factor is not DType.i8  # see `sum_up`
-    return Function(tile.name, code.b.region, {} if counts_itself else {"kiln.hot": True})
-
-
-class _TileCode:
+class TileCode:
     def __init__(self, tile: Tile) -> None:
         self.tile, self.b = tile, SizeBuilder(Location(), has_fma=tile.cpu.has_fma)
         b, encoding = self.b, tile.encoding
@@ -70,6 +61,14 @@ class _TileCode:
         # row, all of -128, sums what that leaves out.
         self.is_shifted = tile.factor is DType.u8 and tile.cpu.has_signed_dot
 
+    def build(self) -> Function:
+        b, tile = self.b, self.tile
+        b.each(self.given.groups if tile.repeats else 1, self.one_group)
+        b.effect("func.return")
+        # The loops of `sum_up` keep their own counters, and need no help from LLVM.
+        is_hot = tile.role is Role.PREPARES or tile.factor is DType.i8
+        return Function(tile.name, b.region, {"kiln.hot": True} if is_hot else {})
+
     def buffer(self, dtype: DType) -> Value:
         return self.b.argument(MemRefType(storage_type(dtype)))
 
@@ -88,16 +87,18 @@ class _TileCode:
         self.sums, steps = b.offset(self.all_sums, group * tile.width), given.taps * given.steps
         if tile.prepared and tile.role is not Role.WHOLE:
             self.prepared = b.offset(self.all_prepared, group * steps * tile.prepared[1])
+        self.compute()
+
+    def compute(self) -> None:
+        tile, steps = self.tile, self.given.taps * self.given.steps
         if tile.role is Role.PREPARES:
-            b.each(steps, self.screen if tile.screens_bytes else self.decode)
+            self.b.each(steps, self.screen if tile.screens_bytes else self.decode)
         elif tile.role is Role.READS_PREPARED and tile.screens_bytes:
             self.sum_up(self.screened_step)
         elif tile.role is Role.READS_PREPARED:
             self.sum_up(self.decoded_step, fields=tile.run)
         elif tile.decodes_floats:
             self.sum_up(self.decoding_step)
-        elif tile.factor is DType.i8:
-            self.sum_blocks()
         else:
             self.sum_up(self.plain_step)
 
@@ -193,8 +194,8 @@ class _TileCode:
     def plain_step(self, at: Cursor, totals: Sequence[Value]) -> Sequence[Value]:
         right, left = self.right(at.panels), self.left(at.offset, self.tile.run)
         if self.is_shifted:
-            left = [self.b.apply("arith.xori", each, _SIGN_BIT) for each in left]
-            left.append(self.b.constant(_SIGN_BIT, left[0].type))
+            left = [self.b.apply("arith.xori", each, SIGN_BIT) for each in left]
+            left.append(self.b.constant(SIGN_BIT, left[0].type))
         return self.products(left, right, totals)
 
     # Bytes without VNNI. Two products add up within 16 bits unless their weights' sum passes 128.
@@ -210,7 +211,7 @@ class _TileCode:
     def screen(self, number: Size) -> None:
         """Notes the greatest such sum of a step."""
         b, greater = self.b, partial(self.b.apply, "arith.maxsi")
-        ones = b.constant(_EACH_BYTE, with_lanes(I32, self.tile.lanes))
+        ones = b.constant(EACH_BYTE, with_lanes(I32, self.tile.lanes))
         right = self.right(self.panels(self.first_panel, number))
         sums = [self.pair_sums(ones, each) for each in right]
         greatest = reduce(greater, (greater(each, b.sub(0, each)) for each in sums))
@@ -222,7 +223,7 @@ class _TileCode:
             pairs = (self.pair_sums(row, vector) for row in left for vector in right)
             return list(map(self.widened_sum, totals, pairs))
 
-        is_safe = self.b.compare("sle", self.b.load(self.prepared, at.number, SCALAR), _SIGN_BIT)
+        is_safe = self.b.compare("sle", self.b.load(self.prepared, at.number, SCALAR), SIGN_BIT)
         return self.b.if_else(is_safe, by_pairs, lambda: self.plain_step(at, totals))
 
     # Narrow weights by floats
@@ -252,82 +253,3 @@ class _TileCode:
     def decoded_places(self, depth: Size) -> list[Size]:
         start = depth * self.tile.width + self.lanes.position
         return [start + column for column in self.tile.columns]
-
-    # Narrow weights by bytes. A step is a block: it is summed in integers, and then scaled.
-
-    def sum_blocks(self) -> None:
-        b, tile = self.b, self.tile
-
-        def clear() -> None:
-            for place in self.places:
-                b.store(self.sums, place, self.lanes, b.constant(0, F32))
-
-        b.when(equal(self.given.resumes, 0), clear)
-        first_blocks = [b.name(b.size(start // tile.run), None) for start in self.row_starts]
-        b.each(self.given.steps, lambda k: self.scale_block(k, first_blocks, self.block_sums(k)))
-
-    def for_all_panels(self, offset: Size) -> Size:
-        """One counter for them all, where LLVM would run out of registers with one each."""
-        if self.tile.panels <= 2:
-            return offset
-        fixed = offset.terms.get((), 0) if isinstance(offset, Dim) else offset
-        return self.b.name(self.b.opaque(self.b.size(offset - fixed)), None) + fixed
-
-    @property
-    def code_offset(self) -> int:
-        """What is taken from each code, so that a signed dot product can have it."""
-        is_wide = self.decoder.encoding.codes is DType.u8
-        return _SIGN_BIT if is_wide and self.tile.cpu.has_signed_dot else 0
-
-    def block_sums(self, block: Size) -> Sequence[Value]:
-        b, tile, bits = self.b, self.tile, self.decoder.encoding.codes.bits
-        fields, codes_type = 8 // bits, DType.i8 if tile.cpu.has_signed_dot else DType.u8
-        in_shorts, panels = bits < 8 and not tile.cpu.byte_dot, self.panels(self.first_panel)
-
-        def codes(words: Value, field: int) -> Value:
-            words = b.apply("arith.shrui", words, field * bits) if field else words
-            if self.code_offset:
-                return b.apply("arith.xori", words, self.code_offset * _EACH_BYTE)
-            return b.apply("arith.andi", words, ((1 << bits) - 1) * _EACH_BYTE)
-
-        def word(number: Size, totals: Sequence[Value]) -> Sequence[Value]:
-            line = block * tile.elements + number
-            ahead = self.given.ahead + line * (self.given.pace // tile.elements)
-            self.prefetch(panels, self.for_all_panels(ahead))
-            start = self.for_all_panels(line * tile.panel_width)
-            for field in range(fields):
-                right = [codes(each, field) for each in self.right(panels, start)]
-                left = self.left((line * fields + field) * _BYTE_RUN, _BYTE_RUN)
-                pairs = ((vector, row) for row in left for vector in right)
-                totals = [
-                    self.dot(total, *pair, codes_type, DType.i8)
-                    for pair, total in zip(pairs, totals, strict=True)
-                ]
-            return totals
-
-        zero = b.constant(0, with_lanes(I32, tile.lanes))
-        start = b.constant(0, with_lanes(I16, 2 * tile.lanes)) if in_shorts else zero
-        totals: Sequence[Value] = [start] * len(self.places)
-        if tile.rows <= tile.cpu.tuning.few_rows:
-            for number in range(tile.elements):
-                totals = word(number, totals)
-        else:  # unrolled, it would not fit the registers
-            totals = b.loop(tile.elements, word, totals)
-        return [self.widened_sum(zero, each) if in_shorts else each for each in totals]
-
-    def scale_block(self, block: Size, firsts: Sequence[Size], totals: Sequence[Value]) -> None:
-        """The sum of (code - zero) * scale * value, from those of code * byte and of the values."""
-        b, tile, decoder = self.b, self.tile, self.decoder
-        row_scales, row_sums, *_ = decoder.buffers
-        assert row_scales is not None and row_sums is not None
-        line, remaining = decoder.line(block * tile.run), zip(self.places, totals, strict=True)
-        following = tile.panels * tile.panel_width
-        decoder.prefetch(line, range(following, 2 * following, tile.panel_width))
-        for first in firsts:
-            row_scale, row_sum = (b.load(t, first + block, SCALAR) for t in (row_scales, row_sums))
-            for column, (place, total) in zip(tile.columns, remaining, strict=False):
-                term = b.mul(b.sub(self.code_offset, decoder.zeros(line, column)), row_sum)
-                term = b.multiply_add(b.convert("arith.sitofp", total, F32), row_scale, term)
-                so_far = b.load(self.sums, place, self.lanes, settled=False)
-                so_far = b.multiply_add(term, decoder.scales(line, column), so_far)
-                b.store(self.sums, place, self.lanes, so_far)

@@ -5,23 +5,14 @@ Narrow weights stay so where a product or a gather takes them. Any other use fol
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
-
-import numpy as np
 
 from onnxkiln.ir import DType, Module, Op, Region, Shape, Value
 from onnxkiln.passes import narrow_products
 from onnxkiln.passes.blockwise import CutsBlocks
-from onnxkiln.passes.narrow_products import (
-    can_encode,
-    depth_step,
-    encode,
-    factor_type,
-    narrow_contract,
-)
-from onnxkiln.passes.narrow_weights import NarrowWeights, narrow_weights, unfolded_ops
+from onnxkiln.passes.narrow_layout import NarrowLayout
+from onnxkiln.passes.narrow_weights import unfolded_ops
 from onnxkiln.passes.patches import (
     channels_first,
     channels_last,
@@ -32,7 +23,7 @@ from onnxkiln.passes.patches import (
 )
 from onnxkiln.passes.products import BYTE_RUN, contract, gather_columns, sum_of_products
 from onnxkiln.passes.rewrite import Rewriter
-from onnxkiln.passes.transposes import permuted, sink_transpose
+from onnxkiln.passes.transposes import sink_transpose
 from onnxkiln.passes.winograd import choose_points, is_learned, winograd_conv
 from onnxkiln.prims import Tensor, kiln, split_bits
 from onnxkiln.prims.constants import same_elements
@@ -43,7 +34,6 @@ from onnxkiln.prims.queries import inputs_of
 from onnxkiln.target import Target
 
 _MIXING = frozenset((kiln.MATMUL, kiln.CONV))
-_LEAST_ENCODED = 1024  # fewer weights take less room in f32 than the code that would decode them
 _LEAST_ROUNDED_ROWS = 192  # for fewer, rounding the other side takes what its products gain
 
 
@@ -58,16 +48,18 @@ class _Layout(Rewriter):
         self.tuning, self.precision = target.tuning, module.attrs.get("kiln.precision", "f32")
         self.activations, self.products = _computed_by_products(body), _by_weight_shape(body)
         self.deferred, self.graph.keeps_weights_narrow = unfolded_ops(body), False
+        self.narrow = NarrowLayout(self, self.precision, self.products)
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:
+        points = self.winograd_points(op) if op.name == kiln.CONV else None
         with suppress(CutsBlocks):
-            if (result := self.with_narrow_weights(op)) is not None:
+            if not points and (result := self.narrow.rewrite(op)) is not None:
                 return [result]
         operands = [self.new[value] for value in op.operands]
         if op.name == kiln.MATMUL:
             return [self.matmul(*operands)]
         if op.name == kiln.CONV:
-            return [self.conv(op, *operands)]
+            return [self.conv(op, points, *operands)]
         if op.name == kiln.UNPACK:
             return [split_bits(operands[0], op.attrs["bits"])]
         if op.name == kiln.GATHER and (rows := self.tied_rows(op, operands)) is not None:
@@ -106,9 +98,9 @@ class _Layout(Rewriter):
                     return gather_columns(self.graph.constant(matrix), indices[0])
         return None
 
-    def conv(self, op: Op, x: Tensor, w: Tensor) -> Tensor:
+    def conv(self, op: Op, points: int | None, x: Tensor, w: Tensor) -> Tensor:
         groups, count, (filters, *_) = op.attrs["groups"], x.rank - 2, w.shape
-        if points := self.winograd_points(op):
+        if points:
             assert w.const is not None
             result = winograd_conv(channels_last(x), w.const, op.attrs["dilations"], points)
             return channels_first(result)
@@ -130,84 +122,6 @@ class _Layout(Rewriter):
         strides, dilations = op.attrs["strides"], op.attrs["dilations"]
         points = choose_points(channels_last(self.new[x]), filters, strides, dilations, self.tuning)
         return points if points and is_learned(filters) else None
-
-    # Narrow weights
-
-    def with_narrow_weights(self, op: Op) -> Tensor | None:
-        if op in self.deferred:
-            return None
-        if op.name == kiln.GATHER and len(op.operands) == 2:
-            return self.narrow_gather(op)
-        if op.name == kiln.CONV:
-            return self.narrow_conv(op)
-        return self.narrow_matmul(op) if op.name == kiln.MATMUL else None
-
-    def weights(self, value: Value, *, may_round: bool = True) -> NarrowWeights | None:
-        found, array = narrow_weights(value, self.deferred), constant_of(value)
-        if may_round and self.precision == "bf16" and array is not None and array.dtype == "f4":
-            found = NarrowWeights.of(array.astype(DType.bf16.numpy))
-            found = found if np.isfinite(found.codes).all() else None
-        return found if found and found.codes.size >= _LEAST_ENCODED and can_encode(found) else None
-
-    def factor(self, op: Op, weights: NarrowWeights) -> DType:
-        least = DType.bf16 if self.precision == "bf16" else DType.f32
-        least = DType.f32 if self.precision == "strict" else op.attrs.get("least_type", least)
-        return factor_type(weights, least)
-
-    def narrow_matmul(self, op: Op) -> Tensor | None:
-        left, right = op.operands
-        last = len(shape_of(left)) - 1
-        swap = [*range(last - 1), last, last - 1]
-        if weights := self.weights(right):
-            return self.narrow_product(op, self.new[left], weights)
-        if weights := self.weights(left, may_round=False):
-            a = permuted(self.new[right], swap)
-            return permuted(self.narrow_product(op, a, weights.transposed(swap)), swap)
-        return None
-
-    def narrow_product(self, op: Op, a: Tensor, weights: NarrowWeights) -> Tensor:
-        if set(weights.shape[:-2]) <= {1}:
-            weights = weights.reshaped(weights.shape[-2:])
-        factor = self.factor(op, weights)
-        a = a.cast(factor) if factor is DType.bf16 else a
-        return narrow_contract(a, weights, len(weights.shape) - 2, factor)
-
-    def narrow_conv(self, op: Op) -> Tensor | None:
-        (x, w), groups = op.operands, op.attrs["groups"]
-        weights = None if is_depthwise(op) else self.weights(w)
-        if weights is None or self.winograd_points(op):
-            return None
-        weights = weights.reshaped([groups, -1, *weights.shape[1:]])
-        weights = weights.transposed(filters_last(len(shape_of(w)) - 2))
-        factor = self.factor(op, weights)
-        patches = patches_of(op, self.new[x], factor, depth_step(weights, factor))
-        return join_groups(narrow_contract(patches, weights, 1, factor))
-
-    def narrow_gather(self, op: Op) -> Tensor | None:
-        """A row of a table is a column of its transpose, which a product may have packed too."""
-        (table, index), axis = op.operands, op.attrs["axis"]
-        array = constant_of(table)
-        is_half = array is not None and DType.of(array) in (DType.f16, DType.bf16)
-        weights = self.weights(table, may_round=False)
-        if array is not None and is_half and array.shape[::-1] in self.products:
-            weights = NarrowWeights.of(array)
-        if weights is None:
-            return None
-        others = [each for each in range(len(weights.shape)) if each != axis]
-        rest = [weights.shape[each] for each in others]
-        weights = weights.transposed([*others, axis]).reshaped([math.prod(rest), -1])
-        factor, width = DType.f32, 1
-        for product in self.products.get(weights.shape, ()):
-            tied = self.weights(product.operands[1], may_round=False)
-            if tied and same_elements(tied.codes.reshape(weights.shape), weights.codes):
-                factor, width = self.factor(product, weights), 0
-                break
-        panels, picks = encode(self.graph, weights, 0, factor, width), self.new[index]
-        rows = narrow_products.gather_columns(panels, weights.shape, picks)
-        rows = rows.reshape_unchecked([*picks.shape, *rest])
-        order = [*range(picks.rank, picks.rank + axis), *range(picks.rank)]
-        rows = permuted(rows, [*order, *range(picks.rank + axis, rows.rank)])
-        return rows.cast(DType.of(array)) if array is not None else rows
 
 
 def _computed_by_products(body: Region) -> set[Value]:
