@@ -1,5 +1,6 @@
 """Compiles small models, and C programs that use them."""
 
+import re
 import subprocess
 import zipfile
 
@@ -34,5 +35,7 @@ def build_program(folder, *arguments, compiler="gcc"):
 def run_program(*command, **keywords):
     """Its standard output. It must succeed, and write no errors."""
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **keywords)
-    assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
+    # Now and then, Wine itself says this of a thread that the end of the process cuts off.
+    errors = re.sub(r"(?m)^wine client error:.*\n?", "", done.stderr)
+    assert (done.returncode, errors) == (0, ""), done.stdout + done.stderr
     return done.stdout
