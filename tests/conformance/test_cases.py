@@ -1,34 +1,40 @@
-"""Small models of the kinds that ONNX compilers get wrong. Each `case.json` says what it is about.
+"""Small models of the kinds that ONNX compilers get wrong. Each file says what it is about.
 
-One library must give the stored outputs for every data set, or refuse every one with a message.
+One library must give the stored outputs for every run, or refuse it with the stored message.
 """
 
-import json
-from pathlib import Path
-
-import onnx
+import ml_dtypes
+import numpy as np
 import pytest
 
-from onnxkiln import RunError, backend
-from support.operators import assert_matches
-
-FOLDERS = sorted(Path(__file__).with_name("cases").iterdir())
+from onnxkiln import backend
+from support.cases import NAMES, parse_tensor, read_case, tensor_words
 
 
-def tensors(folder, kind):
-    files = sorted(folder.glob(f"{kind}_*.pb"), key=lambda file: int(file.stem.split("_")[1]))
-    return [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
+@pytest.mark.parametrize("name", NAMES)
+def test_case(name):
+    case = read_case(name)
+    case.check(backend.prepare(case.model, **case.options).run)
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_case(folder):
-    expect = json.loads((folder / "case.json").read_text())["expect"]
-    model = backend.prepare(onnx.load(folder / "model.onnx"))
-    data_sets = sorted(folder.glob("test_data_set_*"))
-    assert data_sets
-    for data in data_sets:
-        if expect == "run":
-            assert_matches(model.run(tensors(data, "input")), tensors(data, "output"))
-        else:
-            with pytest.raises(RunError, match=r"\w"):
-                model.run(tensors(data, "input"))
+@pytest.mark.parametrize(
+    "dtype",
+    [np.float16, np.float32, np.float64, np.uint64, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2],
+)
+def test_the_text_of_a_tensor_keeps_every_bit(dtype):
+    random = np.random.default_rng(0).bytes(1024)
+    special = np.array([-0.0, np.nan, -np.nan, np.inf]).astype(
+        np.float64 if dtype is np.uint64 else dtype
+    )
+    array = np.frombuffer(random + special.tobytes(), dtype).reshape(2, -1)
+    again = parse_tensor(" ".join(tensor_words(array)))
+    assert (again.dtype, again.shape, again.tobytes()) == (
+        array.dtype,
+        array.shape,
+        array.tobytes(),
+    )
+
+
+def test_the_text_of_a_tensor_keeps_every_string():
+    array = np.array(["", "two words", 'a "quote" \\', "line\nbreak", "层"], object)
+    assert parse_tensor(" ".join(tensor_words(array))).tolist() == array.tolist()

@@ -1,18 +1,18 @@
 """Ranks, and lengths of lists of sizes, that are decided at run time. ONNX Runtime is the judge."""
 
 import itertools
-from pathlib import Path
+import re
 
 import numpy as np
 import onnx
 import pytest
 
-from onnxkiln import backend
+from onnxkiln import RunError, backend
 from onnxkiln.prims.evaluate import CheckFailed
+from support.cases import read_case
 from support.elaboration import assert_same, elaborate, only_error, prepare, text_model
 from support.peers import onnx_runtime
 
-CASES = sorted(Path(__file__).with_name("rank_cases").iterdir())
 CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] last = {-1}, int64 first = {0},
     int64 two = {2}, float[3,2] w = {1, 2, 3, 4, 5, -6}>"""
 
@@ -32,15 +32,18 @@ def model_of(inputs, nodes, outputs="y"):
 
 
 def agrees(model, input_lists):
-    """Where ONNX Runtime refuses the inputs, so must we."""
+    """Where ONNX Runtime refuses the inputs, so must we, at the same node or one around it."""
     session, ours, matched = onnx_runtime(model.SerializeToString()), prepare(model), 0
+    library = None
     for inputs in input_lists:
         feeds = {each.name: x for each, x in zip(model.graph.input, inputs, strict=True)}
         try:
             expected = session.run(None, feeds)
-        except Exception:
-            with pytest.raises(CheckFailed):
-                ours(inputs)
+        except Exception as refusal:
+            operators = "|".join(re.findall(r"while running (\w+) node", str(refusal)))
+            library = library or backend.prepare(model)  # whose messages name the node
+            with pytest.raises(RunError, match=rf"^({operators}) '"):
+                library.run(list(inputs))
         else:
             assert_same(ours(inputs), expected, atol=1e-6)
             matched += 1
@@ -49,17 +52,6 @@ def agrees(model, input_lists):
 
 def output_dims(model):
     return elaborate(model).tensor.attrs["kiln.signature"]["outputs"][0].get("dims")
-
-
-@pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
-def test_stored_case(folder):
-    def tensors(files):
-        return [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in sorted(files)]
-
-    model = backend.prepare(onnx.load(folder / "model.onnx"))
-    for data in folder.glob("test_data_set_*"):
-        outputs = model.run(tensors(data.glob("input_*")))
-        assert_same(list(outputs), tensors(data.glob("output_*")), 1e-4, 1e-5)
 
 
 SQUEEZES = {
@@ -187,11 +179,8 @@ def test_a_body_that_fits_no_rank_is_an_error_at_its_own_node():
 
 
 def test_a_recurrent_cell_keeps_the_one_rank_that_can_run():
-    folder = next(each for each in CASES if each.name == "if_rank_varies_inside_branch")
-    assert (output_dims(folder / "model.onnx"), elaborate(folder / "model.onnx").diagnostics) == (
-        ("N", 3),
-        [],
-    )
+    model = read_case("if_rank_varies_inside_branch").model
+    assert (output_dims(model), elaborate(model).diagnostics) == (("N", 3), [])
 
 
 def test_a_check_stays_though_its_branch_only_reshapes():
@@ -199,7 +188,7 @@ def test_a_check_stays_though_its_branch_only_reshapes():
                            else_branch = e () => (b) { b = Identity (x) }>"""
     model = backend.prepare(model_of("float[N,3] x, bool p", nodes))
     assert model.run([floats(1, 3), np.array(True)])[0].shape == (3,)
-    with pytest.raises(Exception, match="cannot squeeze dimension 0, whose size is 2"):
+    with pytest.raises(RunError, match="cannot squeeze dimension 0, whose size is 2"):
         model.run([floats(2, 3), np.array(True)])
 
 

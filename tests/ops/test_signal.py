@@ -63,16 +63,16 @@ def test_short_time_transform(window):
 
 
 @pytest.mark.parametrize(
-    "subject",
+    ("subject", "message"),
     [
-        case("DFT", data(2, 8, 1), None, 2),
-        case("DFT", data(2, 8, 1), -4),
-        case("STFT", data(1, 9, 1), 0),
+        (case("DFT", data(2, 8, 1), None, 2), "axis 2 holds the real and imaginary parts"),
+        (case("DFT", data(2, 8, 1), -4), "dft_length cannot be negative"),
+        (case("STFT", data(1, 9, 1), 0), "must be positive, but are 0 and 9"),
     ],
     ids=str,
 )
-def test_bad_run_time_values_are_errors(subject):
-    with pytest.raises(CheckFailed):
+def test_bad_run_time_values_are_errors(subject, message):
+    with pytest.raises(CheckFailed, match=message):
         run_in_numpy(*subject.build("run-time"))
 
 

@@ -3,24 +3,19 @@
 `make test-platforms` runs this file, which is too slow for `make test`.
 """
 
-import json
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
-from onnxkiln import RunError
+from support.cases import NAMES, read_case
 from support.command_line import ROOT
 from support.light_models import light_model, with_random_weights
-from support.operators import assert_matches
 from support.peers import onnx_runtime, relative_error
 from support.platforms import CLIENTS, ports_of, unpack
 from support.programs import require_program
-
-CASES = sorted((Path(__file__).parents[1] / "conformance" / "cases").iterdir())
 
 
 def real_model(name):
@@ -55,21 +50,11 @@ def test_the_loader_in_a_python_for_windows(tmp_path, wine):
         assert relative_error(got, want) <= 1e-3
 
 
-def tensors(folder, kind):
-    files = sorted(folder.glob(f"{kind}_*.pb"), key=lambda file: int(file.stem.split("_")[1]))
-    return [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
-
-
 # musl's code is that of Linux, which tests/conformance runs.
 @pytest.mark.parametrize("system", ["wine", "node"], indirect=True)
-@pytest.mark.parametrize("case", CASES, ids=lambda folder: folder.name)
-def test_a_case_that_compilers_get_wrong(tmp_path, system, case):
-    bundle = unpack(tmp_path, case / "model.onnx", **dict(system.options))
+@pytest.mark.parametrize("name", NAMES)
+def test_a_case_that_compilers_get_wrong(tmp_path, system, name):
+    case = read_case(name)
+    bundle = unpack(tmp_path, case.model, **case.options, **dict(system.options))
     names = [port["name"] for port in ports_of(bundle, "inputs")]
-    for data in sorted(case.glob("test_data_set_*")):
-        feeds = dict(zip(names, tensors(data, "input"), strict=True))
-        if json.loads((case / "case.json").read_text())["expect"] == "run":
-            assert_matches(system.run(bundle, feeds), tensors(data, "output"))
-        else:
-            with pytest.raises(RunError, match=r"\w"):
-                system.run(bundle, feeds)
+    case.check(lambda inputs: system.run(bundle, dict(zip(names, inputs, strict=True))))

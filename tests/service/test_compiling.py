@@ -45,7 +45,7 @@ def test_the_body_is_the_model_whatever_its_type_says(server, tmp_path):
     reply = server.http.post("/v1/compile?dim=n=2", content=model, headers=headers)
     library = load(reply, tmp_path)
     np.testing.assert_array_equal(library.run({"x": X, "y": Y})[0], X + Y)
-    with pytest.raises(onnxkiln.RunError):
+    with pytest.raises(onnxkiln.RunError, match="has size 1 on dimension 0, but the model takes 2"):
         library.run({"x": X[:1], "y": Y})
     assert server.http.get(reply.headers["Location"]).json()["options"]["dim"] == ["n=2"]
 
