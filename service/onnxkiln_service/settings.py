@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import platformdirs
 from pydantic import BeforeValidator, ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -23,10 +24,6 @@ def _split_commas(value: Any) -> Any:
     return value
 
 
-def _default_data_dir() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "onnxkiln"
-
-
 def _size(default: int, description: str) -> Any:
     return Field(ByteSize(default), description=description)
 
@@ -41,7 +38,7 @@ class Settings(BaseSettings):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on; 0 picks one.")
     data_dir: Path = Field(
-        default_factory=_default_data_dir,
+        default_factory=lambda: platformdirs.user_state_path("onnxkiln"),
         description="This process's own folder: temporary files, and by default all stored data.",
     )
     workers: int = Field(

@@ -16,6 +16,8 @@ from support.server_jobs import codes, freeze_compile, fresh_model, slow_model, 
 PROBE = """
 import ctypes, fcntl, json, os, platform, resource, socket, struct, sys, threading
 from pathlib import Path
+for name in ("F_ADD_SEALS", "F_DUPFD_CLOEXEC"):  # as in conda-forge's Python
+    vars(fcntl).pop(name, None)
 from onnxkiln_service.sandbox.confinement import confine
 
 top, port = Path(sys.argv[1]), int(sys.argv[2])

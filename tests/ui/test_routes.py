@@ -19,7 +19,7 @@ def test_only_the_pages_own_files_are_served(client):
     policy = client.get("/").headers["content-security-policy"]
     assert "default-src 'none'" in policy and "unsafe" not in policy
     assert "require-trusted-types-for 'script'" in policy
-    assert "layout" in client.get("/ui/vendor/dagre.js").text
+    assert "layout" in client.get("/ui/vendor/dagre/dagre.js").text
     for name in ("missing.js", "js", "%2e%2e/files.py", "vendor/view.js"):
         assert client.get(f"/ui/{name}").status_code == 404
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from http import HTTPStatus
-from importlib.metadata import distribution
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import APIRouter, FastAPI
 from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import FileResponse, HTMLResponse
+from fastapi.responses import HTMLResponse
 
 from onnxkiln import Options
 from onnxkiln.target import PLATFORMS, TARGET_NAMES
@@ -139,14 +138,8 @@ async def docs_page() -> HTMLResponse:
     return get_swagger_ui_html(
         openapi_url="/openapi.json",
         title="onnxkiln API",
-        swagger_js_url="/docs/swagger-ui-bundle.js",
-        swagger_css_url="/docs/swagger-ui.css",
+        swagger_js_url="/ui/vendor/swagger-ui/swagger-ui-bundle.js",
+        swagger_css_url="/ui/vendor/swagger-ui/swagger-ui.css",
         swagger_favicon_url="data:,",
         swagger_ui_parameters={"validatorUrl": None},  # or it would send our address to its makers
     )
-
-
-@pages.get("/{name}")
-async def docs_file(name: Literal["swagger-ui-bundle.js", "swagger-ui.css"]) -> FileResponse:
-    path = distribution("fastapi-swagger").locate_file(f"fastapi_swagger/resources/{name}")
-    return FileResponse(str(path))

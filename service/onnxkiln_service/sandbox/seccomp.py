@@ -20,10 +20,11 @@ _ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
 _NEW_NAMESPACES = 0x7E020000  # clone's CLONE_NEW* flags
 _PR_SET_SECCOMP, _MODE_FILTER = 22, 2
 
+_F_DUPFD_CLOEXEC, _F_ADD_SEALS = 1030, 1033  # which a Python built for old kernels does not name
 # fcntl and ioctl can also have the kernel send signals, to any process.
 _FCNTL_COMMANDS = (
-    *(fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC, fcntl.F_GETFD, fcntl.F_SETFD),
-    *(fcntl.F_GETFL, fcntl.F_SETFL, fcntl.F_ADD_SEALS),
+    *(fcntl.F_DUPFD, _F_DUPFD_CLOEXEC, fcntl.F_GETFD, fcntl.F_SETFD),
+    *(fcntl.F_GETFL, fcntl.F_SETFL, _F_ADD_SEALS),
 )
 _IOCTL_REQUESTS = (termios.FIOCLEX, termios.FIONCLEX, termios.FIONBIO, termios.TCGETS)
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import fcntl
-import os
 import shutil
 import tempfile
 import threading
 import weakref
 from pathlib import Path
+
+import filelock
 
 from onnxkiln_service.settings import StartupError
 from onnxkiln_service.storage.errors import no_space
@@ -22,10 +22,10 @@ class DataFolder:
         self._making = threading.Lock()
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock = filelock.FileLock(self.path / "lock", mode=0o600, thread_local=False)
+            self._lock.acquire(blocking=False)
             self._temporary.mkdir(exist_ok=True)
-        except BlockingIOError:
+        except filelock.Timeout:
             message = f"another onnxkiln process uses {self.path}; choose another `data_dir`"
             raise StartupError(message) from None
         except OSError as error:
@@ -57,4 +57,4 @@ class DataFolder:
     def close(self) -> None:
         self._in_use.clear()
         self.remove_strays()
-        os.close(self._lock)
+        self._lock.release()

@@ -1,6 +1,5 @@
 """Serves the page's files. They hold nothing private, so they need no token."""
 
-from importlib.metadata import distribution
 from pathlib import Path
 
 from fastapi import APIRouter, HTTPException
@@ -19,15 +18,6 @@ _FILES = {
     path.relative_to(_STATIC).as_posix(): path
     for path in _STATIC.rglob("*")
     if path.suffix in _MEDIA_TYPES
-}
-# Others' code, by our name for it: the package that maintains it, and its place there.
-_ACE = "django_ace/static/django_ace/ace"
-_VENDORED = {
-    "vendor/dagre.js": ("netron", "netron/dagre.js"),
-    "vendor/ace.js": ("django-ace", f"{_ACE}/ace.js"),
-    "vendor/ace-search.js": ("django-ace", f"{_ACE}/ext-searchbox.js"),
-    "vendor/ace.css": ("django-ace", f"{_ACE}/css/ace.css"),
-    "vendor/main-26.png": ("django-ace", f"{_ACE}/css/main-26.png"),  # closes the search box
 }
 
 # With Trusted Types the browser refuses to parse any string as markup, so that a name from a
@@ -61,11 +51,6 @@ async def index() -> FileResponse:
 
 @pages.get("/ui/{name:path}")
 async def static_file(name: str) -> FileResponse:
-    if name in _VENDORED:
-        package, place = _VENDORED[name]
-        path = Path(str(distribution(package).locate_file(place)))
-    elif name in _FILES:
-        path = _FILES[name]
-    else:
+    if (path := _FILES.get(name)) is None:
         raise HTTPException(404, "The page has no such file.")
     return FileResponse(path, media_type=_MEDIA_TYPES[path.suffix], headers=_HEADERS)

@@ -22,12 +22,12 @@ let loading;
 async function loadAce() {
   // Ace empties elements through innerHTML. Any real markup is still refused.
   globalThis.trustedTypes?.createPolicy("default", { createHTML: (text) => text ? null : "" });
-  const styles = h("link", { rel: "stylesheet", href: "ui/vendor/ace.css" });
+  const styles = h("link", { rel: "stylesheet", href: "ui/vendor/ace/ace.css" });
   const styled = new Promise((resolve) => styles.onload = styles.onerror = resolve);
   document.head.prepend(styles);
-  await Promise.all([import("../../vendor/ace.js"), styled]);
+  await Promise.all([import("../../vendor/ace/ace.js"), styled]);
   globalThis.ace.config.set("useStrictCSP", true);
-  await import("../../vendor/ace-search.js");
+  await import("../../vendor/ace/ext-searchbox.js");
   return globalThis.ace;
 }
 

@@ -1,6 +1,6 @@
 // Runs dagre off the page's thread.
 
-import { layout } from "../../vendor/dagre.js";
+import { layout } from "../../vendor/dagre/dagre.js";
 
 self.onmessage = ({ data: { nodes, edges }, ports: [reply] }) => {
   try {
