@@ -172,5 +172,5 @@ def test_a_constant_without_a_value_in_2020_text_is_elided():
       %1 = "onnx.Transpose"(%0) : (tensor<3x4xf32>) -> tensor<*xf32>
       return %1 : tensor<*xf32>
     }"""
-    assert elaborate(text, decompose=False).inferred.main.body.yielded[0].type.shape == (4, 3)
+    assert elaborate(text, decompose=False).inferred.entries[0].body.yielded[0].type.shape == (4, 3)
     assert only_error(text).code == "elided-constant"

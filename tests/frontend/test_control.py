@@ -94,7 +94,7 @@ def test_a_counted_loop_knows_how_many_rows_it_stacks():
         }>
     }"""
     result = elaborate(text_model(graph, 13))
-    assert result.inferred.attrs["kiln.signature"]["outputs"][0]["dims"] == ("N", 1)
+    assert result.inferred.entries[0].signature.outputs[0].dims == ("N", 1)
     assert_same(run(text_model(graph, 13), floats(3)), [ints([[0], [1], [2]])])
 
 

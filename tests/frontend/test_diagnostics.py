@@ -90,7 +90,7 @@ def test_an_unknown_operator_is_reported_once_with_its_other_uses():
 
 def test_inference_goes_on_around_a_fault():
     result = elaborate(faulty(X, "bad = MatMul (x, x)\n[fine] z = Transpose (x)"))
-    types = {op.loc.node: op.result.type for op in result.inferred.main.body.ops[:-1]}
+    types = {op.loc.node: op.result.type for op in result.inferred.entries[0].body.ops[:-1]}
     assert (str(types["fine"]), types["after_tanh"], result.tensor) == ("f32[3, 2]", POISON, None)
 
 

@@ -20,7 +20,7 @@ def calling(call):
 
 def primitives(call):
     module = elaborate(calling(call), functions=[EXAMPLES]).tensor
-    return [op.name for op in module.main.body.walk() if op.name != "kiln.constant"]
+    return [op.name for op in module.entries[0].body.walk() if op.name != "kiln.constant"]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 
 
 def output_types(result):
-    return [str(value.type) for value in result.inferred.main.body.yielded]
+    return [str(value.type) for value in result.inferred.entries[0].body.yielded]
 
 
 JOIN = text_model("g (float[N,3] a, float[M,?] b) => (float[] y) { y = Concat <axis = 0> (a, b) }")
@@ -31,9 +31,9 @@ JOIN = text_model("g (float[N,3] a, float[M,?] b) => (float[] y) { y = Concat <a
     ],
 )
 def test_options_shape_the_signature(options, inputs, output):
-    signature = elaborate(JOIN, **options).tensor.attrs["kiln.signature"]
-    assert [port["dims"] for port in signature["inputs"]] == inputs
-    dims = signature["outputs"][0]["dims"]
+    signature = elaborate(JOIN, **options).tensor.entries[0].signature
+    assert [port.dims for port in signature.inputs] == inputs
+    dims = signature.outputs[0].dims
     assert dims == output if output else dims[0].startswith("?")
 
 
@@ -118,7 +118,7 @@ def test_a_false_claim_is_an_error_at_its_line(claim, code):
     "text", [claiming("tensor<2x3xf32>"), claiming("tensor<*xf32>", "tensor<2x?xf32>")]
 )
 def test_a_compatible_claim_refines_under_a_check(text):
-    assert elaborate(text).tensor.attrs["kiln.signature"]["outputs"][0]["dims"] == (2, 3)
+    assert elaborate(text).tensor.entries[0].signature.outputs[0].dims == (2, 3)
     assert_same(run(text, X), [np.maximum(X, 0)])
     with pytest.raises(CheckFailed, match="declared as 2, but is 1"):
         run(text, X[:1])
@@ -178,7 +178,7 @@ def test_an_operator_without_a_definition_expands_from_its_schema(node, monkeypa
     definitions.find_definition.cache_clear()
     try:
         assert_same(run(model, X), expected)
-        assert {op.loc.node for op in elaborate(model).tensor.main.body.ops[:-1]} == {"n"}
+        assert {op.loc.node for op in elaborate(model).tensor.entries[0].body.ops[:-1]} == {"n"}
     finally:
         definitions.find_definition.cache_clear()
 

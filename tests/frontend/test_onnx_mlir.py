@@ -38,13 +38,13 @@ def features(image):
 def test_a_sample_of_each_generation(name, x, expected, ports):
     path = SAMPLES / f"{name}.mlir"
     assert_same(run(path, x), [expected(x)], atol=1e-5)
-    signature = elaborate(path).tensor.attrs["kiln.signature"]
-    assert (signature["inputs"][0]["name"], signature["outputs"][0]["name"]) == ports
+    signature = elaborate(path).tensor.entries[0].signature
+    assert (signature.inputs[0].name, signature.outputs[0].name) == ports
 
 
 def test_dim_params_name_sizes():
-    signature = elaborate(SAMPLES / "rows_0_5.mlir").tensor.attrs["kiln.signature"]
-    assert signature["outputs"][0]["dims"] == ("batch", 1)
+    signature = elaborate(SAMPLES / "rows_0_5.mlir").tensor.entries[0].signature
+    assert signature.outputs[0].dims == ("batch", 1)
 
 
 def function(body, keyword="func.func"):
@@ -179,7 +179,7 @@ def test_elided_constants_infer_but_give_no_code(elided):
     )
     inferred = elaborate(text, decompose=False)
     assert not inferred.diagnostics
-    assert inferred.inferred.main.body.yielded[0].type.shape == (2, 3, 500)
+    assert inferred.inferred.entries[0].body.yielded[0].type.shape == (2, 3, 500)
     assert [(error.code, error.location.line) for error in errors(text)] == [("elided-constant", 2)]
 
 

@@ -51,7 +51,7 @@ def agrees(model, input_lists):
 
 
 def output_dims(model):
-    return elaborate(model).tensor.attrs["kiln.signature"]["outputs"][0].get("dims")
+    return elaborate(model).tensor.entries[0].signature.outputs[0].dims
 
 
 SQUEEZES = {
@@ -136,7 +136,9 @@ def test_the_work_grows_gently_with_the_open_sizes():
     def op_count(rank):
         sizes = ",".join(f"d{axis}" for axis in range(rank))
         nodes = "s = Squeeze (x)  a = Relu (s)  b = Add (a, s)  y = Reshape (b, last)"
-        return len(list(elaborate(model_of(f"float[{sizes}] x", nodes)).tensor.main.body.walk()))
+        return len(
+            list(elaborate(model_of(f"float[{sizes}] x", nodes)).tensor.entries[0].body.walk())
+        )
 
     assert op_count(12) < 8 * op_count(6)
 

@@ -162,7 +162,7 @@ def saved(model, folder):
 
 
 def weight_of(source, **options):
-    return frontend.read_model(source, **options).main.body.ops[0].attrs["value"]
+    return frontend.read_model(source, **options).entries[0].body.ops[0].attrs["value"]
 
 
 def test_weights_are_not_copied_out_of_the_file():

@@ -86,7 +86,7 @@ def test_the_older_exporters_doc_strings(doc_string, source):
 def test_dumps_keep_the_source(stage, tmp_path):
     onnxkiln.compile(exported(12), emit=stage).save(path := tmp_path / "dump.mlir")
     module = onnxkiln.frontend.read_model(path)
-    places = [each for op in module.main.body.walk() for each in op.loc.leaves()]
+    places = [each for op in module.entries[0].body.walk() for each in op.loc.leaves()]
     (place, *_) = added = [each for each in places if each.node == "add"]
     assert {each.source for each in added} == {SOURCE}
     assert ir.print_module(module) == path.read_text()
@@ -211,4 +211,4 @@ def test_names_are_cleaned_and_string_data_keeps_its_bytes():
     content = proto.SerializeToString().replace(b"NAME", b"NAM\xff")
     assert run(content)[0][0].encode(errors="surrogateescape") == b"a\xff"
     dump = ir.print_module(elaborate(content).inferred).replace("NAM\\5Cxff", "NAM\\FF")
-    assert elaborate(dump).inferred.main.body.ops[1].loc.node == "NAM\\xff"
+    assert elaborate(dump).inferred.entries[0].body.ops[1].loc.node == "NAM\\xff"

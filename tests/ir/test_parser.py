@@ -86,7 +86,7 @@ def test_a_constant_that_does_not_fit_its_type(text, words):
     ],
 )
 def test_other_spellings_of_constants(text, expected):
-    value = parse_module(attribute(text)).main.body.ops[0].attrs["a"]
+    value = parse_module(attribute(text)).entries[0].body.ops[0].attrs["a"]
     np.testing.assert_array_equal(value, expected, strict=True)
 
 
@@ -120,7 +120,7 @@ def test_a_size_that_would_expand_without_end_is_refused(size):
 def test_location_aliases_that_multiply_or_loop_are_harmless():
     aliases = "".join(f"#l{i} = loc(fused[#l{i + 1}, #l{i + 1}])\n" for i in range(80))
     text = in_function('"t.op"() : () -> () loc(#l0)') + aliases + '#l80 = loc(fused["n", #l0])'
-    assert parse_module(text).main.body.ops[0].loc.node == "n"
+    assert parse_module(text).entries[0].body.ops[0].loc.node == "n"
 
 
 def test_a_truncated_text_is_reported_where_it_ends():

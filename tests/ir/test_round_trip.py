@@ -85,7 +85,7 @@ def module_of(*attrs, types=(), loc=None, name="test.op"):
 
 
 def read_back(attr):
-    return parse_module(print_module(module_of(attr))).main.body.ops[0].attrs["value"]
+    return parse_module(print_module(module_of(attr))).entries[0].body.ops[0].attrs["value"]
 
 
 def exactly(attr):
@@ -128,14 +128,14 @@ def test_special_floats():
 
 
 def test_types():
-    arguments = parse_module(print_module(module_of(types=TYPES))).main.body.args
+    arguments = parse_module(print_module(module_of(types=TYPES))).entries[0].body.args
     assert tuple(argument.type for argument in arguments) == TYPES
 
 
 def test_mlir_reads_the_same_values():
     arrays = [array for dtype in DType for array in constants(dtype) if dtype is not DType.string]
     text = mlir_opt(print_module(module_of(*arrays, *ATTRIBUTES, types=TYPES)))
-    for op, array in zip(parse_module(text).main.body.ops, arrays, strict=False):
+    for op, array in zip(parse_module(text).entries[0].body.ops, arrays, strict=False):
         assert exactly(op.attrs["value"]) == exactly(array)
 
 
@@ -143,7 +143,7 @@ def test_mlir_reads_the_same_values():
 @given(st.text(min_size=1), st.none() | st.text(min_size=1), st.lists(st.text(), max_size=3))
 def test_locations(node, op_type, path):
     loc = Location(node, op_type, tuple(path))
-    op = parse_module(print_module(module_of(node, loc=loc)), "f.mlir").main.body.ops[0]
+    op = parse_module(print_module(module_of(node, loc=loc)), "f.mlir").entries[0].body.ops[0]
     assert op.loc == Location(node, op_type, tuple(path), "f.mlir", 3, 5)
     assert op.attrs["value"] == node
 
@@ -153,21 +153,23 @@ def test_fused_locations_keep_every_node():
     text = print_module(module_of(1, 2, loc=Location.fuse(nodes)))
     assert text.count("loc(#loc1)") == 3
     first, second = (
-        parse_module(mlir_opt(text, "--mlir-print-debuginfo")).main.body.ops[1].loc.parts
+        parse_module(mlir_opt(text, "--mlir-print-debuginfo")).entries[0].body.ops[1].loc.parts
     )
     assert ((first.node, first.op_type), second) == (("a", "Conv"), nodes[1])
 
 
 def test_line_numbers_are_those_of_the_dump():
-    inner = module_of(np.arange(1000), types=[NONE]).main.body
+    inner = module_of(np.arange(1000), types=[NONE]).entries[0].body
     module = module_of(np.arange(1000), 1)
     builder = Builder(Region(), Location())
-    module.main.body.ops.insert(1, builder.create("test.nest", regions=[Region(), inner]))
+    module.entries[0].body.ops.insert(1, builder.create("test.nest", regions=[Region(), inner]))
     numbers = line_numbers(module)
     for elide in (False, True):
-        parsed = parse_module(print_module(module, elide=elide)).main
+        parsed = parse_module(print_module(module, elide=elide)).entries[0]
         places = [(each.loc.line, each.loc.column) for each in (parsed, *parsed.body.walk())]
-        assert places == [numbers[each] for each in (module.main, *module.main.body.walk())]
+        assert places == [
+            numbers[each] for each in (module.entries[0], *module.entries[0].body.walk())
+        ]
 
 
 def test_a_large_constant_streams_in_small_chunks():

@@ -1,9 +1,9 @@
 // RUN: onnxkiln opt %s --verify-diagnostics
 
-module attributes {kiln.stage = "loops", kiln.signature = {
+module attributes {kiln.stage = "loops"} {
+  func.func @main_graph() attributes {kiln.signature = {
     inputs = [{name = "x", kind = "tensor", dtype = 1, dims = [8]}],
     outputs = [{name = "y", kind = "tensor", dtype = 1, dims = [8]}]}} {
-  func.func @main_graph() {
     %c0 = arith.constant 0 : index
     %one = arith.constant 1.0 : f32
     %x = "kiln.input"() {index = 0} : () -> memref<?xf32>

@@ -50,7 +50,7 @@ def test_a_right_library_passes():
 def test_the_first_wrong_node_is_found(monkeypatch, op_type, node):
     def misread(*arguments, read=frontend.read_model, **keywords):
         module = read(*arguments, **keywords)
-        for op in module.main.body.ops:
+        for op in module.entries[0].body.ops:
             op.name = op.name.replace(f"onnx.{op_type}", "onnx.Sin")
         return module
 

@@ -17,6 +17,7 @@ from packaging.utils import parse_wheel_filename
 import onnxkiln
 from onnxkiln import RunError
 from onnxkiln.basics.wheel_names import wheel_name
+from onnxkiln.ir import Signature
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.wheel import write_wheel
 from onnxkiln.runtime import loader
@@ -152,7 +153,7 @@ def test_a_wheel_has_a_name_that_can_be_imported(tmp_path, file, options, name):
 )
 def test_a_wheel_is_tagged_for_its_platform(tmp_path, target, platform, tag, file):
     (library := tmp_path / "library").write_bytes(b"only packed, so any content will do")
-    description = Description({}, resolve_target(target, platform))
+    description = Description(Signature((), ()), resolve_target(target, platform))
     write_wheel(library, description, "tiny.onnx", tmp_path / "wheel")
     assert wheel_name(tmp_path / "wheel").endswith(f"-py3-none-{tag}.whl")
     with zipfile.ZipFile(tmp_path / "wheel") as wheel:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import onnxkiln
-from onnxkiln.ir import DType
+from onnxkiln.ir import DType, Port, Signature
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.link import Linker
 from onnxkiln.linking.toolchain import RUNTIME_SOURCES
@@ -43,13 +43,12 @@ def link(folder, source, inputs, outputs, *, dtype=DType.i64, strings=(), weight
     run_program(require_program("gcc"), *flags, "-c", "main.c", cwd=folder)
 
     def ports(ranks):
-        port = {"kind": "tensor", "dtype": dtype.code}
-        return [
-            {**port, "name": name, "dims": tuple(f"{name}{i}" for i in range(rank))}
+        return tuple(
+            Port(name, dtype, tuple(f"{name}{i}" for i in range(rank)))
             for name, rank in ranks.items()
-        ]
+        )
 
-    signature = {"inputs": ports(inputs), "outputs": ports(outputs)}
+    signature = Signature(ports(inputs), ports(outputs))
     size = sum(map(len, weights))
     description = Description(signature, resolve_target("host"), None, strings, (), size)
     linker = Linker(folder, description, [(folder / "main.o").read_bytes()])

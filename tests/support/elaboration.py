@@ -37,13 +37,13 @@ def prepare(model, **options):
     result = elaborate(model, **options)
     if result.tensor is None:
         raise CompileError(result.diagnostics)
-    signature = result.tensor.attrs["kiln.signature"]
+    (entry,) = result.tensor.entries
 
     def run_prepared(inputs):
-        pairs = zip(signature["inputs"], inputs, strict=True)
+        pairs = zip(entry.signature.inputs, inputs, strict=True)
         arguments = [array for port, value in pairs for array in _pack(port, value)]
-        arrays = iter(evaluate(result.tensor.main, arguments))
-        return [_unpack(port, arrays) for port in signature["outputs"]]
+        arrays = iter(evaluate(entry, arguments))
+        return [_unpack(port, arrays) for port in entry.signature.outputs]
 
     return run_prepared
 
@@ -53,25 +53,25 @@ def run(model, *inputs, **options):
 
 
 def _pack(port, value):
-    dtype = DType.from_code(port["dtype"]).numpy
-    if port["kind"] == "tensor":
+    dtype = port.dtype.numpy
+    if port.kind == "tensor":
         return [np.asarray(value, dtype)]
-    items = [] if value is None else [value] if port["kind"] == "optional" else value
+    items = [] if value is None else [value] if port.kind == "optional" else value
     items = [np.asarray(item, dtype) for item in items]
     data = np.concatenate([np.empty(0, dtype), *(item.ravel() for item in items)])
     rows = [[item.ndim, *item.shape, *[1] * (8 - item.ndim)] for item in items]
     sequence = [data, np.array(rows, np.int64).reshape(-1, 9)]
-    return sequence if port["kind"] == "sequence" else [np.array(value is not None), *sequence]
+    return sequence if port.kind == "sequence" else [np.array(value is not None), *sequence]
 
 
 def _unpack(port, arrays):
-    if port["kind"] == "tensor":
+    if port.kind == "tensor":
         return next(arrays)
-    present = port["kind"] == "sequence" or next(arrays)
+    present = port.kind == "sequence" or next(arrays)
     data, shapes = next(arrays), next(arrays)
     pieces = np.split(data, np.cumsum(shapes[:, 1:].prod(1)))
     items = [x.reshape(row[1 : 1 + row[0]]) for x, row in zip(pieces, shapes, strict=False)]
-    is_sequence = port["kind"].endswith("sequence") and not port.get("is_tensor")
+    is_sequence = port.kind.endswith("sequence") and not port.has_open_rank
     return None if not present else items if is_sequence else items[0]
 
 

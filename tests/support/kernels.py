@@ -10,7 +10,7 @@ import onnxkiln
 from onnxkiln import codegen, lower, passes
 from onnxkiln.diagnostics import Location
 from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result
-from onnxkiln.ir import Function, Module, Region
+from onnxkiln.ir import Function, Module, Port, Region, Signature
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.link import Linker
 from onnxkiln.prims import Graph
@@ -35,7 +35,7 @@ EVERY_TARGET = [resolve_target(name) for name, cpu in CPUS.items() if cpu.arch =
 def _ports(values, prefix):
     def port(name, type):
         dims = tuple(size if isinstance(size, int) else str(size) for size in type.shape)
-        return {"name": name, "kind": "tensor", "dtype": type.dtype.code, "dims": dims}
+        return Port(name, type.dtype, dims)
 
     return tuple(port(f"{prefix}{i}", value.type) for i, value in enumerate(values))
 
@@ -48,8 +48,8 @@ def trace(function, *types):
     results = results if isinstance(results, list | tuple) else [results]
     graph.create("func.return", [result.value for result in results])
     body = graph.region
-    signature = {"inputs": _ports(body.args, "x"), "outputs": _ports(body.yielded, "y")}
-    return Module([Function("main_graph", body)], {"kiln.signature": signature})
+    signature = Signature(_ports(body.args, "x"), _ports(body.yielded, "y"))
+    return Module([Function("main_graph", body, signature=signature)])
 
 
 def fuse(module, target=HOST):
@@ -67,7 +67,7 @@ def link(module, target, path):
     is_emulated = target.arch == HOST.arch and not target.cpus[0].flags <= _FLAGS
     objects = emulated_objects(program, HOST) if is_emulated else program.objects()
     description = Description(
-        module.attrs["kiln.signature"],
+        module.entries[0].signature,
         HOST if is_emulated else target,
         None,
         program.strings,

@@ -20,7 +20,7 @@ def source_texts(request: Request) -> dict[str, str]:
 
 def declared_inputs(request: Request) -> dict[str, tuple[int | str | None, ...] | None]:
     """Each input's sizes, as the `shape` option spells them; None where it has no rank."""
-    main = _read(request).main
+    main = _read(request).entries[0]
     arguments = main.body.args
     return {
         name: tuple(map(_spell, value.type.shape))

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from onnxkiln.ir import Signature
 from onnxkiln.linking.bundle import write_bundle
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.wheel import write_wheel
@@ -27,12 +28,11 @@ def pack_library(
             info = json.loads(text)
             target = resolve_target(info["target"], info["platform"])
             description = Description(
-                signature,
+                _signature(signature, info["conditions"]),
                 target,
                 info["tag"],
                 kernels=info["kernels"],
                 source={**info["source"], "metadata": info["metadata"]},
-                conditions=info["conditions"],
             )
             if json.dumps(description.info()).encode() == text:
                 break
@@ -47,6 +47,15 @@ def pack_library(
     else:
         write_bundle(library, description, output)
     return True
+
+
+def _signature(ports: Mapping[str, Any], conditions: list[str]) -> Signature:
+    def with_tuples(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: with_tuples(each) for key, each in value.items()}
+        return tuple(map(with_tuples, value)) if isinstance(value, list | tuple) else value
+
+    return Signature.from_dict(with_tuples({**ports, "conditions": conditions}))
 
 
 def _compilation_infos(library: Path) -> Iterator[bytes]:

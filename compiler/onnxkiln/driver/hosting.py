@@ -49,5 +49,6 @@ def write_onnx(module: Module, path: Path) -> bool:
 
 def example_inputs(module: Module) -> list[dict[str, Any]]:
     """For each input of a `tensor` module, `dims` and repeating `values` that it should accept."""
-    ports = module.attrs["kiln.signature"]["inputs"]
-    return likely_inputs(ports, module.attrs.get("kiln.conditions", ()))
+    (entry,) = module.entries
+    assert entry.signature is not None
+    return likely_inputs(entry.signature)

@@ -109,7 +109,7 @@ class _Run:
             help = f"it takes {' or '.join(f'`{stage}`' for stage in stages)}"
             help += "; run `decompose` before it" * (self._stage in ONNX_STAGES)
             error = ModelError("dump-mismatch", message, help=help)
-            raise CompileError([error.at(self.module.main.loc)])
+            raise CompileError([error.at(self.module.entries[0].loc)])
 
     def _advance_to(self, stage: str) -> None:
         if self._stage in ONNX_STAGES:
@@ -127,7 +127,7 @@ class _Run:
             verify_result(self.module, "loops")
 
     def _elaborate(self, module: Module, *, decompose: bool) -> frontend.Elaboration:
-        is_entry, options = module.main is self.module.main, self._options
+        is_entry, options = module.functions[0] is self.module.functions[0], self._options
         shape, dim = (options.input_shapes, options.dim_sizes) if is_entry else ({}, {})
         result = frontend.elaborate(module, shape=shape, dim=dim, decompose=decompose)
         self._diagnostics += [each for each in result.diagnostics if each not in self._diagnostics]
@@ -146,7 +146,9 @@ class _Run:
             for graph in graphs
         ]
         definitions = definitions if graphs[1:] else inferred[0].functions[1:]
-        self.module = Module([*(each.main for each in inferred), *definitions], inferred[0].attrs)
+        self.module = Module(
+            [*(each.functions[0] for each in inferred), *definitions], inferred[0].attrs
+        )
 
     def _decompose(self) -> None:
         result = self._elaborate(self.module, decompose=True)

@@ -14,7 +14,7 @@ from onnxkiln.diagnostics import CompileError
 from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Outcome, Request, running_stage
 from onnxkiln.driver.resume import resume
-from onnxkiln.driver.signature import input_conditions
+from onnxkiln.driver.signature import with_input_conditions
 from onnxkiln.driver.stages import STAGES, Stage
 from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result, wants_verification
 from onnxkiln.ir import Module
@@ -100,8 +100,8 @@ class Compilation:
 
     def simplify(self) -> None:
         self._run_passes(passes.TO_TENSOR)
-        if conditions := input_conditions(self.module):
-            self.module.attrs["kiln.conditions"] = conditions
+        for entry in self.module.entries:
+            entry.signature = with_input_conditions(entry)
         self._finish_module("tensor")
 
     def fuse(self) -> None:
@@ -115,7 +115,8 @@ class Compilation:
 
     def generate(self) -> None:
         self.program.finish(self.module)
-        self._attrs = self.module.attrs
+        (entry,) = self.module.entries
+        self._signature, self._source = entry.signature, self.module.attrs.get("kiln.source", {})
         del self.module
         self._write_text("llvm", self.program.llvm)
 
@@ -173,15 +174,15 @@ class Compilation:
 
     @property
     def _description(self) -> Description:
+        assert self._signature is not None
         return Description(
-            self.outcome.signature or {},
+            self._signature,
             self.target,
             self.options.tag,
             self.program.strings,
             self.program.kernels,
             self.program.weights_size,
-            source=self._attrs.get("kiln.source", {}),
-            conditions=self._attrs.get("kiln.conditions", ()),
+            source=self._source,
         )
 
     def _run_passes(self, names: tuple[str, ...]) -> None:
@@ -192,7 +193,8 @@ class Compilation:
         mark_stage(self.module, stage, self.target)
         if self._verifies:
             verify_result(self.module, stage)
-        self.outcome.signature = self.module.attrs.get("kiln.signature", self.outcome.signature)
+        if signature := self.module.entries[0].signature:
+            self.outcome.signature = signature.ports_to_dict()
         if self.request.on_module:
             self.request.on_module(stage, self.module, self.outcome.diagnostics)
         if stage in self.outputs:

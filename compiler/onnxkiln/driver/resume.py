@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from onnxkiln import __version__
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.driver.options import Options
-from onnxkiln.driver.signature import signature_of_dump
+from onnxkiln.driver.signature import signature_in_dump
 from onnxkiln.driver.stages import IR_STAGES, STAGES, Stage
 from onnxkiln.driver.transforming import mark_stage
 from onnxkiln.ir import Module
@@ -15,10 +15,7 @@ from onnxkiln.ir.verify import check_attributes
 from onnxkiln.target import Target, resolve_target
 
 _START_AGAIN = "compile the model, or its `imported` or `inferred` dump, instead"
-_FOR_THE_LIBRARY = {
-    "kiln.source": dict[str, str | int | dict[str, str]] | None,
-    "kiln.conditions": tuple[str, ...] | None,
-}
+_FOR_THE_LIBRARY = {"kiln.source": dict[str, str | int | dict[str, str]] | None}
 
 
 def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
@@ -40,14 +37,17 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
             message = f"`shape` and `dim` cannot change a `{stage.name}` dump"
             message += ", as its sizes are settled"
             raise ModelError("dump-mismatch", message, help=_START_AGAIN)
-        module.attrs["kiln.signature"] = signature_of_dump(module)
+        entry, *others = module.entries
+        if others:
+            raise ModelError("unsupported", "a library has one entry, but the dump has several")
+        entry.signature = signature_in_dump(entry, stage.name)
         target = _serving(_choose_target(module, options), wanted)
         mark_stage(module, stage.name, target)
         assert stage.verify is not None
         stage.verify(module)
         return target
     except ModelError as error:
-        raise CompileError([error.at(module.main.loc)]) from None
+        raise CompileError([error.at(module.entries[0].loc)]) from None
 
 
 def _stage_of(module: Module, wanted: Iterable[str]) -> Stage:

@@ -1,91 +1,80 @@
-"""Makes a dump's `kiln.signature` agree with its function.
+"""Makes the signatures in a dump agree with their functions.
 
-The runtime checks inputs against the signature, and generated code trusts those checks. Someone
-who edits a type in a dump should not have to edit the signature too.
+The runtime checks inputs against a signature, and generated code trusts those checks. Someone who
+edits a type in a dump should not have to edit the signature too.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from itertools import islice
 
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import DType, Module, Shape, TensorType, Value
-from onnxkiln.ir.verify import has_kind
-from onnxkiln.linking.description import KINDS, PORT_FACTS, Port, part_types
+from onnxkiln.ir import DType, Function, Port, Shape, Signature, TensorType, Value
 from onnxkiln.prims import kiln
 from onnxkiln.symbolic import Dim, Symbol, free_symbols
 
 
-def signature_of_dump(module: Module) -> dict[str, tuple[Port, ...]]:
+def signature_in_dump(entry: Function, stage: str) -> Signature:
     """The function's types decide, except at the `loops` stage, where it has none."""
-    from_types = module.attrs["kiln.stage"] != "loops"
-    body = module.main.body
-    signature = module.attrs.get("kiln.signature")
-    if signature is None and from_types:
-        signature = {"inputs": _unnamed("input", body.args)}
-        signature["outputs"] = _unnamed("output", body.yielded)
-    sides = {}
-    for side, values in (("inputs", body.args), ("outputs", body.yielded)):
-        ports = signature.get(side) if isinstance(signature, dict) else None
-        if not isinstance(ports, tuple) or not all(map(_is_port, ports)):
+    body, signature = entry.body, entry.signature
+    if signature is None and stage == "loops":
+        raise ModelError("invalid-ir", "kiln.signature does not describe the inputs")
+    if signature is None:
+        signature = Signature(_unnamed("input", body.args), _unnamed("output", body.yielded))
+    for side, ports in (("inputs", signature.inputs), ("outputs", signature.outputs)):
+        if not all(map(_is_complete, ports)):
             raise ModelError("invalid-ir", f"kiln.signature does not describe the {side}")
-        sides[side] = _retyped(side, ports, values) if from_types else ports
-    return sides
+    if stage == "loops":
+        return signature
+    return replace(
+        signature,
+        inputs=_retyped("inputs", signature.inputs, body.args),
+        outputs=_retyped("outputs", signature.outputs, body.yielded),
+    )
 
 
-def input_conditions(module: Module) -> tuple[str, ...]:
-    """What a `tensor` module requires of its inputs' sizes, so that fitting ones can be chosen."""
-    body = module.main.body
+def with_input_conditions(entry: Function) -> Signature:
+    """Adds what a `tensor` entry requires of its inputs' sizes."""
+    assert entry.signature is not None
+    body = entry.body
     types = [value.type for value in body.args if isinstance(value.type, TensorType)]
     known = {each for type in types for size in type.shape for each in free_symbols(size)}
-    conditions = dict.fromkeys(op.attrs["condition"] for op in body.ops if op.name == kiln.CHECK)
-    return tuple(str(each) for each in conditions if free_symbols(each) <= known)
+    checked = dict.fromkeys(op.attrs["condition"] for op in body.ops if op.name == kiln.CHECK)
+    conditions = tuple(str(each) for each in checked if free_symbols(each) <= known)
+    return replace(entry.signature, conditions=conditions)
 
 
 def _unnamed(stem: str, values: Sequence[Value]) -> tuple[Port, ...]:
-    port = {"kind": "tensor", "dtype": DType.f32.code, "dims": ()}
-    return tuple({"name": f"{stem}_{i}", **port} for i in range(len(values)))
+    return tuple(Port(f"{stem}_{i}", DType.f32, ()) for i in range(len(values)))
 
 
-def _is_port(port: Any) -> bool:
-    if not isinstance(port, dict):
-        return False
-    kind, code = port.get("kind"), port.get("dtype")
-    if not (isinstance(port.get("name"), str) and isinstance(kind, str) and type(code) is int):
-        return False
-    dims = port.get("dims", None if kind == "tensor" else ())
-    return (
-        kind in KINDS
-        and all(has_kind(port[name], PORT_FACTS[name]) for name in PORT_FACTS if name in port)
-        and DType.from_code(code) is not None
-        and isinstance(dims, tuple)
-        and all(isinstance(dim, str) or (type(dim) is int and 0 <= dim < 2**63) for dim in dims)
-    )
+def _is_complete(port: Port) -> bool:
+    return port.dtype is not None and (port.kind != "tensor" or port.dims is not None)
 
 
 def _retyped(side: str, ports: Sequence[Port], values: Sequence[Value]) -> tuple[Port, ...]:
     types = [value.type for value in values if isinstance(value.type, TensorType)]
-    expected = sum(len(part_types(port)) for port in ports)
+    expected = sum(len(port.part_types) for port in ports)
     if not expected == len(types) == len(values):
         message = f"kiln.signature needs {expected} tensors as {side}, but there are {len(types)}"
         raise ModelError("invalid-ir", message)
     uses = Counter(size for type in types for size in type.shape if isinstance(size, Dim))
-    retyped = []
+    remaining, retyped = iter(types), []
     for port in ports:
-        count = len(part_types(port))
-        parts, types = types[:count], types[count:]
-        stored = map(_is_stored_as, part_types(port), (part.dtype for part in parts))
-        if port["kind"] == "tensor":
-            code = port["dtype"] if all(stored) else parts[0].dtype.code
-            if any(uses[size] > 1 for size in parts[0].shape if isinstance(size, Dim)):
-                port = {key: port[key] for key in port if key != "is_checked_when_read"}
-            is_named = side == "outputs" or port.get("is_checked_when_read")
-            recorded = port["dims"] if is_named else ()
-            port = {**port, "dtype": code, "dims": _dims(parts[0].shape, recorded)}
-        elif not all(stored):
-            message = f"the types of {port['name']!r} are not those of a {port['kind']}"
+        parts = list(islice(remaining, len(port.part_types)))
+        is_stored = all(map(_is_stored_as, port.part_types, (part.dtype for part in parts)))
+        if port.kind == "tensor":
+            (type,) = parts
+            if any(uses[size] > 1 for size in type.shape if isinstance(size, Dim)):
+                port = replace(port, is_checked_when_read=False)
+            is_named = side == "outputs" or port.is_checked_when_read
+            dims = _dims(type.shape, (port.dims or ()) if is_named else ())
+            port = replace(port, dtype=port.dtype if is_stored else type.dtype, dims=dims)
+        elif not is_stored:
+            message = f"the types of {port.name!r} are not those of a {port.kind}"
             raise ModelError("invalid-ir", message)
         retyped.append(port)
     return tuple(retyped)

@@ -39,7 +39,7 @@ def verify_result(module: Module, maker: str) -> None:
 
 def run_pass(name: str, module: Module, target: Target, *, verify: bool) -> Module:
     before, module = module, passes.PASSES[name](module, target)
-    is_fused = any(op.name == kiln.KERNEL for op in module.main.body.walk())
+    is_fused = any(op.name == kiln.KERNEL for each in module.entries for op in each.body.walk())
     mark_stage(module, "fused" if is_fused else "tensor", target)
     if verify and module is not before:
         verify_result(module, name)

@@ -36,7 +36,8 @@ def export_model(module: Module) -> ModelProto:
     if module.attrs["kiln.stage"] not in ONNX_STAGES:
         raise NotOnnx(f"`{module.attrs['kiln.stage']}` text is past ONNX's operators")
     source, opsets = module.attrs.get("kiln.source", {}), module.attrs["kiln.opsets"]
-    functions = [each for each in module.functions[1:] if "onnx.name" in each.attrs]
+    (entry,) = module.entries
+    functions = [each for each in module.callees if "onnx.name" in each.attrs]
     domains = {each.attrs.get("onnx.domain", ""): 1 for each in functions}
     imports = _imports({**domains, **opsets})
     model = ModelProto(
@@ -50,9 +51,9 @@ def export_model(module: Module) -> ModelProto:
         doc_string=source.get("description"),
     )
     helper.set_model_props(model, source.get("metadata", {}))
-    writer = _Writer(module.main, opsets)
-    model.graph.name = source.get("name", module.main.name)
-    writer.graph(model.graph, module.main.body, writer.inputs, writer.outputs)
+    writer = _Writer(entry, opsets)
+    model.graph.name = source.get("name", entry.name)
+    writer.graph(model.graph, entry.body, writer.inputs, writer.outputs)
     return model
 
 

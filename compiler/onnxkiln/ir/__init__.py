@@ -4,6 +4,7 @@ from onnxkiln.ir.core import Attrs, Builder, Function, Module, Op, Region, Value
 from onnxkiln.ir.elided import elided_ops, require_constants, restore_constants
 from onnxkiln.ir.parser import parse_module
 from onnxkiln.ir.printer import line_numbers, print_module, stream_module
+from onnxkiln.ir.signature import Port, Signature
 from onnxkiln.ir.types import Array, DType, Shape, TensorType, Type, element_count
 
 __all__ = [
@@ -14,8 +15,10 @@ __all__ = [
     "Function",
     "Module",
     "Op",
+    "Port",
     "Region",
     "Shape",
+    "Signature",
     "TensorType",
     "Type",
     "Value",

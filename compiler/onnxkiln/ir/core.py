@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from onnxkiln.diagnostics import Location
+from onnxkiln.ir.signature import Signature
 from onnxkiln.ir.types import Type
 
 # A value is a bool, int, float, str, Dim, DType, Type, NumPy array or scalar, or a tuple or
@@ -74,20 +75,30 @@ class Op:
 
 @dataclass(eq=False)
 class Function:
-    """Its body ends in `func.return`."""
+    """Its body ends in `func.return`. One with a signature is an entry: users call it by name."""
 
     name: str
     body: Region
     attrs: Attrs = field(default_factory=dict)
     loc: Location = field(default_factory=Location)
+    signature: Signature | None = None
 
 
 @dataclass(eq=False)
 class Module:
-    """The first function is the entry point."""
-
     functions: list[Function]
     attrs: Attrs = field(default_factory=dict)
+
+    @property
+    def entries(self) -> list[Function]:
+        """Where none has a signature yet, as before inference, the first function is the entry."""
+        return [each for each in self.functions if each.signature] or self.functions[:1]
+
+    @property
+    def callees(self) -> list[Function]:
+        """The other functions: those that a model defines, or the kernels that entries launch."""
+        entries = self.entries
+        return [each for each in self.functions if each not in entries]
 
     @property
     def main(self) -> Function:

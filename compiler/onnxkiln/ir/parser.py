@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from onnxkiln.diagnostics import CompileError, Diagnostic, Location
+from onnxkiln.diagnostics import CompileError, Diagnostic, Location, ModelError
 from onnxkiln.ir.core import Attrs, Function, Module, Op
+from onnxkiln.ir.signature import SIGNATURE, Signature
 from onnxkiln.ir.text.locations import ALIAS
 from onnxkiln.ir.text.onnx_syntax import ONNX_SYNTAX
 from onnxkiln.ir.text.op_reader import OpReader, Parts, Syntax
@@ -112,18 +113,22 @@ def _functions(ops: list[Op]) -> list[Function]:
 def _to_function(op: Op) -> Function:
     attrs = dict(op.attrs)
     attrs.pop("sym_visibility", None)
-    name, signature = attrs.pop("sym_name", None), attrs.pop("function_type", None)
-    if not (isinstance(name, str) and _is_signature(signature) and len(op.regions) == 1):
+    name, function_type = attrs.pop("sym_name", None), attrs.pop("function_type", None)
+    if not (isinstance(name, str) and _is_function_type(function_type) and len(op.regions) == 1):
         raise _invalid("a function needs a sym_name, a function_type and one region", op.loc)
     (body,) = op.regions
     if not body.ops:
         raise _invalid(f"the function {name!r} is empty: it must end in return", op.loc)
-    if signature[1] != tuple(value.type for value in body.yielded):
-        attrs["onnx.claims"] = signature[1]
-    return Function(name, body, attrs, op.loc)
+    if function_type[1] != tuple(value.type for value in body.yielded):
+        attrs["onnx.claims"] = function_type[1]
+    try:
+        signature = Signature.from_dict(attrs.pop(SIGNATURE)) if SIGNATURE in attrs else None
+    except ModelError as error:
+        raise CompileError([error.at(op.loc)]) from None
+    return Function(name, body, attrs, op.loc, signature)
 
 
-def _is_signature(attr: Any) -> bool:
+def _is_function_type(attr: Any) -> bool:
     match attr:
         case (_, tuple(results)):
             return all(isinstance(result, Type) for result in results)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from onnxkiln.ir.core import Attrs, Function, Module, Op, Region
+from onnxkiln.ir.signature import SIGNATURE
 from onnxkiln.ir.text.attributes import format_attributes
 from onnxkiln.ir.text.locations import LocationPrinter
 from onnxkiln.ir.text.names import Names, result_types, signature
@@ -78,7 +79,8 @@ class _Printer:
         start = f"func.func @{quote_unless_word(function.name)}({self._names.declare(body.args)})"
         if body.ops and body.yielded:
             start += f" -> {result_types(body.yielded)}"
-        yield from self._header(start, function.attrs)
+        public = {SIGNATURE: function.signature.to_dict()} if function.signature else {}
+        yield from self._header(start, function.attrs | public)
 
     def _ops(self, ops: Iterable[Op], depth: int) -> Iterator[_Line]:
         for op in ops:

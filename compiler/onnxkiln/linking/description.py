@@ -10,15 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnxkiln import __version__
-from onnxkiln.ir import DType
+from onnxkiln.ir import DType, Port, Signature
 from onnxkiln.target import Target
-
-Port = Mapping[str, Any]  # an entry of `kiln.signature`
 
 FORMAT = 1  # raise it when a loader of an earlier version could not run the library
 _HEADER_WORDS = 21
 _UNWRAPPED = 4
-KINDS = {"tensor": 0, "sequence": 1, "optional": 2, "optional_sequence": 3}
+_KINDS = {"tensor": 0, "sequence": 1, "optional": 2, "optional_sequence": 3}
 _SOURCE = {
     "sha256": None,
     "version": 0,
@@ -29,19 +27,17 @@ _SOURCE = {
     "description": "",
     "graph_description": "",
 }
-PORT_FACTS = {"labels": tuple[int | str, ...], "is_map": bool, "example": tuple[int | str, ...]}
 
 
 @dataclass(frozen=True)
 class Description:
-    signature: Mapping[str, Sequence[Port]]
+    signature: Signature
     target: Target
     tag: str | None = None
     strings: Sequence[str] = ()
     kernels: Sequence[str] = ()
     weight_bytes: int = 0
     source: Mapping[str, Any] = field(default_factory=dict)  # the module's `kiln.source`
-    conditions: Sequence[str] = ()  # on the sizes of the inputs
 
     def info(self) -> dict[str, Any]:
         """The answer of omCompilationInfo."""
@@ -51,19 +47,19 @@ class Description:
             "target": self.target.name,
             "platform": self.target.platform_option,
             "tag": self.tag,
-            "inputs": [_port_info(port) for port in self.signature["inputs"]],
-            "outputs": [_port_info(port) for port in self.signature["outputs"]],
+            "inputs": [_port_info(port) for port in self.signature.inputs],
+            "outputs": [_port_info(port) for port in self.signature.outputs],
             "kernels": list(self.kernels),
             "source": {name: self.source.get(name, none) for name, none in _SOURCE.items()},
             "metadata": dict(self.source.get("metadata", {})),
-            "conditions": list(self.conditions),
+            "conditions": list(self.signature.conditions),
             "takes_joined_strings": True,
         }
 
     def encode(self) -> bytes:
         blob = _Blob()
-        inputs, outputs = self.signature["inputs"], self.signature["outputs"]
-        result_types = [dtype.code for port in outputs for dtype in part_types(port)]
+        inputs, outputs = self.signature.inputs, self.signature.outputs
+        result_types = [dtype.code for port in outputs for dtype in port.part_types]
         table = _hash_table(self.strings)
         header = [
             blob.text(self.target.name),
@@ -73,7 +69,7 @@ class Description:
             len(outputs),
             blob.ports(inputs),
             blob.ports(outputs),
-            sum(len(part_types(port)) for port in inputs),
+            sum(len(port.part_types) for port in inputs),
             len(result_types),
             blob.words(result_types),
             len(blob.symbols),
@@ -92,27 +88,8 @@ class Description:
         return bytes(blob.content)
 
 
-def element_type(port: Port) -> DType:
-    dtype = DType.from_code(port["dtype"])
-    assert dtype is not None
-    return dtype
-
-
-def has_open_rank(port: Port) -> bool:
-    """Such an output is a tensor to the caller, and a sequence of one to generated code."""
-    return port["kind"] == "sequence" and bool(port.get("is_tensor"))
-
-
 def _public_kind(port: Port) -> str:
-    return "tensor" if has_open_rank(port) else str(port["kind"])
-
-
-def part_types(port: Port) -> list[DType]:
-    """The element types of the arguments or results that stand for the port."""
-    dtype = element_type(port)
-    if port["kind"] == "tensor":
-        return [dtype]
-    return [dtype, DType.i64] if port["kind"] == "sequence" else [DType.bool, dtype, DType.i64]
+    return "tensor" if port.has_open_rank else port.kind
 
 
 class _Blob:
@@ -136,19 +113,19 @@ class _Blob:
     def ports(self, ports: Sequence[Port]) -> int:
         words = []
         for port in ports:
-            dims = port.get("dims")
+            dims = port.dims
             sizes = self.words([word for dim in dims or () for word in self._dim(port, dim)])
             rank = -1 if dims is None else len(dims)
-            kind = KINDS["sequence"] | _UNWRAPPED if has_open_rank(port) else KINDS[port["kind"]]
-            words += [self.text(port["name"]), kind, port["dtype"], rank, sizes]
+            kind = _KINDS[port.kind] | (_UNWRAPPED if port.has_open_rank else 0)
+            words += [self.text(port.name), kind, port.element_type.code, rank, sizes]
         return self.words(words)
 
     def _dim(self, port: Port, dim: int | str) -> tuple[int, int, int]:
         if isinstance(dim, int):
             return dim, -1, 0
-        if port["kind"] != "tensor":  # the elements of a sequence may differ
+        if port.kind != "tensor":  # the elements of a sequence may differ
             return -1, -1, 0
-        if port.get("is_checked_when_read"):  # by generated code
+        if port.is_checked_when_read:  # by generated code
             return -1, -1, 0
         return -1, self.symbols.setdefault(dim, len(self.symbols)), self.text(dim)
 
@@ -174,22 +151,22 @@ def _hash_table(strings: Sequence[str]) -> list[int]:
 
 
 def _port_info(port: Port) -> dict[str, Any]:
-    dtype = element_type(port)
+    dtype = port.element_type
     return {
-        "name": port["name"],
+        "name": port.name,
         "kind": _public_kind(port),
         "code": dtype.code,
         "dtype": "string" if dtype is DType.string else dtype.numpy.name,
-        "dims": list(port["dims"]) if "dims" in port else None,
-        **{name: port[name] for name in PORT_FACTS if name in port},
+        "dims": None if port.dims is None else list(port.dims),
+        **port.facts(),
     }
 
 
 def _onnx_mlir_port(port: Port) -> dict[str, Any]:
-    dtype = element_type(port)
+    dtype = port.element_type
     spelling = "i1" if dtype is DType.bool else re.sub("^u", "ui", dtype.name)
     entry: dict[str, Any] = {"type": spelling}
-    if "dims" in port:
-        entry["dims"] = [dim if isinstance(dim, int) else -1 for dim in port["dims"]]
-    entry["name"] = port["name"]
-    return entry if _public_kind(port) == "tensor" else {**entry, "kind": port["kind"]}
+    if port.dims is not None:
+        entry["dims"] = [dim if isinstance(dim, int) else -1 for dim in port.dims]
+    entry["name"] = port.name
+    return entry if _public_kind(port) == "tensor" else {**entry, "kind": port.kind}

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnxkiln.ir import DType
-from onnxkiln.linking.description import Description, Port, element_type
+from onnxkiln.ir import DType, Port, Signature
+from onnxkiln.linking.description import Description
 from onnxkiln.linking.likely_inputs import likely_length, likely_sizes
 from onnxkiln.linking.toolchain import RUNTIME_SOURCES
 
@@ -17,10 +17,10 @@ _C_FLOATS = {DType.f32: "float", DType.f64: "double"}
 
 def example_parts(description: Description) -> dict[str, str]:
     """The text for each placeholder."""
-    ports = description.signature["inputs"]
+    ports = description.signature.inputs
     choices = list(likely_sizes(description.info(), {}))
     names = sorted(choices[0])
-    lengths = [port["name"] for port in ports if _holds_lengths(port)]
+    lengths = [port.name for port in ports if _holds_lengths(port)]
     rows = [
         [*(sizes[name] for name in names), *(likely_length(name, sizes) for name in lengths)]
         for sizes in choices
@@ -34,18 +34,19 @@ def example_parts(description: Description) -> dict[str, str]:
     }
 
 
-def likely_inputs(ports: Sequence[Port], conditions: Sequence[str]) -> list[dict[str, Any]]:
+def likely_inputs(signature: Signature) -> list[dict[str, Any]]:
     """One likely choice, for code that tries no others. No `values` stands for zeros."""
-    inputs = [{"dims": port.get("dims")} for port in ports]
+    ports, conditions = signature.inputs, signature.conditions
+    inputs = [{"dims": port.dims} for port in ports]
     sizes = next(likely_sizes({"inputs": inputs, "conditions": conditions}, {}))
     found = []
     for port in ports:
-        dims = [dim if isinstance(dim, int) else sizes[dim] for dim in port.get("dims") or ()]
-        is_mask = "mask" in port["name"].lower() and element_type(port).is_integer
+        dims = [dim if isinstance(dim, int) else sizes[dim] for dim in port.dims or ()]
+        is_mask = "mask" in port.name.lower() and port.element_type.is_integer
         values: list[int | None] = [1] if is_mask else []
         if _holds_lengths(port):
-            values = [likely_length(port["name"], sizes)]
-        found.append({"dims": dims, "values": list(port.get("example", values))})
+            values = [likely_length(port.name, sizes)]
+        found.append({"dims": dims, "values": list(port.example or values)})
     return found
 
 
@@ -55,22 +56,22 @@ def quoted(value: object) -> str:
 
 
 def _holds_lengths(port: Port) -> bool:
-    is_count = port["kind"] == "tensor" and element_type(port) in (DType.i32, DType.i64)
-    return is_count and likely_length(port["name"], {}) is not None
+    is_count = port.kind == "tensor" and port.element_type in (DType.i32, DType.i64)
+    return is_count and likely_length(port.name, {}) is not None
 
 
 def _input(port: Port, size_at: Mapping[str, str], length_at: Mapping[str, str]) -> str:
-    if port["kind"] == "tensor":
-        sizes = [str(dim) if isinstance(dim, int) else size_at[dim] for dim in port["dims"]]
-        type, values = _type_name(element_type(port)), _values(port, length_at.get(port["name"]))
+    if port.kind == "tensor":
+        sizes = [str(dim) if isinstance(dim, int) else size_at[dim] for dim in port.dims or ()]
+        type, values = _type_name(port.element_type), _values(port, length_at.get(port.name))
     else:
         sizes, values = ["0"], _array("", [])
-        type = "KILN_TYPE_SEQUENCE" if port["kind"] == "sequence" else "KILN_TYPE_OPTIONAL"
-    return f"filled({_array('int64_t', sizes)}, {type}, {values}), /* {quoted(port['name'])} */"
+        type = "KILN_TYPE_SEQUENCE" if port.kind == "sequence" else "KILN_TYPE_OPTIONAL"
+    return f"filled({_array('int64_t', sizes)}, {type}, {values}), /* {quoted(port.name)} */"
 
 
 def _values(port: Port, length: str | None) -> str:
-    dtype, example = element_type(port), port.get("example", ())
+    dtype, example = port.element_type, port.example
     if dtype is DType.string:
         texts = [_literal(str(each)) for each in example]
         return _array("const char *", texts or ['number ? "1" : ""'])

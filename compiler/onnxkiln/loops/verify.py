@@ -61,7 +61,7 @@ _ONLY_IN_MAIN = frozenset(
 
 
 def verify_loops(module: Module) -> None:
-    """Raises CompileError. `kiln.signature` and `kiln.target` must be well formed."""
+    """Raises CompileError. The signature and `kiln.target` must be well formed."""
     _LoopVerifier(module).run(module)
 
 
@@ -71,7 +71,7 @@ class _LoopVerifier(Verifier):
     def __init__(self, module: Module) -> None:
         super().__init__()
         self._callees = {function.name: function for function in module.functions[1:]}
-        self._signature = module.attrs["kiln.signature"]
+        self._signature = module.entries[0].signature
         self._in_main = True
         self._cpus = {cpu.name: cpu for cpu in resolve_target(module.attrs["kiln.target"]).cpus}
 
@@ -196,8 +196,10 @@ class _LoopVerifier(Verifier):
         _match(self._callees[name].body.args, given, f"the arguments of {name}")
 
     def _check_port(self, op: Op) -> None:
-        ports = self._signature["inputs" if op.name.startswith("kiln.input") else "outputs"]
-        ranks = [n for port in ports for n in _PART_RANKS.get(port["kind"]) or [len(port["dims"])]]
+        assert self._signature is not None
+        is_input = op.name.startswith("kiln.input")
+        ports = self._signature.inputs if is_input else self._signature.outputs
+        ranks = [n for port in ports for n in _PART_RANKS.get(port.kind) or [len(port.dims or ())]]
         _check_range("the index", op.attrs["index"], len(ranks))
         rank = ranks[op.attrs["index"]]
         if "axis" in op.attrs:

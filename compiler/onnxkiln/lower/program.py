@@ -32,7 +32,7 @@ def lower(
         program.build()
     except ModelError as error:
         raise CompileError([error.at(program.b.loc.leaves()[0])]) from None
-    main = Function(module.main.name, program.b.region, loc=module.main.loc)
+    main = Function(module.main.name, program.b.region, {}, module.main.loc, module.main.signature)
     remove_unused(main.body, set())
     return Module([main, *program.kernels.all()], dict(module.attrs))
 

@@ -75,7 +75,9 @@ def with_body(module: Module, body: Region) -> Module:
     """A module like `module`, whose function is `body` without its dead ops."""
     remove_dead_ops(body)
     main = module.main
-    return Module([Function(main.name, body, main.attrs, main.loc)], dict(module.attrs))
+    return Module(
+        [Function(main.name, body, main.attrs, main.loc, main.signature)], dict(module.attrs)
+    )
 
 
 def remove_dead_ops(region: Region, live: set[Value | Symbol] | None = None) -> None:

@@ -36,7 +36,7 @@ _MAX_NODES, _MAX_CALLS = 50_000, 16
 
 def describe_graph(module: Module, diagnostics: Sequence[Diagnostic]) -> Json:
     describer = _Describer(module, diagnostics)
-    describer.function(module.main, "main graph", _Scope())
+    describer.function(module.entries[0], "main graph", _Scope())
     return {"graphs": describer.graphs, "nodes": describer.nodes, "operators": describer.operators}
 
 
@@ -57,7 +57,7 @@ class _Describer:
         self.nodes: list[Json] = []
         self.operators: Json = {}
         self._opsets = module.attrs.get("kiln.opsets", {})
-        self._library = Library(module.functions[1:], Limits())
+        self._library = Library(module.callees, Limits())
         self._ports: dict[Value, tuple[int, int]] = {}
         # An error is also the failure of each call and subgraph around it.
         places = (each.location for each in diagnostics if each.severity == "error")

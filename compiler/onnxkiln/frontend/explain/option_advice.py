@@ -32,7 +32,7 @@ _NODE_BUDGET, _MAX_TRIALS = 15_000, 12
 
 
 def with_cures(setting: Setting, failed: Inference) -> list[Diagnostic]:
-    visits = len(setting.module.main.body.ops) + failed.builder.inlined
+    visits = len(setting.entry.body.ops) + failed.builder.inlined
     trials = min(max(_NODE_BUDGET // visits, 3), _MAX_TRIALS)
     diagnostics: list[Diagnostic] = []
     cured_too: set[Location] = set()
@@ -128,7 +128,7 @@ def _left_after(cured: Setting, failed: Inference, loc: Location) -> set[Locatio
 def _as_declared(setting: Setting) -> Setting:
     """With each size that the model states as a number, whatever `shape` said."""
     types = list(setting.types)
-    for position, argument in enumerate(setting.module.main.body.args):
+    for position, argument in enumerate(setting.entry.body.args):
         if stated := inputs_outputs.sizes_in(argument.type):
             pairs = zip(stated, inputs_outputs.sizes_in(types[position]), strict=True)
             sizes = [own if isinstance(own, int) else given for own, given in pairs]

@@ -50,14 +50,14 @@ class _Quoter:
             self._ops |= {
                 o.loc.line: o for o in function.body.walk() if o.loc.file == IMPORTED_DUMP
             }
-        self._main = module.main
+        (self._entry,) = module.entries
 
     def quoted(self, location: Location) -> Location:
         if location.file != IMPORTED_DUMP:
             return location
         if (op := self._ops.get(location.line)) and op.name.startswith("onnx."):
             return replace(location, quote=self._node(op))
-        for argument in self._main.body.args if location.line == self._main.loc.line else ():
+        for argument in self._entry.body.args if location.line == self._entry.loc.line else ():
             if self._names[argument] == location.node and not isinstance(argument.type, MarkerType):
                 return replace(location, quote=f"input {location.node}: {argument.type}")
         return location

@@ -33,27 +33,29 @@ def elaborate(
     limits: Limits | None = None,
 ) -> Elaboration:
     """Without `decompose` there is no `tensor` stage, and values may stay unranked or elided."""
-    main = module.main
-    names = inputs_outputs.port_names(main, "input", len(main.body.args))
-    types = [argument.type for argument in main.body.args]
+    (entry,) = module.entries
+    names = inputs_outputs.port_names(entry, "input", len(entry.body.args))
+    types = [argument.type for argument in entry.body.args]
     try:
         shaped = inputs_outputs.apply_shapes(names, types, shape or {})
         fixed = inputs_outputs.fixed_sizes(types, shaped, dim or {})
     except ModelError as error:
-        return Elaboration(_with_types(module, {}), None, [error.at(main.loc)])
+        return Elaboration(_with_types(module, {}), None, [error.at(entry.loc)])
     setting = Setting(module, names, shaped, fixed, limits or Limits(), decompose)
     inference = Inference(setting)
     if _mark_misfit_branches(setting, inference):
         inference = Inference(setting)
     found = inference.builder.types | {
-        argument: [type] for argument, type in zip(main.body.args, inference.types, strict=True)
+        argument: [type] for argument, type in zip(entry.body.args, inference.types, strict=True)
     }
     inferred = _with_types(module, found)
-    if inference.signature:
-        inferred.attrs["kiln.signature"] = with_port_facts(inference.signature, inferred.main)
+    (typed,) = inferred.entries
+    typed.signature = inference.signature and with_port_facts(inference.signature, typed)
     if inference.errors:
         return Elaboration(inferred, None, with_places(module, with_cures(setting, inference)))
-    function = Function("main_graph", inference.builder.graph.region, {}, main.loc)
+    function = Function(
+        "main_graph", inference.builder.graph.region, {}, entry.loc, typed.signature
+    )
     tensor = Module([function], {**inferred.attrs, "kiln.stage": "tensor"})
     if inference.builder.graph.unrounded.was_taken:
         tensor.attrs["kiln.unrounded"] = True
@@ -64,7 +66,7 @@ def elaborate(
 
 def _mark_misfit_branches(setting: Setting, inference: Inference) -> bool:
     """Marks the Ifs whose branches have errors only at the sizes that the options give."""
-    own = [argument.type for argument in setting.module.main.body.args]
+    own = [argument.type for argument in setting.entry.body.args]
     around = inference.builder.ifs_around
     if not any(around.values()) or (own == setting.types and not setting.fixed):
         return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from onnxkiln.basics.limits import Limits
@@ -15,7 +15,7 @@ from onnxkiln.frontend.infer.node_builder import NodeBuilder
 from onnxkiln.frontend.infer.scopes import Scope
 from onnxkiln.frontend.infer.shared_sizes import SharedSizes
 from onnxkiln.frontend.values import Known, Poison, Skipped
-from onnxkiln.ir import Attrs, Module, Region, TensorType, Type, require_constants
+from onnxkiln.ir import Function, Module, Region, Signature, TensorType, Type, require_constants
 from onnxkiln.ir.onnx_types import POISON, UnrankedType, conflict
 from onnxkiln.ops.registry import Unranked
 from onnxkiln.ops.support.branching import HOLD_FAULTS, merged
@@ -35,26 +35,30 @@ class Setting:
     limits: Limits
     decompose: bool
 
+    @property
+    def entry(self) -> Function:
+        return self.module.entries[0]
+
 
 class Inference:
     def __init__(self, setting: Setting) -> None:
-        self._setting, self._main = setting, setting.module.main
+        self._setting, self._entry = setting, setting.entry
         self.types = inputs_outputs.name_unknown_sizes(
             [self._with_fixed(each) for each in setting.types]
         )
         self.symbols = inputs_outputs.symbols_in(t for t in self.types if isinstance(t, TensorType))
-        self._shared = SharedSizes(self._main.body, setting.names, self.types)
-        graph = Graph(Region(), self._main.loc, (each.name for each in self.symbols))
+        self._shared = SharedSizes(self._entry.body, setting.names, self.types)
+        graph = Graph(Region(), self._entry.loc, (each.name for each in self.symbols))
         graph.unrounded.is_allowed = setting.module.attrs.get("kiln.precision") != "strict"
-        library = Library(setting.module.functions[1:], setting.limits)
+        library = Library(setting.module.callees, setting.limits)
         sizes = {**{each: symbol(each.name) for each in self.symbols}, **setting.fixed}
         # Stored types are bound to be out of date once an option has changed an input's size.
-        given = [argument.type for argument in self._main.body.args]
+        given = [argument.type for argument in self._entry.body.args]
         checks_hints = not any(map(conflict, given, setting.types))
         self.builder = NodeBuilder(
             graph, library, setting.limits, sizes, setting.decompose, checks_hints
         )
-        self.signature: Attrs | None = None
+        self.signature: Signature | None = None
         refusals: list[Diagnostic] = []
         token = HOLD_FAULTS.set(partial(holding_faults, self.builder))
         try:
@@ -71,7 +75,7 @@ class Inference:
         return inputs_outputs.with_sizes(type, sizes) if sizes else type
 
     def _run(self) -> None:
-        setting, builder, body = self._setting, self.builder, self._main.body
+        setting, builder, body = self._setting, self.builder, self._entry.body
         own_types = list(map(self._shared.own_type, body.args))
         types = [own or type for own, type in zip(own_types, self.types, strict=True)]
         inputs = list(map(self._input, setting.names, types))
@@ -79,30 +83,29 @@ class Inference:
         outputs = builder.region(body, inputs, scope)
         builder.graph.loc = body.ops[-1].loc
         try:
-            for position, claim in enumerate(self._main.attrs.get("onnx.claims", ())):
+            for position, claim in enumerate(self._entry.attrs.get("onnx.claims", ())):
                 outputs[position] = builder.claim(outputs[position], claim)
             if setting.decompose and (not outputs or any(each is None for each in outputs)):
                 raise ModelError("invalid-graph", "the graph has no outputs, or one has no name")
         except ModelError as error:
             builder.log.add(error.at(builder.graph.loc))
-        names = inputs_outputs.port_names(self._main, "output", len(outputs))
+        names = inputs_outputs.port_names(self._entry, "output", len(outputs))
         outputs = [merged(each) if isinstance(each, Forked) else each for each in outputs]
         describe = partial(
             inputs_outputs.describe, public=self.symbols, declared_as=self._shared.declared_as
         )
-        self.signature = {
-            "inputs": describe(setting.names, inputs),
-            "outputs": describe(names, outputs),
-        }
-        for port, own in zip(self.signature["inputs"], own_types, strict=True):
-            port |= {"is_checked_when_read": True} if own else {}
+        ports = zip(describe(setting.names, inputs), own_types, strict=True)
+        self.signature = Signature(
+            tuple(replace(port, is_checked_when_read=bool(own)) for port, own in ports),
+            describe(names, outputs),
+        )
         if setting.decompose and not builder.log.error_count:
             self._finish(outputs)
 
     def _input(self, name: str, type: Type) -> Known:
-        if type is POISON and any(op.name == "kiln.invalid" for op in self._main.body.ops):
+        if type is POISON and any(op.name == "kiln.invalid" for op in self._entry.body.ops):
             return Poison(frozenset())  # that op says why
-        loc = inputs_outputs.input_location(self._main, name)
+        loc = inputs_outputs.input_location(self._entry, name)
         value = inputs_outputs.add_input(self.builder.graph, type)
         if self._setting.decompose and isinstance(value, Unranked | Skipped):
             error = ModelError("invalid-graph", f"input '{name}' has no type, or an unusable one")

@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 from onnxkiln.diagnostics import Location, ModelError
 from onnxkiln.frontend.values import Known, Skipped, type_of
-from onnxkiln.ir import Attrs, DType, Function, TensorType, Type
+from onnxkiln.ir import DType, Function, Port, TensorType, Type
 from onnxkiln.ir.onnx_types import ANY_SIZE, OptionalType, SequenceType, UnrankedType
+from onnxkiln.ir.signature import PortKind
 from onnxkiln.ops.registry import Unranked
 from onnxkiln.ops.support.branching import switch
 from onnxkiln.ops.support.forks import Forked, Outcome, Variant
@@ -38,7 +39,7 @@ def input_location(function: Function, name: str) -> Location:
     return replace(function.loc, node=name, op_type=None)
 
 
-def split_kind(type: Type) -> tuple[str, Type]:
+def split_kind(type: Type) -> tuple[PortKind, Type]:
     """The kind of a port, and the type of the tensors in it."""
     match type:
         case OptionalType(SequenceType(element)):
@@ -154,24 +155,23 @@ def describe(
     values: Sequence[Known],
     public: set[Symbol],
     declared_as: Mapping[Size, Size],
-) -> tuple[Attrs, ...]:
-    """Their entries in `kiln.signature`. `public` holds the symbols of the input tensors."""
+) -> tuple[Port, ...]:
+    """Their ports. `public` holds the symbols of the input tensors."""
     ports = zip(names, values, strict=True)
     return tuple(_describe_port(*each, public, declared_as) for each in ports)
 
 
 def _describe_port(
     name: str, value: Known, public: set[Symbol], declared_as: Mapping[Size, Size]
-) -> Attrs:
+) -> Port:
     kind, element = split_kind(type_of(value))
-    port: Attrs = {"name": name, "kind": kind, "dtype": 0}
-    if isinstance(element, TensorType | UnrankedType):
-        port["dtype"] = element.dtype.code
-    if isinstance(value, Forked):
-        port |= {"kind": "sequence", "is_tensor": True}
+    dtype = element.dtype if isinstance(element, TensorType | UnrankedType) else None
+    dims = None
     if isinstance(element, TensorType):
-        port["dims"] = tuple(_describe_size(declared_as.get(n, n), public) for n in element.shape)
-    return port
+        dims = tuple(_describe_size(declared_as.get(n, n), public) for n in element.shape)
+    if isinstance(value, Forked):
+        return Port(name, dtype, dims, "sequence", has_open_rank=True)
+    return Port(name, dtype, dims, kind)
 
 
 def _describe_size(size: Size, public: set[Symbol]) -> int | str:

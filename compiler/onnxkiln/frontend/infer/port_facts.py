@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from onnxkiln.ir import Attrs, DType, Function, Op, TensorType, Value
+from onnxkiln.ir import DType, Function, Op, Port, Signature, TensorType, Value
 
 _LABELS = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
 _KEEP_CLASSES = ("onnx.Identity", "onnx.Cast", "onnx.Normalizer", "onnx.Softmax")
@@ -17,36 +18,37 @@ _MOST_COLUMNS = 4096
 _Column = tuple[int, int]  # an input's position, and an index on its last axis
 
 
-def with_port_facts(signature: Attrs, main: Function) -> Attrs:
+def with_port_facts(signature: Signature, entry: Function) -> Signature:
     """Adds `labels` and `is_map` to outputs, and `example` to inputs that refuse most values."""
-    inputs = zip(signature["inputs"], _examples(main), strict=True)
-    outputs = zip(signature["outputs"], main.body.yielded, strict=True)
-    return {
-        "inputs": tuple({**port, "example": each} if each else port for port, each in inputs),
-        "outputs": tuple({**port, **_classes(value)} for port, value in outputs),
-    }
+    inputs = zip(signature.inputs, _examples(entry), strict=True)
+    return Signature(
+        tuple(replace(port, example=each) for port, each in inputs),
+        tuple(map(_with_classes, signature.outputs, entry.body.yielded)),
+    )
 
 
-def _classes(value: Value) -> Attrs:
+def _with_classes(port: Port, value: Value) -> Port:
     """The labels of the columns of a classifier's scores, or of a ZipMap's."""
     while (op := value.op) and op.name in _KEEP_CLASSES and op.operands:
         value = op.operands[0]
     if op is None or not (labels := _first_list(op, _LABELS)):
-        return {}
+        return port
+    if not all(type(label) in (int, str) for label in labels):  # the node is faulty
+        return port
     if op.name == "onnx.ZipMap":
-        return {"labels": labels, "is_map": True}
-    return {"labels": labels} if value is op.results[-1] else {}
+        return replace(port, labels=labels, is_map=True)
+    return replace(port, labels=labels) if value is op.results[-1] else port
 
 
-def _examples(main: Function) -> list[tuple[int | str, ...]]:
+def _examples(entry: Function) -> list[tuple[int | str, ...]]:
     """For each input, a value that the model accepts in each column; () if any will do."""
-    arguments = main.body.args
+    arguments = entry.body.args
     columns: dict[Value, Sequence[_Column]] = {
         value: [(position, i) for i in range(_width(value))]
         for position, value in enumerate(arguments)
     }
     accepted: dict[_Column, int | str] = {}
-    for op in main.body.ops:
+    for op in entry.body.ops:
         if not (op.operands and op.results and (read := columns.get(op.operands[0]))):
             continue
         kind = op.name.removeprefix("onnx.")

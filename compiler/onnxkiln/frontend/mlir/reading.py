@@ -8,6 +8,7 @@ from dataclasses import replace
 from onnxkiln import __version__
 from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError
 from onnxkiln.frontend.mlir.operators import ML_DOMAIN, convert_operator
+from onnxkiln.frontend.mlir.upgrading import upgrade_dump
 from onnxkiln.frontend.mlir.verify import verify_onnx_stage
 from onnxkiln.ir import Attrs, Builder, Function, Module, Op, Region, TensorType, parse_module
 from onnxkiln.ir.onnx_types import ANY_SIZE, NONE, ONNX_STAGES
@@ -34,9 +35,12 @@ def read_mlir(text: str, file: str) -> Module:
         if module.attrs["kiln.stage"] == "imported":
             _convert(module, dict(_OPSETS_2020 if _FUNCTION_2020.search(text) else _OPSETS))
     stage = module.attrs["kiln.stage"] = str(module.attrs["kiln.stage"])
+    upgrade_dump(module)
     # Another version's primitives may differ. The driver refuses such a dump, with that reason.
     is_current = str(module.attrs.get("kiln.version", __version__)) == __version__
     if stage in ONNX_STAGES:
+        for function in module.functions[1:]:
+            function.signature = None  # these stages hold one model, whose graph comes first
         verify_onnx_stage(module)
         for function in module.functions:
             _name_nodes(function.body)
@@ -46,7 +50,7 @@ def read_mlir(text: str, file: str) -> Module:
 
 
 def _guess_stage(module: Module) -> str:
-    names = {op.name for op in module.main.body.walk()}
+    names = {op.name for op in module.entries[0].body.walk()}
     dialects = {name.partition(".")[0] for name in names}
     if "onnx" in dialects or "kiln" not in dialects:
         return "imported"

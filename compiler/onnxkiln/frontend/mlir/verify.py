@@ -46,12 +46,13 @@ class _OnnxVerifier(Verifier):
 
     def verify_function(self, function: Function, module: Module) -> None:
         body, attrs = function.body, function.attrs
-        if function is module.main:
+        is_model = function is module.functions[0]
+        if is_model:
             check_attributes(module.attrs, {"kiln.opsets": dict[str, int]}, others=True)
         check_attributes(attrs, _FUNCTION, others=True)
         _check_types([*(value.type for value in body.args), *attrs.get("onnx.claims", ())])
         # Another function's argument may owe it to a faulty caller.
-        poisoned = function is module.main and any(value.type == POISON for value in body.args)
+        poisoned = is_model and any(value.type == POISON for value in body.args)
         explained = not poisoned or any(op.name == "kiln.invalid" for op in body.ops)
         require(explained, "an argument is !kiln.poison, but no kiln.invalid says why")
         self.verify_region(body, "func.return")
