@@ -14,9 +14,9 @@ from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
 from onnxkiln import Options
+from onnxkiln.diagnostics import Diagnostic, Location
 from onnxkiln_service import main
 from onnxkiln_service.api.problems import failure_of
-from onnxkiln_service.diagnostics import Diagnostic
 from onnxkiln_service.jobs import tasks
 from onnxkiln_service.jobs.ledger import Ledger, QueueFull
 from onnxkiln_service.jobs.records import Result, Upload
@@ -175,15 +175,13 @@ def test_a_token_gets_only_a_share_of_the_queue(shelf):
     ],
 )
 def test_only_a_models_own_fault_is_cached(shelf, code, status, is_cached):
-    location = {"node": "join", "a_later_field": [1]}
-    error = Diagnostic(severity="error", code=code, message="", location=location, another=2)
+    error = Diagnostic("error", code, "", Location("join"))
     job = shelf.ledger.get("", shelf.add(b"model", finished=False))
     with shelf.storage.database.write() as db:
         tasks.finish(job.task, Result(findings=Findings(diagnostics=[error])), db)
     problem = failure_of(shelf.ledger.get("", job.id), job.id).problem.model_dump()
     (shown,) = problem["diagnostics"]
-    assert (problem["status"], shown["another"]) == (status, 2)
-    assert location.items() <= shown["location"].items()
+    assert (problem["status"], shown["location"]["node"]) == (status, "join")
     assert shelf.ledger.get("", shelf.add(b"model")).cached == is_cached
 
 

@@ -1,12 +1,23 @@
-"""Locations, diagnostics and the exceptions that carry them."""
+"""Locations, diagnostics and the exceptions that carry them.
+
+These records are also the JSON of the command line and of the HTTP API: pydantic reads the
+fields' metadata, for their descriptions and for which of them to leave out.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import not_
 from typing import Any, Literal
 
 Severity = Literal["error", "warning", "note"]
+
+_INTERNAL = {"exclude": True}
+
+
+def _described(description: str, *, omitted_if_empty: bool = False) -> dict[str, Any]:
+    return {"description": description, "exclude_if": not_ if omitted_if_empty else None}
 
 
 def valid_text(text: str) -> str:
@@ -26,8 +37,11 @@ class Source:
     file: str
     line: int
     text: str | None = None
-    module: str | None = None
-    caller: Source | None = None  # the user's own line, where this one is in an installed package
+    module: str | None = field(default=None, metadata=_described("The PyTorch module that ran it."))
+    caller: Source | None = field(
+        default=None,
+        metadata=_described("The user's own line, where this one is in an installed package."),
+    )
 
     @property
     def is_installed(self) -> bool:
@@ -38,17 +52,30 @@ class Source:
 class Location:
     """A node and its place in the user's text, or in the `imported` dump of a binary model."""
 
-    node: str | None = None
+    node: str | None = field(
+        default=None, metadata=_described("Its name, or a stable made-up one.")
+    )
     op_type: str | None = None
-    path: tuple[str, ...] = ()  # the subgraphs and functions around the node, outermost first
+    path: tuple[str, ...] = field(
+        default=(), metadata=_described("The subgraphs and functions around it, outermost first.")
+    )
     file: str | None = None
-    line: int = 0
+    line: int = field(default=0, metadata=_described("From 1; 0 where there is none."))
     column: int = 0
-    parts: tuple[Location, ...] = ()  # set, alone, on the location of fused ops
-    source: Source | None = field(default=None, hash=False)
-    quote: str | None = field(default=None, compare=False)  # in a diagnostic on a binary model
+    # Set, alone, on the location of fused ops.
+    parts: tuple[Location, ...] = field(default=(), metadata=_INTERNAL)
+    source: Source | None = field(
+        default=None,
+        hash=False,
+        metadata=_described("Where the model records it.", omitted_if_empty=True),
+    )
+    quote: str | None = field(
+        default=None,
+        compare=False,
+        metadata=_described("The node written out, for a binary model.", omitted_if_empty=True),
+    )
     # What the model calls the node's outputs; at a subgraph's end, its inputs and then its outputs.
-    names: tuple[str, ...] = field(default=(), compare=False)
+    names: tuple[str, ...] = field(default=(), compare=False, metadata=_INTERNAL)
 
     @staticmethod
     def fuse(locations: Iterable[Location]) -> Location:
@@ -63,22 +90,32 @@ class Location:
 class Note:
     message: str
     location: Location | None = None
-    trail: tuple[Location, ...] = ()  # the nodes that a traced size passed through, last first
-    changed_at: tuple[int, ...] = ()  # the positions in `trail` of those that changed it
+    trail: tuple[Location, ...] = field(
+        default=(), metadata=_described("The nodes that a size passed through, last first.")
+    )
+    changed_at: tuple[int, ...] = field(
+        default=(),
+        metadata=_described("The positions in `trail` that changed it.", omitted_if_empty=True),
+    )
 
     def __post_init__(self) -> None:
         _tidy(self)
+        object.__setattr__(self, "trail", tuple(step.leaves()[0] for step in self.trail))
 
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
+    """An error, a warning or a note about a model."""
+
     severity: Severity
-    code: str
+    code: str = field(metadata=_described("Stable, for programs to match on."))
     message: str
     location: Location = Location()
     notes: tuple[Note, ...] = ()
     help: str | None = None
-    options: tuple[tuple[str, str], ...] = ()  # the cure that `help` names, as (option, value)
+    options: tuple[tuple[str, str], ...] = field(
+        default=(), metadata=_described("The cure that `help` names, as pairs of option and value.")
+    )
 
     def __post_init__(self) -> None:
         _tidy(self)

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from onnxkiln import Options
+from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.driver.stages import EMITS
-from onnxkiln_service.diagnostics import Diagnostic
 from onnxkiln_service.jobs import records
 from onnxkiln_service.sandbox.messages import ONNX, Role, product_name
 

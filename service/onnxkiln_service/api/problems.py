@@ -11,8 +11,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from onnxkiln.diagnostics import Diagnostic
 from onnxkiln_service.api.models import Problem
-from onnxkiln_service.diagnostics import Diagnostic, name_setting
+from onnxkiln_service.diagnostics import name_setting
 from onnxkiln_service.jobs.ledger import QueueFull
 from onnxkiln_service.jobs.records import Job
 from onnxkiln_service.logs import log

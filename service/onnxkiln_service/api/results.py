@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import JSONResponse
 
+from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.driver.stages import Emit
 from onnxkiln_service.api import openapi
 from onnxkiln_service.api.context import Service, TheService
@@ -14,7 +15,7 @@ from onnxkiln_service.api.downloads import BINARY, send_artifact, send_blob, ste
 from onnxkiln_service.api.jobs import TheJob
 from onnxkiln_service.api.problems import Refusal
 from onnxkiln_service.api.products import obtain
-from onnxkiln_service.diagnostics import Diagnostic, render
+from onnxkiln_service.diagnostics import render
 from onnxkiln_service.jobs.records import File, Job
 from onnxkiln_service.sandbox.messages import GRAPH, ONNX
 from onnxkiln_service.storage.errors import BlobDamaged
@@ -58,7 +59,7 @@ def get_diagnostics(job: TheJob, format: Literal["json", "text", "sarif"] = "jso
     """There are none until the job has finished."""
     findings, name = job.result.findings, job.request.model.name
     if format == "json":
-        return JSONResponse([each.model_dump() for each in findings.diagnostics])
+        return JSONResponse(findings.model_dump(include={"diagnostics"})["diagnostics"])
     if format == "sarif":
         return Response(render(findings.diagnostics, format, name), media_type=openapi.SARIF)
     text = findings.text or render(findings.diagnostics, format, name)

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from onnxkiln.diagnostics import Diagnostic
 from onnxkiln_service import metrics
-from onnxkiln_service.diagnostics import Diagnostic, disk_full, internal_error, upload_damaged
+from onnxkiln_service.diagnostics import disk_full, internal_error, upload_damaged
 from onnxkiln_service.jobs import tasks
 from onnxkiln_service.jobs.records import Request, Result
 from onnxkiln_service.logs import log

@@ -17,9 +17,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
-import onnxkiln
 from onnxkiln.basics.limits import Limits
-from onnxkiln.diagnostics import Report, render, to_json
+from onnxkiln.diagnostics import Diagnostic, Report, render
 from onnxkiln.driver.build import build
 from onnxkiln.driver.hosting import (
     cache_folder,
@@ -36,7 +35,6 @@ from onnxkiln.driver.request import InternalError, Request
 from onnxkiln.driver.stages import STAGES
 from onnxkiln.target import resolve_target
 from onnxkiln_service.diagnostics import (
-    Diagnostic,
     disk_full,
     internal_error,
     limit_exceeded,
@@ -145,9 +143,7 @@ class _Compile:
         self.progress.stage = stage
         _send(self.channel, self.progress)
 
-    def see_module(
-        self, stage: str, module: Module, diagnostics: Sequence[onnxkiln.Diagnostic]
-    ) -> None:
+    def see_module(self, stage: str, module: Module, diagnostics: Sequence[Diagnostic]) -> None:
         self.findings.reached.append(stage)
         self.record(diagnostics)
         if self.order.previews:
@@ -160,9 +156,7 @@ class _Compile:
             _send(self.channel, self.progress.model_copy(update={"link_target": target}))
             self.channel.recv(1)
 
-    def write_preview(
-        self, stage: str, module: Module, diagnostics: Sequence[onnxkiln.Diagnostic]
-    ) -> None:
+    def write_preview(self, stage: str, module: Module, diagnostics: Sequence[Diagnostic]) -> None:
         try:
             if stage == "imported":
                 write_dump(module, self.order.folder / _ELIDED_DUMP, elide=True)
@@ -181,12 +175,12 @@ class _Compile:
         except Exception:  # a fault in a view must not cost the library
             self.progress.warning = traceback.format_exc()
 
-    def record(self, diagnostics: Sequence[onnxkiln.Diagnostic]) -> Sequence[onnxkiln.Diagnostic]:
+    def record(self, diagnostics: Sequence[Diagnostic]) -> Sequence[Diagnostic]:
         if (surplus := len(diagnostics) - _MAX_DIAGNOSTICS) > 0:
             errors_first = sorted(diagnostics, key=lambda each: each.severity != "error")
-            note = onnxkiln.Diagnostic("note", "limit-exceeded", f"{surplus:,} more are not shown")
+            note = Diagnostic("note", "limit-exceeded", f"{surplus:,} more are not shown")
             diagnostics = [*errors_first[:_MAX_DIAGNOSTICS], note]
-        self.findings.diagnostics = [Diagnostic(**to_json(each)) for each in diagnostics]
+        self.findings.diagnostics = list(diagnostics)
         return diagnostics
 
     def sources(self) -> dict[str, str]:

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from onnxkiln import Options
+from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.driver.stages import IR_STAGES
-from onnxkiln_service.diagnostics import Diagnostic
 
 Part = Literal["model", "data", "functions", "inputs"]
 # An original is the model of an earlier job, kept for the constants that a dump of it lacks.

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.linking.toolchain import is_warm
 from onnxkiln.target import Target, resolve_target
 from onnxkiln_service.diagnostics import (
-    Diagnostic,
     disk_full,
     internal_error,
     limit_exceeded,
