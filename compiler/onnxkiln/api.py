@@ -114,7 +114,7 @@ def _request(
         files,
         libraries,
         _source(inputs),
-        limits=LimitSettings(**limits).limits(),
+        limits=LimitSettings(**limits),
     )
 
 

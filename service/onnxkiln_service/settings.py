@@ -11,6 +11,8 @@ import platformdirs
 from pydantic import BeforeValidator, ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from onnxkiln.basics.limits import Limits
+
 MIB, GIB = 1 << 20, 1 << 30
 
 
@@ -28,7 +30,7 @@ def _size(default: int, description: str) -> Any:
     return Field(ByteSize(default), description=description)
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, Limits):
     """Sizes are bytes, or text such as `512MiB`. Lists are separated by commas."""
 
     model_config = SettingsConfigDict(
@@ -84,15 +86,6 @@ class Settings(BaseSettings):
         60, gt=0, description="How long a client may leave a reply unread."
     )
     max_connections: int = Field(2000, ge=1, description="The clients that are served at once.")
-    max_unpacked_bytes: ByteSize = _size(2 * GIB, "The size of a compressed model, unpacked.")
-    max_nodes: int = Field(1_000_000, ge=1, description="The nodes in a model.")
-    max_inlined_nodes: int = Field(
-        1_000_000, ge=1, description="The nodes that function calls and loops expand to."
-    )
-    max_nesting: int = Field(30, ge=1, description="Subgraphs and calls inside one another.")
-    max_folded_elements: int = Field(
-        1 << 30, ge=0, description="The elements that folding large constants may add."
-    )
     max_compile_seconds: float = Field(900, gt=0, description="The time that one compile takes.")
     max_memory_bytes: ByteSize = _size(16 * GIB, "The memory that one compile takes.")
     max_output_bytes: ByteSize = _size(16 * GIB, "The size of any file that a compile writes.")

@@ -3,7 +3,8 @@
 import pytest
 
 import onnxkiln
-from onnxkiln.linking.likely_inputs import likely_sizes
+from onnxkiln.ir import DType, Port, Signature
+from onnxkiln.linking.likely_inputs import likely_inputs
 from onnxkiln.reports.seeded_inputs import candidate_inputs, first_accepted
 from support.libraries import build_program, run_program, unpack_bundle
 
@@ -44,12 +45,26 @@ def test_made_up_inputs_are_accepted(tmp_path, graph, line):
         assert inputs["row"].tolist() == [['grün "??/', "S"]]
 
 
+def likely_sizes(shapes, *conditions):
+    ports = tuple(Port(f"x{i}", DType.f32, dims) for i, dims in enumerate(shapes))
+    return (guess.sizes for guess in likely_inputs(Signature(ports, (), conditions)))
+
+
 def test_a_thousand_free_sizes_beside_a_bound_one():
-    inputs = [{"dims": [f"n{i}"]} for i in range(1500)]
-    first = next(likely_sizes({"inputs": inputs, "conditions": ["eq(n7, 5)"]}, {}))
+    first = next(likely_sizes([(f"n{i}",) for i in range(1500)], "eq(n7, 5)"))
     assert (len(first), first["n6"], first["n7"]) == (1500, 16, 5)
 
 
 def test_a_state_s_batch_may_be_in_the_middle_and_have_no_name():
-    info = {"inputs": [{"dims": ["?0", "?1"]}, {"dims": [2, "?2", 128]}]}
-    assert {"?0": 1, "?1": 512, "?2": 1} in list(likely_sizes(info, {}))
+    assert {"?0": 1, "?1": 512, "?2": 1} in likely_sizes([("?0", "?1"), (2, "?2", 128)])
+
+
+def test_masks_are_ones_and_lengths_follow_the_sizes():
+    ports = (
+        Port("ids", DType.i64, (1, "n")),
+        Port("attention_mask", DType.bool, (1, "n")),
+        Port("seqlens_k", DType.i32, (1,)),
+        Port("total_length", DType.i32, ()),
+    )
+    guess = next(likely_inputs(Signature(ports, ()), {"n": 9}))
+    assert [each.values for each in guess.inputs] == [(), (1,), (8,), (9,)]

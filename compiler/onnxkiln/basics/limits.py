@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from pydantic import BaseModel, ByteSize, ConfigDict, Field
 
 from onnxkiln.diagnostics import CompileError, Diagnostic, Location
 
@@ -12,15 +12,27 @@ def advice_to_raise(setting: str) -> str:
     return f"raise the `{setting}` setting: {flag} or ONNXKILN_{setting.upper()}, where it compiles"
 
 
-@dataclass(frozen=True)
-class Limits:
-    """The fields have the names of the settings that a refusal mentions."""
+class Limits(BaseModel):
+    """The server's settings and the command line's flags inherit these fields."""
 
-    max_nodes: int = 1_000_000
-    max_nesting: int = 30  # subgraphs and function calls inside one another
-    max_unpacked_bytes: int = 2 << 30  # of a compressed model, or of its sparse tensors made dense
-    max_inlined_nodes: int = 1_000_000  # visits to nodes inside functions and loops
-    max_folded_elements: int = 1 << 30  # that one pass adds by folding large constants
+    model_config = ConfigDict(frozen=True)
+
+    max_nodes: int = Field(default=1_000_000, ge=1, description="The nodes in a model.")
+    max_nesting: int = Field(
+        default=30, ge=1, description="Subgraphs and calls inside one another."
+    )
+    max_unpacked_bytes: ByteSize = Field(
+        default=ByteSize(2 << 30),
+        description="The size of a compressed model or a sparse tensor, unpacked.",
+    )
+    max_inlined_nodes: int = Field(
+        default=1_000_000, ge=1, description="The nodes that function calls and loops expand to."
+    )
+    max_folded_elements: int = Field(
+        default=1 << 30,
+        ge=0,
+        description="The elements that one pass may add by folding large constants.",
+    )
 
     def enforce(self, setting: str, amount: int, what: str, loc: Location | None = None) -> None:
         if amount > (limit := getattr(self, setting)):

@@ -76,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def make_request(args: argparse.Namespace, model: Path, options: Options) -> Request:
     if args.server and (given := LimitSettings.model_fields.keys() & vars(args)):
         raise CommandError(f"{flag(min(given))} is for work here; a server has its own limits")
-    limits = read_fields(LimitSettings, args).limits()
+    limits = read_fields(LimitSettings, args)
     data = external_files(model, limits) | dict(args.data) if args.data else None
     return Request(model, options, data, args.functions, name=str(model), limits=limits)
 

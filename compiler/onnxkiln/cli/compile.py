@@ -82,9 +82,7 @@ def run(args: argparse.Namespace) -> Exit:
         tell(f"wrote {output} ({size}) in {seconds:.1f} s")
         if request.options.emit == "wheel" and (needed := wheel_name(output)) != output.name:
             tell(f"pip needs it to be named {needed}; give -o a folder to get that name")
-    # A server of release 0.1 calls a failed `verify` a warning.
-    is_wrong = not outcome.reports.get("verify", {}).get("passed", True)
-    return max(building.status_of(outcome), Exit.MODEL if is_wrong else Exit.OK)
+    return building.status_of(outcome)
 
 
 def _build_wheel_in(
@@ -113,8 +111,7 @@ def _this_machine(options: Options) -> dict[str, str | None]:
     system = host_platform()
     if system is None and not options.platform:
         raise CommandError(f"--target host: there are no libraries for {platform.system()}")
-    # The default is left unsaid, for servers that do not know the option.
-    own = system.name if system and system.name != "linux" else None
+    own = system.name if system else None
     return {"target": resolve_target("host").name, "platform": options.platform or own}
 
 

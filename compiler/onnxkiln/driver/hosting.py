@@ -12,7 +12,7 @@ from onnxkiln.driver.pipeline import run_stages, write_dump
 from onnxkiln.driver.request import Request
 from onnxkiln.frontend import NotOnnx, export_model, is_mlir, operators, source_text
 from onnxkiln.ir import Module
-from onnxkiln.linking.example_inputs import likely_inputs
+from onnxkiln.linking.likely_inputs import likely_inputs
 from onnxkiln.linking.toolchain import cache_folder, warm_up
 from onnxkiln.reports.graph_description import describe_graph
 
@@ -51,4 +51,5 @@ def example_inputs(module: Module) -> list[dict[str, Any]]:
     """For each input of a `tensor` module, `dims` and repeating `values` that it should accept."""
     (entry,) = module.entries
     assert entry.signature is not None
-    return likely_inputs(entry.signature)
+    guess = next(likely_inputs(entry.signature))
+    return [{"dims": list(each.shape), "values": list(each.values)} for each in guess.inputs]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Outcome, Request, running_stage
 from onnxkiln.driver.resume import resume
 from onnxkiln.driver.signature import with_input_conditions
-from onnxkiln.driver.stages import STAGES, Stage
+from onnxkiln.driver.stages import EMITS, STAGES, Stage
 from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result, wants_verification
 from onnxkiln.ir import Module
 from onnxkiln.linking.bundle import write_bundle
@@ -32,14 +32,22 @@ def run_stages(request: Request, outputs: Mapping[str, Path]) -> Outcome:
 
     The model's faults are in the outcome. One of ours raises InternalError.
     """
+    last = max(outputs or ["tensor"], key=EMITS.index)
+    with compiling(request, outputs) as compilation:
+        compilation.run_to(last)
+    return compilation.outcome
+
+
+@contextmanager
+def compiling(request: Request, outputs: Mapping[str, Path]) -> Iterator[Compilation]:
+    """A CompileError ends the block, and goes into the compilation's outcome."""
     with ExitStack() as cleanup:
         cleanup.callback(FOLD_BUDGET.reset, FOLD_BUDGET.set(request.limits.max_folded_elements))
         compilation = Compilation(request, outputs, cleanup)
         try:
-            compilation.run()
+            yield compilation
         except CompileError as error:
             compilation.outcome.diagnostics += error.diagnostics
-    return compilation.outcome
 
 
 def write_dump(module: Module, path: Path, *, elide: bool = False) -> None:
@@ -55,57 +63,81 @@ class Compilation:
 
     def __init__(self, request: Request, outputs: Mapping[str, Path], cleanup: ExitStack) -> None:
         self.request, self.options, self.outputs = request, request.options, outputs
-        self.last = max(STAGES[name].position for name in outputs or ["tensor"])
         self.target = resolve_target(self.options.target, self.options.platform)
         self.outcome = Outcome()
-        self._cleanup, self._verifies = cleanup, wants_verification()
+        self.verifies_ir = wants_verification()
+        self._cleanup = cleanup
+        self._done = self._last = -1  # positions of stages: the one reached, and the goal
 
-    def run(self) -> None:
+    def run_to(self, last: str) -> None:
+        """Runs the stages that are still to come, up to `last` or an error."""
+        steps = {
+            "imported": self.read,
+            "inferred": lambda: self.infer(decompose=self.is_due(STAGES["tensor"])),
+            "tensor": self.simplify,
+            "fused": self.fuse,
+            "loops": self.lower,
+            "llvm": self.generate,
+            "asm": self.assemble,
+            "obj": self.link_object,
+            "so": self.link_library,
+            "bundle": self.bundle,
+            "wheel": self.pack_wheel,
+        }
+        self._last = STAGES[last].position
         for stage in STAGES.values():
             if not self.outcome.failed and self.is_due(stage):
                 with running_stage(stage.name, self.request, self.outcome):
-                    stage.run(self)
+                    self._require_constants_of_dump()
+                    steps[stage.name]()
 
     def is_due(self, stage: Stage) -> bool:
-        done = STAGES[self.outcome.reached[-1]].position if self.outcome.reached else -1
-        return done < stage.position <= self.last
+        return self._done < stage.position <= self._last
+
+    def run_passes(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.module = run_pass(name, self.module, self.target, verify=self.verifies_ir)
+        self._done = STAGES[self.module.attrs["kiln.stage"]].position
 
     # The stages
 
     def read(self) -> None:
-        self.module, self.outcome.lenders = read_request(self.request)
+        self.module, self.outcome.originals_used = read_request(self.request)
         self.target = resume(self.module, self.options, self.outputs)
         stage = STAGES[self.module.attrs["kiln.stage"]]
         self.outcome.source_stage, self.outcome.target = stage.name, self.target.name
-        if not stage.is_onnx and self.last > stage.position:
-            ir.require_constants(self.module)
-        if stage.name != "inferred":  # which is inferred again, as `shape` and `dim` may change it
+        if stage.name == "inferred":  # which is inferred again, as `shape` and `dim` may change it
+            self._done = STAGES["imported"].position
+        else:
             self._finish_module(stage.name)
 
-    def infer(self) -> None:
+    def infer(self, *, decompose: bool) -> None:
         result = frontend.elaborate(
             self.module,
             shape=self.options.input_shapes,
             dim=self.options.dim_sizes,
-            decompose=self.last >= STAGES["tensor"].position,
+            decompose=decompose,
             limits=self.request.limits,
         )
         self.outcome.diagnostics += result.diagnostics
         self.module = result.inferred
         self._finish_module("inferred")
-        if result.tensor is not None:
+        if result.tensor is None:  # it takes another walk to decompose the operators
+            self._done = STAGES["imported"].position
+        else:
             self.module = result.tensor
-            if self._verifies:
+            mark_stage(self.module, "tensor", self.target)
+            if self.verifies_ir:
                 verify_result(self.module, "decompose")
 
     def simplify(self) -> None:
-        self._run_passes(passes.TO_TENSOR)
+        self.run_passes(passes.TO_TENSOR)
         for entry in self.module.entries:
             entry.signature = with_input_conditions(entry)
         self._finish_module("tensor")
 
     def fuse(self) -> None:
-        self._run_passes(passes.TO_FUSED)
+        self.run_passes(passes.TO_FUSED)
         self._finish_module("fused")
 
     def lower(self) -> None:
@@ -185,13 +217,15 @@ class Compilation:
             source=self._source,
         )
 
-    def _run_passes(self, names: tuple[str, ...]) -> None:
-        for name in names:
-            self.module = run_pass(name, self.module, self.target, verify=self._verifies)
+    def _require_constants_of_dump(self) -> None:
+        """Inference does without elided constants, and asks for them itself where it cannot."""
+        source = STAGES[self.outcome.source_stage]
+        if not source.is_onnx and self._done == source.position:
+            ir.require_constants(self.module)
 
     def _finish_module(self, stage: str) -> None:
         mark_stage(self.module, stage, self.target)
-        if self._verifies:
+        if self.verifies_ir:
             verify_result(self.module, stage)
         if signature := self.module.entries[0].signature:
             self.outcome.signature = signature.ports_to_dict()
@@ -208,5 +242,6 @@ class Compilation:
         self._finish(stage)
 
     def _finish(self, stage: str) -> None:
+        self._done = STAGES[stage].position
         self.outcome.reached.append(stage)
         self.outcome.written |= stage == self.options.emit and stage in self.outputs

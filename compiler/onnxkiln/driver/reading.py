@@ -16,17 +16,17 @@ def read_request(request: Request) -> tuple[Module, list[int]]:
     read = partial(
         frontend.read_model, data=request.data, functions=request.functions, limits=request.limits
     )
-    module, lenders = read(request.model, name=request.name), []
+    module, used_originals = read(request.model, name=request.name), []
     for position, path in enumerate(request.originals):
         if not ir.elided_ops(module):
             break
         with suppress(CompileError):  # an earlier edit may not have parsed
             if ir.restore_constants(module, read(path)):
-                lenders.append(position)
-    if lenders and not ir.elided_ops(module):
+                used_originals.append(position)
+    if used_originals and not ir.elided_ops(module):
         for function in module.functions:
             _forget_missing_data(function.body)
-    return module, lenders
+    return module, used_originals
 
 
 def _forget_missing_data(region: Region) -> None:

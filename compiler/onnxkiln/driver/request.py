@@ -59,7 +59,8 @@ class Outcome:
     reached: list[str] = field(default_factory=list)  # the stages that were produced
     written: bool = False  # whether the output exists: a failed compile may still give its dump
     source_stage: str = "imported"  # the stage of the model as it was given
-    lenders: list[int] | None = None  # once it is read: the `originals` that gave it constants
+    # Once the model is read: the positions of the `originals` that gave it constants.
+    originals_used: list[int] | None = None
     target: str | None = None
     signature: dict[str, Any] | None = None
     reports: dict[str, Any] = field(default_factory=dict)  # `verify` and `profile`, as JSON

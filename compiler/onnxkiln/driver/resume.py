@@ -9,7 +9,7 @@ from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.driver.options import Options
 from onnxkiln.driver.signature import signature_in_dump
 from onnxkiln.driver.stages import IR_STAGES, STAGES, Stage
-from onnxkiln.driver.transforming import mark_stage
+from onnxkiln.driver.transforming import mark_stage, verify_module
 from onnxkiln.ir import Module
 from onnxkiln.ir.verify import check_attributes
 from onnxkiln.target import Target, resolve_target
@@ -43,8 +43,7 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
         entry.signature = signature_in_dump(entry, stage.name)
         target = _serving(_choose_target(module, options), wanted)
         mark_stage(module, stage.name, target)
-        assert stage.verify is not None
-        stage.verify(module)
+        verify_module(module)
         return target
     except ModelError as error:
         raise CompileError([error.at(module.entries[0].loc)]) from None

@@ -8,9 +8,21 @@ from onnxkiln import __version__, passes
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.driver.request import InternalError
 from onnxkiln.driver.stages import STAGES
+from onnxkiln.frontend.mlir.verify import verify_onnx_stage
 from onnxkiln.ir import Module
+from onnxkiln.loops.verify import verify_loops
+from onnxkiln.passes.verify_kernels import verify_kernels
 from onnxkiln.prims import kiln
+from onnxkiln.prims.verify import verify_primitives
 from onnxkiln.target import Target
+
+_VERIFIERS = {
+    "imported": [verify_onnx_stage],
+    "inferred": [verify_onnx_stage],
+    "tensor": [verify_primitives],
+    "fused": [verify_primitives, verify_kernels],
+    "loops": [verify_loops],
+}
 
 
 def wants_verification() -> bool:
@@ -27,12 +39,16 @@ def mark_stage(module: Module, name: str, target: Target) -> None:
         module.attrs["kiln.target"] = target.name
 
 
+def verify_module(module: Module) -> None:
+    """By the rules of its stage. Raises CompileError."""
+    for verify in _VERIFIERS[module.attrs["kiln.stage"]]:
+        verify(module)
+
+
 def verify_result(module: Module, maker: str) -> None:
     """Invalid IR is blamed on the pass that made it."""
-    verify = STAGES[module.attrs["kiln.stage"]].verify
-    assert verify is not None
     try:
-        verify(module)
+        verify_module(module)
     except CompileError as error:
         raise InternalError(maker, f"the pass made invalid IR: {error}") from error
 

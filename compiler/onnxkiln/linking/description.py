@@ -14,7 +14,7 @@ from onnxkiln.ir import DType, Port, Signature
 from onnxkiln.target import Target
 
 FORMAT = 1  # raise it when a loader of an earlier version could not run the library
-_HEADER_WORDS = 21
+HEADER = struct.Struct("<21q")  # `stored_description.py` finds it by its first and last words
 _UNWRAPPED = 4
 _KINDS = {"tensor": 0, "sequence": 1, "optional": 2, "optional_sequence": 3}
 _SOURCE = {
@@ -38,9 +38,12 @@ class Description:
     kernels: Sequence[str] = ()
     weight_bytes: int = 0
     source: Mapping[str, Any] = field(default_factory=dict)  # the module's `kiln.source`
+    stored_info: Mapping[str, Any] | None = None  # what a library that is already linked says
 
     def info(self) -> dict[str, Any]:
         """The answer of omCompilationInfo."""
+        if self.stored_info is not None:
+            return dict(self.stored_info)
         return {
             "compiler_version": f"onnxkiln {__version__}",
             "format": FORMAT,
@@ -84,7 +87,7 @@ class Description:
             blob.text(json.dumps([_onnx_mlir_port(port) for port in outputs])),
             blob.text(json.dumps(self.info())),
         ]
-        struct.pack_into(f"<{_HEADER_WORDS}q", blob.content, 0, *header)
+        HEADER.pack_into(blob.content, 0, *header)
         return bytes(blob.content)
 
 
@@ -96,7 +99,7 @@ class _Blob:
     """Each method appends something, and returns its offset."""
 
     def __init__(self) -> None:
-        self.content = bytearray(8 * _HEADER_WORDS)
+        self.content = bytearray(HEADER.size)
         self.symbols: dict[str, int] = {}
 
     def text(self, text: str) -> int:

@@ -1,13 +1,17 @@
-"""Sizes and values that a library is likely to accept, from what it says about its inputs."""
+"""Sizes and values that a library is likely to accept, from what it says about its inputs.
+
+`verify`, `profile`, `onnxkiln run`, a bundle's example and the web page's code start from these.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
+from onnxkiln.ir import DType, Port, Signature
 from onnxkiln.symbolic import Size, Symbol, parse_size, substitute
 from onnxkiln.symbolic.solving import solve
 
@@ -15,17 +19,50 @@ Dims = Sequence[int | str]
 
 # Sizes for the dimensions that vary, in the order that they are tried.
 _TRIED_SIZES = (16, 224, 1, 512)
+_UNRANKED_SHAPE = (16,)
 _LENGTH = re.compile(r"len(gth)?s?(_|$)")
 
 
-def likely_sizes(info: Mapping[str, Any], given: Mapping[str, int]) -> Iterator[dict[str, int]]:
-    """Sizes by name, the likeliest first. `info` is the answer of omCompilationInfo."""
-    conditions = []
-    for text in info.get("conditions", ()):
+@dataclass(frozen=True)
+class LikelyInput:
+    shape: tuple[int, ...]  # of the tensor, or of each element of a sequence
+    values: tuple[int | str, ...] = ()  # to repeat over it; none where any are likely to do
+    is_length: bool = False  # whether its value follows from the sizes
+
+
+@dataclass(frozen=True)
+class Guess:
+    sizes: dict[str, int]  # of the dimensions that vary, by name
+    inputs: list[LikelyInput]
+
+
+def likely_inputs(signature: Signature, given: Mapping[str, int] | None = None) -> Iterator[Guess]:
+    """The likeliest first. `given` settles some of the sizes."""
+    for sizes in _likely_sizes(signature, given or {}):
+        longest = max(sizes.values(), default=1)
+        yield Guess(sizes, [_likely_input(port, sizes, longest) for port in signature.inputs])
+
+
+def _likely_input(port: Port, sizes: Mapping[str, int], longest: int) -> LikelyInput:
+    dims = _UNRANKED_SHAPE if port.dims is None else port.dims
+    shape = tuple(dim if isinstance(dim, int) else sizes[dim] for dim in dims)
+    name, dtype = port.name.lower(), port.element_type
+    if port.example:
+        return LikelyInput(shape, port.example)
+    if port.kind == "tensor" and dtype in (DType.i32, DType.i64) and _LENGTH.search(name):
+        # GroupQueryAttention's `seqlens_k` is the position of the last token.
+        return LikelyInput(shape, (longest - (name == "seqlens_k"),), is_length=True)
+    if "mask" in name and (dtype.is_integer or dtype is DType.bool):
+        return LikelyInput(shape, (1,))  # zeros would hide everything
+    return LikelyInput(shape)
+
+
+def _likely_sizes(signature: Signature, given: Mapping[str, int]) -> Iterator[dict[str, int]]:
+    conditions, settled = [], {Symbol(name): size for name, size in given.items()}
+    for text in signature.conditions:
         with suppress(ValueError):  # it only guides the choice
-            condition = parse_size(text)
-            conditions.append(substitute(condition, {Symbol(k): n for k, n in given.items()}))
-    shapes = [port["dims"] or () for port in info["inputs"]]
+            conditions.append(substitute(parse_size(text), settled))
+    shapes = [port.dims or () for port in signature.inputs]
     tried: list[dict[str, int]] = []
     # A recurrent state has its batch in the middle, often under no name that ties it to the others.
     inner = {each: 1 for dims in shapes for each in dims[:-1] if isinstance(each, str)}
@@ -36,14 +73,6 @@ def likely_sizes(info: Mapping[str, Any], given: Mapping[str, int]) -> Iterator[
         if sizes not in tried:
             tried.append(sizes)
             yield sizes
-
-
-def likely_length(name: str, sizes: Mapping[str, int]) -> int | None:
-    """The value for an input of integers whose name says that it holds lengths."""
-    if not _LENGTH.search(name.lower()):
-        return None
-    # GroupQueryAttention's `seqlens_k` is the position of the last token.
-    return max(sizes.values(), default=1) - (name == "seqlens_k")
 
 
 def _wished_sizes(shapes: Sequence[Dims], size: int, given: Mapping[str, int]) -> dict[str, int]:

@@ -42,7 +42,7 @@ from onnxkiln.symbolic import (
 # Folding may always make a small constant, and a larger one of at most twice its operands. The rest
 # is computed at run time. A model whose large folds add more than FOLD_BUDGET elements is refused.
 SMALL_CONSTANT = 1 << 16
-FOLD_BUDGET = ContextVar("FOLD_BUDGET", default=Limits.max_folded_elements)
+FOLD_BUDGET = ContextVar("FOLD_BUDGET", default=Limits().max_folded_elements)
 _SHARED_CONSTANT = 64
 _LEAST_SIZE_SOUGHT = 32
 

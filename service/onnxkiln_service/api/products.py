@@ -40,10 +40,10 @@ def _pack_library(service: Service, job: Job, emit: str) -> Blob | None:
     """Around the job's own library, which takes no worker. None if it has no such library."""
     from onnxkiln.driver.bundling import pack_library  # which loads NumPy
 
-    library, signature = job.result.products.get("so"), job.result.findings.signature
+    library = job.result.products.get("so")
     storage = service.storage
     # Another compiler's library may not suit this one's header and loader.
-    if not (library and signature and job.request.compiler == compiler_version()):
+    if not (library and job.request.compiler == compiler_version()):
         return None
     if not storage.blobs.is_intact(library):
         return None
@@ -51,7 +51,7 @@ def _pack_library(service: Service, job: Job, emit: str) -> Blob | None:
     with storage.folder.scratch() as folder:
         source, output = Path(folder, "so"), Path(folder, emit)
         storage.blobs.fetch(library, source)
-        if not pack_library(emit, source, signature, job.request.title, output):
+        if not pack_library(emit, source, job.request.title, output):
             return None
         return service.ledger.keep_product(job, emit, LocalFile.of(output))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import errno
 import json
 import mmap
@@ -83,8 +82,7 @@ class _Compile:
     def __init__(self, order: Order, channel: socket.socket) -> None:
         self.order, self.options, self.channel = order, order.options, channel
         self.name, self.model = self.files("model")[0]
-        names = (field.name for field in dataclasses.fields(Limits))
-        self.limits = Limits(**{name: order.limits[name] for name in names if name in order.limits})
+        self.limits = Limits.model_validate(order.limits)
         self.progress = Progress()
         self.findings = self.progress.findings
 
@@ -134,7 +132,7 @@ class _Compile:
         findings = self.findings
         findings.timings, findings.reached = outcome.timings, outcome.reached
         findings.signature, findings.reports = outcome.signature, outcome.reports
-        findings.lenders = outcome.lenders
+        findings.lenders = outcome.originals_used
         if diagnostics := self.record(outcome.diagnostics):
             report = Report(self.name, diagnostics, self.sources())
             findings.text = render([report], "text")
