@@ -8,7 +8,6 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from onnxkiln.driver.request import NEEDS_LINUX, Request
 from onnxkiln.linking.elf import HUGE_PAGE
 
 PathLike = str | os.PathLike[str]
+Samples = PathLike | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 class Artifact:
@@ -56,31 +56,27 @@ def compile(
     *,
     data: Mapping[str, PathLike] | None = None,
     functions: Any = None,
-    inputs: PathLike | Mapping[str, Any] | None = None,
+    inputs: Samples | None = None,
     **options: Any,
 ) -> Artifact:
     """Compiles a model given as a path, bytes or an `onnx.ModelProto`.
 
     `data` maps external-data locations to files, where they do not lie beside the model.
-    `functions` is a library of ONNX functions, or a list of them. `inputs`, arrays by name or a
-    file of them, serves `verify` and `profile`. `options` are the fields of `Options`, and limits
-    such as `max_nodes`.
+    `functions` is a library of ONNX functions, or a list of them. `inputs` serves `verify` and
+    `profile`: arrays by name, a list of such samples, or their file or folder. `options` are the
+    fields of `Options`, and limits such as `max_nodes`.
 
-    Raises CompileError for a model that cannot be compiled, and ValueError for a wrong option.
+    Raises CompileError for a model that cannot be compiled or fails `verify`, and ValueError for a
+    wrong option.
     """
     if platform.system() != "Linux":
         raise NotImplementedError(f"{NEEDS_LINUX}: use `onnxkiln compile --server URL`")
     request = _request(model, data, functions, inputs, options)
     artifact = Artifact(request.options.extension)
     outcome = build(request, artifact._temporary_file)
-    # A program reads the verdict of `verify` from its report, which an exception would withhold.
-    diagnostics = [
-        replace(each, severity="warning") if each.code == "verify-failed" else each
-        for each in outcome.diagnostics
-    ]
-    if any(each.severity == "error" for each in diagnostics):
-        raise CompileError(diagnostics)
-    artifact.diagnostics, artifact.reports = diagnostics, outcome.reports
+    if outcome.failed:
+        raise CompileError(outcome.diagnostics, outcome.reports)
+    artifact.diagnostics, artifact.reports = outcome.diagnostics, outcome.reports
     return artifact
 
 
@@ -92,14 +88,17 @@ def check(
     **options: Any,
 ) -> list[Diagnostic]:
     """The model's diagnostics, errors included, without generating code."""
-    return build(_request(model, data, functions, None, options), None).diagnostics
+    request = _request(model, data, functions, None, options)
+    if request.options.verify:
+        raise ValueError("`check` generates no code, so it cannot `verify`: use `compile`")
+    return build(request, None).diagnostics
 
 
 def _request(
     model: Any,
     data: Mapping[str, PathLike] | None,
     functions: Any,
-    inputs: PathLike | Mapping[str, Any] | None,
+    inputs: Samples | None,
     options: Mapping[str, Any],
 ) -> Request:
     if not isinstance(functions, list | tuple):

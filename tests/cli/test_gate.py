@@ -24,8 +24,11 @@ SUM = "g (float[N] a, float[N] b) => (float[N] y) { y = Add (a, b) }"
 
 
 def verify(graph, **options):
-    artifact = onnxkiln.compile(model_text(graph), verify=True, target="host", **options)
-    return artifact.reports["verify"]
+    try:
+        result = onnxkiln.compile(model_text(graph), verify=True, target="host", **options)
+    except onnxkiln.CompileError as error:
+        result = error
+    return result.reports["verify"]
 
 
 def test_refused_and_unreadable_inputs_fail_the_step(cli, anywhere):
@@ -39,6 +42,29 @@ def test_refused_and_unreadable_inputs_fail_the_step(cli, anywhere):
         assert result.status == 1
         assert "error[verify-failed]" in result.err and reason in result.err
         assert json.loads(Path("r.json").read_text())["verify"]["passed"] is False
+
+
+def test_a_failed_verify_keeps_the_last_good_library(cli, anywhere):
+    Path("m.onnxtxt").write_bytes(model_text(SUM))
+    Path("m.so").write_text("the last good one")
+    result = cli("compile", "m.onnxtxt", "--verify", "--target", "wasm32", "-o", "m.so")
+    assert result.status == 1 and "cannot run code for wasm32" in result.err
+    assert Path("m.so").read_text() == "the last good one"
+    assert sorted(path.name for path in Path().glob("*onnxkiln*")) == []
+    assert cli("compile", "m.onnxtxt", "--verify", "-o", "m.so").status == 0
+    assert onnxkiln.load("m.so").run({"a": [1], "b": [2]}) == [3]
+
+
+def test_a_folder_of_data_sets_is_verified_whole(cli, anywhere):
+    Path("m.onnxtxt").write_bytes(model_text(SUM))
+    for n in (1, 2, 3):
+        (folder := Path(f"samples/test_data_set_{n}")).mkdir(parents=True)
+        for name in ("input_0", "input_1", "output_0"):
+            onnx.save_tensor(numpy_helper.from_array(np.ones(n, "f")), folder / f"{name}.pb")
+    result = cli("compile", "m.onnxtxt", "--verify", "--inputs", "samples")
+    assert result.status == 0 and "on 3 samples" in result.out and "tolerance 0.001" in result.out
+    result = cli("run", "m.so", "--inputs", "samples")
+    assert result.status == 2 and "choose one, such as test_data_set_1" in result.err
 
 
 def test_a_library_that_refuses_seeded_inputs_fails(monkeypatch):

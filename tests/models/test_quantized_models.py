@@ -168,6 +168,4 @@ def test_verify_allows_for_amplified_rounding():
     report = onnxkiln.compile(model, verify=True).reports["verify"]
     assert report["passed"] and 0.05 < report["tolerance"] <= 0.25
     assert "rounds its activations" in report["note"] and "itself by" in report["note"]
-    assert (
-        onnxkiln.compile(model, verify=True, tolerance=0.01).reports["verify"]["tolerance"] == 0.01
-    )
+    assert onnxkiln.compile(model, verify=True, tolerance=0.3).reports["verify"]["tolerance"] == 0.3

@@ -1,15 +1,12 @@
-"""`verify` and `profile`."""
+"""`profile`, and how two outputs are compared."""
 
-import json
 import platform
-import sys
 
 import numpy as np
-import onnx
 import pytest
 
 import onnxkiln
-from onnxkiln import Options, frontend
+from onnxkiln import Options
 from onnxkiln.driver.build import build
 from onnxkiln.driver.request import Request
 from onnxkiln.reports.comparison import compare
@@ -37,61 +34,12 @@ def skipped(artifact):
     return warning.message
 
 
-def test_a_right_library_passes():
-    artifact = compile(verify=True, emit="llvm")
-    report = json.loads(json.dumps(artifact.reports["verify"], allow_nan=False))
-    assert report["passed"] and report["inputs"] == "seeded" and not artifact.diagnostics
-    assert [each["name"] for each in report["outputs"]] == ["y", "z"]
-    assert all(each["relative_error"] < 1e-5 for each in report["outputs"])
-    assert "matches ONNX Runtime" in format_report("verify", report)
-
-
-@pytest.mark.parametrize(("op_type", "node"), [("Tanh", "squash"), ("Cos", "wave")])
-def test_the_first_wrong_node_is_found(monkeypatch, op_type, node):
-    def misread(*arguments, read=frontend.read_model, **keywords):
-        module = read(*arguments, **keywords)
-        for op in module.entries[0].body.ops:
-            op.name = op.name.replace(f"onnx.{op_type}", "onnx.Sin")
-        return module
-
-    monkeypatch.setattr(frontend, "read_model", misread)
-    artifact = compile(verify=True)
-    report = artifact.reports["verify"]
-    assert [each["passed"] for each in report["outputs"]] == [False, True]
-    assert report["first_divergence"]["node"] == node
-    assert [each.code for each in artifact.diagnostics] == ["verify-failed"]
-    assert f"diverges is {op_type} '{node}'" in format_report("verify", report)
-
-
-def test_given_inputs_and_external_data(tmp_path):
-    model = onnx.parser.parse_model(model_text(CHAIN).decode())
-    weights = np.random.default_rng(0).standard_normal((8, 8), np.float32)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
-    del model.graph.input[1]
-    path = tmp_path / "model.onnx"
-    onnx.save(model, path, save_as_external_data=True, location="w.bin", size_threshold=0)
-    data = {"w.bin": (tmp_path / "w.bin").rename(tmp_path / "elsewhere")}
-    np.savez(tmp_path / "inputs.npz", x=weights[:3])
-    artifact = onnxkiln.compile(
-        path.read_bytes(), data=data, inputs=tmp_path / "inputs.npz", verify=True, target="host"
-    )
-    assert artifact.reports["verify"]["passed"] and artifact.reports["verify"]["inputs"] == "given"
-
-
-def test_the_reference_takes_the_shape_option():
-    graph = "g (float[2, 3] x) => (float[2, 3] y) { y = Exp(x) }"
-    assert compile(graph, verify=True, shape="x:5,3").reports["verify"]["passed"]
-
-
-def test_a_report_that_cannot_be_made_is_a_warning(tmp_path, monkeypatch):
+def test_a_profile_that_cannot_be_made_is_a_warning(tmp_path):
     foreign = "aarch64" if platform.machine() == "x86_64" else "x86-64-v2"
     assert f"cannot run code for {foreign}" in skipped(compile(profile=True, target=foreign))
     assert "'x' is missing" in skipped(compile(profile=True, inputs={}))
     text = compile_to(tmp_path / "dump", CHAIN, emit="imported")
     assert "not an .npz" in skipped(compile(profile=True, inputs=text))
-    assert onnxkiln.compile(text, verify=True, target="host").reports["verify"]["passed"]
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert "onnxkiln[verify]" in skipped(compile(verify=True))
 
 
 @pytest.mark.parametrize("stage", ["tensor", "fused", "loops"])

@@ -51,8 +51,8 @@ def test_a_dump_compiles_for_any_platform_of_its_target(tmp_path):
         onnxkiln.compile(dump, platform="windows")
 
 
-def test_a_report_for_another_platform_is_a_warning():
-    artifact = onnxkiln.compile(EXAMPLE, platform="linux-musl", target="x86-64-v3", verify=True)
+def test_a_profile_for_another_platform_is_a_warning():
+    artifact = onnxkiln.compile(EXAMPLE, platform="linux-musl", target="x86-64-v3", profile=True)
     (warning,) = artifact.diagnostics
     assert "cannot run code for x86-64-v3 on linux-musl" in warning.message
 

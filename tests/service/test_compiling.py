@@ -229,6 +229,14 @@ def test_a_failed_verify_fails_the_job_but_keeps_its_report_and_library(server, 
     np.testing.assert_array_equal(library.run({"x": X, "y": Y})[0], X + Y)
 
 
+def test_a_job_succeeds_only_if_its_verify_compared_something(server):
+    reply = server.http.post("/v1/compile?verify=true&target=wasm32", content=fresh_model())
+    assert reply.status_code == 422 and "cannot run code for wasm32" in reply.json()["detail"]
+    model = b'<ir_version: 10, opset_import: ["" : 21]> g (bfloat16 x) => (bfloat16 y) {y = Abs(x)}'
+    report = server.finished(server.submit(model, verify=True))["reports"]["verify"]
+    assert report["passed"] and "reference evaluator" in report["reference"]
+
+
 def test_uploaded_loops_are_compiled_but_never_run(server):
     loops = server.http.post("/v1/compile?emit=loops&profile=true", content=fresh_model())
     job = server.finished(server.submit(loops.raise_for_status().content, profile=True))

@@ -7,11 +7,13 @@ import os
 import platform
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
 from onnxkiln import Diagnostic, Options
+from onnxkiln.basics.files import replacing
 from onnxkiln.cli.arguments import at_least, existing_file
 from onnxkiln.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
 from onnxkiln.cli.flags import add_fields, flag, read_fields
@@ -25,6 +27,10 @@ from onnxkiln.target import Target
 
 # A job can fail through no fault of the model.
 _FAULT_CODES = ("internal-error", "disk-full")
+
+
+class _Withheld(Exception):
+    """Leaves the output as it was."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -82,7 +88,18 @@ def make_request(args: argparse.Namespace, model: Path, options: Options) -> Req
 
 
 def build(args: argparse.Namespace, request: Request, output: Path | None) -> Outcome:
-    """Writes `output`, or with None only checks."""
+    """Writes `output`, or with None only checks. What fails `verify` does not take its place."""
+    if not (output and request.options.verify):
+        return _build(args, request, output)
+    with suppress(_Withheld), replacing(output) as unverified:
+        outcome = _build(args, request, unverified)
+        outcome.written &= not outcome.failed
+        if not outcome.written:
+            raise _Withheld
+    return outcome
+
+
+def _build(args: argparse.Namespace, request: Request, output: Path | None) -> Outcome:
     shown, is_remote = not args.quiet, bool(args.server)
     with showing_progress(str(request.model), bar=shown, lines=shown and is_remote) as progress:
         if is_remote:

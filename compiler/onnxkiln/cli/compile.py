@@ -43,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--inputs",
         type=existing_file_or_folder,
         metavar="FILE",
-        help="the inputs for --verify and --profile: .npz, .npy, .pb, or a folder of the last two "
+        help="the inputs for --verify and --profile: .npz, .npy, .pb, or a folder of the last two; "
+        "or many samples: a folder or zip of .npz files or of test_data_set_N folders "
         "(default: seeded random ones)",
     )
     parser.add_argument(

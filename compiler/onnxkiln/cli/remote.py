@@ -21,7 +21,7 @@ from onnxkiln.cli.progress import Progress
 from onnxkiln.diagnostics import from_json
 from onnxkiln.driver.request import Outcome, Request
 from onnxkiln.frontend import external_files
-from onnxkiln.reports.given_inputs import input_files
+from onnxkiln.reports.sample_files import input_files
 
 _STATUSES = {400: Exit.USAGE, 401: Exit.USAGE, 403: Exit.USAGE, 413: Exit.MODEL, 422: Exit.MODEL}
 
@@ -81,7 +81,7 @@ def _parts(request: Request, folder: Path) -> Iterator[Part]:
             path := folder / "inputs.npz", "w", strict_timestamps=False
         ) as archive:
             for each in input_files(request.inputs):
-                archive.write(each, each.name)
+                archive.write(each, each.relative_to(request.inputs))
         yield Part("inputs", path.name, path)
     elif isinstance(request.inputs, Path):
         yield Part("inputs", request.inputs.name, request.inputs)

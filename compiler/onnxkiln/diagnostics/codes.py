@@ -22,7 +22,7 @@ CODES: dict[str, str] = {
     "parse-error": "The text cannot be parsed.",
     "pinned-size": "A node allows a named size only one value, or very few.",
     "recursive-function": "A function calls itself, directly or through others.",
-    "report-skipped": "The `verify` or `profile` report could not be made.",
+    "report-skipped": "The `profile` report could not be made.",
     "shape-mismatch": "Sizes or ranks that must agree do not.",
     "stale-type": "A type stored in the model differs from the inferred one, and is ignored.",
     "type-mismatch": "An element type is not allowed here, or differs from one it must equal.",
@@ -32,7 +32,7 @@ CODES: dict[str, str] = {
     "unmet-expectation": "With --verify-diagnostics, a comment and the diagnostics disagree.",
     "unreadable-model": "The file is not a model in any form that the compiler reads.",
     "unsupported": "The model is valid, but uses something that the compiler does not implement.",
-    "verify-failed": "The library's outputs differ from ONNX Runtime's, or it could not be run.",
+    "verify-failed": "The library's outputs differ from the reference's, or were not compared.",
 }
 
 # What to do about each, for tools that describe a rule apart from its findings.

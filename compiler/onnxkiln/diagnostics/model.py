@@ -130,11 +130,16 @@ def _tidy(message: Note | Diagnostic) -> None:
 
 
 class CompileError(Exception):
-    """The model cannot be compiled; `diagnostics` says why."""
+    """The model cannot be compiled; `diagnostics` says why.
 
-    def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
+    After a failed `verify`, `reports` holds what `Artifact.reports` would have.
+    """
+
+    def __init__(
+        self, diagnostics: Sequence[Diagnostic], reports: dict[str, Any] | None = None
+    ) -> None:
         super().__init__(list(diagnostics))
-        self.diagnostics = list(diagnostics)
+        self.diagnostics, self.reports = list(diagnostics), reports or {}
 
     def __str__(self) -> str:
         return "\n".join(f"{d.severity}[{d.code}]: {d.message}" for d in self.diagnostics)

@@ -64,14 +64,15 @@ class Options(BaseModel):
         description="A suffix for the entry symbols, so that several models link into one program.",
     )
     verify: bool = Field(
-        default=False, description="Also run the library beside ONNX Runtime, and report the error."
+        default=False,
+        description="Also run the library beside ONNX Runtime, and fail unless they agree.",
     )
     tolerance: float | None = Field(
         default=None,
         gt=0,
         allow_inf_nan=False,
         description="The relative error at which `verify` fails. "
-        "The default follows the narrowest type in the model: 0.001 for f32.",
+        "The default follows the narrowest type that an output depends on: 0.001 for f32.",
     )
     profile: bool = Field(
         default=False,

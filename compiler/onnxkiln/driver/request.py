@@ -38,7 +38,7 @@ class Request:
     # External data by location. With None, it is looked for beside a model given by its path.
     data: Mapping[str, Path] | None = None
     functions: Sequence[Any] = ()  # libraries: each a Path, bytes, or (name, either)
-    inputs: Path | Mapping[str, Any] | None = None  # for `verify` and `profile`
+    inputs: Path | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None  # samples
     name: str | None = None  # what diagnostics call the model's file
     title: str | None = None  # the file to name a wheel after, if not that one
     # Earlier forms of the model, newest first, which have the constants that its dump lacks.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,20 @@ _NOISE = 1e-4  # the share of the largest value below which elements may be left
 _MASK = 1e8  # from here on, a value that is exactly right says nothing about the scale of the rest
 
 
+class Element(NamedTuple):
+    """Where two arrays differ most. JSON has no NaN or infinity, so those are text."""
+
+    position: list[int]
+    actual: float | str
+    expected: float | str
+
+
 @dataclass(frozen=True)
 class Difference:
     problem: str | None = None  # why it is too large
     relative_error: float | None = None  # in the L2 norm
     max_abs_error: float | None = None
+    element: Element | None = None  # with a problem that lies in the values
 
 
 def compare(actual: Any, expected: Any, tolerance: float = TOLERANCE) -> Difference:
@@ -32,15 +41,19 @@ def compare(actual: Any, expected: Any, tolerance: float = TOLERANCE) -> Differe
     if expected is None:
         return Difference()
     if "float" not in expected.dtype.name:
-        wrong = np.count_nonzero(actual != expected)
-        return Difference(f"{wrong:,} of {expected.size:,} elements differ" if wrong else None)
+        if not (wrong := np.flatnonzero(actual != expected)).size:
+            return Difference()
+        problem = f"{wrong.size:,} of {expected.size:,} elements differ"
+        return Difference(problem, element=_element(actual, expected, wrong[0]))
     return _compare_floats(actual.astype(np.float64), expected.astype(np.float64), tolerance)
 
 
 def _compare_floats(actual: Any, expected: Any, tolerance: float) -> Difference:
     finite = np.isfinite(actual) & np.isfinite(expected)
-    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-        return Difference("its NaNs or infinities differ")
+    unequal = ~finite & (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+    if unequal.any():
+        first = _element(actual, expected, unequal.argmax())
+        return Difference("its NaNs or infinities differ", element=first)
     judged = finite & ~((actual == expected) & (np.abs(expected) >= _MASK))
     ours, theirs = actual[judged], expected[judged]
     # Scaled first, so that neither differences nor their squares overflow.
@@ -54,19 +67,28 @@ def _compare_floats(actual: Any, expected: Any, tolerance: float) -> Difference:
     typical = np.quantile(sizes[sizes > 0], _TYPICAL, method="lower") if sizes.any() else 0.0
     scale = sizes + max(typical, _NOISE * sizes.max(initial=0.0), floor)
     wrong = np.flatnonzero(errors > _ELEMENT_ALLOWANCE * tolerance * scale)
-    problem = None
-    if relative > tolerance:
+    problem, element = None, None
+    if relative > tolerance or wrong.size:
+        worst = errors.argmax() if relative > tolerance else wrong[errors[wrong].argmax()]
+        element = _element(actual, expected, np.flatnonzero(judged)[worst])
         problem = f"the error is above {tolerance:g}"
-    elif wrong.size:
-        worst = wrong[errors[wrong].argmax()]
-        index = [int(i) for i in np.unravel_index(np.flatnonzero(judged)[worst], expected.shape)]
-        problem = (
-            f"{wrong.size:,} of {expected.size:,} elements differ too much: "
-            f"that at {index} is {ours[worst]:.6g}, not {theirs[worst]:.6g}"
-        )
+        if relative <= tolerance:
+            problem = (
+                f"{wrong.size:,} of {expected.size:,} elements differ too much: "
+                f"that at {element.position} is {ours[worst]:.6g}, not {theirs[worst]:.6g}"
+            )
     largest = float(np.finfo(np.float64).max)  # JSON has no infinity
     absolute = float(errors.max(initial=0.0)) * float(unit)
-    return Difference(problem, min(relative, largest), min(absolute, largest))
+    return Difference(problem, min(relative, largest), min(absolute, largest), element)
+
+
+def _element(actual: Any, expected: Any, flat_index: Any) -> Element:
+    def value_in(array: Any) -> Any:
+        value = array.item(flat_index)
+        return str(value) if isinstance(value, float) and not np.isfinite(value) else value
+
+    position = [int(i) for i in np.unravel_index(flat_index, expected.shape)]
+    return Element(position, value_in(actual), value_in(expected))
 
 
 def _severity(difference: Difference) -> tuple[bool, float]:

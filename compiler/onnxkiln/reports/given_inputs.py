@@ -6,28 +6,107 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
-from typing import Any
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, numpy_helper
 
+from onnxkiln.basics.limits import Limits
+from onnxkiln.reports.sample_files import sample_files
 from onnxkiln.runtime.loader import Port, RunError
+
+InputSource: TypeAlias = Path | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 _POSITION = re.compile(r"(?:arr|input)_([0-9]+)")
 _UNREADABLE = "the inputs are not an .npz or .npy file of arrays, or a .pb file of a tensor"
+_FILE_FAULTS = (
+    *(ValueError, TypeError, KeyError, EOFError, DecodeError),
+    *(zipfile.BadZipFile, zlib.error, NotImplementedError),
+)
 
 
 class UnreadableInputs(RunError):
     """The file holds no arrays that we can read."""
 
 
-def given_inputs(source: Path | Mapping[str, Any], ports: Sequence[Port]) -> dict[str, Any]:
-    """By name, in the types of `ports`. Raises RunError where they cannot be read or do not fit."""
+class Sample(NamedTuple):
+    name: str  # empty if it stands alone
+    inputs: dict[str, Any]  # by name, in the types of the library's ports
+
+
+def given_samples(
+    source: InputSource, ports: Sequence[Port], limits: Limits | None = None
+) -> Iterator[Sample]:
+    """At least one. Raises RunError where they cannot be read or do not fit."""
+    count = 0
+    for name, arrays in _arrays(source, {port.name for port in ports}, limits or Limits()):
+        with naming_sample(name, RunError):
+            sample = Sample(name, _fitted(arrays, ports))
+        count += 1
+        yield sample
+    if not count:
+        raise UnreadableInputs("the inputs hold no sample")
+
+
+def given_inputs(source: InputSource, ports: Sequence[Port]) -> dict[str, Any]:
+    """The only sample."""
+    first, *others = islice(given_samples(source, ports), 2)
+    if others:
+        raise UnreadableInputs(f"the inputs hold several samples; choose one, such as {first.name}")
+    return first.inputs
+
+
+@contextmanager
+def naming_sample(name: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Says which sample an error of these kinds is about."""
+    try:
+        yield
+    except kinds as error:
+        raise type(error)(f"{error} (in the sample '{name}')" if name else str(error)) from None
+
+
+def _arrays(
+    source: InputSource, names: Container[str], limits: Limits
+) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    if isinstance(source, Mapping):
+        yield "", source
+    elif isinstance(source, Path):
+        with _reading():
+            for sample, files in sample_files(source, limits):
+                with naming_sample(sample, RunError), _reading():
+                    arrays = dict(_named_array(*each, names) for each in files.items())
+                yield sample, arrays
+    else:
+        for position, each in enumerate(source):
+            if not isinstance(each, Mapping):
+                raise UnreadableInputs("each sample in a list is a dictionary of arrays by name")
+            yield f"inputs[{position}]", each
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except _FILE_FAULTS:
+        raise UnreadableInputs(_UNREADABLE) from None
+
+
+def _named_array(file: str, content: bytes, names: Container[str]) -> tuple[str, Any]:
+    """A zip file that was made of a folder has that folder's name before each of its own."""
+    own_name, array = _array(content)
+    known = (each for each in (own_name, file) if each and each in names)
+    if file.rpartition(".")[0] in names:  # an element of a sequence
+        return next(known, file), array
+    return next(known, file.rpartition("/")[2]), array
+
+
+def _fitted(arrays: Mapping[str, Any], ports: Sequence[Port]) -> dict[str, Any]:
     by_name = {port.name: port for port in ports}
-    arrays = _read(source, by_name) if isinstance(source, Path) else source
     inputs: dict[str, Any] = {}
     for key, value in arrays.items():
         name = key
@@ -39,41 +118,13 @@ def given_inputs(source: Path | Mapping[str, Any], ports: Sequence[Port]) -> dic
     for port in ports:
         # The elements of a sequence, as `onnxkiln run` saves them.
         while port.kind.endswith("sequence") and (
-            (key := f"{port.name}.{len(inputs.get(port.name, ()))}") in inputs.keys() - by_name
+            (key := f"{port.name}.{len(inputs.get(port.name, ()))}") in inputs
+            and key not in by_name
         ):
             inputs[port.name] = [*inputs.get(port.name, ()), inputs.pop(key)]
         if port.name in inputs:
             inputs[port.name] = _converted(inputs[port.name], port)
     return inputs
-
-
-def input_files(folder: Path) -> list[Path]:
-    """The arrays in a folder. One of ONNX's test data sets also holds the expected outputs."""
-    files = (path for path in sorted(folder.iterdir()) if path.suffix in (".npy", ".pb"))
-    return [path for path in files if not re.fullmatch(r"output_[0-9]+", path.stem)]
-
-
-def _read(path: Path, ports: Mapping[str, Port]) -> dict[str, Any]:
-    arrays = {}
-    try:
-        for file, content in _files(path):
-            name, array = _array(content)
-            arrays[name if name and name in ports else file] = array
-    except (ValueError, TypeError, KeyError, EOFError, DecodeError, zipfile.BadZipFile, zlib.error):
-        raise UnreadableInputs(_UNREADABLE) from None
-    return arrays
-
-
-def _files(path: Path) -> Iterator[tuple[str, bytes]]:
-    """Each array's file, under its name without the extension. A lone one is the first input."""
-    if path.is_dir():
-        yield from ((each.stem, each.read_bytes()) for each in input_files(path))
-    elif (content := path.read_bytes()).startswith(b"PK"):
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            for name in archive.namelist():
-                yield name.removesuffix(PurePosixPath(name).suffix), archive.read(name)
-    else:
-        yield "arr_0", content
 
 
 def _array(content: bytes) -> tuple[str | None, Any]:

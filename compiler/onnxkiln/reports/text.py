@@ -17,6 +17,16 @@ def format_report(name: str, report: Mapping[str, Any]) -> str:
     return "\n".join(map(printable, lines))
 
 
+def describe_divergence(first: Mapping[str, Any]) -> str:
+    """A report's `first_divergence`, as in `Greater 'g': mask[0, 3] is False, not True`."""
+    node = f"{first['op_type']} '{first['node']}'"
+    if not (element := first.get("element")):
+        return f"{node}: {first['problem']}" if first.get("problem") else node
+    values = (element["actual"], element["expected"])
+    ours, theirs = (f"{each:.7g}" if isinstance(each, float) else repr(each) for each in values)
+    return f"{node}: {first['output']}{element['position'] or ''} is {ours}, not {theirs}"
+
+
 def _profile_lines(report: Mapping[str, Any]) -> Iterator[str]:
     yield f"profile: {report['seconds'] * 1e3:.4g} ms a run, by the medians of {report['runs']}"
     yield f"{'ms':>10} {'share':>6} {'rate':>15}  kernel"
@@ -39,16 +49,22 @@ def _verify_lines(report: Mapping[str, Any]) -> Iterator[str]:
         yield f"verify: FAILED: {report['problem']}"
         return
     verdict = "matches" if report["passed"] else "DIFFERS from"
-    yield f"verify: {verdict} {report['reference']} on {report['inputs']} inputs"
+    samples = f"{count} samples of " if (count := report.get("samples", 1)) > 1 else ""
+    yield f"verify: {verdict} {report['reference']} on {samples}{report['inputs']} inputs"
     for output in report["outputs"]:
         errors = []
         if output["relative_error"] is not None:
-            errors.append(f"relative error {output['relative_error']:.2g}")
+            tolerance = output.get("tolerance", report["tolerance"])
+            errors.append(
+                f"relative error {output['relative_error']:.2g} (tolerance {tolerance:g})"
+            )
             errors.append(f"largest difference {output['max_abs_error']:.2g}")
         if output["problem"]:
             errors.append(output["problem"])
+        if errors and samples:
+            errors.append(f"worst in '{output['sample']}'")
         yield f"  {output['name']}: {', '.join(errors) or 'equal'}"
     if first := report["first_divergence"]:
-        yield f"  the first node that diverges is {first['op_type']} '{first['node']}'"
+        yield f"  the first node that diverges is {describe_divergence(first)}"
     if note := report.get("note"):
         yield f"  note: {note}"

@@ -1,179 +1,179 @@
-"""Runs a library beside ONNX Runtime, and finds where they part."""
+"""Runs a library beside a reference, and reports how far apart they are."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import tee
-from pathlib import Path
 from typing import Any
 
-import onnx
+import numpy as np
 
-from onnxkiln.driver.options import Options
-from onnxkiln.driver.pipeline import run_stages
-from onnxkiln.driver.request import Request
-from onnxkiln.frontend.read.importing import node_name
 from onnxkiln.reports.amplification import allow_for_rounding
-from onnxkiln.reports.comparison import TOLERANCE, Difference, compare
-from onnxkiln.reports.reference import NoReference, Reference, ReferenceRefused, nested
-from onnxkiln.reports.seeded_inputs import first_accepted
-from onnxkiln.reports.tolerance import default_tolerance, rounds_activations
-from onnxkiln.runtime.loader import Model, RunError, load
-
-Inputs = Mapping[str, Any]
-
-
-def verify_model(
-    model: Model, candidates: Iterable[Inputs], request: Request, folder: Path
-) -> dict[str, Any]:
-    """Compares on the first of `candidates` that ONNX Runtime runs.
-
-    Where it runs none, raises NoReference, or RunError if the library refuses them all too.
-    """
-    names, (candidates, spare) = [port.name for port in model.outputs], tee(candidates)
-    try:
-        reference = Reference(request, model.inputs, folder)
-        options = request.options
-        tolerance = options.tolerance or default_tolerance(reference.model, options.precision)
-        reference.save(names)
-        inputs, expected = _first_run(reference, candidates)
-    except NoReference:
-        first_accepted(model, spare)
-        raise
-    try:
-        actual = model.run(inputs)
-    except RunError as refusal:
-        problem = f"the library refuses inputs that {reference.name} runs: {refusal}"
-        return failed_report(request, problem)
-    note = None
-    if rounds_activations(reference.model):
-        allowed, note = allow_for_rounding(reference, inputs, expected, tolerance)
-        tolerance = options.tolerance or allowed
-    results = zip(names, actual, expected, strict=True)
-    differences = [(name, compare(ours, theirs, tolerance)) for name, ours, theirs in results]
-    return _report(differences, reference, inputs, request, tolerance) | {"note": note}
+from onnxkiln.reports.comparison import Difference, compare
+from onnxkiln.reports.divergence import CompilePart, first_divergence
+from onnxkiln.reports.given_inputs import Sample, naming_sample
+from onnxkiln.reports.reference import Inputs, InputsRefused, NoReference, Reference, references
+from onnxkiln.reports.reference_model import ReferenceModel
+from onnxkiln.reports.seeded_inputs import candidate_inputs, first_accepted
+from onnxkiln.reports.text import describe_divergence
+from onnxkiln.reports.tolerance import default_allowances
+from onnxkiln.runtime.loader import Model, RunError
 
 
-def _first_run(reference: Reference, candidates: Iterable[Inputs]) -> tuple[Inputs, list[Any]]:
-    refusals = []
-    for inputs in candidates:
-        try:
-            return inputs, reference.run(inputs)
-        except ReferenceRefused as refusal:
-            refusals.append(refusal)
-    raise refusals[0]
+@dataclass(frozen=True)
+class _Verdict:
+    """On one output, for one sample."""
+
+    difference: Difference
+    tolerance: float
+    sample: str
+
+    @property
+    def severity(self) -> tuple[bool, float]:
+        error = self.difference.relative_error or 0.0
+        return self.difference.problem is not None, error / self.tolerance
 
 
-def failed_report(request: Request, problem: str) -> dict[str, Any]:
-    """For a library that gave no outputs to compare. Running out of memory is no verdict on it."""
-    if "out of memory: cannot allocate" in problem:
-        raise MemoryError(problem)
-    return {
-        "passed": False,
-        "problem": problem,
-        "tolerance": request.options.tolerance or TOLERANCE,
-        "reference": "ONNX Runtime",
-        "inputs": "seeded" if request.inputs is None else "given",
-        "outputs": [],
-        "first_divergence": None,
-        "note": None,
-    }
+@dataclass
+class Verification:
+    """The comparisons so far, of one library."""
 
+    library: Model
+    model: ReferenceModel
+    compile_part: CompilePart
+    precision: str
+    tolerance: float | None  # the user's, for every output
 
-def _report(
-    differences: list[tuple[str, Difference]],
-    reference: Reference,
-    inputs: Inputs,
-    request: Request,
-    tolerance: float,
-) -> dict[str, Any]:
-    wrong = [name for name, each in differences if each.problem]
-    first = _Search(reference, inputs, request, wrong, tolerance).run() if wrong else None
-    listed = ", ".join(f"'{name}'" for name in wrong)
-    where = f", first at {first['op_type']} '{first['node']}'" if first else ""
-    return {
-        "passed": not wrong,
-        "problem": f"{reference.name} disagrees on {listed}{where}" if wrong else None,
-        "tolerance": tolerance,
-        "reference": reference.name,
-        "inputs": "seeded" if request.inputs is None else "given",
-        "outputs": [
-            {"name": name, "passed": not each.problem, **asdict(each)} for name, each in differences
-        ],
-        "first_divergence": first,
-    }
+    _worst: dict[str, _Verdict] = field(default_factory=dict)
+    _references_used: dict[str, None] = field(default_factory=dict)
+    _samples: int = 0
+    _note: str | None = None
+    _problem: str | None = None  # of the first sample that failed
+    _first_divergence: dict[str, Any] | None = None
 
+    def __post_init__(self) -> None:
+        self._names = [port.name for port in self.library.outputs]
+        self._allowances = default_allowances(self.model, self.precision)
+        self._references = references(self.model)
 
-class _Search:
-    """Bisects the nodes: it compiles the first so many, and compares the values they pass on.
+    def report(self, samples: Iterable[Sample] | None) -> dict[str, Any]:
+        """With None, compares on seeded inputs.
 
-    Making every value an output would take one compile, but would undo the fusion that may be at
-    fault.
-    """
-
-    def __init__(
-        self,
-        reference: Reference,
-        inputs: Inputs,
-        request: Request,
-        wrong: list[str],
-        tolerance: float,
-    ) -> None:
-        self.reference, self.inputs, self.request, self.wrong = reference, inputs, request, wrong
-        self.tolerance = tolerance
-        # The nodes that the wrong outputs depend on, each with its position and what it reads.
-        self.nodes: list[tuple[int, onnx.NodeProto, set[str]]] = []
-        needed = set(wrong)
-        for position, node in reversed(list(enumerate(reference.model.graph.node))):
-            if needed.intersection(node.output):
-                needed |= (read := _names_read(node))
-                self.nodes.append((position, node, read))
-        self.nodes.reverse()
-
-    def run(self) -> dict[str, Any] | None:
-        found = None
-        agreeing, diverging = -1, len(self.nodes)
-        try:
-            while diverging - agreeing > 1:
-                middle = (agreeing + diverging) // 2
-                if divergence := self.divergence_after(middle):
-                    diverging, found = middle, divergence
-                else:
-                    agreeing = middle
-        except (NoReference, RunError):  # some value along the way cannot be an output
-            return None
-        if found is None:
-            return None
-        position, node, _ = self.nodes[diverging]
+        Raises RunError for inputs that the library refuses, and NoReference for those that it
+        alone runs.
+        """
+        if samples is None:
+            self._compare("", candidate_inputs(self.library))
+        for sample in samples or ():
+            with naming_sample(sample.name, NoReference, RunError):
+                self._compare(sample.name, [sample.inputs])
         return {
-            "node": node_name(node, position),
-            "op_type": node.op_type,
-            "output": found[0],
-            "relative_error": found[1].relative_error,
+            "passed": self._problem is None,
+            "problem": self._problem,
+            "tolerance": max(each.tolerance for each in self._worst.values()),
+            "reference": " and ".join(self._references_used),
+            "inputs": "seeded" if samples is None else "given",
+            "samples": self._samples,
+            "outputs": [_output_report(name, self._worst[name]) for name in self._names],
+            "first_divergence": self._first_divergence,
+            "note": self._note,
         }
 
-    def divergence_after(self, last: int) -> tuple[str, Difference] | None:
-        used_later = set(self.wrong).union(*(read for _, _, read in self.nodes[last + 1 :]))
-        made = [name for _, node, _ in self.nodes[: last + 1] for name in node.output]
-        names = [name for name in reversed(made) if name in used_later]
-        self.reference.save(names)
-        library = self.reference.path.with_name("part.so")
-        given = self.request.options  # the copy has the sizes already
-        options = Options(target=given.target, precision=given.precision)
-        part = Request(self.reference.path, options, limits=self.request.limits)
-        if run_stages(part, {"so": library}).failed:
-            raise NoReference("a part of the model does not compile")
-        results = zip(load(library).run(self.inputs), self.reference.run(self.inputs), strict=True)
-        differences = (compare(*pair, self.tolerance) for pair in results)
-        pairs = zip(names, differences, strict=True)
-        return next(((name, each) for name, each in pairs if each.problem), None)
+    def _compare(self, sample: str, candidates: Iterable[Inputs]) -> None:
+        reference, inputs, expected = self._run_reference(candidates)
+        try:
+            actual = self.library.run(inputs)
+        except RunError as refusal:
+            raise RunError(f"it refuses inputs that {reference.name} runs: {refusal}") from None
+        self._samples += 1
+        self._references_used[reference.name] = None
+        tolerances = self._tolerances(reference, inputs, expected)
+        wrong = {}
+        for name, ours, theirs in zip(self._names, actual, expected, strict=True):
+            verdict = _Verdict(compare(ours, theirs, tolerances[name]), tolerances[name], sample)
+            self._worst[name] = max(
+                self._worst.get(name, verdict), verdict, key=lambda v: v.severity
+            )
+            if verdict.difference.problem:
+                wrong[name] = verdict.tolerance
+        if wrong and self._problem is None:
+            self._explain(reference, sample, inputs, wrong)
+
+    def _run_reference(self, candidates: Iterable[Inputs]) -> tuple[Reference, Inputs, list[Any]]:
+        """The first reference that runs one of them."""
+        *copies, spare = tee(candidates, len(self._references) + 1)
+        reasons = []
+        for reference, offered in zip(self._references, copies, strict=True):
+            try:
+                return reference, *_first_run(reference, self._names, offered)
+            except NoReference as reason:
+                reasons.append(str(reason))
+        first_accepted(self.library, spare)
+        raise NoReference("; ".join(reasons))
+
+    def _tolerances(
+        self, reference: Reference, inputs: Inputs, expected: Sequence[Any]
+    ) -> dict[str, float]:
+        tolerances = {name: self._tolerance_of(name) for name in self._names}
+        if quantised := [name for name in self._names if self._allowances[name].is_quantised]:
+            allowed, self._note = allow_for_rounding(reference, self._names, inputs, expected)
+            for name in [] if self.tolerance else quantised:
+                tolerances[name] = max(tolerances[name], allowed[name])
+        return tolerances
+
+    def _tolerance_of(self, name: str) -> float:
+        return self.tolerance or self._allowances[name].tolerance
+
+    def _explain(
+        self, reference: Reference, sample: str, inputs: Inputs, wrong: dict[str, float]
+    ) -> None:
+        def tolerance_of(name: str) -> float:
+            is_amplified = self._allowances[name].is_quantised
+            return wrong.get(name) or max(
+                self._tolerance_of(name), is_amplified * min(wrong.values())
+            )
+
+        first = first_divergence(reference, inputs, list(wrong), tolerance_of, self.compile_part)
+        listed = ", ".join(f"'{name}' (tolerance {each:g})" for name, each in wrong.items())
+        self._problem = f"{reference.name} disagrees on {listed}"
+        self._problem += f" in the sample '{sample}'" if sample else ""
+        self._problem += f", first at {describe_divergence(first)}" if first else ""
+        self._first_divergence = first
 
 
-def _names_read(node: onnx.NodeProto) -> set[str]:
-    """Its inputs, and whatever its subgraphs mention."""
-    names = set(node.input)
-    for graph in nested(node, onnx.GraphProto):
-        names.update(output.name for output in graph.output)
-        names.update(name for inner in graph.node for name in inner.input)
-    return names - {""}
+def _first_run(
+    reference: Reference, names: Sequence[str], candidates: Iterable[Inputs]
+) -> tuple[Inputs, list[Any]]:
+    """Inputs that give only NaNs show nothing, so any others are preferred."""
+    refusals, last_resort = [], None
+    for inputs in candidates:
+        try:
+            expected = reference.run(names, inputs)
+        except InputsRefused as refusal:
+            refusals.append(refusal)
+            continue
+        if not any(map(_is_all_nan, expected)):
+            return inputs, expected
+        last_resort = last_resort or (inputs, expected)
+    if last_resort is None:
+        raise refusals[0]
+    return last_resort
+
+
+def _is_all_nan(value: Any) -> bool:
+    is_float = isinstance(value, np.ndarray) and "float" in value.dtype.name
+    return is_float and value.size > 0 and bool(np.isnan(value).all())
+
+
+def _output_report(name: str, verdict: _Verdict) -> dict[str, Any]:
+    difference = verdict.difference
+    return {
+        "name": name,
+        "passed": difference.problem is None,
+        "problem": difference.problem,
+        "relative_error": difference.relative_error,
+        "max_abs_error": difference.max_abs_error,
+        "tolerance": verdict.tolerance,
+        "sample": verdict.sample or None,
+    }

@@ -27,7 +27,7 @@ def sort_nodes(nodes: Sequence[NodeProto]) -> tuple[list[int], list[list[int]]]:
             producers.setdefault(name, position)
 
     def needs(position: int) -> Iterator[int]:
-        return (producers[name] for name in _reads(nodes[position]) if name in producers)
+        return (producers[name] for name in names_read(nodes[position]) if name in producers)
 
     order: dict[int, None] = {}
     cycles: list[list[int]] = []
@@ -53,7 +53,8 @@ def sort_nodes(nodes: Sequence[NodeProto]) -> tuple[list[int], list[list[int]]]:
     return list(order), cycles
 
 
-def _reads(node: NodeProto) -> Iterator[str]:
+def names_read(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and what its subgraphs take from around them."""
     yield from node.input
     for attribute in subgraphs(node):
         yield from _captures(attribute.g)
@@ -66,5 +67,5 @@ def _captures(graph: GraphProto) -> Iterator[str]:
         # A node cannot read its own output: it means an outer value of the same name.
         yield from (name for name in node.input if name in node.output and name not in local)
         local.update(node.output)
-    read = [name for node in graph.node for name in _reads(node)]
+    read = [name for node in graph.node for name in names_read(node)]
     yield from (name for name in (*read, *(o.name for o in graph.output)) if name not in local)

@@ -106,6 +106,7 @@ function comparison(
     [output.name, output.problem && h("div", { class: "refusal" }, output.problem)],
     h("span", { class: !output.passed && "refusal" }, number(output.relative_error)),
     number(output.max_abs_error),
+    String(output.tolerance ?? tolerance),
   ];
   const verdict = h(
     "span",
@@ -116,17 +117,20 @@ function comparison(
     button(`${first.op_type} ${first.node}`, () => showNodes(context, [first.node]), {
       class: "link",
     });
+  const values = first?.element &&
+    `: ${first.output}[${first.element.position}] is ${first.element.actual}, ` +
+      `not ${first.element.expected}`;
   return [
     h(
       "p",
       {},
       verdict,
-      ` against ${reference} on ${inputs} inputs, with a tolerance of ${tolerance}.`,
+      ` against ${reference} on ${inputs} inputs.`,
     ),
     outputs.length === 0
       ? h("p", { class: "refusal" }, problem)
-      : table(["Output", "Relative error", "Largest error"], outputs.map(row)),
-    first && h("p", {}, "The first node to differ is ", culprit, "."),
+      : table(["Output", "Relative error", "Largest error", "Tolerance"], outputs.map(row)),
+    first && h("p", {}, "The first node to differ is ", culprit, values, "."),
     note && h("p", { class: "notice" }, `Note: ${note}.`),
   ];
 }
