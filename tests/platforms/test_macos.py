@@ -21,6 +21,7 @@ MODEL = model_text("""g (float[N, 64] x) => (double[N, 64] y) <int64[2] size = {
 PLUMBING = {
     *("__error", "_tlv_bootstrap", "dyld_stub_binder", "__cxa_atexit"),  # errno, threads, exit
     *("bzero", "__bzero", "memcmp"),  # where for Linux LLVM chooses memset and bcmp
+    "sysctlbyname",  # for AVX-512
 }
 
 

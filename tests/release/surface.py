@@ -3,8 +3,8 @@
 With a release's own Python, `python surface.py > data/VERSION/surface.txt` records that release.
 """
 
-import dataclasses
 import inspect
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,15 +12,13 @@ from types import SimpleNamespace
 
 import onnxkiln
 import onnxkiln.backend
+from onnxkiln.cli import COMMANDS, build_parser
 from onnxkiln.diagnostics.codes import CODES
+from onnxkiln.linking.toolchain import RUNTIME_SOURCES
 from onnxkiln_service.api.app import create_app
 from onnxkiln_service.settings import Settings
 
-try:
-    from onnxkiln.cli import COMMANDS, build_parser
-except ImportError:  # where release 0.1.0 has them
-    from onnxkiln_service.cli import COMMANDS, build_parser
-
+UNDOCUMENTED = ("count", "index", "fuse", "leaves", "names", "parts", "quote")
 MODEL = b'<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
 
 
@@ -39,7 +37,7 @@ def _described(path, value):
     if value is onnxkiln.Options:
         yield from (f"{path}({name}=)" for name in value.model_fields)
     elif inspect.isclass(value):
-        if dataclasses.is_dataclass(value) or "__init__" in vars(value):
+        if value is onnxkiln.InferenceSession:  # programs make no other with arguments
             yield from _arguments(path, value)
         for name in _public(vars(value)):
             yield from _described(f"{path}.{name}", getattr(value, name))
@@ -50,6 +48,8 @@ def _described(path, value):
 def _arguments(path, function):
     """A line for each way to pass each argument, and for each that may be left out."""
     for position, each in enumerate(inspect.signature(function).parameters.values()):
+        if each.name == "self":
+            continue
         if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
             yield f"{path}({each.name} at {position})"
         if each.kind in (each.KEYWORD_ONLY, each.POSITIONAL_OR_KEYWORD):
@@ -61,7 +61,7 @@ def _arguments(path, function):
 
 
 def _public(names):
-    return [name for name in names if not name.startswith("_")]
+    return [name for name in names if not name.startswith("_") and name not in UNDOCUMENTED]
 
 
 def flags():
@@ -104,7 +104,11 @@ def codes():
 
 def c_symbols(library):
     command = ["nm", "--dynamic", "--defined-only", "--format=just-symbols", library]
-    return [f"C {name}" for name in subprocess.check_output(command, text=True).split()]
+    header = (RUNTIME_SOURCES / "onnxkiln.h").read_text()  # the other symbols are private
+    names = subprocess.check_output(command, text=True).split()
+    return [
+        f"C {name}" for name in names if re.search(rf"\b{name.removesuffix('_tagged')}\b", header)
+    ]
 
 
 def surface():

@@ -165,6 +165,16 @@ def test_strings(load):
             model.run({"x": wrong})
 
 
+def test_a_constant_with_a_nul_is_never_cut_short():
+    graph = 'g (int64[1] i) => (string[1] y) <string[2] t = {"", "b"}> { y = Gather(t, i) }'
+    proto = onnx.parser.parse_model(model_text(graph).decode())
+    proto.graph.initializer[0].string_data[0] = b"a\0b"
+    model = onnxkiln.load(onnxkiln.compile(proto, target="host"))
+    assert model.run({"i": [1]})[0].tolist() == ["b"]
+    with pytest.raises(RunError, match="a string of the model has a NUL character"):
+        model.run({"i": [0]})
+
+
 def test_sequences(load):
     model = load(identity("seq(float[?, ?])"))
     for arrays in ([], [X], [X.T, X[:0], X]):
@@ -196,7 +206,7 @@ def test_a_replaced_file_loads_anew(tmp_path, monkeypatch, copied_bytes):
     models = [onnxkiln.load(compile_to(path, scaling(factor))) for factor in (2, 3, 4)]
     models.append(onnxkiln.load(path))
     assert [model.run({"x": [1]})[0].item() for model in models] == [2, 3, 4, 4]
-    assert len({model._library._handle for model in models}) == 4
+    assert len({model._library.name for model in models}) == 4
 
 
 def test_a_small_file_may_be_written_over(tmp_path):

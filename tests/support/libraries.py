@@ -7,6 +7,14 @@ import zipfile
 import onnxkiln
 from support.programs import require_program
 
+# It takes as long as its input says.
+COUNTING = """g (int64 n) => (int64 total) <int64 zero = {0}, int64 one = {1}> {
+    total = Loop(n, "", zero) <body = step (int64 i, bool go, int64 old) => (bool on, int64 new) {
+        on = Identity(go)
+        new = Add(old, one)
+    }>
+}"""
+
 
 def model_text(graph):
     """A model in ONNX's text syntax, from the text of its graph."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from onnxkiln.codegen.runtime_calls import translate_kiln_op
+from onnxkiln.codegen.runtime_calls import allow_cancelling, translate_kiln_op
 from onnxkiln.codegen.syntax import type_name
 from onnxkiln.codegen.writer import Definition, FunctionText, ModuleText, kernel_symbol
 from onnxkiln.ir import Function, Op, Region, Value
@@ -16,6 +16,7 @@ _MOST_OPTIMISED_LINES = 500
 
 def translate_main(module: ModuleText, function: Function) -> Definition:
     f = FunctionText(module, function)
+    f.has_run = True
     _region(f, function.body)
     effort = " noinline optnone" if len(f.lines) > _MOST_OPTIMISED_LINES else ""
     lines = [
@@ -138,6 +139,8 @@ def _while(f: FunctionText, op: Op) -> None:
         f.names.update(zip(values, [f.names[value] for value in passed], strict=True))
     f.emit(f"br {f.typed(condition)}, label %{body}, label %{end}")
     f.start_block(body)
+    if f.has_run:
+        allow_cancelling(f)
     _region(f, step)
     f.emit(f"br label %{head}")
     f.lines[top:top] = _phis(f, test.args, [entry, (f.block, [f.names[v] for v in step.yielded])])

@@ -70,6 +70,10 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
     return translate_arithmetic(f, op)
 
 
+def allow_cancelling(f: FunctionText) -> None:
+    _checked(f, "i64", "kiln_next_trip", [])
+
+
 def _words(f: FunctionText, values: Sequence[Value]) -> str:
     """An array of `values`, valid until the next one."""
     f.stack_words = max(f.stack_words, len(values))

@@ -58,6 +58,7 @@ class FunctionText:
     def __init__(self, module: ModuleText, function: Function) -> None:
         self.module, self.cpu = module, module.cpu_of(function)
         self.is_hot = bool(function.attrs.get("kiln.hot"))
+        self.has_run = False  # whether it can call the runtime, and fail
         self.needs: dict[str, str] = {}
         self._messages: dict[str, str] = {}
         self.lines: list[str] = []

@@ -77,7 +77,7 @@ class Description:
             blob.words(result_types),
             len(blob.symbols),
             len(self.strings),
-            blob.words([blob.text(text) for text in self.strings]),
+            blob.words([blob.text(text) * (-1 if "\0" in text else 1) for text in self.strings]),
             len(table),
             blob.words(table),
             len(self.kernels),

@@ -17,8 +17,8 @@ _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _MACHINES = {"x86_64": 62, "aarch64": 183}
 _RELOCATABLE = 1
-_PROGBITS, _SYMTAB, _STRTAB, _NOBITS = 1, 2, 3, 8
-_WRITE, _ALLOC, _X86_64_LARGE = 0x1, 0x2, 0x10000000
+_PROGBITS, _SYMTAB, _STRTAB, _RELA, _NOBITS = 1, 2, 3, 4, 8
+_WRITE, _ALLOC, _EXECUTE, _X86_64_LARGE = 0x1, 0x2, 0x4, 0x10000000
 _GLOBAL, _WEAK, _OBJECT, _HIDDEN = 0x10, 0x20, 0x1, 2
 _ALIGNMENT = 64
 
@@ -124,6 +124,14 @@ def write_model_object(path: Path, arch: str, description: bytes, weight_bytes: 
             elf.append(_Section(name(".strtab"), _STRTAB), strings),
         ]
         elf.finish()
+
+
+def most_linked_bytes(path: Path) -> int:
+    """More than an object adds to a library: all of it but the relocations of its code."""
+    with open(path, "rb") as file:
+        sections = _File.of(file).sections
+    resolved = (s.size for s in sections if s.type == _RELA and sections[s.info].flags & _EXECUTE)
+    return path.stat().st_size - sum(resolved)
 
 
 def fill_weights(path: Path, chunks: Iterable[memoryview]) -> None:

@@ -16,8 +16,10 @@ TAGGED_FUNCTIONS = (
     "kiln_run_into",
     "kiln_last_error",
     "kiln_set_threads",
+    "kiln_set_cancel_check",
     "kiln_cpu",
 )
+CUSTOM_OP_FUNCTION = "RegisterCustomOps"
 
 
 def aliases(tag: str | None) -> dict[str, str]:
@@ -28,7 +30,7 @@ def aliases(tag: str | None) -> dict[str, str]:
 @cache
 def exported_functions() -> list[str]:
     """Those of the header, and the private ones that the loaders call."""
-    public = re.findall(r"^\w[^(\n=]*?(\w+)\(", _header(), re.MULTILINE)
+    public = re.findall(r"^(?!static )\w[^(\n=]*?(\w+)\(", _header(), re.MULTILINE)
     sources = "".join(path.read_text() for path in sorted(RUNTIME_SOURCES.glob("*.c")))
     return [*public, *re.findall(r"^KILN_EXPORT [^(]*?(\w+)\(", sources, re.MULTILINE)]
 

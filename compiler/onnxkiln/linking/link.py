@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from onnxkiln.basics.files import replacing
 from onnxkiln.diagnostics import CompileError, Diagnostic
 from onnxkiln.linking import link_elf, link_macho, link_pe, link_wasm
+from onnxkiln.linking.custom_op import DOMAIN_BYTES, Domain
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.parts import Parts, Weights
 from onnxkiln.linking.toolchain import link_inputs
@@ -21,20 +23,37 @@ class Linker:
 
     def __init__(self, folder: Path, description: Description, code: Sequence[bytes]) -> None:
         _check_size(description, sum(map(len, code)))
-        shared = link_inputs(description.target)
+        self._shared = shared = link_inputs(description.target)
+        self._code = code
         objects = [folder / f"code{number}.o" for number in range(len(code))]
         for path, content in zip(objects, code, strict=True):
             path.write_bytes(content)
         self._parts = Parts(folder, description, [*objects, *shared.runtime], shared.libraries)
 
     def link_library(self, output: Path, weights: Weights) -> None:
-        format = _FORMATS[self._parts.description.target.platform.format]
-        with replacing(output) as scratch:
-            format.link_library(self._parts, scratch, weights)
+        _link_library(self._parts, output, weights)
+
+    def link_custom_op(self, output: Path, weights: Weights) -> str:
+        """A library that ONNX Runtime can load too. Gives the domain of its operator."""
+        plain = self._parts.description
+        domain = Domain([plain.encode(), *self._code])
+        parts = replace(
+            self._parts,
+            description=replace(plain, weight_bytes=plain.weight_bytes + DOMAIN_BYTES),
+            objects=[*self._parts.objects, *self._shared.custom_op],
+            is_custom_op=True,
+        )
+        _link_library(parts, output, domain.after(weights, plain.weight_bytes))
+        return domain.name
 
     def link_object(self, output: Path, weights: Weights) -> None:
         with replacing(output) as scratch:
             link_elf.link_object(self._parts, scratch, weights)
+
+
+def _link_library(parts: Parts, output: Path, weights: Weights) -> None:
+    with replacing(output) as scratch:
+        _FORMATS[parts.description.target.platform.format].link_library(parts, scratch, weights)
 
 
 def _check_size(description: Description, code_bytes: int) -> None:

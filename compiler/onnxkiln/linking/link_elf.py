@@ -24,7 +24,7 @@ def link_library(parts: Parts, output: Path, weights: Weights) -> None:
     # The weights come last, in a segment of their own. One huge page lies between their place
     # in the file and their address, and leaves room for the runtime's zeroed data.
     objects = [_model_object(parts), *parts.objects]
-    linked_bytes = sum(path.stat().st_size for path in objects)
+    linked_bytes = sum(map(elf.most_linked_bytes, objects))
     address = linked_bytes + -linked_bytes % 4096 + elf.HUGE_PAGE
     section = f"{elf.WEIGHTS_SECTION} {address:#x} : {{ *({elf.WEIGHTS_SECTION}) }}"
     (parts.folder / "layout.ld").write_text(f"SECTIONS {{ {section} }} INSERT AFTER .bss;")

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from onnxkiln.linking.exports import aliases, exported_data, exported_functions
+from onnxkiln.linking.exports import CUSTOM_OP_FUNCTION, aliases, exported_data, exported_functions
 from onnxkiln.linking.parts import Parts, Weights
 from onnxkiln.linking.toolchain import run_zig
 
@@ -19,16 +19,18 @@ _FLAGS = (
 
 def link_library(parts: Parts, output: Path, weights: Weights) -> None:
     model = parts.embed(weights, '.rdata,"dr"', "")
-    (parts.folder / "model.def").write_text(module_definition(parts.description.tag))
+    (parts.folder / "model.def").write_text(
+        module_definition(parts.description.tag, parts.is_custom_op)
+    )
     files = (model, *parts.objects, *parts.libraries)
     # A DLL holds its own name, so that must not be the output's scratch one.
     run_zig(["lld-link", *_FLAGS, "-def:model.def", "-out:model.dll", *files], parts.folder)
     shutil.move(parts.folder / "model.dll", output, shutil.copyfile)
 
 
-def module_definition(tag: str | None) -> str:
+def module_definition(tag: str | None, is_custom_op: bool = False) -> str:
     """The exports of model.dll, as Windows's linkers read them."""
-    functions = exported_functions()
+    functions = exported_functions() + ([CUSTOM_OP_FUNCTION] if is_custom_op else [])
     data = [f"{name} DATA" for name in exported_data()]
     tagged = [f'"{new}"={old}' for new, old in aliases(tag).items()]
     return "\n".join(["LIBRARY model.dll", "EXPORTS", *functions, *data, *tagged, ""])

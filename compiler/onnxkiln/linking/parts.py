@@ -18,6 +18,7 @@ class Parts:
     description: Description
     objects: list[Path]  # the model's code, and the runtime
     libraries: list[Path]
+    is_custom_op: bool = False  # then ONNX Runtime can load it too
 
     def embed(self, weights: Weights, section: str, prefix: str, more: Sequence[str] = ()) -> Path:
         """An object that defines `kiln_model` and `kiln_weights`, by way of the assembler.

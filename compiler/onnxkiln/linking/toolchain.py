@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import platformdirs
 import ziglang
 
 from onnxkiln.linking.recipes import c_compiler, recipe_for, zig_target
@@ -26,6 +27,7 @@ from onnxkiln.target import PREPARED_TARGETS, Target
 RUNTIME_SOURCES = Path(__file__).parent.parent / "runtime" / "c"
 
 _ZIG = Path(ziglang.__file__).with_name("zig")
+_CUSTOM_OP = "onnxruntime/custom_op.c"
 _TARGETS_AT_ONCE, _COMPILERS_AT_ONCE = 2, 4
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
@@ -40,6 +42,7 @@ class LinkInputs:
 
     folder: Path
     runtime: list[Path]
+    custom_op: list[Path]  # what a library for ONNX Runtime has too
     libraries: list[Path]
 
 
@@ -52,13 +55,13 @@ def warm_up(targets: Iterable[Target] = PREPARED_TARGETS) -> None:
 def is_warm(target: Target) -> bool:
     """Whether a link for the target would find all that it needs in the cache, and only read."""
     inputs = _places(target)
-    return _are_whole([*inputs.runtime, *inputs.libraries])
+    return _are_whole([*inputs.runtime, *inputs.custom_op, *inputs.libraries])
 
 
 def cache_folder() -> Path:
     if folder := os.environ.get("ONNXKILN_CACHE_DIR"):
         return Path(folder).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "onnxkiln").expanduser().absolute()
+    return platformdirs.user_cache_path("onnxkiln", appauthor=False).absolute()
 
 
 def link_inputs(target: Target) -> LinkInputs:
@@ -95,12 +98,15 @@ def _places(target: Target) -> LinkInputs:
     folder = cache_folder() / f"{zig_target(target)}-{_digest([tools.encode()])}"
     runtime = folder / f"runtime-{_runtime_digest()}"
     objects = [runtime / f"{Path(source).stem}.o" for source in _sources(target)]
-    return LinkInputs(folder, objects, [folder / name for name in recipe.libraries])
+    custom_op = [each for each in objects if each.stem == Path(_CUSTOM_OP).stem]
+    objects = [each for each in objects if each not in custom_op]
+    return LinkInputs(folder, objects, custom_op, [folder / name for name in recipe.libraries])
 
 
 def _sources(target: Target) -> list[str]:
     common = sorted(path.name for path in RUNTIME_SOURCES.glob("*.c"))
-    return [*common, *(f"system/{name}" for name in recipe_for(target).sources)]
+    system = [f"system/{name}" for name in recipe_for(target).sources]
+    return [*common, *system, *([] if target.arch == "wasm32" else [_CUSTOM_OP])]
 
 
 @cache
@@ -120,15 +126,15 @@ def _are_whole(files: Iterable[Path]) -> bool:
 
 
 def _fill(target: Target, inputs: LinkInputs) -> None:
-    import fcntl  # not at the top, as clients on Windows import this module
+    from filelock import FileLock  # not at the top, as that takes longer than a link
 
     top, name = inputs.folder.parent, zig_target(target)
     top.mkdir(parents=True, exist_ok=True)
-    with open(top / f"{name}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    objects = [*inputs.runtime, *inputs.custom_op]
+    with FileLock(top / f"{name}.lock"):
         for abandoned in top.glob(f"building-{name}-*"):
             shutil.rmtree(abandoned, ignore_errors=True)
-        for files, build in (inputs.libraries, _build_libraries), (inputs.runtime, _build_runtime):
+        for files, build in (inputs.libraries, _build_libraries), (objects, _build_runtime):
             if _are_whole(files):
                 continue
             with tempfile.TemporaryDirectory("", f"building-{name}-", top) as work:
@@ -139,9 +145,9 @@ def _fill(target: Target, inputs: LinkInputs) -> None:
 
 def _build_runtime(target: Target, work: Path) -> list[Path]:
     # Copied, so that the objects do not depend on where the package is installed.
-    (work / "system").mkdir()
     for path in RUNTIME_SOURCES.rglob("*.[ch]"):
-        shutil.copyfile(path, work / path.relative_to(RUNTIME_SOURCES))
+        (copy := work / path.relative_to(RUNTIME_SOURCES)).parent.mkdir(exist_ok=True)
+        shutil.copyfile(path, copy)
 
     def build(source: str) -> Path:
         # Compilers that share a cache delete each other's temporary files.

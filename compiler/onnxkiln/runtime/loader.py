@@ -14,11 +14,12 @@ import os
 import platform
 import struct
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from ctypes import addressof, c_char, c_char_p, c_int, c_int64, c_void_p
+from ctypes import addressof, c_bool, c_char, c_char_p, c_int, c_int64, c_void_p
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -33,12 +34,18 @@ _ABANDONED_SECONDS = 3600
 _COPIED_BYTES = 4 << 20
 _LIBRARY_NAMES = ("model.so", "model.dll", "model.dylib")
 
-_mapped_files: set[object] = set()  # by device and inode, and by path where a system goes by that
+_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279}  # the numbers of that system call
+_MAP_FIXED, _MADV_HUGEPAGE = 0x10, 14
+_FILE_CHECK_SECONDS = 0.001
+
+_loaded_in_place: set[object] = set()  # on Windows and macOS: files, by their inode and their path
+_models_by_file: weakref.WeakValueDictionary[object, Model] = weakref.WeakValueDictionary()
 _first_byte = c_char.from_buffer
 # Views of memory whose length is known only when they are read.
 _Pointers: Any = c_void_p * (1 << 40)
 _Bytes: Any = c_char * (1 << 48)
 _Free = Callable[[int], None]
+_CancelCheck = ctypes.CFUNCTYPE(c_bool, c_void_p)
 
 
 class RunError(Exception):
@@ -78,6 +85,70 @@ class _Memory:
         self._free(self._allocated)
 
 
+class _Library:
+    """A library's functions and its description, as today's release has them.
+
+    This is the one place that knows what the libraries of earlier releases lack.
+    """
+
+    def __init__(self, path: str, functions: ctypes.CDLL) -> None:
+        def find(name: str, result: Any = None, *arguments: Any) -> Any:
+            if function := getattr(functions, name, None):
+                function.restype, function.argtypes = result, arguments or None
+            return function
+
+        self.run = find("kiln_run_packed", c_int)
+        if not self.run:
+            raise RunError(f"{path} was not made by onnxkiln")
+        self.info: dict[str, Any] = json.loads(find("omCompilationInfo", c_char_p)())
+        if self.info["format"] != _FORMAT:
+            raise RunError(f"{path} needs the loader of {self.info['compiler_version']}")
+        self.name = functions._name  # under which the system knows this instance
+        self.last_error = find("kiln_last_error", c_char_p)
+        self.set_threads = find("kiln_set_threads", None, c_int64)
+        self.take_profile = find("kiln_take_profile", None, c_void_p)
+        self.destroy_tensor = find("omTensorDestroy", None, c_void_p)
+
+        # Release 0.2 cannot be cancelled.
+        self.set_cancel_check = find("kiln_set_cancel_check") or (lambda check, context: None)
+
+        # Release 0.1 has code for one CPU of Linux, takes no buffers, and knows less of its model.
+        self.info = {"metadata": {}, "source": {}, "takes_joined_strings": False, **self.info}
+        self.run_into = find("kiln_run_packed_into", c_int)
+        self.cpu = find("kiln_cpu", c_char_p) or self.info["target"].encode
+        deallocator = find("kiln_deallocator", c_void_p)  # the `free` of the C library that it uses
+        address = deallocator() if deallocator else ("free", ctypes.CDLL(None))
+        self.free: _Free = ctypes.CFUNCTYPE(None, c_void_p)(address)
+
+
+class _ThreadState(threading.local):
+    """What each thread has of its own for a library: memory for replies, and a cancel check."""
+
+    def __init__(self) -> None:
+        self.idle_replies: list[Any] = []  # several, as a signal's handler may run the model too
+        self.conditions: list[Callable[[], bool]] = []  # any of which cancels a run
+        self.raised: list[BaseException] = []  # by a signal's handler, which cancels it too
+        answers = _cancel_answers(self.conditions, self.raised)
+        next(answers)
+        self.check = _CancelCheck(answers.send)
+        self.usual_check: Any = None
+
+
+def _cancel_answers(conditions: list[Callable[[], bool]], raised: list[BaseException]) -> Any:
+    """Python runs a signal's handler at the first instruction of a callback, where a function
+    cannot yet catch what that raises. A generator resumes inside its `try`, and can."""
+    while True:
+        try:
+            is_cancelled = bool(raised)
+            while True:
+                yield is_cancelled
+                is_cancelled = any(condition() for condition in conditions)
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            raised.append(error)
+
+
 def load(path: str | os.PathLike[str] | Any, threads: int | None = None) -> Model:
     """Loads a library, a bundle, a wheel or an Artifact.
 
@@ -98,7 +169,8 @@ def _load_copy(name: str, content: bytes | IO[bytes], threads: int | None) -> Mo
 
 
 def _load_again(path: str, stamp: tuple[int, int], threads: int | None) -> Model:
-    model = Model(path, threads)
+    """A pool unpickles a model for each task, and a forked worker has it loaded already."""
+    model = _models_by_file.get((path, _stamp(os.stat(path)), threads)) or Model(path, threads)
     if model._stamp != stamp:
         raise RunError(f"{path} has changed since its Model was pickled")
     return model
@@ -110,6 +182,7 @@ class Model:
     def __init__(self, path: str, threads: int | None) -> None:
         with open(path, "rb") as file:
             self._start(path, file, threads, os.fstat(file.fileno()))
+        _models_by_file[self._path, self._stamp, threads] = self
 
     def _start(
         self, path: str, file: IO[bytes], threads: int | None, status: os.stat_result | None = None
@@ -117,29 +190,22 @@ class Model:
         """`status` is given for a file that lasts, which processes can share."""
         with _library_in(path, file) as content:
             shared = status if content is file else None
-            library, self._content = _open_library(path, content, self, shared)
-        self._library, self._path, self._threads = library, os.path.abspath(path), threads
+            functions, self._content = _open_library(path, content, self, shared)
+        self._library = library = _Library(path, functions)
+        self._path, self._threads, self._info = os.path.abspath(path), threads, library.info
         self._stamp = status and _stamp(status)
-        try:
-            library.omCompilationInfo.restype = library.kiln_last_error.restype = c_char_p
-            self._run_packed = library.kiln_run_packed
-        except AttributeError:
-            raise RunError(f"{path} was not made by onnxkiln") from None
-        self._info = json.loads(library.omCompilationInfo())
-        if self._info["format"] != _FORMAT:
-            raise RunError(f"{path} needs the loader of {self._info['compiler_version']}")
-        self._free = _deallocator(library)
-        library.omTensorDestroy.argtypes = [c_void_p]
-        library.kiln_set_threads(c_int64(threads or 0))
+        is_mapped = shared and isinstance(self._content, int) and _SYSTEM == "Linux"
+        self._next_file_check = 0.0 if is_mapped else None
+        library.set_threads(threads or 0)
 
         self.inputs = tuple(map(_port, self._info["inputs"]))
         self.outputs = tuple(map(_port, self._info["outputs"]))
-        self.metadata: dict[str, str] = self._info.get("metadata", {})
-        self.source: dict[str, Any] = self._info.get("source", {})
+        self.metadata: dict[str, str] = self._info["metadata"]
+        self.source: dict[str, Any] = self._info["source"]
         self.labels: dict[str, list[int] | list[str]] = {
             port["name"]: port["labels"] for port in self._info["outputs"] if "labels" in port
         }
-        joins = self._info.get("takes_joined_strings")
+        joins = self._info["takes_joined_strings"]
         self._joined = {p.name for p in self.inputs if joins and p.kind == "tensor"}
         self._codes = {port["name"]: port["code"] for port in self._info["inputs"]}
         # All that `run` needs is worked out here, as it has only microseconds to spend.
@@ -152,7 +218,7 @@ class Model:
             words = end
         self._unpack_reply = struct.Struct(f"{words}q").unpack_from
         self._reply_type = c_int64 * (_INLINE_BYTES // 8 + words)
-        self._idle_replies: list[Any] = []
+        self._thread = _ThreadState()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A large library goes by its path, if that still leads to it, and any other whole."""
@@ -161,16 +227,15 @@ class Model:
         with suppress(OSError):
             if self._stamp == _stamp(os.stat(self._path)):
                 return _load_again, (self._path, self._stamp, self._threads)
+        if self._next_file_check is not None:
+            self._check_file()
         with mmap.mmap(self._content, 0, access=mmap.ACCESS_READ) as content:
             return _load_copy, (self._path, content[:], self._threads)
 
     @property
     def cpu(self) -> str | None:
         """The CPU whose code the library chose when it was loaded; None if it has none to run."""
-        if not hasattr(self._library, "kiln_cpu"):  # release 0.1 had code for one CPU
-            return str(self._info["target"])
-        self._library.kiln_cpu.restype = c_char_p
-        name: bytes | None = self._library.kiln_cpu()
+        name: bytes | None = self._library.cpu()
         return None if name is None else name.decode()
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> list[Any]:
@@ -202,29 +267,76 @@ class Model:
                 alive.append(x := np.asarray(x, order="C"))
                 address = x.ctypes.data
             request += (address, x.ndim, *x.shape)
-        run = self._add_buffers(out, request) if out else self._run_packed
+        run = self._add_buffers(out, request) if out else self._library.run
 
+        idle_replies = self._thread.idle_replies
+        reply = idle_replies.pop() if idle_replies else self._new_reply()
+        if self._next_file_check is not None and time.monotonic() > self._next_file_check:
+            self._check_file()
         try:
-            reply = self._idle_replies.pop()
-        except IndexError:
-            reply = self._reply_type()
-        if run(struct.pack(f"{len(request)}q", *request), reply):
-            raise RunError(self._library.kiln_last_error().decode(errors="replace"))
-        words = self._unpack_reply(reply, _INLINE_BYTES)
-        outputs = []
-        for name, at, sizes, dtype in self._output_plan:
-            if out and name in out:
-                outputs.append(out[name])
-            elif words[at]:
-                outputs.append(self._take_output(words[at], dtype))
-            else:
-                outputs.append(np.ndarray(words[sizes], dtype, reply, words[at + 1]).copy())
-        self._idle_replies.append(reply)
+            if run(struct.pack(f"{len(request)}q", *request), reply):
+                self._raise_failure()
+            words = self._unpack_reply(reply, _INLINE_BYTES)
+            outputs = []
+            for name, at, sizes, dtype in self._output_plan:
+                if out and name in out:
+                    outputs.append(out[name])
+                elif words[at]:
+                    outputs.append(_read_tensor(words[at], dtype, self._library.free))
+                    self._destroy_output(reply, at)
+                else:
+                    outputs.append(np.ndarray(words[sizes], dtype, reply, words[at + 1]).copy())
+        except BaseException:  # such as a signal's, just after the run
+            for _, at, _, _ in self._output_plan:
+                self._destroy_output(reply, at)
+            raise
+        idle_replies.append(reply)
+        if self._next_file_check is not None and time.monotonic() > self._next_file_check:
+            self._check_file()
         return outputs
+
+    def _new_reply(self) -> Any:
+        # Only the main thread sees signals, and a check may have to wait for the GIL.
+        if threading.get_ident() == threading.main_thread().ident:
+            self._thread.usual_check = self._thread.check
+            self._library.set_cancel_check(self._thread.check, None)
+        return self._reply_type()
+
+    def _destroy_output(self, reply: Any, at: int) -> None:
+        word = _INLINE_BYTES // 8 + at
+        address, reply[word] = reply[word], 0
+        self._library.destroy_tensor(address)
+
+    def _raise_failure(self) -> None:
+        if raised := self._thread.raised:
+            raise raised.pop()
+        raise RunError(self._library.last_error().decode(errors="replace"))
+
+    def _check_file(self) -> None:
+        """Weights are read from the file, so writing into it would change the results."""
+        assert isinstance(self._content, int)
+        if _stamp(os.fstat(self._content)) != self._stamp:
+            advice = "load it again, and in future rename a new file over it"
+            raise RunError(f"{self._path} was written into while it was loaded: {advice}")
+        self._next_file_check = time.monotonic() + _FILE_CHECK_SECONDS
+
+    @contextmanager
+    def _cancelled_when(self, condition: Callable[[], bool]) -> Iterator[None]:
+        """For the runs of this thread."""
+        thread = self._thread
+        thread.conditions.append(condition)
+        self._library.set_cancel_check(thread.check, None)
+        try:
+            yield
+        finally:
+            thread.conditions.pop()
+            self._library.set_cancel_check(thread.usual_check, None)
+            if thread.raised:
+                raise thread.raised.pop()
 
     def _add_buffers(self, out: Mapping[str, Any], request: list[int]) -> Any:
         """Gives the entry that takes such a request."""
-        if not hasattr(self._library, "kiln_run_packed_into"):
+        if not self._library.run_into:
             raise RunError(f"a library of {self._info['compiler_version']} takes no `out`")
         waiting = dict(out)
         for port in self.outputs:
@@ -239,7 +351,7 @@ class Model:
         for name in waiting:
             known = ", ".join(repr(port.name) for port in self.outputs)
             raise RunError(f"the model has no output {name!r}; its outputs: {known}")
-        return self._library.kiln_run_packed_into
+        return self._library.run_into
 
     def _complete(self, inputs: Any) -> dict[str, Any]:
         """Checks the names, and adds the optionals that were left out."""
@@ -255,16 +367,10 @@ class Model:
                 raise RunError(f"input {port.name!r} is missing; the model's inputs: {known}")
         return {name: inputs.get(name) for name in self._codes}
 
-    def _take_output(self, address: int, dtype: np.dtype[Any]) -> Any:
-        try:
-            return _read_tensor(address, dtype, self._free)
-        finally:
-            self._library.omTensorDestroy(address)
-
     def _take_profile(self) -> list[tuple[str, list[int]]]:
         """Each kernel's label, and its calls, nanoseconds, flops and bytes since the last call."""
         totals = np.zeros((len(self._info["kernels"]), 4), np.int64)
-        self._library.kiln_take_profile(c_void_p(totals.ctypes.data))
+        self._library.take_profile(totals.ctypes.data)
         return list(zip(self._info["kernels"], totals.tolist(), strict=True))
 
 
@@ -300,25 +406,25 @@ def _open_library(
 ) -> tuple[ctypes.CDLL, bytes | int]:
     """Always gives a fresh instance, which a system does not for a name or a file it has seen.
 
-    A file that lasts is mapped in place, so that processes share its weights, unless it is mapped
-    here already. Linux instead copies a small one, which nothing that happens to the file can harm.
     With it come a small one's bytes, or a descriptor of a large one, which pickling needs.
     """
     identity: set[object] = set()
-    if status and _SYSTEM == "Linux" and status.st_size > _COPIED_BYTES:
-        identity = {(status.st_dev, status.st_ino)}
-    elif status and _SYSTEM != "Linux" and path.endswith((".dll", ".dylib")):
+    if status and _SYSTEM != "Linux" and path.endswith((".dll", ".dylib")):
         identity = {(status.st_dev, status.st_ino), os.path.normcase(os.path.abspath(path))}
+    is_shared = status and _SYSTEM == "Linux" and status.st_size > _COPIED_BYTES
     with ExitStack() as cleanup:
         name = os.path.abspath(path)
-        if not identity or identity & _mapped_files:
+        if not is_shared and (not identity or identity & _loaded_in_place):
             identity, (name, file) = set(), _copy(file, cleanup)
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
         _check_whole(path, header := file.read(64), size)
-        library = _dlopen(path, name if name and _SYSTEM != "Linux" else _fresh_name(file), header)
+        if is_shared:
+            library = _open_sharing_weights(path, file, header, size)
+        else:
+            library = _dlopen(path, name or _fresh_name(file), header)
         content = os.dup(file.fileno()) if size > _COPIED_BYTES else header + file.read()
-    _mapped_files.update(identity)
+    _loaded_in_place.update(identity)
     # At exit a daemon thread may still be running the library.
     weakref.finalize(owner, _close_library, library, identity).atexit = False
     if isinstance(content, int):
@@ -326,11 +432,64 @@ def _open_library(
     return library, content
 
 
+def _open_sharing_weights(path: str, file: IO[bytes], header: bytes, size: int) -> ctypes.CDLL:
+    """Loads a copy that has a hole for the weights, and maps the file's over that.
+
+    So every instance, in any process, shares them, and the file need not be executable.
+    """
+    address, start, length = _find_weights(file, header, size)
+    with open(_memory_file(), "w+b") as copy:
+        for begin, end in ((0, start), (start + length, size)):
+            copy.seek(begin)
+            for at in range(begin, end, 1 << 20):
+                copy.write(os.pread(file.fileno(), min(1 << 20, end - at), at))
+        copy.truncate(size)
+        library = _dlopen(path, _fresh_name(copy), header)
+    if length:
+        base = c_void_p.from_address(library._handle).value or 0  # the first field of a link_map
+        system, extent = (
+            ctypes.CDLL(None, use_errno=True),
+            (c_void_p(base + address), c_int64(length)),
+        )
+        system.mmap.restype, flags = c_void_p, mmap.MAP_PRIVATE | _MAP_FIXED
+        if (
+            system.mmap(*extent, mmap.PROT_READ, flags, file.fileno(), c_int64(start))
+            != base + address
+        ):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+        system.madvise(*extent, _MADV_HUGEPAGE)
+    return library
+
+
+def _find_weights(file: IO[bytes], header: bytes, size: int) -> tuple[int, int, int]:
+    """The address, place in the file and length of the whole pages of an ELF file's weights."""
+    with suppress(struct.error, IndexError, OverflowError):  # whatever it is, it is copied whole
+        table, count, names = struct.unpack_from("<Q12xHH", header, 40)
+        content = os.pread(file.fileno(), 64 * count, min(table, size))
+        sections = list(struct.iter_unpack("<I12xQQQ24x", content))
+        for name, address, start, length in sections:
+            is_weights = os.pread(file.fileno(), 9, sections[names][2] + name) == b".lrodata\0"
+            if is_weights and start + length <= size and (address - start) % mmap.PAGESIZE == 0:
+                skipped = -start % mmap.PAGESIZE
+                pages = max(length - skipped, 0) // mmap.PAGESIZE
+                return address + skipped, min(start + skipped, size), pages * mmap.PAGESIZE
+    return 0, size, 0
+
+
+def _memory_file() -> int:
+    """It can be run even where no folder's files can. Some builds of Python lack `memfd_create`."""
+    number, close_on_exec = _MEMFD_CREATE[platform.machine()], 1
+    descriptor = ctypes.CDLL(None, use_errno=True).syscall(number, b"onnxkiln", close_on_exec)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return int(descriptor)
+
+
 def _copy(file: IO[bytes], cleanup: ExitStack) -> tuple[str, IO[bytes]]:
     """A file with the same content, and its path if it has one."""
-    name = "" if hasattr(os, "memfd_create") else _temporary_name(cleanup)
+    name = "" if _SYSTEM == "Linux" else _temporary_name(cleanup)
     with ExitStack() as writing:
-        copy = writing.enter_context(open(name or os.memfd_create("onnxkiln"), "w+b"))
+        copy = writing.enter_context(open(name or _memory_file(), "w+b"))
         while piece := file.read(1 << 20):
             copy.write(piece)
         if not name:
@@ -374,27 +533,17 @@ def _dlopen(path: str, name: str, header: bytes) -> ctypes.CDLL:
 
 
 def _close_library(library: ctypes.CDLL, identity: set[object]) -> None:
-    if hasattr(library, "kiln_release_all"):
+    if sys.platform != "win32" and hasattr(system := ctypes.CDLL(None), "gnu_get_libc_version"):
+        system.dlclose(c_void_p(library._handle))
+        return
+    if hasattr(library, "kiln_release_all"):  # unless it is not ours
         library.kiln_release_all()
-    if sys.platform == "win32":
+    if sys.platform == "win32":  # musl and macOS never unload it
         ctypes.WinDLL("kernel32").FreeLibrary(c_void_p(library._handle))
         if not identity:  # so it was a copy
             with suppress(OSError):
                 os.remove(library._name)
-    elif hasattr(system := ctypes.CDLL(None), "gnu_get_libc_version"):
-        system.dlclose(c_void_p(library._handle))
-    else:
-        return  # musl and macOS never unload it
-    _mapped_files.difference_update(identity)
-
-
-def _deallocator(library: ctypes.CDLL) -> _Free:
-    """The `free` of the C library that it uses. In release 0.1 that was always the process's."""
-    prototype = ctypes.CFUNCTYPE(None, c_void_p)
-    if not hasattr(library, "kiln_deallocator"):
-        return prototype(("free", ctypes.CDLL(None)))
-    library.kiln_deallocator.restype = c_void_p
-    return prototype(library.kiln_deallocator())
+        _loaded_in_place.difference_update(identity)
 
 
 def _check_whole(path: str, header: bytes, size: int) -> None:

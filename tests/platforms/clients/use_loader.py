@@ -12,7 +12,7 @@ import numpy as np
 os.chdir(Path(__file__).parent)
 models = [loader.load("model.dll", threads) for threads in (1, 2)]
 models.append(pickle.loads(pickle.dumps(models[1])))
-assert len({model._library._handle for model in models}) == 3
+assert len({model._library.name for model in models}) == 3
 outputs = [model.run(np.load("inputs.npz"))[0] for model in models]
 assert not any(output.flags.owndata for output in outputs)
 

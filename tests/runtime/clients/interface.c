@@ -92,6 +92,23 @@ static void tensors(void) {
     CHECK(strcmp(OM_DATA_TYPE_NAME[ONNX_TYPE_FLOAT], "float") == 0);
 }
 
+static void nulls(void) {
+    CHECK(!omTensorGetDataPtr(NULL) && !omTensorGetAllocatedPtr(NULL));
+    CHECK(!omTensorGetShape(NULL) && !omTensorGetStrides(NULL) && !omTensorGetRank(NULL));
+    CHECK(!omTensorGetNumElems(NULL) && !omTensorGetBufferSize(NULL) && !omTensorGetOwning(NULL));
+    CHECK(omTensorGetDataType(NULL) == ONNX_TYPE_UNDEFINED);
+    CHECK(!omTensorListGetSize(NULL) && !omTensorListGetOmtArray(NULL));
+    CHECK(!omTensorListGetOmtByIndex(NULL, 0));
+    omTensorSetShape(NULL, at);
+    omTensorSetStrides(NULL, at);
+    omTensorSetStridesWithPyArrayStrides(NULL, at);
+    omTensorSetDataType(NULL, ONNX_TYPE_FLOAT);
+    omTensorSetOwning(NULL, 1);
+    for (int type = 1; type <= ONNX_TYPE_LAST; type++) CHECK(getDataTypeSize(type) > 0);
+    CHECK(getDataTypeSize(ONNX_TYPE_DOUBLE) == 8 && getDataTypeSize(ONNX_TYPE_LAST + 1) == 0);
+    CHECK(getDataTypeSize(-1) == 0 && getDataTypeSize(1000) == 0);
+}
+
 int main(void) {
     int64_t count;
     const char *const *entries = omQueryEntryPoints(&count);
@@ -101,6 +118,7 @@ int main(void) {
     printf("%s\n%s\n", omInputSignature(entries[0]), omOutputSignature(entries[0]));
     printf("%s\n", omCompilationInfo());
     tensors();
+    nulls();
     refusals();
     runs();
     return 0;

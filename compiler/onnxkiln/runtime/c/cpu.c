@@ -17,6 +17,9 @@ typedef struct {
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
 
 enum { V2 = 1, V3 = 2, V4 = 4, AVX_VNNI = 8, AVX512_VNNI = 16, AVX512_BF16 = 32 };
 static const Word WORDS[] = {
@@ -57,6 +60,20 @@ static const struct {
     {"AVX512-BF16", AVX512_BF16, WIDER, EAX, 5},
 };
 
+/* The kernel must also save the wide registers. */
+static bool system_saves_vectors(unsigned groups) {
+    unsigned enabled, high, needed = groups & V4 ? 0xe6 : 0x06;
+    __asm__ volatile("xgetbv" : "=a"(enabled), "=d"(high) : "c"(0));
+#if defined(__APPLE__)
+    /* macOS enables AVX-512 for a thread only when that first uses it. */
+    int has_avx512 = 0;
+    size_t size = sizeof has_avx512;
+    sysctlbyname("hw.optional.avx512f", &has_avx512, &size, NULL, 0);
+    if (has_avx512) enabled |= 0xe0;
+#endif
+    return (enabled & needed) == needed;
+}
+
 static const char *missing_feature(unsigned groups) {
     static unsigned words[COUNT(LEAVES)][4]; /* CPUID is slow, above all in a virtual machine */
     static bool asked;
@@ -70,11 +87,8 @@ static const char *missing_feature(unsigned groups) {
         bool present = words[feature.leaf][feature.word] >> feature.bit & 1;
         if (groups & feature.group && !present) return feature.name;
     }
-    if (!(groups & V3)) return NULL;
-    /* The kernel must also save the wide registers. */
-    unsigned enabled, high, needed = groups & V4 ? 0xe6 : 0x06;
-    __asm__ volatile("xgetbv" : "=a"(enabled), "=d"(high) : "c"(0));
-    return (enabled & needed) == needed ? NULL : "the operating system's support for its vectors";
+    bool is_usable = !(groups & V3) || system_saves_vectors(groups);
+    return is_usable ? NULL : "the operating system's support for its vectors";
 }
 
 #elif defined(__wasm__)

@@ -22,6 +22,8 @@ __attribute__((constructor)) static void set_up(void) {
     entry_points[1] = *name ? name : NULL;
 }
 
+const char *kiln_start_of_weights(void) { return weights; }
+
 static OMTensor *make_output(KilnRun *run, const KilnPort *port, OMTensor **results) {
     OMTensor *result = results[0];
     if (port->kind) return kiln_unpack_container(run, port, results);
@@ -50,6 +52,7 @@ static bool collect_outputs(KilnRun *run) {
 
 static bool compute(KilnRun *run) {
     if (kiln_model.kernel_count) run->last_profile_time = kiln_nanoseconds();
+    kiln_start_cancel_checks(run);
     if (kiln_main(run, weights) != 0) kiln_error(run, EINVAL, "the model failed");
     return !run->error;
 }

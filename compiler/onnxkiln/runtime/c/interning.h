@@ -10,3 +10,5 @@ int64_t kiln_string_number(KilnRun *run, const char *text);
 const char *kiln_string_text(KilnRun *run, int64_t id);
 /* Copies `text`, and gives the place of its NUL. */
 char *kiln_append_text(char *to, const char *text);
+/* Of one of the model's own strings, up to any NUL in it: enough to put them in order. */
+const char *kiln_constant_text(int64_t id);

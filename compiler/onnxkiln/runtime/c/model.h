@@ -36,7 +36,7 @@ typedef struct {
     KilnOffset result_types;
     int64_t symbol_count;
     int64_t string_count;
-    KilnOffset strings; /* the offset of each constant string */
+    KilnOffset strings; /* the offset of each constant string, negated if it holds a NUL */
     int64_t string_cells; /* a power of two */
     KilnOffset string_table; /* their numbers by hash, and -1 in the vacant cells */
     int64_t kernel_count; /* 0 without `profile` */

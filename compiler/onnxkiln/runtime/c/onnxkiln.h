@@ -53,6 +53,7 @@ typedef enum {
     ONNX_TYPE_INT2 = 26,
     ONNX_TYPE_FLOAT6E2M3 = 27,
     ONNX_TYPE_FLOAT6E3M2 = 28,
+    ONNX_TYPE_LAST = ONNX_TYPE_FLOAT6E3M2,
     /* Rank-1 tensors of `OMTensor *`. One that owns its data owns those tensors too. */
     KILN_TYPE_SEQUENCE = 126,
     KILN_TYPE_OPTIONAL = 127 /* no element, or one: a tensor or a sequence */
@@ -61,6 +62,11 @@ typedef enum {
 /* Indexed by type. */
 extern KILN_DATA const int OM_DATA_TYPE_SIZE[];
 extern KILN_DATA const char *const OM_DATA_TYPE_NAME[];
+
+/* The bytes of one element; 0 for a number that is no type. */
+static inline int getDataTypeSize(OM_DATA_TYPE type) {
+    return (unsigned)type <= KILN_TYPE_OPTIONAL ? OM_DATA_TYPE_SIZE[type] : 0;
+}
 
 typedef struct OMTensor OMTensor;
 typedef struct OMTensorList OMTensorList;
@@ -75,6 +81,9 @@ bool kiln_run_into(OMTensorList *inputs, OMTensorList *outputs);
 const char *kiln_last_error(void);
 /* With n below 1, the default: ONNXKILN_THREADS, else the CPUs that this process may use. */
 void kiln_set_threads(int64_t n);
+/* This thread's later runs call `is_cancelled` between kernels, about every 50 ms, and fail with
+ * ECANCELED once it gives true. NULL ends that. */
+void kiln_set_cancel_check(bool (*is_cancelled)(void *context), void *context);
 /* The CPU whose code was chosen on load, such as "x86-64-v3"; NULL if there is none to run. */
 const char *kiln_cpu(void);
 
@@ -92,6 +101,7 @@ OMTensor *omTensorCreateWithOwnership(void *data, const int64_t *shape, int64_t 
 OMTensor *omTensorCreateEmpty(const int64_t *shape, int64_t rank, OM_DATA_TYPE type);
 void omTensorDestroy(OMTensor *tensor);
 
+/* For a tensor or a list that is NULL, a getter gives NULL or 0, and a setter does nothing. */
 void *omTensorGetDataPtr(const OMTensor *tensor);
 void *omTensorGetAllocatedPtr(const OMTensor *tensor); /* what `free` takes */
 const int64_t *omTensorGetShape(const OMTensor *tensor);

@@ -55,24 +55,18 @@ static bool is_cache_like(const OMTensor *tensor) {
     return is_dense(tensor);
 }
 
-typedef struct {
-    uintptr_t start, end;
-} Extent;
-
-static Extent extent_of(const OMTensor *tensor) {
+KilnExtent kiln_extent_of(const OMTensor *tensor) {
     uintptr_t start = (uintptr_t)tensor->data;
     int64_t bytes = omTensorGetBufferSize(tensor), size = kiln_element_size(tensor->type);
-    if (bytes <= 0) return (Extent){0};
-    if (!tensor->strides) return (Extent){start, start + bytes};
-    Extent extent = {start, start + size};
+    if (bytes <= 0) return (KilnExtent){0};
+    if (!tensor->strides) return (KilnExtent){start, start + bytes};
+    KilnExtent extent = {start, start + size};
     for (int64_t axis = 0; axis < tensor->rank; axis++) {
         int64_t reach = (tensor->shape[axis] - 1) * tensor->strides[axis] * size;
         *(reach < 0 ? &extent.start : &extent.end) += reach;
     }
     return extent;
 }
-
-static bool overlap(Extent a, Extent b) { return a.start < b.end && b.start < a.end; }
 
 static bool check_buffer(KilnRun *run, const KilnPort *port, const OMTensor *tensor) {
     if (port->kind || port->type == ONNX_TYPE_STRING) {
@@ -86,11 +80,11 @@ static bool check_buffer(KilnRun *run, const KilnPort *port, const OMTensor *ten
 }
 
 /* Only an input that starts where the buffer does may turn out to be its cache. */
-static bool find_partner(KilnRun *run, KilnGiven *given, Extent extent, OMTensor *const *inputs,
-                         const Extent *input_extents) {
+static bool find_partner(KilnRun *run, KilnGiven *given, KilnExtent extent, OMTensor *const *inputs,
+                         const KilnExtent *input_extents) {
     const KilnPort *ports = kiln_at(kiln_model.inputs);
     for (int64_t i = 0; i < kiln_model.input_count; i++) {
-        if (!overlap(extent, input_extents[i])) continue;
+        if (!kiln_overlap(extent, input_extents[i])) continue;
         bool may_share = !given->partner && inputs[i]->data == given->tensor->data;
         given->partner = inputs[i];
         given->partner_port = &ports[i];
@@ -102,20 +96,20 @@ static bool find_partner(KilnRun *run, KilnGiven *given, Extent extent, OMTensor
 bool kiln_bind_outputs(KilnRun *run, OMTensor *const *inputs, OMTensor *const *outputs) {
     const KilnPort *ports = kiln_at(kiln_model.outputs);
     int64_t input_count = kiln_model.input_count, count = kiln_model.output_count;
-    Extent *extents = kiln_temporary(run, (count + input_count) * sizeof *extents);
+    KilnExtent *extents = kiln_temporary(run, (count + input_count) * sizeof *extents);
     KilnGiven *given = kiln_temporary(run, kiln_model.result_count * sizeof *given);
     if (!extents || !given) return false;
     run->given = memset(given, 0, kiln_model.result_count * sizeof *given);
     for (int64_t i = 0; i < input_count; i++) {
-        extents[count + i] = inputs[i] ? extent_of(inputs[i]) : (Extent){0};
+        extents[count + i] = inputs[i] ? kiln_extent_of(inputs[i]) : (KilnExtent){0};
     }
     for (int64_t i = 0; i < count; given += kiln_part_count(&ports[i++])) {
-        extents[i] = outputs[i] ? extent_of(outputs[i]) : (Extent){0};
+        extents[i] = outputs[i] ? kiln_extent_of(outputs[i]) : (KilnExtent){0};
         if (!outputs[i]) continue;
         *given = (KilnGiven){.tensor = outputs[i], .port = &ports[i]};
         if (!check_buffer(run, &ports[i], outputs[i])) return false;
         for (int64_t other = 0; other < i; other++) {
-            if (!overlap(extents[i], extents[other])) continue;
+            if (!kiln_overlap(extents[i], extents[other])) continue;
             return refuse(run, &ports[i], "overlaps that for '%s'", kiln_text(ports[other].name));
         }
         if (!find_partner(run, given, extents[i], inputs, extents + count)) return false;
@@ -150,7 +144,7 @@ static KilnGiven *given_for(KilnRun *run, int64_t i) {
     return run->given && run->given[i].tensor ? &run->given[i] : NULL;
 }
 
-/* Makes result `i`, in the caller's buffer if there is one. */
+/* Makes result `i`, in the caller's buffer or the host's memory if there is any. */
 static void *place_result(KilnRun *run, int64_t i, int64_t rank, const int64_t *shape) {
     static int64_t nothing;
     for (int64_t axis = 0; axis < rank; axis++) {
@@ -163,8 +157,12 @@ static void *place_result(KilnRun *run, int64_t i, int64_t rank, const int64_t *
     if (given && !check_sizes(run, given, rank, shape)) return NULL;
     OM_DATA_TYPE type = ((const int64_t *)kiln_at(kiln_model.result_types))[i];
     omTensorDestroy(run->results[i]);
-    run->results[i] = given ? omTensorCreate(given->tensor->data ?: &nothing, shape, rank, type)
-                            : kiln_new_tensor(shape, rank, type, 0);
+    void *data = given       ? given->tensor->data ?: &nothing
+                 : run->host ? run->host->place_result(run, i, rank, shape)
+                             : NULL;
+    run->results[i] = run->error ? NULL
+                      : data     ? omTensorCreate(data, shape, rank, type)
+                                 : kiln_new_tensor(shape, rank, type, 0);
     if (run->results[i]) return run->results[i]->data;
     kiln_out_of_memory(run, kiln_byte_count(shape, rank, kiln_element_size(type)));
     return NULL;

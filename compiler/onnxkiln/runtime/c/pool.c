@@ -21,16 +21,17 @@
 enum { GATE_OPEN = 1, GATE_WORKER = 2 };
 
 typedef struct {
+    OWN_LINE _Atomic int64_t next;
+    int64_t end;
+} Share;
+
+typedef struct {
     KilnTask *task;
     const void *args;
     char *scratch;
     int64_t scratch_stride, threads;
+    Share *shares; /* of the tasks, for each thread */
 } Job;
-
-typedef struct {
-    OWN_LINE _Atomic int64_t next;
-    int64_t end;
-} Share;
 
 static struct {
     OWN_LINE atomic_uint generation; /* changes with each job; workers sleep on it */
@@ -63,12 +64,11 @@ static char *cleared(char *scratch, int64_t bytes) {
 }
 
 /* Does the thread's own share, and then what is left of the others. */
-static void work(int64_t thread) {
-    Job job = pool.job;
+static void work(Job job, int64_t thread) {
     if (thread >= job.threads) return;
     char *scratch = cleared(job.scratch + thread * job.scratch_stride, job.scratch_stride);
     for (int64_t i = 0; i < job.threads; i++) {
-        Share *share = &pool.shares[(thread + i) % job.threads];
+        Share *share = &job.shares[(thread + i) % job.threads];
         while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
             int64_t index = atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
             if (index < share->end) job.task(job.args, index, scratch);
@@ -98,7 +98,7 @@ void kiln_serve(intptr_t thread) {
         while (gate & GATE_OPEN &&
                !atomic_compare_exchange_weak(&pool.gate, &gate, gate + GATE_WORKER)) {}
         if (gate & GATE_OPEN) {
-            work(thread);
+            work(pool.job, thread);
             pool.gate -= GATE_WORKER;
         }
         await_generation_after(seen);
@@ -148,41 +148,73 @@ static int64_t gather_threads(int64_t wanted, int64_t count) {
 }
 
 static void share_out(Job job, int64_t count) {
-    pool.job = job;
     for (int64_t thread = 0, start = 0; thread < job.threads; thread++) {
-        atomic_store_explicit(&pool.shares[thread].next, start, memory_order_relaxed);
+        atomic_store_explicit(&job.shares[thread].next, start, memory_order_relaxed);
         start += count / job.threads + (thread < count % job.threads);
-        pool.shares[thread].end = start;
+        job.shares[thread].end = start;
     }
+}
+
+static void run_on_pool(Job job, int64_t count) {
+    job.shares = pool.shares;
+    share_out(pool.job = job, count);
     atomic_store_explicit(&pool.gate, GATE_OPEN, memory_order_release);
     announce();
-    work(0);
+    work(job, 0);
     pool.gate -= GATE_OPEN;
     for (int64_t start = 0; pool.gate;) wait_a_moment(&start);
+}
+
+/* A host does not say how many threads it has. If they are fewer than the shares, the first
+ * calls take all of the tasks, and the later ones return at once. */
+typedef struct {
+    Job job;
+    atomic_bool is_taken;
+} HostedJob;
+
+static void work_for_host(void *argument, size_t thread) {
+    HostedJob *hosted = argument;
+    if (hosted->is_taken) return;
+    work(hosted->job, thread);
+    hosted->is_taken = true;
+}
+
+__attribute__((noinline)) static void run_on_host(KilnRun *run, Job job, int64_t count) {
+    Share shares[job.threads];
+    job.shares = shares;
+    share_out(job, count);
+    run->host->run_on_threads(run, work_for_host, &(HostedJob){job, false}, job.threads);
 }
 
 int64_t kiln_parallel(KilnRun *run, KilnTask *task, const void *args, int64_t count,
                       int64_t scratch_bytes) {
     if (count <= 0) return 0;
+    if (kiln_check_cancelled(run)) return 1;
     if (scratch_bytes < 0 || scratch_bytes > KILN_MAX_BYTES / MAX_THREADS) {
         return !kiln_out_of_memory(run, scratch_bytes);
     }
     if (!pool.wanted_threads) want_threads(0);
     int64_t wanted = pool.wanted_threads;
-    bool claimed = count > 1 && wanted > 1 && claim_pool();
+    bool is_hosted = run->host && run->host->run_on_threads;
+    bool claimed = !is_hosted && count > 1 && wanted > 1 && claim_pool();
     int64_t threads = claimed ? gather_threads(wanted, count) : 1;
-    int64_t stride = kiln_round_up(scratch_bytes, 2 * KILN_ALIGNMENT);
-    bool has_scratch = kiln_grow(&run->scratch, threads * stride);
+    if (is_hosted) threads = count < wanted ? count : wanted;
+    int64_t stride = kiln_round_up(scratch_bytes, 2 * KILN_ALIGNMENT), bytes = threads * stride;
+    if (bytes > run->scratch_needed) run->scratch_needed = bytes;
+    bool has_scratch = kiln_grow(&run->scratch, bytes);
+    Job job = {task, args, run->scratch.data, stride, threads, NULL};
     if (!has_scratch) {
-        kiln_out_of_memory(run, threads * stride);
-    } else if (threads > 1) {
-        share_out((Job){task, args, run->scratch.data, stride, threads}, count);
-    } else {
-        char *scratch = cleared(run->scratch.data, stride);
+        kiln_out_of_memory(run, bytes);
+    } else if (threads == 1) {
+        char *scratch = cleared(job.scratch, stride);
         for (int64_t index = 0; index < count; index++) task(args, index, scratch);
+    } else if (is_hosted) {
+        run_on_host(run, job, count);
+    } else {
+        run_on_pool(job, count);
     }
     if (claimed) release_pool();
-    return !has_scratch;
+    return run->error;
 }
 
 /* A child has none of its parent's workers, and starts its own when it needs them. */

@@ -9,6 +9,10 @@
 #include <string.h>
 
 #define MAX_IDLE_RUNS 256
+/* An arena larger than this is freed once so many runs in a row have needed under a quarter of it. */
+#define ALWAYS_KEPT_BYTES (16 << 20)
+#define PATIENCE_RUNS 4
+#define RUNS_BETWEEN_SWEEPS 16
 
 struct KilnTemporary {
     struct KilnTemporary *next;
@@ -18,9 +22,13 @@ struct KilnTemporary {
 /* Taken and returned by atomic exchange: a lock could be held across a fork. */
 static _Atomic(KilnRun *) idle_runs[MAX_IDLE_RUNS];
 
-static void destroy(KilnRun *run) {
+static void free_arena(KilnRun *run) {
     for (int64_t slot = 0; slot < run->slot_count; slot++) kiln_free_block(&run->slots[slot]);
     kiln_free_block(&run->scratch);
+}
+
+static void destroy(KilnRun *run) {
+    free_arena(run);
     free(run->slots);
     free(run->arguments);
     free(run->results);
@@ -60,6 +68,44 @@ static void destroy_tensors(OMTensor **tensors, int64_t count) {
     }
 }
 
+static bool keep_idle(KilnRun *run) {
+    for (int i = 0; i < MAX_IDLE_RUNS; i++) {
+        KilnRun *vacant = NULL;
+        if (atomic_compare_exchange_strong(&idle_runs[i], &vacant, run)) return true;
+    }
+    return false;
+}
+
+static int64_t arena_bytes(const KilnRun *run) {
+    int64_t bytes = run->scratch.capacity;
+    for (int64_t slot = 0; slot < run->slot_count; slot++) bytes += run->slots[slot].capacity;
+    return bytes;
+}
+
+/* Runs that overlapped leave arenas which later runs, one at a time, never reach. */
+static void sweep_idle_arenas(int64_t number) {
+    for (int i = MAX_IDLE_RUNS - 1; i >= 0; i--) {
+        KilnRun *run = idle_runs[i] ? atomic_exchange(&idle_runs[i], NULL) : NULL, *vacant = NULL;
+        if (!run) continue;
+        bool is_stale = number - run->last_needed >= MAX_IDLE_RUNS;
+        if (is_stale && arena_bytes(run) > ALWAYS_KEPT_BYTES) free_arena(run);
+        if (!atomic_compare_exchange_strong(&idle_runs[i], &vacant, run) && !keep_idle(run)) destroy(run);
+    }
+}
+
+static void reset_arena(KilnRun *run) {
+    static _Atomic int64_t runs;
+    int64_t number = ++runs, needed = run->scratch_needed, held = arena_bytes(run);
+    run->scratch_needed = 0;
+    for (int64_t slot = 0; slot < run->slot_count; slot++) {
+        needed += run->slots[slot].used;
+        run->slots[slot].used = 0;
+    }
+    if (held <= ALWAYS_KEPT_BYTES || needed >= held / 4) run->last_needed = number;
+    else if (number - run->last_needed >= PATIENCE_RUNS) free_arena(run);
+    if (number % RUNS_BETWEEN_SWEEPS == 0) sweep_idle_arenas(number);
+}
+
 void kiln_release_run(KilnRun *run) {
     destroy_tensors(run->results, kiln_model.result_count);
     destroy_tensors(run->outputs, kiln_model.output_count);
@@ -68,19 +114,16 @@ void kiln_release_run(KilnRun *run) {
         free(run->temporaries);
         run->temporaries = next;
     }
-    for (int64_t slot = 0; slot < run->slot_count; slot++) run->slots[slot].used = 0;
+    reset_arena(run);
     for (int64_t i = 0; i < kiln_model.symbol_count; i++) run->bindings[i].port = NULL;
     run->strings = (KilnStrings){0};
     run->given = NULL;
+    run->host = NULL;
     run->nonces = 0;
     /* After a failed allocation, the memory is better given back than kept. */
     bool keep = run->error != ENOMEM;
     atomic_store_explicit(&run->error, 0, memory_order_relaxed);
-    for (int i = 0; keep && i < MAX_IDLE_RUNS; i++) {
-        KilnRun *vacant = NULL;
-        if (atomic_compare_exchange_strong(&idle_runs[i], &vacant, run)) return;
-    }
-    destroy(run);
+    if (!keep || !keep_idle(run)) destroy(run);
 }
 
 __attribute__((destructor)) void kiln_destroy_idle_runs(void) {

@@ -43,16 +43,37 @@ typedef struct {
     int64_t calls, nanoseconds, flops, bytes;
 } KilnKernelTotals;
 
+typedef struct {
+    bool (*is_cancelled)(void *context);
+    void *context;
+    int64_t due; /* when to call it next; 0 until the run first looks at the clock */
+    uint64_t trips;
+} KilnCancelCheck;
+
+struct KilnRun;
+
+/* Another engine that the run is a part of, and what that lends it. */
+typedef struct {
+    /* Memory for result `i`, or NULL for the run to allocate its own. */
+    void *(*place_result)(struct KilnRun *, int64_t i, int64_t rank, const int64_t *shape);
+    /* Calls `work` with each index below `count`. If it is NULL, the library's own pool serves. */
+    void (*run_on_threads)(struct KilnRun *, void (*work)(void *, size_t), void *job, size_t count);
+} KilnHost;
+
 /* It is kept for later runs, with its memory. */
 typedef struct KilnRun {
     KilnArgument *arguments;
     OMTensor **results;
     OMTensor **outputs;
     KilnGiven *given; /* for each result; NULL if the caller gave no list */
+    KilnHost *host;   /* or NULL */
+    KilnCancelCheck cancel;
     KilnBinding *bindings;
     KilnBlock *slots;
     int64_t slot_count;
     KilnBlock scratch;
+    int64_t scratch_needed; /* the most that a kernel of this run has asked for */
+    int64_t last_needed;    /* the number of the last run that needed most of this memory */
     struct KilnTemporary *temporaries;
     KilnStrings strings;
     uint64_t nonces;
@@ -91,6 +112,8 @@ void kiln_fail(KilnRun *run, const char *message, int64_t count, const int64_t *
  * That lasts from one of the thread's tasks to the next, and its first word starts as 0. */
 int64_t kiln_parallel(KilnRun *run, KilnTask *task, const void *args, int64_t count,
                       int64_t scratch_bytes);
+/* Starts each trip of the model's loops, which may have no parallel kernel to be cancelled at. */
+int64_t kiln_next_trip(KilnRun *run);
 /* Where the `count` least keys of each row are, least first. Ties keep their order. */
 int64_t kiln_sort(KilnRun *run, const int64_t *keys, int64_t *order, int64_t rows, int64_t length,
                   int64_t count);
@@ -113,6 +136,11 @@ bool kiln_out_of_memory(KilnRun *run, int64_t bytes);
  * thread and releases the run, which is NULL if there was no memory for one. */
 bool kiln_execute(KilnRun *run, OMTensor *const *inputs, int64_t count, OMTensor *const *outputs);
 void kiln_finish(KilnRun *run);
+const char *kiln_start_of_weights(void);
+
+/* cancel.c: the second gives non-zero, with the run's error set, if the run must end. */
+void kiln_start_cancel_checks(KilnRun *run);
+int64_t kiln_check_cancelled(KilnRun *run);
 
 /* cpu.c: generated code reads the index, into `kiln_model.cpus`, to pick a kernel's version. */
 extern int64_t kiln_cpu_index;
@@ -127,6 +155,13 @@ bool kiln_copy_elements(KilnRun *run, const KilnPort *port, const OMTensor *tens
 /* outputs.c: `outputs` has a buffer or NULL for each. A shared input is read where it lies. */
 bool kiln_bind_outputs(KilnRun *run, OMTensor *const *inputs, OMTensor *const *outputs);
 bool kiln_is_shared(const KilnRun *run, const OMTensor *input);
+
+typedef struct {
+    uintptr_t start, end;
+} KilnExtent;
+
+KilnExtent kiln_extent_of(const OMTensor *tensor);
+static inline bool kiln_overlap(KilnExtent a, KilnExtent b) { return a.start < b.end && b.start < a.end; }
 
 /* sequences.c */
 bool kiln_pack_container(KilnRun *run, const KilnPort *port, const OMTensor *container,

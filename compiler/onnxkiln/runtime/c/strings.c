@@ -12,9 +12,11 @@ typedef union {
     int64_t id;
 } Cell;
 
-static const char *constant_text(int64_t id) {
-    return kiln_text(((const KilnOffset *)kiln_at(kiln_model.strings))[id]);
+static KilnOffset constant_offset(int64_t id) {
+    return ((const KilnOffset *)kiln_at(kiln_model.strings))[id];
 }
+
+const char *kiln_constant_text(int64_t id) { return kiln_text(llabs(constant_offset(id))); }
 
 /* FNV-1a, as linking/description.py has it for the constants. */
 static uint64_t hash_of(const char *text) {
@@ -27,7 +29,7 @@ static int64_t find_constant(const char *text, uint64_t hash) {
     const int64_t *table = kiln_at(kiln_model.string_table);
     for (;; hash++) {
         int64_t id = table[hash & (kiln_model.string_cells - 1)];
-        if (id < 0 || strcmp(text, constant_text(id)) == 0) return id;
+        if (id < 0 || strcmp(text, kiln_constant_text(id)) == 0) return id;
     }
 }
 
@@ -87,7 +89,10 @@ const char *kiln_string_text(KilnRun *run, int64_t id) {
         kiln_error(run, EINVAL, "a tensor holds a number that stands for no string");
         return NULL;
     }
-    return id < constants ? constant_text(id) : run->strings.texts[id - constants];
+    if (id >= constants) return run->strings.texts[id - constants];
+    if (constant_offset(id) > 0) return kiln_constant_text(id);
+    kiln_error(run, EINVAL, "a string of the model has a NUL character, where a C string would end");
+    return NULL;
 }
 
 OMTensor *kiln_spell_strings(KilnRun *run, const int64_t *ids, const int64_t *shape, int64_t rank) {

@@ -89,39 +89,50 @@ void omTensorDestroy(OMTensor *tensor) {
     free(tensor);
 }
 
-void *omTensorGetDataPtr(const OMTensor *tensor) { return tensor->data; }
-void *omTensorGetAllocatedPtr(const OMTensor *tensor) { return tensor->allocated; }
-const int64_t *omTensorGetShape(const OMTensor *tensor) { return tensor->shape; }
-const int64_t *omTensorGetStrides(const OMTensor *tensor) { return tensor->strides; }
-OM_DATA_TYPE omTensorGetDataType(const OMTensor *tensor) { return tensor->type; }
-int64_t omTensorGetRank(const OMTensor *tensor) { return tensor->rank; }
-int64_t omTensorGetOwning(const OMTensor *tensor) { return tensor->owning; }
+/* What the getters read in place of NULL. */
+static const OMTensor *or_blank(const OMTensor *tensor) {
+    static const OMTensor blank;
+    return tensor ?: &blank;
+}
+
+void *omTensorGetDataPtr(const OMTensor *tensor) { return or_blank(tensor)->data; }
+void *omTensorGetAllocatedPtr(const OMTensor *tensor) { return or_blank(tensor)->allocated; }
+const int64_t *omTensorGetShape(const OMTensor *tensor) { return or_blank(tensor)->shape; }
+const int64_t *omTensorGetStrides(const OMTensor *tensor) { return or_blank(tensor)->strides; }
+OM_DATA_TYPE omTensorGetDataType(const OMTensor *tensor) { return or_blank(tensor)->type; }
+int64_t omTensorGetRank(const OMTensor *tensor) { return or_blank(tensor)->rank; }
+int64_t omTensorGetOwning(const OMTensor *tensor) { return or_blank(tensor)->owning; }
 
 int64_t omTensorGetNumElems(const OMTensor *tensor) {
-    return kiln_byte_count(tensor->shape, tensor->rank, 1);
+    return tensor ? kiln_byte_count(tensor->shape, tensor->rank, 1) : 0;
 }
 
 int64_t omTensorGetBufferSize(const OMTensor *tensor) {
-    return kiln_byte_count(tensor->shape, tensor->rank, kiln_element_size(tensor->type));
+    return tensor ? kiln_byte_count(tensor->shape, tensor->rank, kiln_element_size(tensor->type)) : 0;
 }
 
 void omTensorSetShape(OMTensor *tensor, const int64_t *shape) {
-    for (int64_t axis = 0; axis < tensor->rank; axis++) tensor->shape[axis] = shape[axis];
+    if (tensor && shape) memmove(tensor->shape, shape, tensor->rank * sizeof *shape);
 }
 
 void omTensorSetStrides(OMTensor *tensor, const int64_t *strides) {
-    for (int64_t axis = 0; axis < tensor->rank; axis++) tensor->strides[axis] = strides[axis];
+    if (tensor && strides) memmove(tensor->strides, strides, tensor->rank * sizeof *strides);
 }
 
 void omTensorSetStridesWithPyArrayStrides(OMTensor *tensor, const int64_t *strides_in_bytes) {
-    int64_t size = kiln_element_size(tensor->type);
+    int64_t size = tensor && strides_in_bytes ? kiln_element_size(tensor->type) : 0;
     for (int64_t axis = 0; size && axis < tensor->rank; axis++) {
         tensor->strides[axis] = strides_in_bytes[axis] / size;
     }
 }
 
-void omTensorSetDataType(OMTensor *tensor, OM_DATA_TYPE type) { tensor->type = type; }
-void omTensorSetOwning(OMTensor *tensor, int64_t owning) { tensor->owning = owning; }
+void omTensorSetDataType(OMTensor *tensor, OM_DATA_TYPE type) {
+    if (tensor) tensor->type = type;
+}
+
+void omTensorSetOwning(OMTensor *tensor, int64_t owning) {
+    if (tensor) tensor->owning = owning;
+}
 
 OMTensorList *omTensorListCreate(OMTensor **tensors, int64_t n) {
     if (n < 0 || n > INT32_MAX || (n > 0 && !tensors)) return failure(EINVAL);
@@ -149,8 +160,8 @@ void omTensorListDestroyShallow(OMTensorList *list) {
     free(list);
 }
 
-OMTensor **omTensorListGetOmtArray(const OMTensorList *list) { return list->tensors; }
-int64_t omTensorListGetSize(const OMTensorList *list) { return list->size; }
+OMTensor **omTensorListGetOmtArray(const OMTensorList *list) { return list ? list->tensors : NULL; }
+int64_t omTensorListGetSize(const OMTensorList *list) { return list ? list->size : 0; }
 
 OMTensor *omTensorListGetOmtByIndex(const OMTensorList *list, int64_t index) {
     return list && 0 <= index && index < list->size ? list->tensors[index] : NULL;

@@ -114,9 +114,7 @@ int64_t kiln_routine_find_string(KilnRun *run, const KilnWord *words) {
         /* The keys are constants, and those are numbered first. */
         for (int64_t high = sought[i] < kiln_model.string_count ? key_count : 0; low < high;) {
             int64_t middle = (low + high) / 2;
-            const char *key = kiln_string_text(run, keys[middle]);
-            if (!key) return 1;
-            if (strcmp(key, text) < 0) low = middle + 1;
+            if (strcmp(kiln_constant_text(keys[middle]), text) < 0) low = middle + 1;
             else high = middle;
         }
         places[i] = low < key_count && keys[low] == sought[i] ? low : -1;

@@ -1,9 +1,7 @@
-/* For glibc, the one C library here that really unloads a library, and whose malloc takes hints. */
+/* For glibc, the one C library here that really unloads a library. */
 
 #include <limits.h>
 #include <linux/futex.h>
-#include <limits.h>
-#include <malloc.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -33,15 +31,12 @@ __attribute__((constructor)) static void watch_forks(void) {
 __attribute__((destructor)) static void ignore_forks(void) { __cxa_finalize(&handle); }
 
 /* glibc gives freed memory back to the system, so each run's outputs would fault in anew, unless
- * it has once seen a block larger than all of them freed. */
+ * it has once seen a block larger than all of them freed. It learns that from any program's
+ * blocks. `mallopt` would go further, but it overrides the program's own settings. */
 void kiln_expect_allocations(int64_t bytes) {
     static _Atomic int64_t expected = 128 << 10;
     if (bytes <= expected) return;
     expected = 2 * bytes;
     void *volatile block = malloc(2 * bytes < LARGEST_HEAP_BLOCK ? 2 * bytes : LARGEST_HEAP_BLOCK);
     free(block);
-    if (bytes < LARGEST_HEAP_BLOCK) return;
-    /* Beyond that it must be told, which also ends its learning. */
-    mallopt(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK);
-    mallopt(M_TRIM_THRESHOLD, bytes < INT_MAX / 4 ? 4 * bytes : INT_MAX);
 }

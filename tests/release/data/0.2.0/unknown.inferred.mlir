@@ -1,0 +1,7 @@
+module attributes {kiln.stage = "inferred", kiln.opsets = #kiln.dict<{my = 1, "" = 21}>, kiln.source = {sha256 = "931f57a7b8b94b4892f5bbe9a7ba9ac2171e69a43bcd251fda02abf659bb55d2", name = "unknown"}, kiln.signature = {inputs = [{name = "x", kind = "tensor", dtype = 1, dims = [2]}], outputs = [{name = "out", kind = "tensor", dtype = 0}]}} {
+  func.func @main_graph(%arg0: tensor<2xf32>) -> !kiln.poison attributes {input_names = ["x"], output_names = ["out"]} {
+    %0 = "onnx.Mystery"(%arg0) {strength = 3, onnx.domain = "my"} : (tensor<2xf32>) -> !kiln.poison loc("mystery")
+    %1 = "onnx.Relu"(%0) : (!kiln.poison) -> !kiln.poison loc("Relu#1")
+    return %1 : !kiln.poison loc("unknown")
+  } loc("unknown")
+}
