@@ -40,7 +40,7 @@ SAVINGS = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16-be": lambda text: text.encode("utf-16-be"),
+    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "latin-1": lambda text: text.encode("latin-1"),
 }
 
@@ -50,6 +50,33 @@ def test_every_form_is_told_by_its_content(form, tmp_path):
     (path := tmp_path / "model.bin").write_bytes(gzip.compress(FORMS[form]))
     for source in (FORMS[form], path):
         assert_same(run(source, X), [-2 * X])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cause"),
+    [
+        *((each, "UTF-32 text") for each in ("utf-32", "utf-32-le", "utf-32-be")),
+        *((each, "without a byte order mark") for each in ("utf-16-le", "utf-16-be")),
+    ],
+)
+def test_a_rare_encoding_is_named(encoding, cause):
+    error = only_error(TEXT.encode(encoding))
+    assert cause in error.message and error.help == "save it as UTF-8"
+    assert "truncated" in only_error(TEXT.encode("utf-16")[:-1]).message
+
+
+@pytest.mark.parametrize("form", ["text", "json", "protobuf-text", "mlir"])
+def test_a_string_in_another_encoding_is_refused_at_its_place(form):
+    text = text_model('g () => (string y) { y = Constant<value_string = "#//caf@">() }')
+    model = onnx.parser.parse_model(text)
+    if form == "mlir":
+        text = ir.print_module(frontend.read_model(model))
+    elif form != "text":
+        text = serialized(model, form.replace("protobuf-text", "textproto")).decode()
+    text = text.replace("caf@", "café").replace('"Iy8vY2FmQA=="', '"café"')
+    error = only_error(text.encode("cp1252"))
+    assert error.code == "parse-error" and "0xE9 is not UTF-8" in error.message
+    assert text.split("\n")[error.location.line - 1][error.location.column - 1] == "é"
 
 
 @pytest.mark.parametrize("form", ["text", "json", "mlir"])

@@ -45,4 +45,5 @@ def _read(source: Any, limits: Limits, *, is_library: bool) -> ModelProto | None
         return ModelProto.FromString(bytes(content))
     if (syntax := formats.syntax_of(text)) == "mlir":
         return None
+    text = formats.without_stray_bytes(text, syntax, "model")
     return parsing.parse_text(text, syntax, "model", limits, is_library=is_library)[0]

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import gzip
 import io
-import json
 import mmap
 import re
 import zlib
 from pathlib import Path
 
+import webencodings
+
 from onnxkiln.basics.limits import Limits
-from onnxkiln.diagnostics import ModelError
+from onnxkiln.diagnostics import CompileError, Location, ModelError
 
 _HEAD = 4096
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_STRING = r'"(?:[^"\\]|\\[\s\S])*+"?'
 _MLIR = re.compile(
     r"^[ \t]*(//|(builtin\.)?module\s*(\{|attributes\b|@)|func(\.func)?\s+(\w+\s+)?@"
     r'|"(builtin\.module|func\.func|module|func)"\(|%\S+ = )',
@@ -25,6 +28,7 @@ _EXPORT = "export the model to ONNX, with torch.onnx.export"
 _CONVERT = "convert it to ONNX, for example with tf2onnx"
 _DOWNLOAD = "download the model again; on a hosting site, use the link to the raw file"
 _NOT_A_DRAWING = "send the .onnx file; inputs for `verify` go along with it as an .npz"
+_AS_UTF_8 = "save it as UTF-8"
 _AS_BINARY = "copy or download it again as a binary file; in Git, mark it `binary`"
 
 # A pattern for the first bytes, what such a file is, and what to do.
@@ -48,6 +52,12 @@ _FOREIGN_BINARY = (
     (rb"ML\xefR", "MLIR bytecode", "print it as text, with mlir-opt"),
     (rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d|7z\xbc\xaf|\x1f\x8b", "compressed", "unpack it first"),
     (rb".{257}ustar", "a tar archive", "unpack it and send the .onnx file"),
+    (
+        rb"(\xff\xfe\x00\x00|\x00\x00\xfe\xff)?(\x00{3})?([\t-~]\x00{3}){8}",
+        "UTF-32 text",
+        _AS_UTF_8,
+    ),
+    (rb"\x00?([\t-~]\x00){8}", "UTF-16 text without a byte order mark", _AS_UTF_8),
     (rb"\x00+\Z", "filled with zeros, like a download that never finished", _DOWNLOAD),
     (rb"\x08(?=.*\r\n)(\r\n|[^\n])*+\Z", "binary data with converted line ends", _AS_BINARY),
     (rb"(\xef\xbb\xbf|\xff\xfe)\x08|\x08.*\xef\xbf\xbd", "binary data saved as text", _AS_BINARY),
@@ -90,12 +100,40 @@ def _gunzip(content: memoryview, limits: Limits) -> memoryview:
 
 
 def decode(content: memoryview) -> str | None:
-    """The text, with plain line ends; None for a binary file."""
-    head = bytes(content[:_HEAD])
-    encoding = json.detect_encoding(head)
-    if _CONTROL.search(head.decode(encoding, "replace")):
+    """The text, with plain line ends; None for a binary file.
+
+    A byte that is not UTF-8 becomes a surrogate, for `without_stray_bytes` to judge.
+    """
+    if _CONTROL.search(_text(content[:_HEAD], "replace")):
         return None
-    return str(content, encoding, "replace").replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        return _text(content, "surrogateescape").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError:
+        message = "the file is UTF-16 text, but truncated or damaged"
+        raise ModelError("unreadable-model", message, help=_AS_UTF_8) from None
+
+
+def _text(content: memoryview, errors: str) -> str:
+    """UTF-8, unless a byte order mark says UTF-16, as Windows PowerShell writes it."""
+    return str(webencodings.decode(bytes(content), "utf-8", errors)[0])
+
+
+def without_stray_bytes(text: str, syntax: str, file: str) -> str:
+    """In a comment they do no harm. Anywhere else, two different strings might be read as one."""
+    if text.isascii() or not _STRAY_BYTE.search(text):
+        return text
+
+    def clean_comment(match: re.Match[str]) -> str:
+        return match[0] if match[0][0] == '"' else _STRAY_BYTE.sub("\ufffd", match[0])
+
+    text = re.sub(rf"{_STRING}|{'//' if syntax == 'mlir' else '#'}.*", clean_comment, text)
+    if not (stray := _STRAY_BYTE.search(text)):
+        return text
+    start = stray.start()
+    line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
+    message = f"the byte 0x{ord(stray[0]) & 0xFF:02X} is not UTF-8: the file has another encoding"
+    error = ModelError("parse-error", message, help=_AS_UTF_8)
+    raise CompileError([error.at(Location(file=file, line=line, column=column))])
 
 
 def syntax_of(text: str) -> str:

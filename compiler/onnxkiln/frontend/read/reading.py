@@ -97,7 +97,9 @@ def _read(
                 tensors.add_own_bytes(content)
                 model = parsing.parse_binary(content, is_library=is_library)
                 return Importer(limits, tensors).model(model, hashing.result)
-        if (syntax := formats.syntax_of(text)) == "mlir":
+        syntax = formats.syntax_of(text)
+        text = formats.without_stray_bytes(text, syntax, file)
+        if syntax == "mlir":
             return _with_valid_names(_within_limits(read_mlir(text, file), limits))
         model, places = parsing.parse_text(text, syntax, file, limits, is_library=is_library)
         digest = hashlib.sha256(text.encode()).hexdigest  # however its lines ended
