@@ -6,6 +6,8 @@ The names here and `onnxkiln.backend` are public. Every other module is private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from onnxkiln.basics.version import VERSION
+
 if TYPE_CHECKING:
     from onnxkiln.api import Artifact, check, compile
     from onnxkiln.diagnostics import CompileError, Diagnostic
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
     from onnxkiln.runtime.loader import Model, RunError, load
     from onnxkiln.session import InferenceSession, SessionOptions
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = [
     "Artifact",
     "CompileError",

@@ -1,5 +1,6 @@
 """The command on a Mac or on Windows, played by a Python that lacks what either of them lacks."""
 
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 import pytest
 
 import onnxkiln
+from onnxkiln.cli import main
 from support.command_line import EXAMPLE
+from support.libraries import model_text
 
 SCRIPT = """
 import mmap, os, platform, signal, sys
@@ -65,3 +68,11 @@ def test_a_check_needs_no_server():
 def test_what_cannot_be_done_there_says_why(arguments, message):
     done = command("Darwin", "arm64", *arguments)
     assert done.returncode == 2 and message in done.stderr
+
+
+@pytest.mark.parametrize("format", ["text", "github"])
+def test_check_through_a_pipe_in_a_windows_code_page(format, monkeypatch):
+    Path("m.onnxtxt").write_bytes(model_text('g (float x) => (float y) { ["层é"] y = Add(x) }'))
+    monkeypatch.setattr("sys.stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["check", "m.onnxtxt", "--format", format]) == 1
+    assert r"\u5c42é" in pipe.buffer.getvalue().decode("cp1252")

@@ -124,3 +124,19 @@ def test_names_from_a_model_are_inert(format):
 
 def test_colour_only_on_request():
     assert "\x1b[1;31merror[shape-mismatch]" in render([REPORT], "text", colour=True)
+
+
+@pytest.mark.parametrize(
+    ("file", "uri"),
+    [
+        ("models/a b.onnx", "models/a%20b.onnx"),
+        ("/srv/é.onnx", "file:///srv/%C3%A9.onnx"),
+        (r"C:\my code\net.py", "file:///C:/my%20code/net.py"),
+        (r"\\host\share\net.py", "file://host/share/net.py"),
+    ],
+)
+def test_sarif_has_uris_and_no_placeholders(file, uri):
+    report = Report(file, [Diagnostic("error", "parse-error", "expected } after {0}")])
+    (result,) = json.loads(render([report], "sarif"))["runs"][0]["results"]
+    assert result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == uri
+    assert result["message"]["text"] == "expected }} after {{0}}"

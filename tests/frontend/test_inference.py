@@ -190,3 +190,27 @@ def test_a_deep_reversed_chain_needs_no_recursion():
     ports = [[helper.make_tensor_value_info(name, 1, [2, 3])] for name in ("v0", "y")]
     (error,) = errors(helper.make_model(helper.make_graph(nodes, "g", *ports)))
     assert len(error.notes[1].trail) == depth + 1
+
+
+TWO_BATCHES = text_model("g (float[batch, 64] x, float[batch] w) => (float[] y) { y = Neg(x) }")
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim", "words"),
+    [
+        ({"x": [4, 64]}, {"batch": 2}, "makes it 4 in dimension 0 of 'x'"),
+        ({"x": ["n", 64]}, {"batch": 2, "n": 3}, "makes it 3"),
+        ({"x": [-1, 64], "w": [-1]}, {"batch": 2}, "makes it open"),
+        ({"x": [4, 64], "0": [2, 64]}, {}, "by name and by position"),
+    ],
+)
+def test_options_that_contradict_each_other_are_refused(shape, dim, words):
+    error = only_error(TWO_BATCHES, shape=shape, dim=dim)
+    assert error.code == "invalid-option" and words in error.message
+
+
+@pytest.mark.parametrize("size", [2, "batch", "other"])
+def test_shape_may_repeat_dim_or_free_an_input_of_its_name(size):
+    result = elaborate(TWO_BATCHES, shape={"x": [size, 64]}, dim={"batch": 2})
+    x, w = result.tensor.entries[0].signature.inputs
+    assert (x.dims[0], w.dims) == ("other" if size == "other" else 2, (2,))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from onnxkiln import Options
+from onnxkiln.driver import fingerprint
 
 
 def test_text_and_mappings_mean_the_same():
@@ -39,3 +40,14 @@ def test_they_survive_json():
 def test_wrong_options_are_explained(options, message):
     with pytest.raises(ValueError, match=message):
         Options(**options)
+
+
+def test_the_key_of_a_cache_follows_what_folds_constants(monkeypatch):
+    key, real_version = fingerprint.compiler_version.__wrapped__, fingerprint.version
+    keys = {key()}
+    for package in ("numpy", "ml_dtypes"):
+        newer = {package: "99"}
+        monkeypatch.setattr(fingerprint, "version", lambda n, v=newer: v.get(n) or real_version(n))
+        keys.add(key())
+    monkeypatch.setattr("unicodedata.unidata_version", "99")
+    assert len(keys | {key()}) == 4

@@ -94,6 +94,7 @@ def test_dumps_that_cannot_go_on(dump):
     assert refusal(older).startswith("dump-mismatch: the dump was written by onnxkiln 0.0.1")
     assert "already past `inferred`" in refusal(tensor, emit="inferred")
     assert "sizes are settled" in refusal(tensor, dim={"N": 1})
+    assert "chosen for `f32`, not `strict`" in refusal(dump("fused"), precision="strict")
     unsigned = dump("loops").replace(b"kiln.signature", b"kiln.other")
     assert refusal(unsigned) == "invalid-ir: kiln.signature does not describe the inputs"
 

@@ -10,15 +10,16 @@ from __future__ import annotations
 import argparse
 import errno
 import importlib
+import io
 import os
 import platform
 import signal
 import sys
 from collections.abc import Sequence
 
-from onnxkiln import __version__
 from onnxkiln.basics.files import BAD_PATH
 from onnxkiln.basics.interpreter import tune_for_compiling
+from onnxkiln.basics.version import VERSION
 from onnxkiln.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
 
 COMMANDS = {
@@ -47,6 +48,8 @@ _LIMITS_MET = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot carry every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
         status = int(args.run(args))
@@ -81,7 +84,7 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
         description="Compiles ONNX models to fast, self-contained shared libraries.",
         epilog=_EPILOG,
     )
-    parser.add_argument("--version", action="version", version=f"onnxkiln {__version__}")
+    parser.add_argument("--version", action="version", version=f"onnxkiln {VERSION}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         # With abbreviations, a new flag could break a script that works today.

@@ -102,7 +102,11 @@ def as_options(args: argparse.Namespace, request: Request) -> dict[str, object]:
         with suppress(CompileError):  # the compile itself will say why the model cannot be read
             inputs = declared_inputs(request)
             shapes = _chosen_shapes(inputs, args.shapeInformation, args.dimParams)
-            options["shape"] = shapes | request.options.input_shapes
+            own = request.options.input_shapes
+            for name in shapes.keys() & own.keys():
+                if tuple(-1 if size is None else size for size in shapes[name]) != own[name]:
+                    raise CommandError(f"--shape contradicts onnx-mlir's flags on input {name!r}")
+            options["shape"] = shapes | own
     return options
 
 

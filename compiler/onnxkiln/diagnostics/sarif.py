@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from pathlib import PureWindowsPath
 from typing import Any
 from urllib.parse import quote
 
@@ -36,9 +37,9 @@ def _rule(code: str) -> dict[str, Any]:
     summary, cure = CODES.get(code, code), CURES.get(code, "The message says what is wrong.")
     return {
         "id": code,
-        "shortDescription": {"text": summary},
-        "fullDescription": {"text": f"{summary} {cure}"},
-        "help": {"text": cure},
+        "shortDescription": _message(summary),
+        "fullDescription": _message(f"{summary} {cure}"),
+        "help": _message(cure),
     }
 
 
@@ -63,17 +64,28 @@ def _result(report: Report, diagnostic: Diagnostic) -> dict[str, Any]:
 
 
 def _message(*lines: str) -> dict[str, str]:
-    """Even plain text in SARIF may hold links, as `[text](target)`."""
-    return {"text": _LINK_TARGET.sub(r"\\]", "\n".join(map(printable, lines)))}
+    """Even plain text in SARIF may hold links, as `[text](target)`, and placeholders, as `{0}`."""
+    text = _LINK_TARGET.sub(r"\\]", "\n".join(map(printable, lines)))
+    return {"text": text.replace("{", "{{").replace("}", "}}")}
+
+
+def _uri(file: str) -> str:
+    """The file may be one that the model's exporter named, on any system."""
+    path = PureWindowsPath(file)  # which takes either kind of slash
+    escaped = quote(path.as_posix(), errors="backslashreplace")
+    if not path.root:
+        return escaped
+    if path.drive.endswith(":"):
+        return f"file:///{escaped.replace('%3A', ':', 1)}"
+    return f"file:{escaped}" if path.drive else f"file://{escaped}"
 
 
 def _location(report: Report, location: Location) -> dict[str, Any]:
     file, line, column = report.annotated_place(location)
     # Code-scanning services drop a result without a region, so a binary model gets its first line.
     region = {"startLine": line or 1, "startColumn": column if line else 1}
-    uri = quote(file, errors="backslashreplace")
     place: dict[str, Any] = {
-        "physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}
+        "physicalLocation": {"artifactLocation": {"uri": _uri(file)}, "region": region}
     }
     if location.node is not None:
         full_name = printable("/".join((*location.path, location.node)))

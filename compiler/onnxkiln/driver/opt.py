@@ -40,7 +40,7 @@ class Opt:
         text = frontend.source_text(source)
         parts = [source]
         if text is not None and self.split_input_file:
-            parts = [part.encode() for part in _split(text)]
+            parts = [part.encode(errors="surrogateescape") for part in _split(text)]
         diagnostics: list[Diagnostic] = []
         for i, part in enumerate(parts):
             write(f"{_SEPARATOR}\n" * (i > 0))

@@ -63,6 +63,10 @@ class Options(BaseModel):
         max_length=128,
         description="A suffix for the entry symbols, so that several models link into one program.",
     )
+    debug: bool = Field(
+        default=False,
+        description="Keep the exporter's paths and source lines in a library, for its errors.",
+    )
     verify: bool = Field(
         default=False,
         description="Also run the library beside ONNX Runtime, and fail unless they agree.",

@@ -11,6 +11,7 @@ from pathlib import Path
 from onnxkiln import codegen, frontend, ir, lower, passes
 from onnxkiln.basics.files import replacing
 from onnxkiln.diagnostics import CompileError
+from onnxkiln.driver.private_details import remove_sources, sources_by_node, without_folders
 from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Outcome, Request, running_stage
 from onnxkiln.driver.resume import resume
@@ -141,11 +142,14 @@ class Compilation:
         self._finish_module("fused")
 
     def lower(self) -> None:
+        self._withhold_sources()
         on_kernel = self.program.add_kernel if self.is_due(STAGES["llvm"]) else None
         self.module = lower.lower(self.module, self.target, self.options.profile, on_kernel)
         self._finish_module("loops")
 
     def generate(self) -> None:
+        if self.outcome.source_stage == "loops":
+            self._withhold_sources()
         self.program.finish(self.module)
         (entry,) = self.module.entries
         self._signature, self._source = entry.signature, self.module.attrs.get("kiln.source", {})
@@ -214,8 +218,17 @@ class Compilation:
             self.program.strings,
             self.program.kernels,
             self.program.weights_size,
-            source=self._source,
+            source=self._source if self.options.debug else without_folders(self._source),
         )
+
+    def _withhold_sources(self) -> None:
+        """From here on, what locations hold goes into messages and labels."""
+        if self.options.profile:
+            self.outcome.sources = sources_by_node(self.module)
+        if self.options.debug:
+            self.module.attrs["kiln.debug"] = True
+        else:
+            remove_sources(self.module)
 
     def _require_constants_of_dump(self) -> None:
         """Inference does without elided constants, and asks for them itself where it cannot."""

@@ -62,6 +62,9 @@ def profile_library(library: Path, request: Request, outcome: Outcome) -> None:
         samples = _samples(model, request)
         candidates = candidate_inputs(model) if samples is None else [next(samples).inputs]
         if report := profile_model(model, first_accepted(model, candidates)):
+            for kernel in report["kernels"]:  # the library itself has them only with `debug`
+                sources = filter(None, map(outcome.sources.get, kernel["nodes"]))
+                kernel["sources"] = list(dict.fromkeys(sources))
             outcome.reports["profile"] = report
             return
         reason = "the library has no kernels with timers"

@@ -63,6 +63,7 @@ class Outcome:
     originals_used: list[int] | None = None
     target: str | None = None
     signature: dict[str, Any] | None = None
+    sources: dict[str, str] = field(default_factory=dict)  # for `profile`: each node's Python
     reports: dict[str, Any] = field(default_factory=dict)  # `verify` and `profile`, as JSON
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnxkiln import __version__
+from onnxkiln.basics.version import VERSION
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.driver.options import Options
 from onnxkiln.driver.signature import signature_in_dump
@@ -30,13 +30,7 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
         if stage.is_onnx:
             return _serving(resolve_target(options.target, options.platform), wanted)
         _check_version(module)
-        if options.precision == "strict" and module.attrs.get("kiln.unrounded"):
-            message = "the dump keeps narrow floats in f32 between nodes, so it cannot be `strict`"
-            raise ModelError("dump-mismatch", message, help=_START_AGAIN)
-        if options.shape or options.dim:
-            message = f"`shape` and `dim` cannot change a `{stage.name}` dump"
-            message += ", as its sizes are settled"
-            raise ModelError("dump-mismatch", message, help=_START_AGAIN)
+        _check_options(module, stage, options)
         entry, *others = module.entries
         if others:
             raise ModelError("unsupported", "a library has one entry, but the dump has several")
@@ -61,10 +55,26 @@ def _stage_of(module: Module, wanted: Iterable[str]) -> Stage:
 
 
 def _check_version(module: Module) -> None:
-    version = module.attrs.get("kiln.version", __version__)
-    if not isinstance(version, str) or version != __version__:
-        message = f"the dump was written by onnxkiln {version}, and this is {__version__}"
+    version = module.attrs.get("kiln.version", VERSION)
+    if not isinstance(version, str) or version != VERSION:
+        message = f"the dump was written by onnxkiln {version}, and this is {VERSION}"
         raise ModelError("dump-mismatch", message, help=_START_AGAIN)
+
+
+def _check_options(module: Module, stage: Stage, options: Options) -> None:
+    """Refuses those that come too late for a dump past the ONNX stages."""
+    precision, message, help = module.attrs.get("kiln.precision", "f32"), None, _START_AGAIN
+    if options.precision == "strict" and module.attrs.get("kiln.unrounded"):
+        message = "the dump keeps narrow floats in f32 between nodes, so it cannot be `strict`"
+    elif options.precision not in ("f32", str(precision)):
+        message = f"the dump's kernels were chosen for `{precision}`, not `{options.precision}`"
+    elif options.shape or options.dim:
+        message = f"`shape` and `dim` cannot change a `{stage.name}` dump, as its sizes are settled"
+    elif "kiln.debug" in module.attrs and not options.debug:
+        message = "the dump was written with `debug`, so its messages quote the model's source"
+        help = f"give `debug` to put them in the library; or {_START_AGAIN}"
+    if message:
+        raise ModelError("dump-mismatch", message, help=help)
 
 
 def _choose_target(module: Module, options: Options) -> Target:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from onnxkiln import __version__, passes
+from onnxkiln import passes
+from onnxkiln.basics.version import VERSION
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.driver.request import InternalError
 from onnxkiln.driver.stages import STAGES
@@ -34,7 +35,7 @@ def mark_stage(module: Module, name: str, target: Target) -> None:
     stage = STAGES[name]
     module.attrs = {**module.attrs, "kiln.stage": name}
     if not stage.is_onnx:
-        module.attrs["kiln.version"] = __version__
+        module.attrs["kiln.version"] = VERSION
     if stage.binds_target:
         module.attrs["kiln.target"] = target.name
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnxkiln import __version__
+from onnxkiln.basics.version import VERSION
 from onnxkiln.ir import DType, Port, Signature
 from onnxkiln.target import Target
 
@@ -45,7 +45,7 @@ class Description:
         if self.stored_info is not None:
             return dict(self.stored_info)
         return {
-            "compiler_version": f"onnxkiln {__version__}",
+            "compiler_version": f"onnxkiln {VERSION}",
             "format": FORMAT,
             "target": self.target.name,
             "platform": self.target.platform_option,

@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path, PurePath
 
-from onnxkiln import __version__
+from onnxkiln.basics.version import VERSION
 from onnxkiln.linking.archives import library_digest, write_archive
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.toolchain import RUNTIME_SOURCES
@@ -72,7 +72,7 @@ def write_wheel(library: Path, description: Description, model_file: str, output
         f"{name}/loader.py": (RUNTIME_SOURCES.parent / "loader.py").read_text(),
         f"{name}/py.typed": "",
         f"{info}/METADATA": _METADATA.format(name=name, version=version),
-        f"{info}/WHEEL": _WHEEL.format(compiler=__version__, tag=tag),
+        f"{info}/WHEEL": _WHEEL.format(compiler=VERSION, tag=tag),
     }
     records = [_record(f"{name}/{member}", digest, library.stat().st_size)]
     for path, text in texts.items():

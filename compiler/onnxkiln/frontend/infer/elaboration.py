@@ -39,6 +39,8 @@ def elaborate(
     try:
         shaped = inputs_outputs.apply_shapes(names, types, shape or {})
         fixed = inputs_outputs.fixed_sizes(types, shaped, dim or {})
+        if conflict := inputs_outputs.contradiction(names, types, shaped, fixed):
+            raise conflict
     except ModelError as error:
         return Elaboration(_with_types(module, {}), None, [error.at(entry.loc)])
     setting = Setting(module, names, shaped, fixed, limits or Limits(), decompose)

@@ -24,7 +24,7 @@ from onnxkiln.ops.support.sequence_values import (
     shape_row,
 )
 from onnxkiln.prims import Graph, Tensor
-from onnxkiln.symbolic import MAX_SIZE, Size, Symbol, free_symbols, symbol
+from onnxkiln.symbolic import MAX_SIZE, Size, Symbol, free_symbols, substitute, symbol
 
 # By an input's name or position. -1 and "?" are unknown sizes.
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]] | Mapping[str | int, Sequence[int | str]]
@@ -69,15 +69,19 @@ def with_sizes(type: Type, sizes: Iterable[Size]) -> Type:
 
 
 def apply_shapes(names: list[str], types: list[Type], shapes: Shapes) -> list[Type]:
-    types = list(types)
+    types, positions = list(types), {name: i for i, name in reversed(list(enumerate(names)))}
+    given: dict[int, Sequence[int | str]] = {}
     for key, sizes in shapes.items():
-        if key in names:
-            position = names.index(key)
+        if isinstance(key, str) and key in positions:
+            position = positions[key]
         elif str(key).isdecimal() and int(key) < len(names):
             position = int(key)
         else:
             message = f"`shape` names '{key}', which is not an input of the model"
             raise ModelError("invalid-option", message, help=_choices(str(key), names, "inputs"))
+        if tuple(given.setdefault(position, sizes)) != tuple(sizes):
+            message = f"`shape` gives '{names[position]}' different sizes by name and by position"
+            raise ModelError("invalid-option", message)
         rank = len(sizes_in(types[position]))
         # Some exporters declare a scalar when they mean that the shape is unknown.
         if rank and rank != len(sizes):
@@ -99,6 +103,26 @@ def fixed_sizes(
         if not 0 <= size <= MAX_SIZE:
             raise ModelError("invalid-option", f"`dim` gives '{name}' the size {size}")
     return {Symbol(name): size for name, size in dims.items()}
+
+
+def contradiction(
+    names: Sequence[str],
+    types: Sequence[Type],
+    shaped: Sequence[Type],
+    fixed: Mapping[Symbol, Size],
+) -> ModelError | None:
+    """Between `dim` and `shape`, which may free one input of a name that the others keep."""
+    kept = symbols_in(shaped) if fixed else set()
+    for name, own, new in zip(names, types, shaped, strict=True):
+        for axis, (declared, given) in enumerate(zip(sizes_in(own), sizes_in(new), strict=False)):
+            if isinstance(declared, int) or not isinstance(dim := declared.atom, Symbol):
+                continue
+            size = substitute(given, fixed)
+            if dim in fixed and size != fixed[dim] and (isinstance(size, int) or dim not in kept):
+                message = f"`dim` makes '{dim.name}' {fixed[dim]}, but `shape` makes it "
+                message += f"{'open' if size == ANY_SIZE else size} in dimension {axis} of '{name}'"
+                return ModelError("invalid-option", message, help="leave one of the two out")
+    return None
 
 
 def name_unknown_sizes(types: list[Type]) -> list[Type]:

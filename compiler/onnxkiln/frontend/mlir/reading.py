@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from onnxkiln import __version__
+from onnxkiln.basics.version import VERSION
 from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError
 from onnxkiln.frontend.mlir.operators import ML_DOMAIN, convert_operator
 from onnxkiln.frontend.mlir.upgrading import upgrade_dump
@@ -37,7 +37,7 @@ def read_mlir(text: str, file: str) -> Module:
     stage = module.attrs["kiln.stage"] = str(module.attrs["kiln.stage"])
     upgrade_dump(module)
     # Another version's primitives may differ. The driver refuses such a dump, with that reason.
-    is_current = str(module.attrs.get("kiln.version", __version__)) == __version__
+    is_current = str(module.attrs.get("kiln.version", VERSION)) == VERSION
     if stage in ONNX_STAGES:
         for function in module.functions[1:]:
             function.signature = None  # these stages hold one model, whose graph comes first

@@ -72,6 +72,7 @@ function codeFields(options, targets, schema) {
   const precision = select(schema.precision.enum, options.precision);
   const emit = select(schema.emit.enum, options.emit);
   const tag = h("input", { value: options.tag, placeholder: "none", spellcheck: "false" });
+  const debug = h("input", { type: "checkbox", checked: options.debug });
   const platforms = () => targets.find(({ name }) => name === target.value)?.platforms ?? [];
 
   function offerPlatforms() {
@@ -99,6 +100,7 @@ function codeFields(options, targets, schema) {
       h("p", { class: "hint" }, withCode(schema.precision.description)),
       field("Emit", emit),
       field("Symbol tag", tag),
+      h("label", { class: "check" }, debug, "Debug: keep source paths and lines in the library"),
     ],
     values: () => ({
       target: target.value === usual && !options.target ? null : target.value,
@@ -106,6 +108,7 @@ function codeFields(options, targets, schema) {
       precision: precision.value,
       emit: emit.value,
       tag: tag.value.trim(),
+      debug: debug.checked,
     }),
   };
 }

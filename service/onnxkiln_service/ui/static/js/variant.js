@@ -9,10 +9,10 @@ export const libraryExtension = (job) =>
 
 /** The options that change the library. */
 function build({ name, files, options }) {
-  const { target, platform, precision, shape, dim, tag, profile } = options;
+  const { target, platform, precision, shape, dim, tag, debug, profile } = options;
   const isEdited = files.some((file) => file.role === "original" && file.name === name);
   const words = [isEdited && "edited", target, platform, precision !== "f32" && precision];
-  return [...words, ...shape, ...dim, tag, profile && "profile"].filter(Boolean);
+  return [...words, ...shape, ...dim, tag, debug && "debug", profile && "profile"].filter(Boolean);
 }
 
 export function variantOf(job) {
