@@ -14,7 +14,9 @@ spec:
       # The links would set ONNXKILN_PORT, which is one of our settings, to a URL.
       enableServiceLinks: false
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 30
+      # The pod's pause container is then process 1, and reaps orphaned processes.
+      shareProcessNamespace: true
+      terminationGracePeriodSeconds: 40
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
@@ -26,7 +28,13 @@ spec:
           envFrom:
             - configMapRef: { name: onnxkiln }
             - secretRef: { name: onnxkiln-storage }
-            - secretRef: { name: onnxkiln-tokens }
+            - secretRef: { name: onnxkiln-metrics, optional: true }
+          env:
+            - { name: ONNXKILN_TOKENS_FILE, value: /etc/onnxkiln/tokens }
+          lifecycle:
+            # New requests arrive until every proxy has heard that the pod is going.
+            preStop:
+              exec: { command: [sleep, "10"] }
           ports:
             - { name: http, containerPort: 8000 }
           startupProbe:
@@ -49,7 +57,9 @@ spec:
           volumeMounts:
             - { name: data, mountPath: /data }
             - { name: tmp, mountPath: /tmp }
+            - { name: tokens, mountPath: /etc/onnxkiln, readOnly: true }
       volumes:
+        - { name: tokens, secret: { secretName: onnxkiln-tokens, defaultMode: 0440 } }
         - { name: data, emptyDir: {} }
         - { name: tmp, emptyDir: {} }
 ---

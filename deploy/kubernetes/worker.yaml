@@ -13,6 +13,8 @@ spec:
       # The links would set ONNXKILN_PORT, which is one of our settings, to a URL.
       enableServiceLinks: false
       automountServiceAccountToken: false
+      # The pod's pause container is then process 1, and reaps orphaned processes.
+      shareProcessNamespace: true
       terminationGracePeriodSeconds: 90
       securityContext:
         runAsNonRoot: true
@@ -25,6 +27,7 @@ spec:
           envFrom:
             - configMapRef: { name: onnxkiln }
             - secretRef: { name: onnxkiln-storage }
+            - secretRef: { name: onnxkiln-metrics, optional: true }
           ports:
             - { name: http, containerPort: 8000 }
           startupProbe:
@@ -39,7 +42,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: { cpu: "1", memory: 4Gi, ephemeral-storage: 10Gi }
-            # For a compile and a check at once, each of ONNXKILN_MAX_MEMORY_BYTES, and the worker.
+            # For a compile and a check at once, which get 45% each, and the worker.
             limits: { memory: 15Gi, ephemeral-storage: 40Gi }
           securityContext:
             allowPrivilegeEscalation: false

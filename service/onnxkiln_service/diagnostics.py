@@ -49,6 +49,10 @@ def internal_error(message: str) -> Diagnostic:
     return Diagnostic(severity="error", code="internal-error", message=message, help=help)
 
 
+def outdated_options(message: str) -> Diagnostic:
+    return Diagnostic(severity="error", code="invalid-option", message=message)
+
+
 def upload_damaged() -> Diagnostic:
     message, help = "the stored upload was deleted or changed on the server", "send its files again"
     return Diagnostic(severity="error", code="internal-error", message=message, help=help)

@@ -12,25 +12,27 @@ from contextlib import ExitStack, contextmanager
 
 import uvicorn
 
+from onnxkiln_service import preflight
 from onnxkiln_service.api.app import create_app
 from onnxkiln_service.api.connections import Listener, connection_limit
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.jobs.ledger import Ledger
-from onnxkiln_service.jobs.upkeep import Upkeep
+from onnxkiln_service.jobs.queues import VERSION
+from onnxkiln_service.jobs.upkeep import HEARTBEATS_PER_SWEEP, Upkeep
 from onnxkiln_service.jobs.worker import Worker
 from onnxkiln_service.logs import configure_logs, log
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings, StartupError
 from onnxkiln_service.storage import Storage
+from onnxkiln_service.tokens import Tokens
+
+_STOPPING_SECONDS = 15  # beyond `shutdown_seconds`
 
 
 def serve(settings: Settings) -> None:
     """Runs the API, the web page and workers, until SIGTERM or SIGINT."""
-    if not (settings.on_loopback or settings.tokens or settings.allow_anonymous):
-        raise StartupError(
-            f"other machines could reach {settings.host}: set `tokens` (ONNXKILN_TOKENS), "
-            "or `allow_anonymous` (ONNXKILN_ALLOW_ANONYMOUS=true) to serve anyone"
-        )
+    preflight.check_variables(os.environ)
+    preflight.check_access(settings, os.environ)
     if not settings.workers and not (settings.database_url and settings.storage_url):
         raise StartupError("with no `workers`, others need a `database_url` and a `storage_url`")
     _run(settings, settings.port, operations_only=False)
@@ -38,6 +40,7 @@ def serve(settings: Settings) -> None:
 
 def work(settings: Settings) -> None:
     """Runs workers alone, until SIGTERM or SIGINT."""
+    preflight.check_variables(os.environ)
     if not (settings.database_url and settings.storage_url and settings.workers):
         raise StartupError(
             "a worker needs the server's `database_url` and `storage_url`, and `workers` above 0"
@@ -47,6 +50,9 @@ def work(settings: Settings) -> None:
 
 def _run(settings: Settings, port: int | None, *, operations_only: bool) -> None:
     configure_logs(settings.log_format)
+    tokens = Tokens(settings)
+    if settings.workers:
+        preflight.check_confinement(settings)
     # Any thread may receive a signal. That wakes the main one from a read, but not from a lock.
     stopped, stop = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(stop, warn_on_full_buffer=False)
@@ -60,23 +66,39 @@ def _run(settings: Settings, port: int | None, *, operations_only: bool) -> None
         sandbox = Sandbox(storage.folder) if settings.workers else None
         if sandbox:
             parts.callback(sandbox.close)
-        service = Service(settings, storage, Ledger(storage, settings), sandbox)
+        ledger = Ledger(storage, settings, tokens)
         upkeep = Upkeep(settings, storage)
         parts.callback(upkeep.leave)
-        upkeep.repeat(upkeep.beat)
+        upkeep.start()
+        service = Service(settings, storage, tokens, ledger, upkeep.retention, sandbox)
         if listener:
             parts.enter_context(_serving(service, listener, stop, operations_only))
         if sandbox:
-            worker = Worker(settings, storage, sandbox)
+            worker = Worker(settings, storage, ledger.queues, sandbox)
             parts.callback(worker.stop)
             worker.start()
             upkeep.repeat(worker.recover)
             upkeep.repeat(sandbox.prepare)
-            log.info("working", extra={"workers": settings.workers, "id": storage.process})
-        upkeep.start_sweeping()
+            fields = {"workers": settings.workers, "memory_bytes": int(settings.max_memory_bytes)}
+            log.info("working", extra={**fields, "id": storage.process, "version": VERSION})
+        upkeep.repeat(ledger.pass_on_jobs, HEARTBEATS_PER_SWEEP)
+        upkeep.repeat(upkeep.retention.sweep, HEARTBEATS_PER_SWEEP)
         gc.freeze()  # or each full collection would stall every request while it walks the modules
         select.select([stopped], [], [])
         log.info("stopping")
+        _exit_after(settings.shutdown_seconds + _STOPPING_SECONDS)
+
+
+def _exit_after(seconds: float) -> None:
+    """DBOS retries a write for ever on a full disk or a lost database. No job needs that write."""
+
+    def leave() -> None:
+        log.warning("stopping without the database")
+        os._exit(0)
+
+    timer = threading.Timer(seconds, leave)
+    timer.daemon = True
+    timer.start()
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, ByteSize, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from onnxkiln.basics.limits import Limits
+from onnxkiln_service import machine
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -24,6 +25,20 @@ def _split_commas(value: Any) -> Any:
     if isinstance(value, str):
         return [word.strip() for word in value.split(",") if word.strip()]
     return value
+
+
+_Secrets = Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_split_commas)]
+
+
+def _default_workers() -> int:
+    """No more than leave each compile and each check about 2 GiB."""
+    return max(1, min(len(os.sched_getaffinity(0)), 4, machine.memory_bytes() // (4 * GIB)))
+
+
+def _default_memory(settings: dict[str, Any]) -> ByteSize:
+    """All compiles and checks at once leave a tenth of the memory to the server itself."""
+    at_once = 2 * max(settings["workers"], 1)
+    return ByteSize(min(16 * GIB, machine.memory_bytes() * 9 // 10 // at_once))
 
 
 def _size(default: int, description: str) -> Any:
@@ -44,7 +59,7 @@ class Settings(BaseSettings, Limits):
         description="This process's own folder: temporary files, and by default all stored data.",
     )
     workers: int = Field(
-        default_factory=lambda: min(os.cpu_count() or 1, 4),
+        default_factory=_default_workers,
         ge=0,
         description="Compiles that a process runs at once, beside as many checks; 0 for none.",
     )
@@ -58,11 +73,21 @@ class Settings(BaseSettings, Limits):
         "auto", description="auto is text on a terminal and JSON elsewhere."
     )
 
-    tokens: Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_split_commas)] = Field(
-        (), description="The API tokens. Each sees only its own jobs."
+    tokens: _Secrets = Field(
+        (), description="The API tokens, each NAME:SECRET or SECRET. A name sees only its own jobs."
     )
+    tokens_file: Path | None = Field(
+        None, description="A file of more tokens, one on each line. Changes need no restart."
+    )
+    retired_tokens: _Secrets = Field(
+        (), description="NAME:SECRET of tokens that no longer work, to give their jobs to a name."
+    )
+    metrics_token: SecretStr | None = Field(None, description="A token for /metrics alone.")
     allow_anonymous: bool = Field(
         False, description="Serve without tokens on an address other than loopback."
+    )
+    allow_unconfined: bool = Field(
+        False, description="Compile for other machines on a kernel without Landlock or seccomp."
     )
     allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_commas)] = Field(
         (), description="The host names that clients use to reach this server."
@@ -87,7 +112,10 @@ class Settings(BaseSettings, Limits):
     )
     max_connections: int = Field(2000, ge=1, description="The clients that are served at once.")
     max_compile_seconds: float = Field(900, gt=0, description="The time that one compile takes.")
-    max_memory_bytes: ByteSize = _size(16 * GIB, "The memory that one compile takes.")
+    max_memory_bytes: ByteSize = Field(
+        default_factory=_default_memory,
+        description="The memory that one compile takes. The default is its share of the machine's.",
+    )
     max_output_bytes: ByteSize = _size(16 * GIB, "The size of any file that a compile writes.")
     max_queued_jobs: int = Field(
         1000, ge=1, description="The compiles that wait for a worker, and likewise the checks."
@@ -107,6 +135,16 @@ class Settings(BaseSettings, Limits):
     shutdown_seconds: int = Field(
         5, ge=0, description="How long SIGTERM lets running compiles go on."
     )
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self.tokens or self.tokens_file)
+
+    @property
+    def needs_confinement(self) -> bool:
+        """Whether it is set up for models from other machines, directly or through a proxy."""
+        is_exposed = not self.on_loopback or self.has_tokens or self.allowed_hosts
+        return bool(is_exposed or self.database_url) and not self.allow_unconfined
 
     @property
     def on_loopback(self) -> bool:

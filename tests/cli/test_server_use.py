@@ -9,12 +9,16 @@ import subprocess
 import uuid
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
-from onnxkiln.cli import client
+import onnxkiln
+from onnxkiln.cli import client, remote
 from support.command_line import COMMAND, EXAMPLE, assert_is_the_example
 from support.flaky_proxy import FlakyProxy
 from support.server import wait_until
+from support.server_jobs import HEADER
 
 
 @pytest.fixture
@@ -81,6 +85,52 @@ def test_it_outlasts_a_full_queue_and_dropped_connections(cli, server, model, pa
     size = Path("model.so").stat().st_size
     ranges = [headers["Range"] for headers in proxy.seen("so")]
     assert ranges[:3] == [None, None, f"bytes={size // 2}-"]
+
+
+def test_a_broken_upload_resumes_and_nothing_is_sent_twice(cli, server, pauses):
+    weight = np.random.default_rng().random(2 << 20, np.float32)
+    text = f"g (float[{weight.size}] x) => (float[{weight.size}] y) {{ y = Add(x, w) }}"
+    model = onnx.parser.parse_model(HEADER + text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(model, "big.onnx", save_as_external_data=True, location="big.data")
+
+    def send(*flags, **faults):
+        with FlakyProxy(server.url, **faults) as proxy:
+            status = cli("compile", "big.onnx", "--server", proxy.url, *flags).status
+        return status, round(proxy.bytes_received() / 2**20), len(proxy.seen("so"))
+
+    assert send(piece=[None, "drop", None, None, 500]) == (3, 5, 0)
+    assert send() == (0, 5, 1)
+    np.testing.assert_array_equal(onnxkiln.load("big.so").run({"x": weight})[0], 2 * weight)
+    assert send() == (0, 0, 0)
+    assert send("--tag", "other") == (0, 0, 1)
+    assert send(uploads=[404]) == (0, 8, 1)  # as a server of release 0.2.0 answers
+
+
+@pytest.mark.parametrize("separator", ["\u2028", "\u0085"])
+def test_a_name_that_holds_a_line_separator(cli, server, model, separator):
+    assert cli("check", model.rename(f"a{separator}b.onnxtxt"), "--retry-for", 0).status == 0
+
+
+@pytest.mark.parametrize(
+    ("given", "used"),
+    [
+        ("kiln.example:8000", "https://kiln.example:8000"),
+        ("kiln.example:80/a", "https://kiln.example:80/a"),
+        ("192.0.2.1", "https://192.0.2.1"),
+        ("localhost.example", "https://localhost.example"),
+        ("http://kiln.example", "http://kiln.example"),
+        ("localhost:443", "http://localhost:443"),
+        ("[::1]:8000", "http://[::1]:8000"),
+    ],
+)
+def test_an_address_without_a_scheme_is_https_beyond_loopback(given, used):
+    assert remote._url(given) == used
+
+
+def test_https_to_a_plain_server_is_explained_at_once(cli, server, pauses):
+    result = cli("check", EXAMPLE, "--server", server.url.replace("http", "https"))
+    assert (result.status, pauses) == (3, []) and "write http://" in result.err
 
 
 def test_it_gives_up_in_time(cli, server, pauses):

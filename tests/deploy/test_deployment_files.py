@@ -13,6 +13,7 @@ from pydantic import ByteSize, TypeAdapter
 
 from onnxkiln.cli import build_parser
 from onnxkiln.cli.flags import read_fields
+from onnxkiln_service import machine
 from onnxkiln_service.jobs.queues import QUEUES
 from onnxkiln_service.settings import Settings
 from support.programs import require_program
@@ -31,7 +32,7 @@ def output_of(*command, **options):
 
 @pytest.fixture
 def settings_of(monkeypatch):
-    """What a container of the image would run with. A misspelt variable would be ignored."""
+    """What a container of the image would run with."""
     in_image = dict(re.findall(r"(ONNXKILN_\w+)=(\S+)", (ROOT / "Dockerfile").read_text()))
 
     def read(arguments, variables):
@@ -72,16 +73,20 @@ def test_the_manifests_are_valid():
 
 
 @pytest.mark.parametrize(("name", "port"), [("api", "port"), ("worker", "worker_port")])
-def test_the_pods_agree_with_the_settings(settings_of, name, port):
+def test_the_pods_agree_with_the_settings(settings_of, monkeypatch, name, port):
     resources = [each for path in MANIFESTS for each in yaml.safe_load_all(path.read_text())]
     found = {(each["kind"], each["metadata"]["name"]): each for each in resources}
     pod = found["Deployment", f"onnxkiln-{name}"]["spec"]["template"]["spec"]
     (container,) = pod["containers"]
-    settings = settings_of(container["args"], found["ConfigMap", "onnxkiln"]["data"])
+    limit = TypeAdapter(ByteSize).validate_python(container["resources"]["limits"]["memory"] + "B")
+    monkeypatch.setattr(machine, "memory_bytes", lambda: limit)
+    variables = {each["name"]: each["value"] for each in container.get("env", ())}
+    settings = settings_of(container["args"], found["ConfigMap", "onnxkiln"]["data"] | variables)
+    assert pod["shareProcessNamespace"] and settings.has_tokens == (name == "api")
     assert container["ports"][0]["containerPort"] == getattr(settings, port)
     assert str(settings.data_dir) in [mount["mountPath"] for mount in container["volumeMounts"]]
-    assert pod["terminationGracePeriodSeconds"] > settings.shutdown_seconds
-    limit = TypeAdapter(ByteSize).validate_python(container["resources"]["limits"]["memory"] + "B")
+    pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1]) if name == "api" else 0
+    assert pod["terminationGracePeriodSeconds"] > pause + settings.shutdown_seconds + 15
     assert len(QUEUES) * settings.workers * settings.max_memory_bytes < limit
 
 

@@ -62,7 +62,7 @@ def test_a_download_of_silently_changed_bytes_breaks_off_and_the_next_is_right(s
 
 
 @pytest.mark.parametrize(("damage", "emit"), [(delete, "imported"), (overwrite, "inferred")])
-def test_an_upload_is_mended_by_sending_it_again(server, damage, emit):
+def test_an_upload_is_repaired_by_sending_it_again(server, damage, emit):
     model = fresh_model().encode()
     id = server.finished(server.submit(model, emit="inferred"))["id"]
     damage(stored(server, model))

@@ -58,7 +58,7 @@ def test_edits_build_on_each_other_and_keep_only_the_files_that_they_need(server
     for old, new in ((".Neg", ".Abs"), (".Add", ".Sub"), (".Sub", ".Mul")):
         job = edit(server, job, dump_of(server, job).replace(old, new), emit="tensor")
     np.testing.assert_allclose(run_onnx(server, job), abs(X * 3))
-    assert (job["name"], len(job["files"])) == ("net.onnx", 4)
+    assert (job["name"], len(job["files"])) == ("net.onnx", 2)
 
 
 def test_it_takes_nothing_from_another_model_or_under_another_name(server, broken):

@@ -1,5 +1,6 @@
 """An accepted job is never lost, and nothing is left behind, however the server ends."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -97,17 +98,52 @@ def test_hung_compiles_and_stalled_uploads_are_cut_off(tmp_path):
         wait_until_tidy(server)
 
 
-def test_a_full_disk(tmp_path):
-    """The server runs on a small file system, mounted where only it can see it."""
-    folder = tmp_path / "data"
+@contextlib.contextmanager
+def on_a_small_disk(folder, megabytes, **settings):
+    """The server runs on a file system that is mounted where only it can see it."""
     folder.mkdir()
-    script = f'mount -t tmpfs -o size=16m tmpfs "{folder}" && exec "$@"'
+    script = f'mount -t tmpfs -o size={megabytes}m tmpfs "{folder}" && exec "$@"'
     prefix = [require_program("unshare"), "--map-root-user", "--mount", "sh", "-c", script, "sh"]
     if subprocess.run([*prefix, "true"], capture_output=True).returncode:
         pytest.skip("this system lets no user mount a file system of their own")
-
-    with Server(folder, prefix=prefix, workers=1, min_free_bytes="1MiB") as server:
+    with Server(folder, prefix=prefix, workers=1, min_free_bytes="1MiB", **settings) as server:
         server.data_dir = Path(f"/proc/{server.process.pid}/root{folder}")
+        yield server
+
+
+def fill(server):
+    with pytest.raises(OSError, match="No space"), (server.data_dir / "filler").open("ab") as file:
+        file.write(bytes(64 << 20))
+
+
+def test_retention_keeps_a_small_disk_usable(tmp_path):
+    with on_a_small_disk(tmp_path / "data", 32, retention_grace_seconds=0) as server:
+        ids = [server.finished(server.submit(os.urandom(5 << 20)))["id"] for _ in range(8)]
+        left = [job["id"] for job in server.http.get("/v1/jobs").json()["jobs"]]
+        assert 2 <= len(left) < 6 and left == ids[::-1][: len(left)]
+        assert server.http.post("/v1/jobs", content=bytes(40 << 20)).status_code == 507
+        assert len(server.http.get("/v1/jobs").json()["jobs"]) == len(left)
+
+
+def test_on_a_full_disk_jobs_are_deleted_and_sigterm_is_obeyed(tmp_path):
+    settings = {"heartbeat_seconds": 0.05, "shutdown_seconds": 0}
+    with on_a_small_disk(tmp_path / "data", 32, **settings) as server:
+        ids = [server.finished(server.submit(os.urandom(1 << 20)))["id"] for _ in range(2)]
+        _, pid = start_frozen(server)
+        for id in ids:
+            fill(server)
+            assert server.http.delete(f"/v1/jobs/{id}").status_code == 204
+            server.data_dir.joinpath("filler").unlink()
+            wait_until(server.data_dir.joinpath("ballast").exists)
+        fill(server)
+        os.kill(pid, signal.SIGCONT)
+        server.wait_for_log("compile is held up")
+        assert not server.logs("taking over from a dead worker")
+        assert server.stop() == 0
+
+
+def test_a_full_disk(tmp_path):
+    with on_a_small_disk(tmp_path / "data", 16) as server:
         too_large = server.http.post("/v1/jobs", content=iter([bytes(1 << 20)] * 20))
         assert too_large.status_code == 507 and "min_free_bytes" in too_large.text
 

@@ -1,6 +1,7 @@
 """A server with tokens and low limits, and the refusals of one that will not start."""
 
 import asyncio
+import contextlib
 import gzip
 import hashlib
 import os
@@ -13,7 +14,8 @@ from starlette.responses import Response
 
 from onnxkiln_service.api.access import RefuseForeignSites
 from onnxkiln_service.settings import Settings
-from support.server import Server, is_running, wait_until
+from support.server import ANN, Server, bearer, is_running, wait_until
+from support.server import BOB as BOBS_SECRET
 from support.server_jobs import (
     HEADER,
     begin_upload,
@@ -27,6 +29,7 @@ from support.server_jobs import (
 LIMITS = {
     "max_upload_bytes": "100kB",
     "max_upload_parts": 3,
+    "max_connections": 16,
     "max_unpacked_bytes": "200kB",
     "max_nodes": 1500,
     "max_nesting": 1,
@@ -39,14 +42,14 @@ COUNTING = """
     first = Constant <value_int = 0> ()  end = Constant <value_int = 60000> ()
     step = Constant <value_int = 1> ()  v0 = Range(first, end, step)
 """
-BOB = {"Authorization": "Bearer bob-token"}
+BOB = bearer(BOBS_SECRET)
 
 
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory):
     folder = tmp_path_factory.mktemp("strict") / "data"
-    with Server(folder, workers=1, tokens="ann-token, bob-token", **LIMITS) as server:
-        server.http.headers["Authorization"] = "Bearer ann-token"
+    with Server(folder, workers=1, tokens=f"ann:{ANN}, {BOBS_SECRET}", **LIMITS) as server:
+        server.http.headers.update(bearer(ANN))
         yield server
 
 
@@ -156,8 +159,8 @@ def test_every_route_of_the_api_needs_a_token(strict):
             for method in operations:
                 for headers in ({}, {"Authorization": "Bearer wrong"}):
                     reply = anyone.request(method, re.sub("{.*?}", "so", path), headers=headers)
-                    assert reply.status_code == (401 if path.startswith("/v1/") else 200), path
-    assert "ann-token" not in strict.log_path.read_text()
+                    assert reply.status_code == (200 if path.endswith("z") else 401), path
+    assert ANN not in strict.log_path.read_text()
 
 
 def test_other_web_sites_are_refused(server):
@@ -213,3 +216,13 @@ def test_an_upload_streams_to_disk(server):
     assert int(reply.headers["Content-Length"]) == size
     assert peak_bytes() - before < size / 4
     server.http.delete(f"/v1/jobs/{id}")
+
+
+def test_one_token_cannot_take_all_connections(strict):
+    id, _ = start_frozen(strict)
+    path = f"/v1/jobs/{id}/events"
+    with contextlib.ExitStack() as stack:
+        streams = [stack.enter_context(strict.http.stream("GET", path)) for _ in range(16)]
+        assert [each.status_code for each in streams] == [200] * 6 + [503] * 10
+        assert strict.http.get("/v1/jobs?wait=1", headers=BOB).status_code == 200
+    strict.http.delete(f"/v1/jobs/{id}").raise_for_status()

@@ -18,8 +18,10 @@ import ctypes, fcntl, json, os, platform, resource, socket, struct, sys, threadi
 from pathlib import Path
 for name in ("F_ADD_SEALS", "F_DUPFD_CLOEXEC"):  # as in conda-forge's Python
     vars(fcntl).pop(name, None)
+from onnxkiln_service.sandbox import landlock
 from onnxkiln_service.sandbox.confinement import confine
 
+landlock.landlock_version = lambda ask=landlock.landlock_version: min(ask(), int(sys.argv[3]))
 top, port = Path(sys.argv[1]), int(sys.argv[2])
 active = confine([top / "in"], top / "out", memory_bytes=1 << 30, file_bytes=1000)
 parent, pipe = os.getppid(), os.pipe()[0]
@@ -41,6 +43,7 @@ tries = {
     "raise a limit": lambda: resource.setrlimit(resource.RLIMIT_DATA, (-1, -1)),
     "read another file": lambda: (top / "secret").read_text(),
     "change an input": lambda: (top / "in/model").write_text("x"),
+    "truncate an input": lambda: os.open(top / "in/model", os.O_RDONLY | os.O_TRUNC),
     "make a link": lambda: (top / "out/link").symlink_to(top / "secret"),
     "connect": lambda: socket.create_connection(("127.0.0.1", port)),
     "signal its parent": lambda: os.kill(os.getppid(), 0),
@@ -64,6 +67,7 @@ DENIED_BY = {
     "landlock": ["read another file", "change an input", "make a link"],
     "seccomp": [
         "connect",
+        "truncate an input",
         "signal its parent",
         "signal a thread",
         "queue a signal",
@@ -74,8 +78,8 @@ DENIED_BY = {
 }
 
 
-@pytest.fixture(scope="module")
-def probed(tmp_path_factory):
+@pytest.fixture(scope="module", params=[1, 99], ids=["as in Linux 5.13", "as here"])
+def probed(request, tmp_path_factory):
     top = tmp_path_factory.mktemp("confined")
     (top / "in").mkdir()
     (top / "out").mkdir()
@@ -83,7 +87,7 @@ def probed(tmp_path_factory):
     (top / "secret").write_text("secret")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-P", "-c", PROBE, top, str(listener.getsockname()[1])]
-        return json.loads(subprocess.check_output(command))
+        return json.loads(subprocess.check_output([*command, str(request.param)]))
 
 
 @pytest.mark.parametrize("mechanism", DENIED_BY)
@@ -103,7 +107,7 @@ def test_a_compile_is_confined_as_the_log_says_and_has_no_secrets(server, probed
     _, pid = freeze_compile(server)
     process = Path(f"/proc/{pid}")
     assert "NoNewPrivs:\t1" in (process / "status").read_text()
-    assert str(16 << 30) in (process / "limits").read_text()
+    assert str(server.wait_for_log("working")["memory_bytes"]) in (process / "limits").read_text()
     assert b"hush-hush" not in (process / "environ").read_bytes()
     opened = [os.readlink(each) for each in (process / "fd").iterdir()]
     assert sum(name.startswith("socket:") for name in opened) == 1

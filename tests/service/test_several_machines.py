@@ -70,8 +70,8 @@ def wait_until_held_up(workers, id):
 
 def test_files_pass_through_the_bucket(cluster, tmp_path):
     api, *_, listing = cluster
-    unused = os.urandom(20 << 20)  # large enough to go in parts
-    reply = api.http.post("/v1/compile", files={"model": fresh_model(), "data": ("x", unused)})
+    inputs = os.urandom(20 << 20)  # large enough to go in parts
+    reply = api.http.post("/v1/compile", files={"model": fresh_model(), "inputs": inputs})
     (tmp_path / "model.so").write_bytes(reply.raise_for_status().content)
     x, y = np.ones((2, 3), np.float32), np.float32([1, 2, 3])
     (z,) = onnxkiln.load(tmp_path / "model.so").run({"x": x, "y": y})

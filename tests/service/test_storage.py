@@ -1,7 +1,6 @@
 """Retention, migrations, and refusals to start. All but one run without a server."""
 
-import re
-import shutil
+import errno
 import sqlite3
 import subprocess
 import sys
@@ -10,7 +9,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from sqlalchemy import event
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import event, make_url
 from sqlalchemy.exc import OperationalError
 
 from onnxkiln import Options
@@ -18,21 +18,27 @@ from onnxkiln.diagnostics import Diagnostic, Location
 from onnxkiln_service import main
 from onnxkiln_service.api.problems import failure_of
 from onnxkiln_service.jobs import tasks
-from onnxkiln_service.jobs.ledger import Ledger, QueueFull
-from onnxkiln_service.jobs.records import Result, Upload
+from onnxkiln_service.jobs.ledger import Ledger, QueueFull, TooMuchKept
+from onnxkiln_service.jobs.records import Result, Submission, Upload
 from onnxkiln_service.jobs.retention import Retention
 from onnxkiln_service.jobs.upkeep import Upkeep
 from onnxkiln_service.sandbox.messages import Findings
 from onnxkiln_service.settings import Settings, StartupError
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.blobs import LocalFile, stored_bytes
+from onnxkiln_service.storage.engines import postgresql_url
 from onnxkiln_service.storage.errors import BlobLost
 from onnxkiln_service.storage.migrations import MIGRATIONS, migrate
-from support.server import Server, clean_environment
-from support.server_jobs import codes
+from onnxkiln_service.tokens import Tokens
+from support.server import clean_environment
 from support.stored_jobs import BLOB_BYTES, add_finished_jobs
 
 ROOT = Path(__file__).parents[2]
+
+
+def ledger_of(storage, names="", **settings):
+    settings = Settings(tokens=",".join(f"{name}:{name * 16}" for name in names), **settings)
+    return Ledger(storage, settings, Tokens(settings))
 
 
 class Shelf:
@@ -41,7 +47,7 @@ class Shelf:
     def __init__(self, folder):
         self.folder = folder
         self.storage = Storage(Settings(data_dir=folder / "data"))
-        self.ledger = Ledger(self.storage, Settings())
+        self.ledger = ledger_of(self.storage)
 
     def file(self, content):
         path = self.folder / content[:20].hex()
@@ -49,20 +55,20 @@ class Shelf:
             path.write_bytes(content)
         return LocalFile.of(path)
 
-    def add(self, content, *, finished=True, parent=None, **options):
+    def add(self, content, *, finished=True, parent=None, owner="", **options):
         uploads = [Upload("model", "model", self.file(content))]
-        job = self.ledger.submit("", uploads, Options(**options), parent)
+        job = self.ledger.submit(Submission(owner, uploads, Options(**options), parent=parent))
         if finished:
             with self.storage.database.write() as db:
                 tasks.finish(job.task, Result(), db)
         return job.id
 
-    def sweep(self, **settings):
+    def sweep(self, owner="", **settings):
         """The jobs that are left, oldest first."""
         settings = Settings(**{"retention_grace_seconds": 0, **settings})
         Upkeep(settings, self.storage)  # which lists this process as the only one alive
         Retention(settings, self.storage, threading.Event()).sweep()
-        return [job.id for job in reversed(self.ledger.page("", None, 100))]
+        return [job.id for job in reversed(self.ledger.page(owner, None, 100))]
 
     def contents(self):
         return sorted(path.read_bytes() for path in (self.folder / "data/blobs").iterdir())
@@ -94,11 +100,81 @@ def test_size_removes_the_oldest_finished_jobs_after_their_grace(shelf):
     assert shelf.sweep(retention_bytes=0) == [live]
     assert shelf.contents() == [b"0" * 100]
     with shelf.storage.database.read() as db:
-        assert stored_bytes(db) == 100
+        assert stored_bytes(db) == {"": 100}
+
+
+def test_an_owner_within_its_share_loses_nothing_to_another(shelf):
+    anns = [shelf.add(digit * 100, owner="ann") for digit in (b"1", b"2")]
+    shelf.add(b"0" * 500, owner="bob", finished=False)
+    bobs = [shelf.add(digit * 100, owner="bob") for digit in (b"3", b"4")]
+    assert shelf.sweep("bob", retention_bytes=800)[1:] == bobs[1:]
+    assert shelf.sweep("ann", retention_bytes=400) == anns
+    assert shelf.sweep("ann", retention_bytes=200) == anns[1:]
+
+
+def test_a_kept_job_never_expires_and_an_owner_keeps_only_its_share(shelf):
+    ledger = ledger_of(shelf.storage, "ab", retention_bytes=300, retention_grace_seconds=0)
+    first, second = (ledger.get("", shelf.add(digit * 100)) for digit in (b"1", b"2"))
+    assert first.expires == first.finished + 7 * 24 * 3600
+    first = ledger.keep(first, True)
+    assert (first.kept, first.expires) == (True, None)
+    with pytest.raises(TooMuchKept):
+        ledger.keep(second, True)
+    assert shelf.sweep(retention_bytes=0, retention_seconds=1e-9) == [first.id]
+    assert ledger.keep(first, False).expires
+    assert shelf.sweep(retention_seconds=1e-9) == []
+
+
+def test_files_sent_ahead_go_if_no_job_comes(shelf):
+    shelf.storage.blobs.stage("", shelf.file(b"early"))
+    shelf.sweep()
+    assert shelf.contents() == [b"early"]
+    with shelf.storage.database.write() as db:
+        db.run("UPDATE staged SET expires = expires - 3601")
+    shelf.sweep()
+    assert shelf.contents() == []
+
+
+def test_heartbeats_that_cannot_be_written_kill_nobody(shelf):
+    upkeep, engine = Upkeep(Settings(), shelf.storage), shelf.storage.database.engine
+    with shelf.storage.database.write() as db:
+        db.run("INSERT INTO processes VALUES ('another', 0, NULL)")
+
+    def fail(connection):
+        raise OSError(errno.ENOSPC, "full")
+
+    event.listen(engine, "commit", fail)
+    for _ in range(10):
+        with pytest.raises(OSError, match="full"):
+            upkeep.beat()
+        engine.dispose()
+    event.remove(engine, "commit", fail)
+    upkeep.beat()
+    with shelf.storage.database.read() as db:
+        assert set(db.column("SELECT id FROM processes")) == {shelf.storage.process, "another"}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://kiln@%2Fvar%2Frun%2Fpostgresql/jobs",
+        "postgresql://a+b:c+d%40e%2F@db.example:6432/my+jobs?application_name=x+y%20z",
+        "postgres://db.example/jobs?ssl=true",
+        "postgresql:///jobs?host=/run/db&port=5433",
+        "postgresql://[::1]/jobs",
+        "postgresql://one:1,[::1]:2/jobs?target_session_attrs=any",
+    ],
+)
+def test_a_database_url_means_what_it_means_to_libpq(url):
+    ours = postgresql_url(url)
+    for each in (ours, make_url(ours.render_as_string(hide_password=False))):  # as DBOS gets it
+        _, arguments = each.get_dialect()().create_connect_args(each)
+        expected = conninfo_to_dict(url)
+        assert {key: str(arguments.get(key)) for key in expected} == expected
 
 
 def test_a_blob_on_its_way_to_a_job_is_kept_only_while_its_process_lives(shelf):
-    with shelf.storage.blobs.holding([shelf.file(b"new")]) as hold:
+    with shelf.storage.blobs.holding("", [shelf.file(b"new")]) as hold:
         shelf.sweep()
         assert shelf.contents() == [b"new"]
         shelf.storage.process = "the next to start"
@@ -154,11 +230,11 @@ def test_a_sweep_stops_when_told_to(shelf):
 
 
 def test_a_token_gets_only_a_share_of_the_queue(shelf):
-    ledger = Ledger(shelf.storage, Settings(tokens="a,b,c", max_queued_jobs=8))
+    ledger = ledger_of(shelf.storage, "abc", max_queued_jobs=8)
     uploads, accepted = [Upload("model", "model", shelf.file(b"model"))], dict.fromkeys("abc", 0)
     for owner in accepted:
         with pytest.raises(QueueFull) as refusal:
-            while ledger.submit(owner, uploads, Options(tag=f"t{accepted[owner]}")):
+            while ledger.submit(Submission(owner, uploads, Options(tag=f"t{accepted[owner]}"))):
                 accepted[owner] += 1
         assert refusal.value.only_for_owner
     assert accepted == {"a": 4, "b": 2, "c": 1}
@@ -186,7 +262,7 @@ def test_only_a_models_own_fault_is_cached(shelf, code, status, is_cached):
 
 
 def test_a_lone_token_gets_the_whole_queue(shelf):
-    shelf.ledger.settings = Settings(tokens="a", max_queued_jobs=2)
+    shelf.ledger = ledger_of(shelf.storage, "aa", max_queued_jobs=2)
     for content in (b"1", b"2"):
         shelf.add(content, finished=False)
     with pytest.raises(QueueFull) as refusal:
@@ -212,39 +288,6 @@ def test_a_migration_applies_wholly_or_not_at_all_and_is_never_undone(shelf):
         assert db.rows("SELECT id, colour FROM jobs") == [(id, "red")]
     with pytest.raises(StartupError, match="upgrade onnxkiln"):
         migrate(database)
-
-
-@pytest.mark.parametrize(
-    "release", sorted((Path(__file__).parent / "data").iterdir()), ids=lambda path: path.name
-)
-def test_the_data_of_each_release_still_works(release, tmp_path):
-    blobs = shutil.copytree(release / "blobs", tmp_path / "data/blobs")
-    with closing(sqlite3.connect(tmp_path / "data/onnxkiln.sqlite")) as database:
-        database.executescript((release / "onnxkiln.sql").read_text())
-    with Server(tmp_path / "data", retention_seconds=1e10) as server:
-        listed = server.http.get("/v1/jobs").json()["jobs"]
-        jobs = {Path(job["name"]).stem: server.finished(job["id"]) for job in listed}
-        assert {name: job["status"] for name, job in jobs.items()} == {
-            **dict.fromkeys(("succeeded", "running", "queued"), "succeeded"),
-            "failed": "failed",
-            "cancelled": "cancelled",
-        }
-        assert codes(jobs["failed"]) == ["shape-mismatch"]
-        path = f"/v1/jobs/{jobs['succeeded']['id']}/artifacts"
-        assert "main_graph" in server.http.get(f"{path}/tensor").text
-        assert server.http.get(f"{path}/so").content.startswith(b"\x7fELF")
-
-        def sizes():
-            counted = re.search(
-                r"^onnxkiln_stored_bytes (.*)", server.http.get("/metrics").text, re.M
-            )
-            return float(counted[1]), sum(each.stat().st_size for each in blobs.iterdir())
-
-        counted, on_disk = sizes()
-        assert counted == on_disk
-        for job in listed:
-            server.http.delete(f"/v1/jobs/{job['id']}").raise_for_status()
-        assert sizes() == (0, 0)
 
 
 @pytest.mark.parametrize(

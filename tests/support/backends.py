@@ -49,11 +49,16 @@ def _running(command, folder, stop_signal, **options):
         process.wait()
 
 
+def program(name):
+    """One of PostgreSQL's, which Debian keeps off the path."""
+    debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
+    return Path(debian[-1] if debian else require_program(name)).resolve()
+
+
 @contextlib.contextmanager
 def postgresql():
     """Gives the settings that use it."""
-    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    initdb = Path(debian[-1] if debian else require_program("initdb")).resolve()
+    initdb = program("initdb")
     with tempfile.TemporaryDirectory() as name:
         folder, (port,) = Path(name), free_ports(1)
         if _ACCOUNT:

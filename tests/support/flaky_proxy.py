@@ -12,6 +12,7 @@ class FlakyProxy(ThreadingHTTPServer):
     """`faults` maps the last word of a path to what its next requests meet, one each:
 
     a status, "drop" (no answer), "cut" (half an answer), "corrupt", "hang", or a dict to send.
+    The word for an upload's pieces is "piece".
     """
 
     def __init__(self, upstream, **faults):
@@ -30,6 +31,9 @@ class FlakyProxy(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def bytes_received(self):
+        return sum(int(headers.get("Content-Length", 0)) for _, headers in self.requests)
+
     def seen(self, word):
         return [headers for each, headers in self.requests if each == word]
 
@@ -37,6 +41,7 @@ class FlakyProxy(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         word = self.path.partition("?")[0].rpartition("/")[2]
+        word = "piece" if self.command == "PUT" else word
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((word, self.headers))
         fault = (self.server.faults.get(word) or [None]).pop(0)
@@ -49,7 +54,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif fault != "drop":
             self.forward(body, fault)
 
-    do_POST = do_GET
+    do_POST = do_PUT = do_GET
 
     def forward(self, body, fault):
         url, headers = self.server.upstream + self.path, dict(self.headers)
@@ -57,7 +62,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.command, url, headers=headers, content=body, trust_env=False, timeout=240
         )
         content = answer.content[::-1] if fault == "corrupt" else answer.content
-        kept = {name: answer.headers[name] for name in ("ETag",) if name in answer.headers}
+        kept = {
+            name: answer.headers[name]
+            for name in ("ETag", "Content-Type")
+            if name in answer.headers
+        }
         self.reply(answer.status_code, kept, content, len(content) // 2 if fault == "cut" else None)
 
     def reply(self, status, headers, content, cut_at=None):

@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 
 PATIENCE = 180  # seconds; only a failing test waits this long
+ANN, BOB = "the-secret-of-ann", "the-secret-of-bob"
 _NOT_INHERITED = ("AWS_", "DBOS", "PG", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "ONNXKILN_")
 _INHERITED = ("ONNXKILN_CACHE_DIR", "ONNXKILN_THREADS", "ONNXKILN_VERIFY_IR")
 
@@ -23,6 +24,10 @@ def wait_until(condition):
         assert time.monotonic() < deadline, "what the test waits for has not happened"
         time.sleep(0.03)
     return value
+
+
+def bearer(secret):
+    return {"Authorization": f"Bearer {secret}"}
 
 
 def clean_environment():
@@ -50,7 +55,7 @@ def is_running(pid):
 
 
 class Server:
-    """`with Server(folder, tokens="a,b") as server:`. The keywords are settings."""
+    """`with Server(folder, workers=1) as server:`. The keywords are settings."""
 
     def __init__(self, data_dir, *, command="serve", prefix=(), **settings):
         self.data_dir = Path(data_dir)

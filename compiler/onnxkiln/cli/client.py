@@ -4,28 +4,34 @@ from __future__ import annotations
 
 import hashlib
 import json
-import random
-import secrets
 import ssl
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import httpx
+import httpx_sse
+import tenacity
+
+from onnxkiln.cli.uploading import Form, Part, Span
 
 T = TypeVar("T")
 Job = dict[str, Any]
 
 _FINAL = ("succeeded", "failed", "cancelled")
 _TRANSIENT = (408, 429, 502, 503, 504)
-_CHUNK_BYTES = 1 << 20
 # A server that has never answered is more often mistyped than restarting.
 _PATIENCE_SECONDS, _FIRST_CONTACT_SECONDS = 120.0, 4.0
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10.0
-_FILENAME_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\r": "%0D", "\n": "%0A"})
+_FIRST_PAUSE_SECONDS = 0.25
+# The jitter keeps the jobs of one CI run from all coming back at once.
+_BACKOFF = tenacity.wait_exponential(_FIRST_PAUSE_SECONDS, max=10) + tenacity.wait_random(0, 0.5)
+_JOINING = httpx.Timeout(900, connect=10)  # the server copies a file's pieces before it answers
+_MOST_PIECES = 1000  # as a server counts them among the parts of a request
 
 
 class ServerError(Exception):
@@ -36,17 +42,14 @@ class ServerError(Exception):
         self.status, self.retry_after = status, retry_after
 
 
+class _PassingError(ServerError):
+    """One that another try may not meet."""
+
+
 class Observer(Protocol):
     def step(self, label: str, total_bytes: int | None = None) -> None: ...
     def advance(self, done_bytes: int) -> None: ...
     def say(self, message: str) -> None: ...
-
-
-@dataclass(frozen=True)
-class Part:
-    field: str
-    filename: str
-    path: Path
 
 
 class Client:
@@ -64,65 +67,117 @@ class Client:
         )
         self._observer, self._patience = observer, patience
         self._has_answered = False
-        self._failing_since: float | None = None
 
     def close(self) -> None:
         self._http.close()
 
     def submit(self, parts: Sequence[Part], options: Mapping[str, Any]) -> Job:
-        """Safe to repeat, as identical requests share one compile."""
-        form = _Form(parts)
+        """Sends only what the server lacks. Safe to repeat, as equal requests share a compile."""
+        try:
+            return self._submit(parts, options)
+        except ServerError as error:
+            if error.status != httpx.codes.CONFLICT:
+                raise
+            return self._submit(parts, options)  # a file went between the question and the job
 
-        def attempt() -> Job:
-            self._observer.step("uploading", form.size)
-            body = form.chunks(self._observer.advance)
-            with self._request(
-                "POST", "/v1/jobs", params=options, headers=form.headers, content=body
-            ) as response:
+    def _submit(self, parts: Sequence[Part], options: Mapping[str, Any]) -> Job:
+        stored = self._by_digest(parts)
+        pieces = [each for spans in stored.values() if len(spans) > 1 for each in spans]
+        unsent = {each.sha256: each for each in self._missing(pieces) or ()} if pieces else {}
+        form, sent = Form(parts, stored), 0
+        self._observer.step("uploading", form.size + sum(each.size for each in unsent.values()))
+        for piece in unsent.values():
+            self._retry(partial(self._put, piece, sent))
+            sent += piece.size
+
+        def post() -> Job:
+            body = self._counted(form.chunks(), sent)
+            arguments = {"params": options, "headers": form.headers, "timeout": _JOINING}
+            with self._request("POST", "/v1/jobs", content=body, **arguments) as response:
                 return _job(response.read())
 
-        return self._retry(attempt)
+        return self._retry(post)
+
+    def _by_digest(self, parts: Sequence[Part]) -> dict[Part, list[Span]]:
+        """The files that the server has, and the large ones that it is to get in pieces."""
+        if (lacking := self._missing([part.content for part in parts])) is None:
+            return {}
+        missing, room = set(lacking), _MOST_PIECES
+        stored = {part: [part.content] for part in parts if part.content not in missing}
+        for part in sorted(set(parts) - stored.keys(), key=lambda part: -part.content.size):
+            if 1 < len(pieces := part.content.pieces()) <= room:
+                stored[part], room = pieces, room - len(pieces)
+        return stored
+
+    def _missing(self, spans: Sequence[Span]) -> list[Span] | None:
+        """None from a server that cannot be asked, and so takes only whole files."""
+        with ThreadPoolExecutor(4) as pool:
+            files = list(pool.map(lambda each: {"sha256": each.sha256, "size": each.size}, spans))
+
+        def ask() -> list[Span] | None:
+            with self._request("POST", "/v1/uploads", json={"files": files}) as response:
+                with suppress(ValueError, KeyError, TypeError):
+                    digests = set(json.loads(response.read())["missing"])
+                    return [span for span in spans if span.sha256 in digests]
+                return None
+
+        try:
+            return self._retry(ask)
+        except ServerError as error:
+            if error.status != httpx.codes.NOT_FOUND:
+                raise
+            return None
+
+    def _put(self, piece: Span, sent: int) -> None:
+        body, headers = self._counted(piece.chunks(), sent), {"Content-Length": str(piece.size)}
+        path = f"/v1/uploads/{piece.sha256}"
+        with self._request("PUT", path, content=body, headers=headers) as response:
+            response.read()
+
+    def _counted(self, chunks: Iterable[bytes], sent: int) -> Iterator[bytes]:
+        for chunk in chunks:
+            yield chunk
+            self._observer.advance(sent := sent + len(chunk))
 
     def follow(self, job: Job) -> Job:
         """Reports each stage until the job ends, and returns it as it ended."""
 
-        def attempt() -> Job:
-            nonlocal job
+        def events() -> Iterator[Job]:
             with self._request("GET", f"/v1/jobs/{job['id']}/events") as response:
-                for line in response.iter_lines():
-                    if not line.startswith("data:"):
-                        continue
-                    job, self._failing_since = _job(line.removeprefix("data:")), None
-                    if job["status"] in _FINAL:
-                        return job
-                    self._observer.step(job.get("stage") or job["status"])
-            raise httpx.ReadError("the server closed the connection")
+                yield from (_job(each.data) for each in httpx_sse.EventSource(response).iter_sse())
+                raise httpx.ReadError("the server closed the connection")
 
-        return job if job["status"] in _FINAL else self._retry(attempt)
+        if job["status"] not in _FINAL:
+            for latest in self._resumed(events):
+                if latest["status"] in _FINAL:
+                    return latest
+                self._observer.step(latest.get("stage") or latest["status"])
+        return job
 
     def download(self, job: Job, emit: str, path: Path) -> None:
         """Writes an artifact to a regular file. A cut-off download resumes."""
         listed, url = job["artifacts"][emit], f"/v1/jobs/{job['id']}/artifacts/{emit}"
-        etag: str | None = None
+        etag, digest, longest = "", hashlib.sha256(), 0
         self._observer.step("downloading", listed.get("size"))
 
-        def attempt() -> None:
-            nonlocal etag
+        def lengths() -> Iterator[int]:
+            nonlocal etag, digest, longest
             headers = {"Range": f"bytes={path.stat().st_size}-", "If-Range": etag} if etag else {}
             with self._request("GET", url, headers=headers) as response:
                 resumes = response.status_code == httpx.codes.PARTIAL_CONTENT
-                etag = response.headers.get("ETag")
+                etag = response.headers.get("ETag", "")
+                digest = digest if resumes else hashlib.sha256()
                 with path.open("ab" if resumes else "wb") as file:
                     for chunk in response.iter_bytes():
                         file.write(chunk)
-                        self._observer.advance(file.tell())
-                        if resumes:
-                            self._failing_since = None
+                        digest.update(chunk)
+                        if file.tell() > longest:  # starting over is no progress
+                            yield (longest := file.tell())
 
-        self._retry(attempt)
-        with path.open("rb") as file:
-            if listed.get("sha256") not in (None, hashlib.file_digest(file, "sha256").hexdigest()):
-                raise ServerError("the download does not match the server's checksum")
+        for length in self._resumed(lengths):
+            self._observer.advance(length)
+        if listed.get("sha256") and digest.hexdigest() not in (listed["sha256"], etag.strip('"')):
+            raise ServerError("the download does not match the server's checksum")
 
     def cancel(self, job: Job) -> None:
         """Tries once, briefly: the user is waiting to leave."""
@@ -131,39 +186,55 @@ class Client:
 
     @contextmanager
     def _request(self, method: str, path: str, **arguments: Any) -> Iterator[httpx.Response]:
-        with self._http.stream(method, path, **arguments) as response:
-            self._has_answered = True
-            if not response.is_success:
-                raise _refusal(response)
-            yield response
+        try:
+            with self._http.stream(method, path, **arguments) as response:
+                self._has_answered = True
+                if not response.is_success:
+                    raise _refusal(response)
+                yield response
+        except httpx.HTTPError as error:
+            self._has_answered |= not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            reason = str(error).rstrip(".") or type(error).__name__
+            message = f"the connection to {self._address} failed: {reason}"
+            if not (tls_fault := _tls_fault(error)):
+                raise _PassingError(message) from None
+            if not isinstance(tls_fault, ssl.SSLCertVerificationError):
+                message += "; if the server has no TLS, and the network is safe, write http://"
+            raise ServerError(message) from None
 
     def _retry(self, attempt: Callable[[], T]) -> T:
-        self._failing_since, pause = None, _FIRST_PAUSE_SECONDS
+        first_failure = cache(time.monotonic)
+
+        def seconds_left() -> float:
+            return first_failure() + self._patience_now - time.monotonic()
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_PassingError),
+            wait=lambda state: min(_error_of(state).retry_after + _BACKOFF(state), seconds_left()),
+            stop=lambda state: seconds_left() <= _error_of(state).retry_after,
+            before_sleep=lambda state: self._say_pause(_error_of(state), state.upcoming_sleep),
+            sleep=time.sleep,
+            reraise=True,
+        )(attempt)
+
+    def _resumed(self, start: Callable[[], Iterator[T]]) -> Iterator[T]:
+        """The items of a stream that may break. Each try that gives one renews the patience."""
+
+        def begin() -> Iterator[T]:
+            items = start()
+            return chain(list(islice(items, 1)), items)
+
         while True:
+            items = self._retry(begin)
             try:
-                return attempt()
-            except httpx.HTTPError as error:
-                reason = str(error).rstrip(".") or type(error).__name__
-                failure = ServerError(f"the connection to {self._address} failed: {reason}")
-                self._has_answered |= not isinstance(
-                    error, httpx.ConnectError | httpx.ConnectTimeout
-                )
-                if _is_certificate_fault(error):
-                    raise failure from None
-            except ServerError as error:
-                if error.status not in _TRANSIENT:
-                    raise
-                failure = error
-            if self._failing_since is None:
-                self._failing_since, pause = time.monotonic(), _FIRST_PAUSE_SECONDS
-            left = self._failing_since + self._patience_now - time.monotonic()
-            if left <= failure.retry_after:
-                raise failure
-            # The jitter keeps the jobs of one CI run from all coming back at once.
-            delay = min(failure.retry_after + pause * random.uniform(0.5, 1), left)
-            self._observer.say(f"{failure}; trying again in {delay:.1f} s")
-            time.sleep(delay)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                yield from items
+                return
+            except _PassingError as error:
+                self._say_pause(error, _FIRST_PAUSE_SECONDS)
+                time.sleep(_FIRST_PAUSE_SECONDS)
+
+    def _say_pause(self, error: ServerError, seconds: float) -> None:
+        self._observer.say(f"{error}; trying again in {seconds:.1f} s")
 
     @property
     def _patience_now(self) -> float:
@@ -175,43 +246,6 @@ class Client:
     def _address(self) -> str:
         """Without any password that the URL holds."""
         return self._http.base_url.netloc.decode()
-
-
-class _Form:
-    """A multipart body. httpx's own holds every file open, and a model may have thousands."""
-
-    def __init__(self, parts: Sequence[Part]) -> None:
-        boundary = secrets.token_hex(16)
-        self._parts = [(_part_head(boundary, part), part.path) for part in parts]
-        self._end = f"--{boundary}--\r\n".encode()
-        sizes = (len(head) + path.stat().st_size + len(b"\r\n") for head, path in self._parts)
-        self.size = sum(sizes) + len(self._end)
-        self.headers = {
-            "Content-Type": f"multipart/form-data; boundary={boundary}",
-            "Content-Length": str(self.size),
-        }
-
-    def chunks(self, on_progress: Callable[[int], None]) -> Iterator[bytes]:
-        sent = 0
-        for chunk in self._pieces():
-            yield chunk
-            sent += len(chunk)
-            on_progress(sent)
-
-    def _pieces(self) -> Iterator[bytes]:
-        for head, path in self._parts:
-            yield head
-            with path.open("rb") as file:
-                while chunk := file.read(_CHUNK_BYTES):
-                    yield chunk
-            yield b"\r\n"
-        yield self._end
-
-
-def _part_head(boundary: str, part: Part) -> bytes:
-    filename = part.filename.translate(_FILENAME_ESCAPES)
-    disposition = f'form-data; name="{part.field}"; filename="{filename}"'
-    return f"--{boundary}\r\nContent-Disposition: {disposition}\r\n\r\n".encode(errors="replace")
 
 
 def _job(text: str | bytes) -> Job:
@@ -229,10 +263,19 @@ def _refusal(response: httpx.Response) -> ServerError:
     with suppress(ValueError, KeyError, TypeError):  # a proxy's error page is not JSON
         message += f": {json.loads(response.read())['detail']}"
     seconds = response.headers.get("Retry-After", "")
-    return ServerError(message, response.status_code, float(seconds) if seconds.isdecimal() else 0)
+    kind = _PassingError if response.status_code in _TRANSIENT else ServerError
+    return kind(message, response.status_code, float(seconds) if seconds.isdecimal() else 0)
 
 
-def _is_certificate_fault(error: BaseException | None) -> bool:
-    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+def _error_of(state: tenacity.RetryCallState) -> ServerError:
+    error = state.outcome and state.outcome.exception()
+    assert isinstance(error, ServerError)
+    return error
+
+
+def _tls_fault(error: BaseException | None) -> ssl.SSLError | None:
+    """A bad certificate, or a server that speaks no TLS. Another try would cure neither."""
+    while error is not None and not isinstance(error, ssl.SSLError):
         error = error.__cause__ or error.__context__
-    return error is not None
+    reasons = ("CERTIFICATE_VERIFY_FAILED", "WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
+    return error if getattr(error, "reason", None) in reasons else None

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import ipaddress
 import signal
 import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import httpx
 
 from onnxkiln.basics.files import replacing
-from onnxkiln.cli.client import Client, Job, Part, ServerError
+from onnxkiln.cli.client import Client, Job, ServerError
 from onnxkiln.cli.exits import CommandError, Exit
 from onnxkiln.cli.progress import Progress
+from onnxkiln.cli.uploading import Part, Span
 from onnxkiln.diagnostics import from_json
 from onnxkiln.driver.request import Outcome, Request
 from onnxkiln.frontend import external_files
@@ -43,8 +45,9 @@ def build_on_server(
                 raise ServerError(f"job {job['id']} was cancelled")
             outcome = _outcome(job, parts)
             if output and emit in job["artifacts"]:
-                with replacing(output) as scratch:
-                    client.download(job, emit, scratch)
+                if not _is_at(output, job["artifacts"][emit]):
+                    with replacing(output) as scratch:
+                        client.download(job, emit, scratch)
                 outcome.written = True
             return outcome
     except ServerError as error:
@@ -52,14 +55,31 @@ def build_on_server(
         raise CommandError(f"{error}{hint}", _STATUSES.get(error.status or 0, Exit.FAULT)) from None
 
 
+def _is_at(path: Path, artifact: Mapping[str, Any]) -> bool:
+    """Whether the file is the artifact already. It is then touched, for `make`."""
+    if not (path.is_file() and (file := Span.of(path)).size == artifact.get("size")):
+        return False
+    if is_same := file.sha256 == artifact.get("sha256"):
+        path.touch()
+    return bool(is_same)
+
+
 def _url(text: str) -> str:
     try:
-        url = httpx.URL(text if "://" in text else f"http://{text}")
+        url = httpx.URL(text if "://" in text else f"https://{text}")
+        if "://" not in text and _is_loopback(url.host):
+            url = httpx.URL(f"http://{text}")
         if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) <= 65535:
             return str(url)
     except (httpx.InvalidURL, UnicodeError):
         pass
     raise CommandError(f"--server: {text!r} is not an http:// or https:// URL")
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def _token(text: str | None) -> str:
@@ -70,21 +90,21 @@ def _token(text: str | None) -> str:
 
 
 def _parts(request: Request, folder: Path) -> Iterator[Part]:
-    yield Part("model", request.model.name, request.model)
+    yield Part("model", request.model.name, Span.of(request.model))
     data = external_files(request.model) if request.data is None else request.data
     for location, path in data.items():
-        yield Part("data", location, path)
+        yield Part("data", location, Span.of(path))
     for path in request.functions:
-        yield Part("functions", path.name, path)
+        yield Part("functions", path.name, Span.of(path))
     if isinstance(request.inputs, Path) and request.inputs.is_dir():
         with zipfile.ZipFile(
             path := folder / "inputs.npz", "w", strict_timestamps=False
         ) as archive:
             for each in input_files(request.inputs):
                 archive.write(each, each.relative_to(request.inputs))
-        yield Part("inputs", path.name, path)
+        yield Part("inputs", path.name, Span.of(path))
     elif isinstance(request.inputs, Path):
-        yield Part("inputs", request.inputs.name, request.inputs)
+        yield Part("inputs", request.inputs.name, Span.of(request.inputs))
 
 
 @contextmanager
@@ -101,7 +121,7 @@ def _cancelled_if_stopped(client: Client, job: Job) -> Iterator[None]:
 
 
 def _outcome(job: Job, parts: list[Part]) -> Outcome:
-    paths = {part.filename: str(part.path) for part in reversed(parts)}
+    paths = {part.filename: str(part.content.path) for part in reversed(parts)}
     diagnostics = [from_json(_with_paths(each, paths)) for each in job["diagnostics"]]
     outcome = Outcome(diagnostics, reports=job["reports"])
     if job["status"] == "failed" and not outcome.failed:

@@ -103,7 +103,7 @@ class Compilation:
     # The stages
 
     def read(self) -> None:
-        self.module, self.outcome.originals_used = read_request(self.request)
+        self.module, self.outcome.used_files = read_request(self.request)
         self.target = resume(self.module, self.options, self.outputs)
         stage = STAGES[self.module.attrs["kiln.stage"]]
         self.outcome.source_stage, self.outcome.target = stage.name, self.target.name

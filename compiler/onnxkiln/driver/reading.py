@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from onnxkiln import frontend, ir
 from onnxkiln.diagnostics import CompileError
@@ -11,22 +12,26 @@ from onnxkiln.driver.request import Request
 from onnxkiln.ir import Module, Region
 
 
-def read_request(request: Request) -> tuple[Module, list[int]]:
-    """The module, and the positions of the `originals` that gave it constants."""
+def read_request(request: Request) -> tuple[Module, set[Path] | None]:
+    """The module, and the `data` and `originals` that it needs: unknown if it lacks a constant."""
     read = partial(
         frontend.read_model, data=request.data, functions=request.functions, limits=request.limits
     )
-    module, used_originals = read(request.model, name=request.name), []
-    for position, path in enumerate(request.originals):
+    used: set[Path] = set()
+    module = read(request.model, name=request.name, used_data=used)
+    for path in request.originals:
         if not ir.elided_ops(module):
             break
+        its_files = {path}
         with suppress(CompileError):  # an earlier edit may not have parsed
-            if ir.restore_constants(module, read(path)):
-                used_originals.append(position)
-    if used_originals and not ir.elided_ops(module):
+            if ir.restore_constants(module, read(path, used_data=its_files)):
+                used |= its_files
+    if ir.elided_ops(module):
+        return module, None
+    if used.intersection(request.originals):
         for function in module.functions:
             _forget_missing_data(function.body)
-    return module, used_originals
+    return module, used
 
 
 def _forget_missing_data(region: Region) -> None:

@@ -59,8 +59,7 @@ class Outcome:
     reached: list[str] = field(default_factory=list)  # the stages that were produced
     written: bool = False  # whether the output exists: a failed compile may still give its dump
     source_stage: str = "imported"  # the stage of the model as it was given
-    # Once the model is read: the positions of the `originals` that gave it constants.
-    originals_used: list[int] | None = None
+    used_files: set[Path] | None = None  # of `data` and `originals`, once that is known
     target: str | None = None
     signature: dict[str, Any] | None = None
     sources: dict[str, str] = field(default_factory=dict)  # for `profile`: each node's Python

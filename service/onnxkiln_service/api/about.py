@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from onnxkiln.target import PLATFORMS, TARGET_NAMES, resolve_target
 from onnxkiln_service import metrics
 from onnxkiln_service.api import models, openapi
-from onnxkiln_service.api.access import authenticate
+from onnxkiln_service.api.access import authenticate, authorize_metrics
 from onnxkiln_service.api.context import TheService
 from onnxkiln_service.api.problems import Refusal
 from onnxkiln_service.jobs.queues import QUEUES
@@ -69,16 +69,17 @@ async def get_readiness(service: TheService) -> models.Health:
     return models.Health()
 
 
-@operations.head("/metrics", include_in_schema=False)
+@operations.head("/metrics", include_in_schema=False, dependencies=[Depends(authorize_metrics)])
 @operations.get(
     "/metrics",
     summary="Prometheus metrics",
     response_class=Response,
-    responses={200: openapi.METRICS, **openapi.problems(503)},
+    responses={200: openapi.METRICS, **openapi.problems(401, 503)},
+    dependencies=[Depends(authorize_metrics)],
 )
 def get_metrics(service: TheService) -> Response:
     with service.storage.database.read() as db:
-        metrics.STORED_BYTES.set(stored_bytes(db))
+        metrics.STORED_BYTES.set(sum(stored_bytes(db).values()))
         for queue in QUEUES:
             for status in UNFINISHED:
                 sql = "SELECT count(*) FROM tasks WHERE status = :status AND queue = :queue"

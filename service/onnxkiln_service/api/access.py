@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
-import hmac
 import ipaddress
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from fastapi import Depends
+from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -17,21 +15,25 @@ from onnxkiln_service.api.context import TheService
 from onnxkiln_service.api.problems import Refusal
 from onnxkiln_service.diagnostics import name_setting
 from onnxkiln_service.settings import Settings, is_loopback
+from onnxkiln_service.tokens import user_label
 
 _BEARER = HTTPBearer(auto_error=False, description="Needed where the server has `tokens`.")
+_Given = Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
 
 
-async def authenticate(
-    service: TheService, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
-) -> str:
-    """The owner of the caller's jobs. Only this digest of a token is ever stored."""
-    if not service.settings.tokens:
-        return ""
-    owner = _digest(given.credentials if given else "")
-    known = (_digest(token.get_secret_value()) for token in service.settings.tokens)
-    if not given or not any(hmac.compare_digest(owner, each) for each in known):
+async def authenticate(request: Request, service: TheService, given: _Given) -> str:
+    """The owner of the caller's jobs."""
+    owner = await service.identify(given.credentials if given else "")
+    if owner is None:
         raise Refusal(401, "Send one of the server's tokens, as `Authorization: Bearer TOKEN`.")
+    request.state.user = user_label(owner)
     return owner
+
+
+async def authorize_metrics(service: TheService, given: _Given) -> None:
+    if not service.tokens.may_read_metrics(given.credentials if given else ""):
+        setting = name_setting("metrics_token")
+        raise Refusal(401, f"Send a token or {setting}, as `Authorization: Bearer TOKEN`.")
 
 
 Owner = Annotated[str, Depends(authenticate)]
@@ -81,7 +83,3 @@ def _is_address(name: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import onnxkiln
 from onnxkiln_service import metrics, ui
-from onnxkiln_service.api import about, jobs, openapi, results, submit
+from onnxkiln_service.api import about, jobs, openapi, results, staging, submit
 from onnxkiln_service.api.access import RefuseForeignSites, authenticate
 from onnxkiln_service.api.connections import PROBES, Listener, RefuseCrowds
 from onnxkiln_service.api.context import Service
@@ -35,15 +35,21 @@ def create_app(
     app.state.service = service
     answer_errors(app)
     if not operations_only:
-        for router in (submit.router, jobs.router, results.router, about.capabilities):
+        for router in (
+            submit.router,
+            staging.router,
+            jobs.router,
+            results.router,
+            about.capabilities,
+        ):
             app.include_router(router, responses=openapi.problems(400, 401, 403, 500, 503))
         app.include_router(openapi.pages)
         app.include_router(ui.pages)
         app.include_router(ui.helpers, dependencies=[Depends(authenticate)])
     app.include_router(about.operations, responses=openapi.problems(403))
-    openapi.describe(app, has_tokens=bool(service.settings.tokens))
+    openapi.describe(app, has_tokens=service.settings.has_tokens)
     guarded = RefuseForeignSites(app, service.settings)
-    return _Observed(RefuseCrowds(guarded, listener) if listener else guarded)
+    return _Observed(RefuseCrowds(guarded, listener, service.tokens) if listener else guarded)
 
 
 class _Observed:
@@ -71,4 +77,5 @@ class _Observed:
             metrics.REQUEST_SECONDS.labels(route).observe(seconds)
             if route not in PROBES:
                 fields = {"method": method, "path": scope["path"], "status": status}
-                log.info("request", extra={**fields, "seconds": seconds})
+                user = scope.get("state", {}).get("user")
+                log.info("request", extra={"user": user, **fields, "seconds": seconds})

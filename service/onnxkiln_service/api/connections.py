@@ -5,15 +5,18 @@ from __future__ import annotations
 import resource
 import socket
 import time
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from starlette.datastructures import QueryParams
+from fastapi.security.utils import get_authorization_scheme_param
+from starlette.datastructures import Headers, QueryParams
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from onnxkiln_service.api.problems import Refusal
 from onnxkiln_service.diagnostics import name_setting
 from onnxkiln_service.settings import Settings, StartupError
+from onnxkiln_service.tokens import Tokens
 
 PROBES = ("/healthz", "/readyz", "/metrics")
 
@@ -88,27 +91,36 @@ class Listener(socket.socket):
 
 
 class RefuseCrowds:
-    """Requests that only wait for a job are refused first, so that others still get through."""
+    """Requests that only wait for a job are refused first, so that others still get through.
 
-    def __init__(self, app: ASGIApp, listener: Listener) -> None:
-        self.app, self.listener, self.under_way = app, listener, 0
+    Among several owners, none may have as many under way as there is room left for.
+    """
+
+    def __init__(self, app: ASGIApp, listener: Listener, tokens: Tokens) -> None:
+        self.app, self.listener, self.tokens = app, listener, tokens
+        self.under_way: Counter[str | None] = Counter()  # by owner; None for those without a token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         only_waits = scope["path"].endswith("/events") or "wait" in QueryParams(
             scope["query_string"]
         )
+        _, secret = get_authorization_scheme_param(Headers(scope=scope).get("authorization"))
+        owner = self.tokens.owner_of(secret)
         limit = self.listener.limit * (_SHARE_FOR_WAITING if only_waits else 1)
+        room = limit - self.under_way.total()
+        if owner is None or self.tokens.roster().owner_count > 1:
+            room -= self.under_way[owner]
         app = self.app
-        if self.under_way >= limit and scope["path"] not in PROBES:
+        if room <= 0 and scope["path"] not in PROBES:
             detail = (
-                "The server has too many clients; try again, or raise "
+                "The server has too many clients, or too many with this token; try again, or raise "
                 f"{name_setting('max_connections')} and its limit on open files."
             )
             app = Refusal(503, detail, headers={"Connection": "close"}).response()
-        self.under_way += 1
+        self.under_way[owner] += 1
         self.listener.note_busy(scope["client"])
         try:
             await app(scope, receive, send)
         finally:
-            self.under_way -= 1
+            self.under_way[owner] -= 1
             self.listener.note_idle(scope["client"])

@@ -18,10 +18,12 @@ from onnxkiln_service.api.problems import Refusal, no_such_job
 from onnxkiln_service.api.readiness import StorageProbe
 from onnxkiln_service.jobs.ledger import Ledger
 from onnxkiln_service.jobs.records import Job
+from onnxkiln_service.jobs.retention import Retention
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.errors import Unavailable
+from onnxkiln_service.tokens import Roster, Tokens
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,9 +37,12 @@ _LOOK_SECONDS = 5.0  # how often a job is read again without news of it
 class Service:
     settings: Settings
     storage: Storage
+    tokens: Tokens
     ledger: Ledger
+    retention: Retention
     sandbox: Sandbox | None  # where this process has workers
     stopping: bool = False
+    _passed_on: Roster | None = None
     _storing: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_STORAGE_THREADS))
 
     @functools.cached_property
@@ -48,6 +53,18 @@ class Service:
         """In a thread. A store that hangs still leaves some for the requests that do without it."""
         async with self._storing:
             return await run_in_threadpool(call, *args, **kwargs)
+
+    async def identify(self, secret: str) -> str | None:
+        """Whose jobs the secret sees. One that has just been given a name takes its jobs along."""
+        owner, roster = self.tokens.owner_of(secret), self.tokens.roster()
+        if owner and roster is not self._passed_on:
+            await run_in_threadpool(self.ledger.pass_on_jobs)
+            self._passed_on = roster
+        return owner
+
+    async def require_room(self, owner: str, size: int) -> None:
+        if not self.storage.folder.has_room(size):
+            await self.with_storage(self.retention.make_room, owner, size)
 
     async def find(self, reader: str, id: str) -> Job:
         job = await run_in_threadpool(self.ledger.get, reader, id)

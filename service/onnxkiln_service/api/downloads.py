@@ -13,9 +13,10 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from onnxkiln.basics.wheel_names import TAIL_BYTES, name_in_tail
+from onnxkiln_service.api.audit import audit
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.api.problems import Refusal
-from onnxkiln_service.jobs.records import Job
+from onnxkiln_service.jobs.records import Job, Product
 from onnxkiln_service.storage.blobs import Blob
 from onnxkiln_service.storage.errors import BlobDamaged
 
@@ -24,14 +25,26 @@ MEDIA_TYPES = {"obj": BINARY, "so": BINARY, "bundle": "application/zip", "wheel"
 
 
 async def send_artifact(
-    request: Request, service: Service, job: Job, emit: str, blob: Blob
+    request: Request, service: Service, job: Job, emit: str, product: Product
 ) -> Response:
     if emit == "wheel":
-        name = await _wheel_name(service, blob)
-        return await send_blob(request, service, blob, name, MEDIA_TYPES[emit])
-    extension = job.options.model_copy(update={"emit": emit}).extension
+        name = await _wheel_name(service, product.blob)
+    else:
+        name = stem_of(job) + job.options.model_copy(update={"emit": emit}).extension
     media_type = MEDIA_TYPES.get(emit, "text/plain")
-    return await send_blob(request, service, blob, stem_of(job) + extension, media_type)
+    return await send_product(request, service, job, product, name, media_type)
+
+
+async def send_product(
+    request: Request, service: Service, job: Job, product: Product, filename: str, media_type: str
+) -> Response:
+    response = await send_blob(request, service, job, product.blob, filename, media_type)
+    response.headers["Onnxkiln-Compiler"] = product.compiler
+    if product.compiler != job.compiler:
+        response.headers["Onnxkiln-Warning"] = (
+            f"recompiled by onnxkiln {product.compiler}; the job was compiled by {job.compiler}"
+        )
+    return response
 
 
 def stem_of(job: Job) -> str:
@@ -45,7 +58,7 @@ async def _wheel_name(service: Service, blob: Blob) -> str:
 
 
 async def send_blob(
-    request: Request, service: Service, blob: Blob, filename: str, media_type: str
+    request: Request, service: Service, job: Job, blob: Blob, filename: str, media_type: str
 ) -> Response:
     etag = f'"{blob.digest}"'
     harmless = re.sub(r"[^A-Za-z0-9._+-]", "_", filename[-160:]).lstrip(".")
@@ -70,6 +83,7 @@ async def send_blob(
     if request.method == "HEAD" or not span:
         return Response(None, status, headers, media_type)
     chunks = _as_bytes(await service.storage.objects.stream(blob.name, span))
+    audit("file downloaded", job, file=harmless, sha256=blob.digest, bytes=len(span))
     if len(span) == blob.size:
         chunks = _checked(chunks, blob, service)
     return StreamingResponse(chunks, status, headers, media_type)
@@ -94,7 +108,7 @@ async def _checked(
         digest.update(chunk)
         left -= len(chunk)
         if left <= 0 and digest.hexdigest() != blob.digest:
-            await run_in_threadpool(service.storage.blobs.doubt, blob)
+            await run_in_threadpool(service.storage.blobs.mark_suspect, blob)
             raise BlobDamaged
         yield chunk
 

@@ -11,6 +11,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from onnxkiln_service.api import models, openapi
 from onnxkiln_service.api.access import Owner
+from onnxkiln_service.api.audit import audit
 from onnxkiln_service.api.context import TheService
 from onnxkiln_service.api.problems import require_owner
 from onnxkiln_service.jobs.records import ID_PATTERN, Job
@@ -76,23 +77,44 @@ async def follow_job(service: TheService, job: TheJob) -> AsyncIterator[ServerSe
 @router.post("/{id}/cancel", summary="Stop a job", responses=openapi.problems(404))
 def cancel_job(service: TheService, job: OwnJob) -> models.Job:
     """A job that has finished stays as it is. A shared compile goes on for the other jobs."""
-    return models.Job.of(service.ledger.cancel(job))
+    latest = service.ledger.cancel(job)
+    if latest.status == "cancelled" != job.status:
+        audit("job cancelled", job)
+    return models.Job.of(latest)
 
 
 @router.post("/{id}/share", summary="Share a job", responses=openapi.problems(404))
 def share_job(service: TheService, job: OwnJob) -> models.Job:
     """Any of the server's tokens that knows the job's ID may then read it and its files."""
     service.ledger.share(job, True)
+    audit("job shared", job)
     return models.Job.of(replace(job, shared=True))
 
 
 @router.delete("/{id}/share", summary="Stop sharing a job", responses=openapi.problems(404))
 def unshare_job(service: TheService, job: OwnJob) -> models.Job:
     service.ledger.share(job, False)
+    audit("job unshared", job)
     return models.Job.of(replace(job, shared=False))
+
+
+@router.post("/{id}/keep", summary="Keep a job", responses=openapi.problems(404, 507))
+def keep_job(service: TheService, job: OwnJob) -> models.Job:
+    """It then stays until it is deleted, or no longer kept."""
+    job = service.ledger.keep(job, True)
+    audit("job kept", job)
+    return models.Job.of(job)
+
+
+@router.delete("/{id}/keep", summary="Let a job expire", responses=openapi.problems(404))
+def release_job(service: TheService, job: OwnJob) -> models.Job:
+    job = service.ledger.keep(job, False)
+    audit("job no longer kept", job)
+    return models.Job.of(job)
 
 
 @router.delete("/{id}", summary="Remove a job", status_code=204, responses=openapi.problems(404))
 async def delete_job(service: TheService, job: OwnJob) -> None:
     """Stops it if need be, and removes the files that no other job uses."""
     await service.with_storage(service.ledger.delete, job)
+    audit("job deleted", job)

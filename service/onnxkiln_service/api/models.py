@@ -12,8 +12,10 @@ from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.driver.stages import EMITS
 from onnxkiln_service.jobs import records
 from onnxkiln_service.sandbox.messages import ONNX, Role, product_name
+from onnxkiln_service.tokens import user_label
 
 EXAMPLE_ID = "18847f3c2a9d41b07c55e1a09f3b62d4"
+DIGEST_PATTERN = "^[0-9a-f]{64}$"
 
 
 class Problem(BaseModel):
@@ -31,6 +33,16 @@ class Artifact(BaseModel):
     url: str = Field(examples=[f"/v1/jobs/{EXAMPLE_ID}/artifacts/so"])
     size: int | None = Field(description="In bytes; null for one that is made on demand.")
     sha256: str | None
+    compiler: str | None = Field(
+        description="The build that made it, which after an upgrade may not be the job's."
+    )
+
+    @staticmethod
+    def of(product: records.Product | None, url: str) -> Artifact:
+        if product is None:
+            return Artifact(url=url, size=None, sha256=None, compiler=None)
+        blob = product.blob
+        return Artifact(url=url, size=blob.size, sha256=blob.digest, compiler=product.compiler)
 
 
 class File(BaseModel):
@@ -48,11 +60,17 @@ class Job(BaseModel):
     cached: bool = Field(description="Whether it shares the compile of an earlier request.")
     shared: bool = Field(description="Whether any token that knows its ID may read it.")
     own: bool = Field(description="Whether it is this token's job, and not only shared with it.")
+    owner: str = Field(description="Whose it is.", examples=["ann"])
+    kept: bool = Field(description="Whether it stays until it is deleted.")
+    compiler: str = Field(description="The build that ran it.", examples=["0.2.0+5d41402abc4b2a76"])
     options: Options
-    files: list[File] = Field(description="What it was given.")
+    files: list[File] = Field(description="What it was given, less what the model does not use.")
     created: datetime
     started: datetime | None
     finished: datetime | None
+    expires: datetime | None = Field(
+        description="When it is removed at the latest; null while it is unfinished or kept."
+    )
     timings: dict[str, float] = Field(
         description="Seconds, by stage.", examples=[{"imported": 0.02, "inferred": 0.11}]
     )
@@ -71,17 +89,14 @@ class Job(BaseModel):
         artifacts: dict[str, Artifact] = {}
         for emit in EMITS:
             url = f"{path}/artifacts/{emit}"
-            if blob := job.result.products.get(product_name(emit, job.options.elide)):
-                artifacts[emit] = Artifact(url=url, size=blob.size, sha256=blob.digest)
-            elif emit in findings.reached:
-                artifacts[emit] = Artifact(url=url, size=None, sha256=None)
+            product = job.product(product_name(emit, job.options.elide))
+            if product or emit in findings.reached:
+                artifacts[emit] = Artifact.of(product, url)
         files = [
             File(role=each.role, name=each.name, size=each.blob.size, url=f"{path}/files/{number}")
-            for number, each in enumerate(job.request.files)
+            for number, each in job.files.items()
         ]
-        onnx = None
-        if blob := job.result.products.get(ONNX):
-            onnx = Artifact(url=f"{path}/onnx", size=blob.size, sha256=blob.digest)
+        onnx = job.product(ONNX)
         return Job(
             id=job.id,
             name=job.request.title,
@@ -90,17 +105,21 @@ class Job(BaseModel):
             cached=job.cached,
             shared=job.shared,
             own=job.reader == job.owner,
+            owner=user_label(job.owner),
+            kept=job.kept,
+            compiler=job.compiler,
             options=job.options,
             files=files,
             created=datetime.fromtimestamp(job.created, UTC),
             started=datetime.fromtimestamp(job.started, UTC) if job.started else None,
             finished=datetime.fromtimestamp(job.finished, UTC) if job.finished else None,
+            expires=datetime.fromtimestamp(job.expires, UTC) if job.expires else None,
             timings=findings.timings,
             diagnostics=findings.diagnostics,
             artifacts=artifacts,
             signature=findings.signature,
             example=findings.example,
-            onnx=onnx,
+            onnx=Artifact.of(onnx, f"{path}/onnx") if onnx else None,
             reports=findings.reports,
         )
 
@@ -108,6 +127,19 @@ class Job(BaseModel):
 class JobPage(BaseModel):
     jobs: list[Job] = Field(description="Newest first.")
     next: str | None = Field(description="The `after` of the next page, if there is one.")
+
+
+class OfferedFile(BaseModel):
+    sha256: str = Field(pattern=DIGEST_PATTERN)
+    size: int = Field(0, ge=0, description="Lets the server refuse too much before it is sent.")
+
+
+class Offer(BaseModel):
+    files: list[OfferedFile]
+
+
+class Missing(BaseModel):
+    missing: list[str] = Field(description="The digests of the files that are still to be sent.")
 
 
 class Platform(BaseModel):

@@ -12,7 +12,7 @@ from fastapi.responses import HTMLResponse
 from onnxkiln import Options
 from onnxkiln.target import PLATFORMS, TARGET_NAMES
 from onnxkiln_service.api.downloads import BINARY
-from onnxkiln_service.api.models import Problem
+from onnxkiln_service.api.models import OfferedFile, Problem
 from onnxkiln_service.api.problems import MEANINGS, MEDIA_TYPE
 from onnxkiln_service.diagnostics import DIAGNOSTIC_EXAMPLE
 
@@ -62,6 +62,10 @@ SUBMISSION: Description = {
         },
     },
 }
+_OFFERED = {"type": "array", "items": OfferedFile.model_json_schema()}
+_OFFER = {"type": "object", "properties": {"files": _OFFERED}, "required": ["files"]}
+UPLOAD_QUESTION = {"requestBody": {"content": {"application/json": {"schema": _OFFER}}}}
+UPLOAD = {"requestBody": {"content": {BINARY: {"schema": _FILE}}}}
 
 
 def _reply(description: str, schemas: Description) -> Description:

@@ -13,9 +13,10 @@ from starlette.requests import ClientDisconnect
 
 from onnxkiln.diagnostics import Diagnostic
 from onnxkiln_service.api.models import Problem
-from onnxkiln_service.diagnostics import name_setting
-from onnxkiln_service.jobs.ledger import QueueFull
+from onnxkiln_service.diagnostics import name_setting, outdated_options
+from onnxkiln_service.jobs.ledger import QueueFull, TooMuchKept
 from onnxkiln_service.jobs.records import Job
+from onnxkiln_service.jobs.stored_options import OutdatedOptions
 from onnxkiln_service.logs import log
 from onnxkiln_service.storage.errors import (
     BlobDamaged,
@@ -32,7 +33,7 @@ MEANINGS = {
     403: "The request's Host or Origin is foreign, or the job is shared only to be read.",
     404: "There is no such job, or it has no such file.",
     408: "The upload stalled.",
-    409: "The job has not finished, or was cancelled.",
+    409: "The job has not finished or was cancelled, or a file that a part names is not stored.",
     412: "`If-Match` does not have the file's ETag.",
     413: "The upload is too large.",
     416: "The range starts past the end.",
@@ -40,7 +41,7 @@ MEANINGS = {
     429: "The queue is full. Try again after `Retry-After` seconds.",
     500: "A fault of the service.",
     503: "The server is stopping, crowded or without its storage. Try again after `Retry-After`.",
-    507: "The server's disk is full.",
+    507: "The server's disk is full, or this token's share of it.",
 }
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -110,9 +111,10 @@ def failure_of(job: Job, shown_id: str) -> Refusal:
 
 
 def answer_errors(app: FastAPI) -> None:
-    expected = (Refusal, HTTPException, RequestValidationError, ClientDisconnect, QueueFull)
+    expected = (Refusal, HTTPException, RequestValidationError, ClientDisconnect)
+    of_jobs = (QueueFull, TooMuchKept, OutdatedOptions)
     of_storage = (BlobLost, BlobDamaged, Unavailable, OSError)
-    for kind in (*expected, *of_storage, Exception):
+    for kind in (*expected, *of_jobs, *of_storage, Exception):
         app.add_exception_handler(kind, _answer)
 
 
@@ -134,6 +136,11 @@ def _refusal(error: Exception) -> Refusal:
             what = "This token's share of the queue" if error.only_for_owner else "The queue"
             detail = f"{what} is full; try again, or raise {name_setting('max_queued_jobs')}."
             return Refusal(429, detail)
+        case TooMuchKept():
+            share = f"an equal share of {name_setting('retention_bytes')}"
+            return Refusal(507, f"This token's kept jobs would take more than {share}.")
+        case OutdatedOptions():
+            return Refusal(422, str(error), diagnostics=[outdated_options(str(error))])
         case BlobLost():
             return Refusal(503, "A stored file was removed while this request used it.")
         case BlobDamaged():

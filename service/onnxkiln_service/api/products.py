@@ -2,63 +2,88 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import shutil
+import zipfile
+from pathlib import Path, PurePosixPath
 
 from fastapi import Request
 
-from onnxkiln.driver.fingerprint import compiler_version
 from onnxkiln.driver.stages import IR_STAGES, STAGES
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.api.problems import Refusal, failure_of
-from onnxkiln_service.jobs.records import Job
+from onnxkiln_service.jobs import stored_options
+from onnxkiln_service.jobs.records import Job, Product, Submission
 from onnxkiln_service.sandbox.messages import GRAPH, ONNX, product_name
-from onnxkiln_service.storage.blobs import Blob, LocalFile
+from onnxkiln_service.storage.blobs import LocalFile
+
+# A job has one library, however it is wrapped.
+_LIBRARY_FORMS = ("so", "bundle", "wheel")
 
 
-async def obtain(request: Request, service: Service, job: Job, emit: str, elide: bool) -> Blob:
+async def obtain(request: Request, service: Service, job: Job, emit: str, elide: bool) -> Product:
     """`emit` is a stage, GRAPH or ONNX."""
     name = product_name(emit, elide)
-    stored = job.result.products.get(name)
-    if stored is not None:
-        is_intact = await service.with_storage(service.storage.blobs.is_intact, stored)
-        if is_intact:
-            return stored
-    is_archive = emit in ("bundle", "wheel")
-    if is_archive and (archive := await service.with_storage(_pack_library, service, job, emit)):
-        return archive
-    findings = job.result.findings
-    if not (stored or job.status == "succeeded" or emit in (*findings.reached, GRAPH)):
+    if product := await service.with_storage(_stored, service, job, name):
+        return product
+    was_stored, findings = job.product(name) is not None, job.result.findings
+    is_in_reach = was_stored or job.status == "succeeded" or emit in (*findings.reached, GRAPH)
+    if emit in _LIBRARY_FORMS:
+        product = await service.with_storage(_from_library, service, job, emit)
+        if not product and is_in_reach and emit != "so":
+            await obtain(request, service, job, "so", elide)
+            job = await service.find(job.reader, job.id)
+            product = await service.with_storage(_from_library, service, job, emit)
+        if product:
+            return product
+    if not is_in_reach:
         detail = f"The job ended as {job.status}, and did not reach `{emit}`."
         raise Refusal(404, detail, job=job.id, diagnostics=findings.diagnostics)
     made = await _compile_again(request, service, job, emit, elide)
-    if stored and made != stored:  # equal contents were mended in place
-        await service.with_storage(service.ledger.keep_product, job, name, made)
+    if was_stored:
+        await service.with_storage(service.ledger.keep_product, job, name, made.blob, made.compiler)
     return made
 
 
-def _pack_library(service: Service, job: Job, emit: str) -> Blob | None:
-    """Around the job's own library, which takes no worker. None if it has no such library."""
+def _stored(service: Service, job: Job, name: str) -> Product | None:
+    """The job's own, or else the first that was made on demand, by whichever release."""
+    is_intact = service.storage.blobs.is_intact
+    if own := job.product(name):
+        return own if is_intact(own.blob) else None
+    made = (each.product(name) for each in service.ledger.stages_on_demand(job))
+    return next((product for product in made if product and is_intact(product.blob)), None)
+
+
+def _from_library(service: Service, job: Job, emit: str) -> Product | None:
+    """Wraps or unwraps the job's stored library, which takes no worker. None if it has none."""
     from onnxkiln.driver.bundling import pack_library  # which loads NumPy
 
-    library = job.result.products.get("so")
-    storage = service.storage
-    # Another compiler's library may not suit this one's header and loader.
-    if not (library and job.request.compiler == compiler_version()):
+    forms = ((form, _stored(service, job, form)) for form in _LIBRARY_FORMS if form != emit)
+    form, source = next((each for each in forms if each[1]), ("", None))
+    if source is None:
         return None
-    if not storage.blobs.is_intact(library):
-        return None
-    storage.folder.require_room(2 * library.size)
-    with storage.folder.scratch() as folder:
-        source, output = Path(folder, "so"), Path(folder, emit)
-        storage.blobs.fetch(library, source)
-        if not pack_library(emit, source, job.request.title, output):
+    service.retention.make_room(job.owner, 3 * source.blob.size)
+    with service.storage.folder.scratch() as folder:
+        library, output = Path(folder, "so"), Path(folder, emit)
+        service.storage.blobs.fetch(source.blob, Path(folder, form))
+        if form != "so":
+            _unwrap(service, job, Path(folder, form), library)
+        if emit != "so" and not pack_library(emit, library, job.request.title, output):
             return None
-        return service.ledger.keep_product(job, emit, LocalFile.of(output))
+        return service.ledger.keep_product(job, emit, LocalFile.of(output), source.compiler)
+
+
+def _unwrap(service: Service, job: Job, archive: Path, library: Path) -> None:
+    extension = job.options.model_copy(update={"emit": "so"}).extension
+    with zipfile.ZipFile(archive) as files:
+        (member,) = (f for f in files.infolist() if PurePosixPath(f.filename).suffix == extension)
+        service.retention.make_room(job.owner, member.file_size)
+        with files.open(member) as source, library.open("wb") as destination:
+            shutil.copyfileobj(source, destination)
 
 
 async def _compile_again(
     request: Request, service: Service, job: Job, emit: str, elide: bool
-) -> Blob:
+) -> Product:
     """Dumps run to gigabytes, so they are compiled again rather than all kept."""
     is_preview = emit in (GRAPH, ONNX)
     stage = "inferred" if is_preview else emit
@@ -68,11 +93,12 @@ async def _compile_again(
         "verify": False,
         "profile": job.options.profile and STAGES[stage].has_timers,
     }
-    options, uploads = job.request.options.model_copy(update=changes), job.request.uploads
-    helper = await service.with_storage(
-        service.ledger.submit, job.owner, uploads, options, job.id, previews=is_preview
+    options = stored_options.checked(job.request.options).model_copy(update=changes)
+    submission = Submission(
+        job.owner, job.request.uploads, options, job.request.title, job.id, previews=is_preview
     )
+    helper = await service.with_storage(service.ledger.submit, submission)
     helper = await service.await_end(helper, request)
-    if blob := helper.result.products.get(product_name(emit, elide)):
-        return blob
+    if product := helper.product(product_name(emit, elide)):
+        return product
     raise failure_of(helper, job.id)

@@ -11,7 +11,7 @@ from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.driver.stages import Emit
 from onnxkiln_service.api import openapi
 from onnxkiln_service.api.context import Service, TheService
-from onnxkiln_service.api.downloads import BINARY, send_artifact, send_blob, stem_of
+from onnxkiln_service.api.downloads import BINARY, send_artifact, send_blob, send_product, stem_of
 from onnxkiln_service.api.jobs import TheJob
 from onnxkiln_service.api.problems import Refusal
 from onnxkiln_service.api.products import obtain
@@ -45,8 +45,8 @@ async def get_artifact(
     """
     _require_finished(job)
     elide = job.options.elide if elide is None else elide
-    blob = await obtain(request, service, job, emit, elide)
-    return await send_artifact(request, service, job, emit, blob)
+    product = await obtain(request, service, job, emit, elide)
+    return await send_artifact(request, service, job, emit, product)
 
 
 @router.get(
@@ -74,7 +74,7 @@ def get_diagnostics(job: TheJob, format: Literal["json", "text", "sarif"] = "jso
     responses=openapi.download(openapi.MODEL),
 )
 async def get_model(request: Request, service: TheService, job: TheJob) -> Response:
-    return await _send_file(request, service, job.request.model)
+    return await _send_file(request, service, job, job.request.model)
 
 
 @router.head("/files/{number}", include_in_schema=False)
@@ -87,15 +87,15 @@ async def get_model(request: Request, service: TheService, job: TheJob) -> Respo
 async def get_file(
     request: Request, service: TheService, job: TheJob, number: Annotated[int, Path(ge=0)]
 ) -> Response:
-    if number >= len(job.request.files):
+    if number not in job.files:
         raise Refusal(404, "The job has no such file.", job=job.id)
-    return await _send_file(request, service, job.request.files[number])
+    return await _send_file(request, service, job, job.files[number])
 
 
-async def _send_file(request: Request, service: Service, file: File) -> Response:
+async def _send_file(request: Request, service: Service, job: Job, file: File) -> Response:
     if not await service.with_storage(service.storage.blobs.is_intact, file.blob):
         raise BlobDamaged
-    return await send_blob(request, service, file.blob, file.name, BINARY)
+    return await send_blob(request, service, job, file.blob, file.name, BINARY)
 
 
 @router.head("/onnx", include_in_schema=False)
@@ -111,8 +111,8 @@ async def get_onnx(request: Request, service: TheService, job: TheJob) -> Respon
     if ONNX not in job.result.products:
         detail = "Only `imported` or `inferred` text without errors, with up to 2 GiB of weights,"
         raise Refusal(404, f"{detail} is written as ONNX. /model has the upload.", job=job.id)
-    blob = await obtain(request, service, job, ONNX, elide=True)
-    return await send_blob(request, service, blob, f"{stem_of(job)}.onnx", BINARY)
+    product = await obtain(request, service, job, ONNX, elide=True)
+    return await send_product(request, service, job, product, f"{stem_of(job)}.onnx", BINARY)
 
 
 @router.head("/graph", include_in_schema=False)
@@ -129,8 +129,8 @@ async def get_graph(request: Request, service: TheService, job: TheJob) -> Respo
         raise Refusal(
             404, "The job has no graph: only a model that is inferred has one.", job=job.id
         )
-    blob = await obtain(request, service, job, GRAPH, elide=True)
-    return await send_blob(request, service, blob, "graph.json", "application/json")
+    product = await obtain(request, service, job, GRAPH, elide=True)
+    return await send_product(request, service, job, product, "graph.json", "application/json")
 
 
 def _require_finished(job: Job) -> None:

@@ -14,12 +14,14 @@ from pydantic import ValidationError
 from onnxkiln import Options
 from onnxkiln_service.api import models, openapi
 from onnxkiln_service.api.access import Owner
+from onnxkiln_service.api.audit import audit
 from onnxkiln_service.api.context import TheService
 from onnxkiln_service.api.downloads import send_artifact
 from onnxkiln_service.api.problems import Refusal, failure_of, invalid, require_owner, too_large
 from onnxkiln_service.api.products import obtain
+from onnxkiln_service.api.staging import resolve
 from onnxkiln_service.api.uploads import receive
-from onnxkiln_service.jobs.records import Job, Upload
+from onnxkiln_service.jobs.records import Job, Submission, Upload, is_telling_name
 from onnxkiln_service.sandbox.messages import Part, product_name
 
 router = APIRouter(prefix="/v1", tags=["compile"])
@@ -30,7 +32,7 @@ _FROM = Query(
 _WITHOUT = Query(description="A filename, or the name of a part, that is not to be taken `from`.")
 _FRESH = Query(description="Compile again, as for a new profile, though the cache has a result.")
 _NOT_OPTIONS = ("from", "without", "fresh")
-_REFUSALS = (404, 408, 413, 429, 507)
+_REFUSALS = (404, 408, 409, 413, 429, 507)
 
 
 async def _accept(
@@ -47,9 +49,12 @@ async def _accept(
     kept = _leave_out(earlier.request.uploads if earlier else [], without)
     scratch = service.storage.folder.scratch()
     try:
-        uploads, fields = await receive(request, service, Path(scratch.name))
-        if earlier and any(upload.role == "model" for upload in uploads):
-            kept = _with_model_as_original(kept, earlier)
+        body = await receive(request, service, owner, Path(scratch.name))
+        uploads, staged = await resolve(service, owner, body)
+        title = earlier.request.title if earlier else None
+        if earlier and (model := next((each for each in uploads if each.role == "model"), None)):
+            kept = _with_model_as_original(kept)
+            title = None if is_telling_name(model.name) else title
         sent = set(map(_place, uploads))
         # After the new ones, as the first library to define a function has it.
         uploads += [upload for upload in kept if _place(upload) not in sent]
@@ -57,10 +62,12 @@ async def _accept(
             raise too_large("The number of files", most, "max_upload_parts")
         if not any(upload.role == "model" for upload in uploads):
             raise Refusal(400, "Send the model as the body, or as the multipart part `model`.")
-        options = _parse_options(query + fields)
-        return await service.with_storage(
-            service.ledger.submit, owner, uploads, options, fresh=fresh
-        )
+        submission = Submission(owner, uploads, _parse_options(query + body.fields), title)
+        job = await service.with_storage(service.ledger.submit, submission, fresh=fresh)
+        audit("job accepted", job, task=job.task, cached=job.cached)
+        if staged:
+            await service.with_storage(service.storage.blobs.unstage, staged)
+        return job
     finally:
         await run_in_threadpool(scratch.cleanup)
 
@@ -70,17 +77,10 @@ def _place(upload: Upload) -> tuple[str, str]:
     return upload.role, upload.name if upload.role in ("data", "functions") else ""
 
 
-def _with_model_as_original(uploads: list[Upload], job: Job) -> list[Upload]:
-    """The new model may be a dump of `job`, so its model stays, with the originals that it used."""
-    lenders = job.result.findings.lenders
-    originals = [upload for upload in job.request.uploads if upload.role == "original"]
-    is_renamed = job.request.title != job.request.model.name
-    titled = next(
-        (each for each in originals if is_renamed and each.name == job.request.title), None
-    )
-    if lenders is not None:
-        originals = [each for n, each in enumerate(originals) if n in lenders or each is titled]
+def _with_model_as_original(uploads: list[Upload]) -> list[Upload]:
+    """The new model may be a dump of the earlier one. What it turns out not to use goes."""
     models = [replace(upload, role="original") for upload in uploads if upload.role == "model"]
+    originals = [upload for upload in uploads if upload.role == "original"]
     others = [upload for upload in uploads if upload.role not in ("model", "original")]
     return others + models + (originals if models else [])
 
@@ -100,7 +100,7 @@ Accepted = Annotated[Job, Depends(_accept)]
     "/compile",
     summary="Compile a model, and wait for the result",
     response_class=Response,
-    responses={200: openapi.ARTIFACT, **openapi.problems(*_REFUSALS, 409, 422)},
+    responses={200: openapi.ARTIFACT, **openapi.problems(*_REFUSALS, 422)},
     openapi_extra=openapi.SUBMISSION,
 )
 async def compile(request: Request, service: TheService, job: Accepted) -> Response:
@@ -109,8 +109,8 @@ async def compile(request: Request, service: TheService, job: Accepted) -> Respo
     emit, elide = job.options.emit, job.options.elide
     if job.status != "succeeded" or product_name(emit, elide) not in job.result.products:
         raise failure_of(job, job.id)
-    blob = await obtain(request, service, job, emit, elide)
-    response = await send_artifact(request, service, job, emit, blob)
+    product = await obtain(request, service, job, emit, elide)
+    response = await send_artifact(request, service, job, emit, product)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return response
 

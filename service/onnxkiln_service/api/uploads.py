@@ -21,28 +21,27 @@ from onnxkiln_service.api.problems import Refusal, too_large
 from onnxkiln_service.diagnostics import name_setting
 from onnxkiln_service.jobs.records import Upload
 from onnxkiln_service.sandbox.messages import Part
-from onnxkiln_service.settings import MIB
+from onnxkiln_service.settings import MIB, Settings
 from onnxkiln_service.storage.blobs import LocalFile
 
+BY_DIGEST = "application/vnd.onnxkiln.sha256"  # a part that names stored content
 _ROLES = get_args(Part)
 _MAX_FIELD_BYTES = MIB  # of all fields together
 
 
-async def receive(
-    request: Request, service: Service, folder: Path
-) -> tuple[list[Upload], list[tuple[str, str]]]:
+async def receive(request: Request, service: Service, owner: str, folder: Path) -> Body:
     """The files and the form fields. An empty body has neither."""
     settings = service.settings
     declared = int(request.headers.get("content-length", 0))
-    if declared > settings.max_upload_bytes:
-        raise too_large("The upload's size", int(settings.max_upload_bytes), "max_upload_bytes")
-    service.storage.folder.require_room(declared)
+    require_within_limit(declared, settings)
+    await service.require_room(owner, declared)
     kind, parameters = parse_options_header(request.headers.get("content-type"))
-    body = _Body(folder, settings.max_upload_parts)
+    body = Body(folder, settings.max_upload_parts)
     try:
         is_form = kind == b"multipart/form-data" and parameters.get(b"boundary")
         reader = _FormReader(body, parameters[b"boundary"]) if is_form else _ModelReader(body)
-        async for chunk in _chunks(request, service):
+        async for chunk in chunks(request, service):
+            await service.require_room(owner, len(chunk))
             await run_in_threadpool(reader.write, chunk)
         reader.finish()
     except FormParserError as error:
@@ -50,10 +49,15 @@ async def receive(
     finally:
         body.close()
     _refuse_repeats(body.uploads)
-    return body.uploads, body.fields
+    return body
 
 
-async def _chunks(request: Request, service: Service) -> AsyncIterator[bytes]:
+def require_within_limit(size: int, settings: Settings) -> None:
+    if size > settings.max_upload_bytes:
+        raise too_large("The upload's size", int(settings.max_upload_bytes), "max_upload_bytes")
+
+
+async def chunks(request: Request, service: Service) -> AsyncIterator[bytes]:
     settings, stream = service.settings, request.stream()
     total, pending = 0, bytearray()
     while True:
@@ -69,18 +73,16 @@ async def _chunks(request: Request, service: Service) -> AsyncIterator[bytes]:
             raise Refusal(503, "The server is stopping.", headers={"Connection": "close"})
         if chunk is None:
             break
-        if (total := total + len(chunk)) > settings.max_upload_bytes:
-            raise too_large("The upload's size", int(settings.max_upload_bytes), "max_upload_bytes")
+        require_within_limit(total := total + len(chunk), settings)
         pending += chunk
         if len(pending) >= MIB:
-            service.storage.folder.require_room(len(pending))
             yield bytes(pending)
             pending.clear()
     if pending:
         yield bytes(pending)
 
 
-class _File:
+class HashedFile:
     def __init__(self, path: Path) -> None:
         self.path, self.file, self.hash = path, path.open("wb"), hashlib.sha256()
 
@@ -93,17 +95,18 @@ class _File:
             return LocalFile(self.path, self.hash.hexdigest(), self.file.tell())
 
 
-class _Body:
+class Body:
     """Collects the parts. Files are named by number: what the client calls them is only a label."""
 
     def __init__(self, folder: Path, max_parts: int) -> None:
         self.folder, self.max_parts, self.count = folder, max_parts, 0
         self.uploads: list[Upload] = []
+        self.by_digest: set[int] = set()  # positions in `uploads`
         self.fields: list[tuple[str, str]] = []
-        self.name, self.filename, self.field_bytes = "", "", 0
-        self.part: _File | bytearray = bytearray()
+        self.name, self.filename, self.media_type, self.field_bytes = "", "", "", 0
+        self.part: HashedFile | bytearray = bytearray()
 
-    def begin(self, name: str, filename: str | None) -> None:
+    def begin(self, name: str, filename: str | None, media_type: str = "") -> None:
         number, self.count = self.count, self.count + 1
         if number >= self.max_parts:
             raise too_large("The number of parts", self.max_parts, "max_upload_parts")
@@ -111,8 +114,8 @@ class _Body:
             raise Refusal(
                 400, f"A file is sent as {name!r}; send it as one of {', '.join(_ROLES)}."
             )
-        self.name, self.filename = name, filename or ""
-        self.part = _File(self.folder / str(number)) if name in _ROLES else bytearray()
+        self.name, self.filename, self.media_type = name, filename or "", media_type
+        self.part = HashedFile(self.folder / str(number)) if name in _ROLES else bytearray()
 
     def write(self, data: bytes) -> None:
         self.field_bytes += len(data) * isinstance(self.part, bytearray)
@@ -129,16 +132,18 @@ class _Body:
             return  # as a form sends a file that was not chosen
         if self.name == "data" and not self.filename:
             raise Refusal(400, "A `data` part needs a filename: the location that the model names.")
+        if self.media_type == BY_DIGEST:
+            self.by_digest.add(len(self.uploads))
         self.uploads.append(Upload(cast(Part, self.name), self.filename or self.name, content))
 
     def close(self) -> None:
-        if isinstance(self.part, _File):
+        if isinstance(self.part, HashedFile):
             with suppress(OSError):  # it tries again what a full disk has just refused
                 self.part.file.close()
 
 
 class _ModelReader:
-    def __init__(self, body: _Body) -> None:
+    def __init__(self, body: Body) -> None:
         self.body, self.is_empty = body, True
 
     def write(self, data: bytes) -> None:
@@ -155,9 +160,10 @@ class _ModelReader:
 class _FormReader:
     """Starlette's own would copy each file once more, and could not stop at a size."""
 
-    def __init__(self, body: _Body, boundary: bytes) -> None:
+    def __init__(self, body: Body, boundary: bytes) -> None:
         self.body, self.is_open = body, False
-        self.header, self.value, self.disposition = bytearray(), bytearray(), b""
+        self.header, self.value = bytearray(), bytearray()
+        self.headers: dict[bytes, bytes] = {}
         self.parser = MultipartParser(
             boundary,
             {
@@ -175,16 +181,19 @@ class _FormReader:
         self.parser.write(data)
 
     def end_header(self) -> None:
-        if self.header.lower() == b"content-disposition":
-            self.disposition = bytes(self.value)
+        if (name := bytes(self.header.lower())) in (b"content-disposition", b"content-type"):
+            self.headers[name] = bytes(self.value)
         self.header.clear()
         self.value.clear()
 
     def begin_part(self) -> None:
-        _, parameters = parse_options_header(self.disposition)
+        _, parameters = parse_options_header(self.headers.pop(b"content-disposition", b""))
+        media_type, _ = parse_options_header(self.headers.pop(b"content-type", b""))
         texts = {key: value.decode(errors="replace") for key, value in parameters.items()}
-        self.disposition, self.is_open = b"", True
-        self.body.begin(texts.get(b"name", ""), texts.get(b"filename"))
+        self.is_open = True
+        self.body.begin(
+            texts.get(b"name", ""), texts.get(b"filename"), media_type.decode("latin-1")
+        )
 
     def end(self) -> None:
         self.is_open = False

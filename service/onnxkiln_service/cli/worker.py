@@ -12,7 +12,8 @@ from onnxkiln_service.settings import Settings, StartupError
 _API_ONLY = (
     "port",
     "tokens",
-    "allow_anonymous",
+    "tokens_file",
+    "retired_tokens",
     "max_upload_bytes",
     "max_upload_parts",
     "max_upload_pause_seconds",

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import tenacity
+
 from onnxkiln.diagnostics import Diagnostic
 from onnxkiln_service import metrics
-from onnxkiln_service.diagnostics import disk_full, internal_error, upload_damaged
-from onnxkiln_service.jobs import tasks
+from onnxkiln_service.diagnostics import disk_full, internal_error, outdated_options, upload_damaged
+from onnxkiln_service.jobs import stored_options, tasks
 from onnxkiln_service.jobs.records import Request, Result
 from onnxkiln_service.logs import log
-from onnxkiln_service.sandbox.messages import Findings, Order
+from onnxkiln_service.sandbox.messages import Findings, Order, Progress
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
@@ -46,6 +48,7 @@ class Attempt:
         self.database, self.sandbox, self.stop = storage.database, sandbox, stop
         self.stage: str | None = None
         self.jobs: list[str] = []
+        self.owner = ""
         self.next_look = time.monotonic() + _LOOK_SECONDS
 
     def run(self) -> None:
@@ -55,21 +58,26 @@ class Attempt:
                 self.persist(self.compile, is_passing)
             except Exception as error:
                 log.exception("compile was cut short", extra=self.ids)
-                failure = Findings(diagnostics=[_explain(error)])
+                failure = Progress(findings=Findings(diagnostics=[_explain(error)]))
                 self.persist(lambda: self.finish(failure, []), lambda _: True)
         except _Unwanted:
             self.ended("cancelled")
 
     def persist(self, step: Callable[[], None], outlasts: Callable[[Exception], bool]) -> None:
-        while True:
-            try:
-                return step()
-            except Exception as error:
-                if not outlasts(error):
-                    raise
-                log.warning("compile is held up", extra={**self.ids, "error": repr(error)})
-            self.stop.wait(_RETRY_SECONDS)
+        def say_why(state: tenacity.RetryCallState) -> None:
+            error = state.outcome and state.outcome.exception()
+            log.warning("compile is held up", extra={**self.ids, "error": repr(error)})
+
+        def pause(seconds: float) -> None:
+            self.stop.wait(seconds)
             self.watch(self.stage)
+
+        tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, Exception) and outlasts(e)),
+            wait=tenacity.wait_fixed(_RETRY_SECONDS),
+            before_sleep=say_why,
+            sleep=pause,
+        )(step)
 
     @property
     def ids(self) -> dict[str, object]:
@@ -78,17 +86,18 @@ class Attempt:
     def compile(self) -> None:
         with self.database.write() as db:
             request = tasks.start(self.task, db)
-            sql = "SELECT coalesce(parent, id) FROM jobs WHERE task = :task LIMIT 20"
-            self.jobs = db.column(sql, task=self.task)
+            sql = "SELECT coalesce(parent, id), owner FROM jobs WHERE task = :task LIMIT 20"
+            jobs = db.rows(sql, task=self.task)
         if request is None:
             return
+        self.jobs, self.owner = [id for id, _ in jobs], jobs[0].owner
         log.info("compile started", extra=self.ids)
         with self.storage.folder.scratch() as folder:
             order = self.fetch(request, Path(folder))
             seconds = self.settings.max_compile_seconds
             progress = self.sandbox.compile(order, seconds, self.watch, self.jobs)
             products = [order.folder / name for name in progress.products]
-            self.persist(lambda: self.finish(progress.findings, products), is_passing)
+            self.persist(lambda: self.finish(progress, products), is_passing)
 
     def fetch(self, request: Request, folder: Path) -> Order:
         inputs, outputs = folder / "in", folder / "out"
@@ -101,12 +110,13 @@ class Attempt:
             files.append((file.role, file.name, inputs / str(number)))
         limits = {name: int(value) for name, value in self.settings if name.startswith("max_")}
         return Order(
-            options=request.options,
+            options=stored_options.checked(request.options),
             title=request.title,
             files=files,
             previews=request.previews,
             folder=outputs,
             limits=limits,
+            needs_confinement=self.settings.needs_confinement,
         )
 
     def watch(self, stage: str | None) -> None:
@@ -125,14 +135,18 @@ class Attempt:
                 if not tasks.is_unfinished(self.task, db):
                     raise _Unwanted
 
-    def finish(self, findings: Findings, products: list[Path]) -> None:
+    def finish(self, progress: Progress, products: list[Path]) -> None:
         """The products become visible with the status, so a partial one is never served."""
+        findings, use = progress.findings, progress.file_use
         contents = [LocalFile.of(path) for path in products]
-        with self.storage.blobs.holding(contents) as hold, self.database.write() as db:
+        with self.storage.blobs.holding(self.owner, contents) as hold, self.database.write() as db:
             blobs = {path.name: blob for path, blob in zip(products, hold.blobs, strict=True)}
-            if not tasks.finish(self.task, Result(findings=findings, products=blobs), db):
+            if not tasks.finish(self.task, Result(findings=findings, products=blobs), db, use):
                 raise _Unwanted
             hold.hand_to(self.task, db)
+        if use.unused:
+            self.storage.blobs.purge()
+            self.database.scrub()
         for stage, seconds in findings.timings.items():
             metrics.STAGE_SECONDS.labels(stage).observe(seconds)
         self.ended("failed" if findings.error_codes else "succeeded")
@@ -145,6 +159,8 @@ class Attempt:
 def _explain(error: Exception) -> Diagnostic:
     if is_disk_full(error):
         return disk_full()
+    if isinstance(error, stored_options.OutdatedOptions):
+        return outdated_options(str(error))
     if isinstance(error, BlobDamaged):
         return upload_damaged()
     return internal_error(f"the worker failed ({type(error).__name__})")

@@ -2,37 +2,40 @@
 
 from __future__ import annotations
 
+import json
 import re
 import secrets
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-from onnxkiln import Options
 from onnxkiln.driver.fingerprint import compiler_version
 from onnxkiln.target import resolve_target
 from onnxkiln_service import metrics
-from onnxkiln_service.jobs import tasks
+from onnxkiln_service.jobs import stored_options, tasks
 from onnxkiln_service.jobs.queues import Queues, choose_queue, standing
 from onnxkiln_service.jobs.records import (
     ID_PATTERN,
     File,
     Job,
+    Product,
     Request,
     Result,
-    Upload,
+    Submission,
     cache_key,
 )
 from onnxkiln_service.logs import log
 from onnxkiln_service.settings import Settings
-from onnxkiln_service.storage import Storage
+from onnxkiln_service.storage import Storage, blobs
 from onnxkiln_service.storage.blobs import Blob, LocalFile
 from onnxkiln_service.storage.database import Session
-from onnxkiln_service.storage.errors import BlobLost, Unavailable
+from onnxkiln_service.storage.errors import BlobLost
+from onnxkiln_service.tokens import Tokens, user_label
 
 _SELECT = """SELECT jobs.*, status, stage, request, result, started, finished
     FROM jobs JOIN tasks ON tasks.id = jobs.task"""
+_FOREVER = 1e18
+_LAST_DATE = 2.5e11  # in the year 9892, which a date can still name
 
 
 class QueueFull(Exception):
@@ -40,48 +43,46 @@ class QueueFull(Exception):
         self.only_for_owner = only_for_owner
 
 
+class TooMuchKept(Exception):
+    """The owner's kept jobs would take more than its share of the storage."""
+
+
 class Ledger:
-    def __init__(self, storage: Storage, settings: Settings) -> None:
-        self.database, self.blobs, self.settings = storage.database, storage.blobs, settings
+    def __init__(self, storage: Storage, settings: Settings, tokens: Tokens) -> None:
+        self.storage, self.database, self.blobs = storage, storage.database, storage.blobs
+        self.settings, self.tokens = settings, tokens
         self.queues = Queues(storage.database)
 
-    def submit(
-        self,
-        owner: str,
-        uploads: Sequence[Upload],
-        options: Options,
-        parent: str | None = None,
-        *,
-        previews: bool = True,
-        fresh: bool = False,
-    ) -> Job:
+    def submit(self, submission: Submission, *, fresh: bool = False) -> Job:
         """Once this returns, the job and its files are durable."""
-        settled = options
+        owner, uploads, options = submission.owner, submission.uploads, submission.options
         if options.target == "host":  # here and now, as the workers' CPUs may differ
-            settled = options.model_copy(update={"target": resolve_target("host").name})
-        key, queue = cache_key(owner, uploads, settled, previews), choose_queue(uploads, options)
-        job = {"owner": owner, "parent": parent, "options": options.model_dump_json()}
+            options = options.model_copy(update={"target": resolve_target("host").name})
+        key, queue = cache_key(submission, options), choose_queue(uploads, options)
         contents = [upload.content for upload in uploads]
         unfit = self._unfit_to_share(key, contents, fresh)
         with self.database.write() as db:
             if unfit:
                 tasks.uncache(unfit, db)
             if task := _task_with(key, db):
-                return _add(job, task, db, cached=True)
+                return self._add(submission, task, db, cached=True)
             self._take_turn(owner, queue, db)  # so that a refusal comes before anything is stored
-        with self.blobs.holding(contents) as hold, self.database.write() as db:
+        with self.blobs.holding(owner, contents) as hold, self.database.write() as db:
             if task := _task_with(key, db):
-                return _add(job, task, db, cached=True)
+                return self._add(submission, task, db, cached=True)
             turn = self._take_turn(owner, queue, db)
             pairs = zip(uploads, hold.blobs, strict=True)
-            files = [File(role=each.role, name=each.name, blob=blob) for each, blob in pairs]
             request = Request(
-                options=settled, files=files, previews=previews, compiler=compiler_version()
+                options=stored_options.store(options),
+                files=[File(role=each.role, name=each.name, blob=blob) for each, blob in pairs],
+                previews=submission.previews,
+                compiler=compiler_version(),
+                inherited_title=submission.title,
             )
             task = tasks.add(owner, key, queue, turn, request, db)
             hold.hand_to(task, db)
             self.queues.enqueue(queue, turn, task, db)
-            return _add(job, task, db, cached=False)
+            return self._add(submission, task, db, cached=False)
 
     def get(self, reader: str, id: str) -> Job | None:
         """One of the reader's own jobs, or one that is shared."""
@@ -90,14 +91,14 @@ class Ledger:
         sql = f"{_SELECT} WHERE jobs.id = :id AND (owner = :reader OR shared)"
         with self.database.read() as db:
             rows = db.rows(sql, id=id, reader=reader)
-        return _job(rows[0], reader) if rows else None
+        return self._job(rows[0], reader) if rows else None
 
     def page(self, owner: str, after: str | None, limit: int) -> list[Job]:
         older = "AND jobs.id < :after" if after else ""
         sql = f"""{_SELECT} WHERE owner = :owner AND parent IS NULL {older}
             ORDER BY jobs.id DESC LIMIT :limit"""
         with self.database.read() as db:
-            return [_job(row) for row in db.rows(sql, owner=owner, after=after, limit=limit)]
+            return [self._job(row) for row in db.rows(sql, owner=owner, after=after, limit=limit)]
 
     def cancel(self, job: Job) -> Job:
         """Its task goes on while another job wants it."""
@@ -107,27 +108,64 @@ class Ledger:
             db.run(sql, now=time.time(), id=job.id)
             tasks.release(job.task, db)
             rows = db.rows(f"{_SELECT} WHERE jobs.id = :id", id=job.id)
-        return _job(rows[0]) if rows else job
+        return self._job(rows[0]) if rows else job
 
     def share(self, job: Job, shared: bool) -> None:
         with self.database.write() as db:
             db.run("UPDATE jobs SET shared = :shared WHERE id = :id", shared=shared, id=job.id)
             db.announce(job.task)
 
-    def keep_product(self, job: Job, name: str, content: LocalFile | Blob) -> Blob:
+    def keep(self, job: Job, kept: bool) -> Job:
+        """A job that is no longer kept gets the grace of one that has just finished."""
+        until = _FOREVER if kept else time.time() + self.settings.retention_grace_seconds
+        sql = """SELECT sum(size) FROM blobs WHERE name IN (SELECT blob FROM holds
+            JOIN jobs ON jobs.task = holder
+            WHERE jobs.owner = :owner AND kept_until > 0 AND kept_until = :end)"""
+        share = self.settings.retention_bytes / self.tokens.roster().owner_count
+        with self.database.write() as db:
+            if kept != job.kept:
+                db.run("UPDATE jobs SET kept_until = :until WHERE id = :id", until=until, id=job.id)
+                if kept and (db.value(sql, owner=job.owner, end=_FOREVER) or 0) > share:
+                    raise TooMuchKept
+            rows = db.rows(f"{_SELECT} WHERE jobs.id = :id", id=job.id)
+            db.announce(job.task)
+        return self._job(rows[0]) if rows else job
+
+    def stages_on_demand(self, job: Job) -> list[Job]:
+        """The jobs that have made further stages of this one, oldest first."""
+        with self.database.read() as db:
+            rows = db.rows(f"{_SELECT} WHERE parent = :id ORDER BY jobs.id", id=job.id)
+        return [self._job(row) for row in rows]
+
+    def keep_product(
+        self, job: Job, name: str, content: LocalFile | Blob, compiler: str
+    ) -> Product:
         """Adds to, or replaces one of, the products of a job that has ended."""
-        with self.blobs.holding([content]) as hold, self.database.write() as db:
-            if not tasks.set_product(job.task, name, hold.blobs[0], db):
+        with self.blobs.holding(job.owner, [content]) as hold, self.database.write() as db:
+            product = Product(hold.blobs[0], compiler)
+            if not tasks.set_product(job.task, name, product, db):
                 raise BlobLost
             hold.hand_to(job.task, db)
-        return hold.blobs[0]
+        return product
 
     def delete(self, job: Job) -> None:
         with self.database.write() as db:
-            remove_job(job.id, db)
-        with suppress(Unavailable):  # the job is gone all the same, and a sweep does the rest
-            while self.blobs.remove_unheld():
-                pass
+            remove_job(job.id, self.storage, db)
+        self.blobs.purge()
+        self.database.scrub()
+
+    def pass_on_jobs(self) -> None:
+        """Gives the jobs of each secret that now has a name to that name."""
+        sql = """SELECT 1 WHERE EXISTS (SELECT 1 FROM jobs WHERE owner = :owner)
+            OR EXISTS (SELECT 1 FROM owners WHERE owner = :owner)"""
+        heirs = self.tokens.roster().heirs
+        with self.database.read() as db:
+            due = {owner: heir for owner, heir in heirs.items() if db.value(sql, owner=owner)}
+        for owner, heir in due.items():
+            with self.database.write() as db:
+                db.run("UPDATE jobs SET owner = :heir WHERE owner = :owner", owner=owner, heir=heir)
+                blobs.transfer(owner, heir, db)
+            log.info("jobs passed on", extra={"from": user_label(owner), "user": heir})
 
     def _unfit_to_share(
         self, key: str, contents: Sequence[LocalFile | Blob], fresh: bool
@@ -142,18 +180,60 @@ class Ledger:
             return task
         sent = {content.digest for content in contents if isinstance(content, LocalFile)}
         files = Request.model_validate_json(request).files
-        mendable = {file.blob for file in files if file.blob.digest in sent}
+        repairable = {file.blob for file in files if file.blob.digest in sent}
         if result:
-            mendable.update(Result.model_validate_json(result).products.values())
-        return None if all(map(self.blobs.is_intact, mendable)) else task
+            repairable.update(Result.model_validate_json(result).products.values())
+        return None if all(map(self.blobs.is_intact, repairable)) else task
 
     def _take_turn(self, owner: str, queue: str, db: Session) -> int:
-        """Among several tokens, none may have as many waiting as there is room left for."""
+        """Among several owners, none may have as many waiting as there is room left for."""
         waiting, own, turn = standing(owner, queue, db)
         room = self.settings.max_queued_jobs - waiting
-        if room <= 0 or (own >= room and len(self.settings.tokens) > 1):
+        if room <= 0 or (own >= room and self.tokens.roster().owner_count > 1):
             raise QueueFull(only_for_owner=room > 0)
         return turn
+
+    def _add(self, submission: Submission, task: str, db: Session, *, cached: bool) -> Job:
+        id, owner, parent = None, submission.owner, submission.parent
+        if parent:
+            if not db.value("SELECT id FROM jobs WHERE id = :id", id=parent):
+                raise BlobLost
+            sql = "SELECT id FROM jobs WHERE parent = :parent AND task = :task"
+            id = db.value(sql, parent=parent, task=task)
+        if id is None:
+            id = f"{time.time_ns():016x}{secrets.token_hex(8)}"  # so that IDs sort by age
+            sql = """INSERT INTO jobs (id, owner, task, parent, options, cached, created)
+                VALUES (:id, :owner, :task, :parent, :options, :cached, :now)"""
+            options = json.dumps(stored_options.store(submission.options))
+            row = {"id": id, "owner": owner, "task": task, "parent": parent, "options": options}
+            db.run(sql, **row, cached=cached, now=time.time())
+            metrics.JOBS.labels(cached=str(cached).lower()).inc()
+        return self._job(db.rows(f"{_SELECT} WHERE jobs.id = :id", id=id)[0])
+
+    def _job(self, row: Any, reader: str | None = None) -> Job:
+        is_cancelled = row.cancelled is not None
+        has_result = row.result is not None and not is_cancelled
+        # A shared task may have begun, and even ended, before this job.
+        finished = row.cancelled or (row.finished and max(row.finished, row.created))
+        expires = finished and max(finished + self.settings.retention_seconds, row.kept_until)
+        return Job(
+            id=row.id,
+            owner=row.owner,
+            reader=row.owner if reader is None else reader,
+            shared=bool(row.shared),
+            task=row.task,
+            status="cancelled" if is_cancelled else row.status,
+            stage=None if is_cancelled else row.stage,
+            cached=bool(row.cached),
+            options=stored_options.unchecked(json.loads(row.options)),
+            request=Request.model_validate_json(row.request),
+            result=Result.model_validate_json(row.result) if has_result else Result(),
+            created=row.created,
+            started=row.started and max(row.started, row.created),
+            finished=finished,
+            kept=row.kept_until >= _FOREVER,
+            expires=expires if expires and expires < _LAST_DATE else None,
+        )
 
 
 def _task_with(key: str, db: Session) -> str | None:
@@ -161,48 +241,10 @@ def _task_with(key: str, db: Session) -> str | None:
     return task
 
 
-def remove_job(id: str, db: Session) -> None:
+def remove_job(id: str, storage: Storage, db: Session) -> None:
+    storage.folder.drop_ballast_if_full()
     sql = "SELECT task FROM jobs WHERE id = :id UNION SELECT task FROM jobs WHERE parent = :id"
     affected = db.column(sql, id=id)
     db.run("DELETE FROM jobs WHERE id = :id", id=id)
     for task in affected:
         tasks.release(task, db)
-
-
-def _add(job: dict[str, Any], task: str, db: Session, *, cached: bool) -> Job:
-    id = None
-    if parent := job["parent"]:
-        if not db.value("SELECT id FROM jobs WHERE id = :id", id=parent):
-            raise BlobLost
-        sql = "SELECT id FROM jobs WHERE parent = :parent AND task = :task"
-        id = db.value(sql, parent=parent, task=task)
-    if id is None:
-        id = f"{time.time_ns():016x}{secrets.token_hex(8)}"  # so that IDs sort by age
-        sql = """INSERT INTO jobs (id, owner, task, parent, options, cached, created)
-            VALUES (:id, :owner, :task, :parent, :options, :cached, :now)"""
-        db.run(sql, **job, id=id, task=task, cached=cached, now=time.time())
-        metrics.JOBS.labels(cached=str(cached).lower()).inc()
-        log.info("job accepted", extra={"job": parent or id, "task": task, "cached": cached})
-    return _job(db.rows(f"{_SELECT} WHERE jobs.id = :id", id=id)[0])
-
-
-def _job(row: Any, reader: str | None = None) -> Job:
-    is_cancelled = row.cancelled is not None
-    has_result = row.result is not None and not is_cancelled
-    return Job(
-        id=row.id,
-        owner=row.owner,
-        reader=row.owner if reader is None else reader,
-        shared=bool(row.shared),
-        task=row.task,
-        status="cancelled" if is_cancelled else row.status,
-        stage=None if is_cancelled else row.stage,
-        cached=bool(row.cached),
-        options=Options.model_validate_json(row.options),
-        request=Request.model_validate_json(row.request),
-        result=Result.model_validate_json(row.result) if has_result else Result(),
-        created=row.created,
-        # A shared task may have begun, and even ended, before this job.
-        started=row.started and max(row.started, row.created),
-        finished=row.cancelled or (row.finished and max(row.finished, row.created)),
-    )

@@ -1,22 +1,26 @@
-"""The durable queues, which are DBOS's. Each task is one workflow, with the same ID."""
+"""The durable queues, which are DBOS's. Each task is a workflow, whose ID begins with its own."""
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 
-from onnxkiln import Options
+from onnxkiln import Options, __version__
 from onnxkiln.driver.stages import STAGES
 from onnxkiln_service.jobs.records import Upload
 from onnxkiln_service.settings import MIB
 from onnxkiln_service.storage.database import Database, Session
 from onnxkiln_service.storage.engines import setting_up
+from onnxkiln_service.storage.migrations import MIGRATIONS
 
 APPLICATION = "onnxkiln"
-# DBOS resumes only workflows of its own application version, so this must outlast releases.
-APPLICATION_VERSION = "1"
+_VOCABULARY = json.dumps([len(MIGRATIONS), Options.model_json_schema()]).encode()
+# DBOS gives a worker only the workflows of its own version. Up to release 0.2.0, that was "1".
+VERSION = f"{__version__}+{hashlib.sha256(_VOCABULARY).hexdigest()[:8]}"
 WORKFLOW = "compile"
 QUEUES = ("compiles", "checks")
 
@@ -30,6 +34,19 @@ def choose_queue(uploads: Sequence[Upload], options: Options) -> str:
     return "compiles" if generates_code or is_large else "checks"
 
 
+def is_older(version: str) -> bool:
+    """Whether it is of an earlier release, all of whose tasks this one can run."""
+
+    def numbers(text: str) -> list[int]:
+        return [int(word) for word in text.rpartition("+")[0].split(".") if word.isdecimal()]
+
+    return numbers(version) < numbers(VERSION)
+
+
+def task_of(workflow: str) -> str:
+    return workflow.partition(".")[0]
+
+
 class Standing(NamedTuple):
     """Where an owner stands in a queue."""
 
@@ -41,8 +58,8 @@ class Standing(NamedTuple):
 def standing(owner: str, queue: str, db: Session) -> Standing:
     """An owner has one task in each turn, from the turn that is now being served.
 
-    The turn is the workflow's priority. DBOS's partitions would not do: it limits them, but
-    promises no order between them, and a queue cannot become partitioned while it has work.
+    The turn is the workflow's priority. DBOS's partitions do not take turns: it draws one at
+    random, and gives it all of a worker's free slots.
     """
     sql = """SELECT count(*), min(turn), count(*) FILTER (WHERE sender = :owner),
             max(turn) FILTER (WHERE sender = :owner)
@@ -61,16 +78,18 @@ class Queues:
             application_name=APPLICATION,
         )
 
-    def enqueue(self, queue: str, turn: int, task: str, db: Session) -> None:
+    def enqueue(
+        self, queue: str, turn: int, task: str, db: Session, *, again: bool = False
+    ) -> None:
         """Inside the transaction that records the task, so that neither exists alone."""
         self._client.enqueue_in_transaction(
             db.connection,
             {
                 "workflow_name": WORKFLOW,
                 "queue_name": queue,
-                "workflow_id": task,
-                "priority": turn,
-                "app_version": APPLICATION_VERSION,
+                "workflow_id": f"{task}.{VERSION}" if again else task,
+                "priority": max(turn, 1),  # the tasks of format 1 have turn 0
+                "app_version": VERSION,
             },
             task,
         )

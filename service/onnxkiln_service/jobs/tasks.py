@@ -6,7 +6,8 @@ import secrets
 import time
 
 from onnxkiln.driver.fingerprint import compiler_version
-from onnxkiln_service.jobs.records import Request, Result
+from onnxkiln_service.jobs.records import Product, Request, Result
+from onnxkiln_service.sandbox.messages import FileUse
 from onnxkiln_service.storage import blobs
 from onnxkiln_service.storage.database import Session
 
@@ -50,30 +51,37 @@ def set_stage(id: str, stage: str | None, db: Session) -> None:
     db.announce(id)
 
 
-def finish(id: str, result: Result, db: Session) -> bool:
+def finish(id: str, result: Result, db: Session, use: FileUse | None = None) -> bool:
     """False if the task had already ended."""
     text = db.value(f"SELECT request FROM tasks WHERE id = :id AND {IS_UNFINISHED}", id=id)
     if text is None:
         return False
+    given = Request.model_validate_json(text)
+    request = given.trimmed(use) if use else given
+    held = {file.blob for file in request.files}
+    for blob in {file.blob for file in given.files} - held:
+        blobs.release(id, db, only=blob.name)
+    result.compiler = compiler_version()
     codes = {each.code for each in result.findings.diagnostics if each.severity != "note"}
     # During an upgrade, a worker's compiler may not be the one that the key was made for.
-    if codes & _PASSING or Request.model_validate_json(text).compiler != compiler_version():
+    if codes & _PASSING or request.compiler != result.compiler:
         uncache(id, db)
-    sql = """UPDATE tasks SET status = :status, stage = NULL, result = :result, finished = :now
-        WHERE id = :id"""
+    sql = """UPDATE tasks SET status = :status, stage = NULL, request = :request, result = :result,
+        finished = :now WHERE id = :id"""
     status = "failed" if result.findings.error_codes else "succeeded"
-    db.run(sql, id=id, status=status, result=result.model_dump_json(), now=time.time())
+    texts = {"request": request.model_dump_json(), "result": result.model_dump_json()}
+    db.run(sql, id=id, status=status, now=time.time(), **texts)
     db.announce(id)
     return True
 
 
-def set_product(id: str, name: str, blob: blobs.Blob, db: Session) -> bool:
+def set_product(id: str, name: str, product: Product, db: Session) -> bool:
     """For a task that has ended. False if it is gone."""
     text = db.value("SELECT result FROM tasks WHERE id = :id", id=id)
     if text is None:
         return False
     result = Result.model_validate_json(text)
-    result.products[name] = blob
+    result.products[name], result.later_compilers[name] = product.blob, product.compiler
     sql = "UPDATE tasks SET result = :result WHERE id = :id"
     return bool(db.run(sql, id=id, result=result.model_dump_json()))
 

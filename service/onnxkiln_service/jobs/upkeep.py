@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
+from onnxkiln_service.jobs.queues import VERSION
 from onnxkiln_service.jobs.retention import Retention
 from onnxkiln_service.logs import log
 from onnxkiln_service.settings import Settings
@@ -14,7 +15,7 @@ from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.errors import Unavailable
 
 _MISSED_HEARTBEATS = 5
-_HEARTBEATS_PER_SWEEP = 10
+HEARTBEATS_PER_SWEEP = 10
 
 
 class Upkeep:
@@ -22,6 +23,7 @@ class Upkeep:
         self.settings, self.storage, self.database = settings, storage, storage.database
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
+        self.retention = Retention(settings, storage, self._stop)
         # How often each (process, heartbeats) was seen. Counting looks needs no common clock, and
         # takes nobody for dead merely because the database was away.
         self._sightings: Counter[tuple[str, int]] = Counter()
@@ -30,19 +32,21 @@ class Upkeep:
                 db.run("DELETE FROM processes")
         self.beat()  # before this process holds anything
 
-    def start_sweeping(self) -> None:
-        self.repeat(Retention(self.settings, self.storage, self._stop).sweep, _HEARTBEATS_PER_SWEEP)
+    def start(self) -> None:
+        if self.database.is_shared:
+            self.repeat(self.beat)
 
     def beat(self) -> None:
         with self.database.write() as db:
-            sql = """INSERT INTO processes VALUES (:id, 0)
+            sql = """INSERT INTO processes (id, heartbeats, version) VALUES (:id, 0, :version)
                 ON CONFLICT (id) DO UPDATE SET heartbeats = processes.heartbeats + 1"""
-            db.run(sql, id=self.storage.process)
+            db.run(sql, id=self.storage.process, version=VERSION)
             seen = [(id, count) for id, count in db.rows("SELECT id, heartbeats FROM processes")]
-            self._sightings = Counter({each: self._sightings[each] + 1 for each in seen})
-            for (id, _), times in self._sightings.items():
+            sightings = Counter({each: self._sightings[each] + 1 for each in seen})
+            for (id, _), times in sightings.items():
                 if times > _MISSED_HEARTBEATS:
                     db.run("DELETE FROM processes WHERE id = :id", id=id)
+        self._sightings = sightings  # only now: where this write fails, so do the others'
 
     def leave(self) -> None:
         """Leaves the list of processes, so that others take over this one's work at once."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -11,9 +12,17 @@ from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from dbos import error as dbos_error
 
 from onnxkiln_service.diagnostics import internal_error
-from onnxkiln_service.jobs import tasks
+from onnxkiln_service.jobs import stored_options, tasks
 from onnxkiln_service.jobs.attempt import Attempt
-from onnxkiln_service.jobs.queues import APPLICATION, APPLICATION_VERSION, QUEUES, WORKFLOW
+from onnxkiln_service.jobs.queues import (
+    APPLICATION,
+    QUEUES,
+    VERSION,
+    WORKFLOW,
+    Queues,
+    is_older,
+    task_of,
+)
 from onnxkiln_service.jobs.records import Result
 from onnxkiln_service.logs import log
 from onnxkiln_service.sandbox.messages import Findings
@@ -30,8 +39,10 @@ _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 class Worker:
     """There can be one in a process, as DBOS is a singleton."""
 
-    def __init__(self, settings: Settings, storage: Storage, sandbox: Sandbox) -> None:
-        self.settings, self.storage, self.sandbox = settings, storage, sandbox
+    def __init__(
+        self, settings: Settings, storage: Storage, queues: Queues, sandbox: Sandbox
+    ) -> None:
+        self.settings, self.storage, self.queues, self.sandbox = settings, storage, queues, sandbox
         self._stop = threading.Event()
         self._running = 0
         self._is_leaving = False
@@ -42,7 +53,7 @@ class Worker:
         database = self.storage.database
         config: DBOSConfig = {
             "name": APPLICATION,
-            "application_version": APPLICATION_VERSION,
+            "application_version": VERSION,
             "executor_id": self.storage.process,
             "serializer": DBOSPortableJSONSerializer(),
             "sys_db_pool_size": 5,
@@ -82,17 +93,40 @@ class Worker:
             return
         running = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
         with self.storage.database.read() as db:  # second, as a process is listed before it runs
-            alive = db.column("SELECT id FROM processes")
-        if dead := {each.executor_id for each in running if each.executor_id} - set(alive):
+            alive = dict(db.rows("SELECT id, version FROM processes"))
+        alive[self.storage.process] = VERSION
+        if dead := {each.executor_id for each in running if each.executor_id} - alive.keys():
             recovered = [handle.workflow_id for handle in DBOS.recover_workflows(list(dead))]
             log.warning("taking over from a dead worker", extra={"tasks": recovered})
             _wake(*QUEUES)
+        self._adopt_other_versions(set(alive.values()))
         ended = DBOS.list_workflows(status=_ENDED, limit=1000, load_input=False, load_output=False)
         for workflow in ended:
             if workflow.status != "SUCCESS":
-                self._give_up(workflow.workflow_id)
+                self._give_up(task_of(workflow.workflow_id))
         if ended:
             DBOS.delete_workflows([workflow.workflow_id for workflow in ended])
+
+    def _adopt_other_versions(self, alive: set[str]) -> None:
+        """Takes the tasks of earlier releases, and of a later one that has been rolled back."""
+        for each in DBOS.list_workflows(status="ENQUEUED", load_input=False, load_output=False):
+            version = each.app_version or ""
+            is_ours_to_take = is_older(version) or version not in alive
+            if is_ours_to_take and self._queue_again(task_of(each.workflow_id), version):
+                DBOS.delete_workflow(each.workflow_id)
+
+    def _queue_again(self, task: str, version: str) -> bool:
+        """False for a task with an option of a later release, which waits for that release."""
+        sql = f"SELECT queue, turn, request FROM tasks WHERE id = :id AND {tasks.IS_UNFINISHED}"
+        with self.storage.database.write() as db:
+            for queue, turn, request in db.rows(sql, id=task):
+                try:
+                    stored_options.checked(json.loads(request)["options"])
+                except stored_options.OutdatedOptions:
+                    if not is_older(version):
+                        return False
+                self.queues.enqueue(queue, turn, task, db, again=True)
+        return True
 
     def _give_up(self, task: str) -> None:
         error = internal_error(

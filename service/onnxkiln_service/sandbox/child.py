@@ -9,7 +9,7 @@ import os
 import socket
 import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter
 
 from onnxkiln.basics.limits import Limits
-from onnxkiln.diagnostics import Diagnostic, Report, render
+from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError, Report, render
 from onnxkiln.driver.build import build
 from onnxkiln.driver.hosting import (
     cache_folder,
@@ -39,7 +39,7 @@ from onnxkiln_service.diagnostics import (
     limit_exceeded,
     out_of_descriptors,
 )
-from onnxkiln_service.sandbox.confinement import confine
+from onnxkiln_service.sandbox.confinement import MECHANISMS, confine
 from onnxkiln_service.sandbox.forkserver import serve_forks
 from onnxkiln_service.sandbox.messages import (
     GRAPH,
@@ -90,12 +90,14 @@ class _Compile:
         limits = self.order.limits
         with suppress(OSError):  # only a link needs it, and says so
             cache_folder().mkdir(parents=True, exist_ok=True)
-        confine(
+        active = confine(
             [self.model.parent, cache_folder()],
             self.order.folder,
             memory_bytes=limits["max_memory_bytes"],
             file_bytes=limits["max_output_bytes"],
         )
+        if self.order.needs_confinement and active != MECHANISMS:
+            raise RuntimeError(f"the compile could be confined only by {active}")
         try:
             # Set aside, so that there is memory to report with if the compile uses all the rest.
             with mmap.mmap(-1, _SPARE_BYTES, flags=mmap.MAP_PRIVATE):
@@ -110,7 +112,15 @@ class _Compile:
     def files(self, wanted: str) -> list[tuple[str, Path]]:
         return [(name, path) for role, name, path in self.order.files if role == wanted]
 
+    def note_unused(self, paths: Collection[Path]) -> None:
+        files = enumerate(self.order.files)
+        self.progress.file_use.unused = [number for number, (*_, path) in files if path in paths]
+
     def build(self) -> None:
+        originals = [path for _, path in self.files("original")]
+        if (originals or self.order.title != self.name) and not self.is_dump():
+            self.progress.file_use.is_dump = False
+            self.note_unused(originals)
         request = Request(
             self.model,
             self.options,
@@ -118,8 +128,8 @@ class _Compile:
             functions=self.files("functions"),
             inputs=next((path for _, path in self.files("inputs")), None),
             name=self.name,
-            title=self.order.title,
-            originals=[path for _, path in self.files("original")],
+            title=self.order.title if self.progress.file_use.is_dump else None,
+            originals=originals,
             limits=self.limits,
             run_unchecked_code=False,
             on_stage=self.start_stage,
@@ -132,10 +142,19 @@ class _Compile:
         findings = self.findings
         findings.timings, findings.reached = outcome.timings, outcome.reached
         findings.signature, findings.reports = outcome.signature, outcome.reports
-        findings.lenders = outcome.originals_used
+        if outcome.used_files is not None:
+            data = (path for _, path in self.files("data"))
+            self.note_unused({*data, *originals} - outcome.used_files)
+            self.progress.file_use.is_complete = True
         if diagnostics := self.record(outcome.diagnostics):
             report = Report(self.name, diagnostics, self.sources())
             findings.text = render([report], "text")
+
+    def is_dump(self) -> bool:
+        try:
+            return is_mlir(self.model, self.limits)
+        except (CompileError, ModelError):  # it is no model at all, as the compile will say
+            return self.name.endswith(".mlir")
 
     def start_stage(self, stage: str) -> None:
         self.progress.stage = stage
@@ -163,7 +182,7 @@ class _Compile:
                 graph = describe_graph(module, diagnostics)
                 (self.order.folder / GRAPH).write_text(json.dumps(graph))
                 self.progress.products.append(GRAPH)
-                is_sound = not self.findings.error_codes and is_mlir(self.model, self.limits)
+                is_sound = not self.findings.error_codes and self.is_dump()
                 if is_sound and write_onnx(module, self.order.folder / ONNX):
                     self.progress.products.append(ONNX)
             elif self.findings.example is None:

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import onnxkiln
-from onnxkiln_service.sandbox.landlock import restrict_files
-from onnxkiln_service.sandbox.seccomp import restrict_calls
+from onnxkiln_service.sandbox.landlock import landlock_version, restrict_files
+from onnxkiln_service.sandbox.seccomp import has_seccomp, restrict_calls
 
 _SYSTEM = (
     *("/usr/lib", "/usr/lib64", "/usr/local/lib", "/lib", "/lib64", "/etc/ld.so.cache"),
@@ -21,6 +21,13 @@ _SYSTEM = (
 )
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITIES_V3, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
+MECHANISMS = ["rlimits", "landlock", "seccomp"]
+
+
+def missing_mechanisms() -> list[str]:
+    """Asks the kernel, and changes nothing."""
+    offered = {"Landlock": landlock_version() > 0, "seccomp": has_seccomp()}
+    return [name for name, is_offered in offered.items() if not is_offered]
 
 
 def confine(

@@ -23,11 +23,17 @@ _TCP, _SOCKETS_AND_SIGNALS = 0b11, 0b11  # from versions 4 and 6
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
+def landlock_version() -> int:
+    """0 if the kernel has no Landlock."""
+    try:
+        return _call(_CREATE_RULESET, None, 0, _ASK_VERSION)
+    except OSError:
+        return 0
+
+
 def restrict_files(readable: Iterable[Path], writable: Iterable[Path]) -> bool:
     """Returns False if the kernel has no Landlock."""
-    try:
-        version = _call(_CREATE_RULESET, None, 0, _ASK_VERSION)
-    except OSError:
+    if not (version := landlock_version()):
         return False
     known = (1 << _RIGHTS_BY_VERSION.get(version, 16)) - 1
     denied = struct.pack("QQQ", known, _TCP * (version >= 4), _SOCKETS_AND_SIGNALS * (version >= 6))

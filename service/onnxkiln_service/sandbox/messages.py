@@ -36,6 +36,7 @@ class Order(BaseModel):
     previews: bool
     folder: Path
     limits: dict[str, int]  # by the name of the setting
+    needs_confinement: bool
 
 
 class Preparation(BaseModel):
@@ -54,7 +55,6 @@ class Findings(BaseModel):
     signature: dict[str, Any] | None = None
     reports: dict[str, Any] = {}
     example: list[dict[str, Any]] | None = None
-    lenders: list[int] | None = None  # the originals that gave constants, once that is known
 
     @property
     def error_codes(self) -> set[str]:
@@ -65,11 +65,20 @@ class Findings(BaseModel):
         self.text = None
 
 
+class FileUse(BaseModel):
+    """What reading the model has shown."""
+
+    unused: list[int] = []  # positions among the files
+    is_complete: bool = False  # whether the model is known to need all the other files
+    is_dump: bool = True  # and so goes by the name of the model that it was made from
+
+
 class Progress(BaseModel):
     """Each has all that is known so far, so that a child that dies still leaves its findings."""
 
     findings: Findings = Findings()
     products: list[str] = []
+    file_use: FileUse = FileUse()
     stage: str | None = None
     link_target: str | None = None  # the child waits for a byte: that this target's linker is ready
     confinement: list[str] = []

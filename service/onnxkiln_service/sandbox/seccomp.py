@@ -14,7 +14,7 @@ from onnxkiln_service.sandbox.system_calls import ALLOWED
 
 # For each architecture: its column in ALLOWED, and what the kernel's audit code calls it.
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
-_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_LOAD, _AND, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x45, 0x06
 _CALL_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # offsets in struct seccomp_data
 _ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
 _NEW_NAMESPACES = 0x7E020000  # clone's CLONE_NEW* flags
@@ -26,7 +26,19 @@ _FCNTL_COMMANDS = (
     *(fcntl.F_DUPFD, _F_DUPFD_CLOEXEC, fcntl.F_GETFD, fcntl.F_SETFD),
     *(fcntl.F_GETFL, fcntl.F_SETFL, _F_ADD_SEALS),
 )
+# Before Linux 6.2, Landlock lets a file that may only be read be truncated as it is opened.
+_OPEN_MODES = (
+    *(os.O_RDONLY, os.O_WRONLY, os.O_RDWR),
+    *(os.O_WRONLY | os.O_TRUNC, os.O_RDWR | os.O_TRUNC),
+)
 _IOCTL_REQUESTS = (termios.FIOCLEX, termios.FIONCLEX, termios.FIONBIO, termios.TCGETS)
+
+
+def has_seccomp() -> bool:
+    """A kernel that takes filters finds fault with the address of this one."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_MODE_FILTER), None)
+    return ctypes.get_errno() == errno.EFAULT and platform.machine() in _ARCHITECTURES
 
 
 def restrict_calls() -> bool:
@@ -38,11 +50,14 @@ def restrict_calls() -> bool:
     # The C library falls back on an older call only if a new one seems not to exist.
     unknown = _instruction(_RETURN, _FAIL_WITH | errno.ENOSYS)
 
-    def only(argument: int, *values: int) -> list[bytes]:
+    def only(argument: int, *values: int, mask: int = 0xFFFFFFFF) -> list[bytes]:
         tests = [_instruction(_IF_EQUAL, each, skip_if_false=1) for each in values]
-        return [_load(argument), *(step for test in tests for step in (test, allow)), forbid]
+        verdicts = (step for test in tests for step in (test, allow))
+        return [_load(argument), _instruction(_AND, mask), *verdicts, forbid]
 
     conditions = {
+        "open": only(1, *_OPEN_MODES, mask=os.O_ACCMODE | os.O_TRUNC),
+        "openat": only(2, *_OPEN_MODES, mask=os.O_ACCMODE | os.O_TRUNC),
         "clone": [
             _load(0),
             _instruction(_IF_ANY_BIT, _NEW_NAMESPACES, skip_if_false=1),

@@ -2,8 +2,6 @@
 
 ALLOWED: dict[str, tuple[int, int | None]] = {
     # Files, which Landlock restricts by path
-    "open": (2, None),
-    "openat": (257, 56),
     "close": (3, 57),
     "close_range": (436, 436),
     "read": (0, 63),
@@ -119,6 +117,8 @@ ALLOWED: dict[str, tuple[int, int | None]] = {
     "times": (100, 153),
     "getrandom": (318, 278),
     # Only with some arguments: see seccomp.py
+    "open": (2, None),
+    "openat": (257, 56),
     "clone": (56, 220),
     "tgkill": (234, 131),
     "prlimit64": (302, 261),

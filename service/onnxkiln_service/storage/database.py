@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psycopg
 import sqlalchemy as sa
+import tenacity
 
 from onnxkiln_service.logs import log
 from onnxkiln_service.storage import engines
@@ -54,8 +55,11 @@ class Database:
         self._writing = threading.Lock()
         self._subscribers: dict[Callable[[], object], str] = {}
         self._closed = threading.Event()
-        with engines.setting_up():
-            self.engine.connect().close()
+        self._has_remains = True  # of deleted rows
+        with engines.setting_up(), self.engine.connect() as connection:
+            if engines.is_in_the_clear(connection):
+                advice = "add sslmode=verify-full to `database_url`, or sslmode=disable"
+                log.warning("the database is reached without TLS", extra={"advice": advice})
         if self.is_shared:
             threading.Thread(target=self._listen, daemon=True).start()
 
@@ -91,6 +95,27 @@ class Database:
         with self.read() as db:  # and rolled back: PostgreSQL's standbys refuse even this
             db.run("DELETE FROM processes WHERE FALSE" if self.is_shared else "SELECT 1")
 
+    def scrub(self, *, has_deleted: bool = True) -> None:
+        """Empties SQLite's log, which still has the rows that were deleted.
+
+        Where a long reader, such as a backup, is in the way, a later call does it.
+        """
+        self._has_remains |= has_deleted
+        if self.is_shared or not self._has_remains:
+            return
+        with suppress(Unavailable, OSError), self._turn_to_write(), self.read() as db:
+            db.run("PRAGMA busy_timeout=250")
+            try:
+                self._has_remains = bool(db.value("PRAGMA wal_checkpoint(TRUNCATE)"))
+            finally:
+                db.run(f"PRAGMA busy_timeout={1000 * engines.SQLITE_PATIENCE_SECONDS}")
+
+    def compact(self) -> None:
+        """Writes SQLite's file anew, if the disk has room for that."""
+        if not self.is_shared:
+            with suppress(Unavailable, OSError), self.read() as db:
+                db.run("VACUUM")
+
     def close(self) -> None:
         self._closed.set()
         self.engine.dispose()
@@ -110,16 +135,23 @@ class Database:
                 callback()
 
     def _listen(self) -> None:
+        def say_why(state: tenacity.RetryCallState) -> None:
+            error = state.outcome and state.outcome.exception()
+            log.warning("lost the database", extra={"error": str(error)})
+
+        tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(psycopg.Error),
+            wait=tenacity.wait_fixed(2),
+            stop=tenacity.stop_when_event_set(self._closed),
+            before_sleep=say_why,
+            retry_error_callback=lambda _: None,
+        )(self._relay_news)
+
+    def _relay_news(self) -> None:
         _, address = self.engine.dialect.create_connect_args(self.engine.url)
-        while not self._closed.is_set():
-            try:
-                with psycopg.connect(**address, autocommit=True) as connection:
-                    connection.execute("LISTEN onnxkiln")
-                    for topic in set(self._subscribers.copy().values()):  # for news that was missed
-                        self._publish(topic)
-                    for notice in connection.notifies():
-                        self._publish(notice.payload)
-            except psycopg.Error as error:
-                if not self._closed.is_set():
-                    log.warning("lost the database", extra={"error": str(error)})
-                self._closed.wait(2)
+        with psycopg.connect(**address, autocommit=True) as connection:
+            connection.execute("LISTEN onnxkiln")
+            for topic in set(self._subscribers.copy().values()):  # for news that was missed
+                self._publish(topic)
+            for notice in connection.notifies():
+                self._publish(notice.payload)

@@ -12,9 +12,10 @@ import psycopg
 import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
 
-from onnxkiln_service.settings import StartupError
+from onnxkiln_service.settings import StartupError, is_loopback
 from onnxkiln_service.storage.errors import Unavailable, first_line, no_space
 
+SQLITE_PATIENCE_SECONDS = 30
 _OLDEST_SQLITE = (3, 35)  # the first with RETURNING
 _DRIVER = "postgresql+psycopg"
 # Unless the URL says otherwise. Without them, a server that vanishes hangs its clients for hours.
@@ -35,12 +36,13 @@ def sqlite_engine(folder: Path) -> sa.Engine:
             "or PostgreSQL through `database_url`"
         )
     url = sa.URL.create("sqlite", database=str(folder / "onnxkiln.sqlite"))
-    engine = sa.create_engine(url, connect_args={"timeout": 30})
+    engine = sa.create_engine(url, connect_args={"timeout": SQLITE_PATIENCE_SECONDS})
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         connection.execute("PRAGMA journal_mode=WAL")
         connection.execute("PRAGMA foreign_keys=ON")
+        connection.execute("PRAGMA secure_delete=ON")
 
     return engine
 
@@ -64,25 +66,31 @@ def postgresql_engine(url: sa.URL) -> sa.Engine:
 
 
 def postgresql_url(text: str) -> sa.URL:
+    """libpq reads it, as SQLAlchemy has other rules for sockets, escapes and several hosts."""
     scheme, _, rest = text.partition("://")
     if scheme not in ("postgresql", "postgres", _DRIVER):
         raise StartupError("`database_url` must start with postgresql://")
-    hosts = rest.partition("/")[0].rpartition("@")[2]
     try:
-        url = _with_several_hosts(rest) if "," in hosts else sa.make_url(text)
-        url = url.set(drivername=_DRIVER, query=_TIMEOUTS | dict(url.query))
+        given = {key: str(value) for key, value in conninfo_to_dict(f"postgres://{rest}").items()}
+        user, password, name = (given.pop(key, None) for key in ("user", "password", "dbname"))
+        if (hosts := given.get("host", "").count(",") + 1) > 1:
+            given.setdefault("target_session_attrs", "read-write")
+            if "," not in (port := given.get("port", "")):  # SQLAlchemy wants one for each host
+                given["port"] = ",".join([port] * hosts)
+        url = sa.URL.create(_DRIVER, user, password, database=name, query=_TIMEOUTS | given)
         url.get_dialect()().create_connect_args(url)
     except (sa.exc.ArgumentError, psycopg.Error, ValueError):  # whose text may hold the password
         raise StartupError("`database_url` is not a valid URL") from None
     return url
 
 
-def _with_several_hosts(address: str) -> sa.URL:
-    """SQLAlchemy takes them only in the query."""
-    given = {key: str(value) for key, value in conninfo_to_dict(f"postgresql://{address}").items()}
-    user, password, name = (given.pop(key, None) for key in ("user", "password", "dbname"))
-    query = {"target_session_attrs": "read-write"} | given
-    return sa.URL.create(_DRIVER, user, password, database=name, query=query)
+def is_in_the_clear(connection: sa.Connection) -> bool:
+    """Whether libpq has done without TLS on a network, and was not told to."""
+    driver = connection.connection.driver_connection
+    if not isinstance(driver, psycopg.Connection) or driver.pgconn.ssl_in_use:
+        return False
+    is_local = not driver.info.hostaddr or is_loopback(driver.info.hostaddr)
+    return not is_local and driver.info.get_parameters().get("sslmode") != "disable"
 
 
 @contextmanager

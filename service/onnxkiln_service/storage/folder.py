@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 import threading
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
 
-from onnxkiln_service.settings import StartupError
-from onnxkiln_service.storage.errors import no_space
+from onnxkiln_service.settings import MIB, StartupError
+
+_BALLAST_BYTES = 4 * MIB
 
 
 class DataFolder:
     def __init__(self, path: Path, min_free_bytes: int) -> None:
         self.path, self.min_free_bytes = path.expanduser().resolve(), min_free_bytes
         self._temporary = self.path / "tmp"
+        self._ballast = self.path / "ballast"
         self._in_use: weakref.WeakSet[tempfile.TemporaryDirectory[str]] = weakref.WeakSet()
         self._making = threading.Lock()
         try:
@@ -31,6 +35,7 @@ class DataFolder:
         except OSError as error:
             raise StartupError(f"cannot use {self.path} as `data_dir`: {error.strerror}") from None
         self.remove_strays()  # of a process that was killed
+        self.drop_ballast_if_full()
 
     def scratch(self) -> tempfile.TemporaryDirectory[str]:
         with self._making:
@@ -49,10 +54,30 @@ class DataFolder:
         for folder in strays:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def require_room(self, size: int) -> None:
+    def has_room(self, size: int) -> bool:
         """The reserve lets the database record what happens to the jobs already accepted."""
-        if shutil.disk_usage(self.path).free - size < self.min_free_bytes:
-            raise no_space()
+        size += 0 if self._ballast.exists() else _BALLAST_BYTES
+        return shutil.disk_usage(self.path).free - size >= self.min_free_bytes
+
+    def temporary_bytes(self) -> int:
+        """What will be free again once the uploads and compiles under way have ended."""
+        total = 0
+        for folder, _, names in os.walk(self._temporary):
+            for name in names:
+                with suppress(OSError):
+                    status = Path(folder, name).lstat()
+                    total += 512 * status.st_blocks * (status.st_nlink == 1)
+        return total
+
+    def take_on_ballast(self) -> None:
+        """Even deleting a job is a write, so this file holds room for it on a disk that fills."""
+        if not self._ballast.exists() and shutil.disk_usage(self.path).free > _BALLAST_BYTES + MIB:
+            with self._ballast.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
+
+    def drop_ballast_if_full(self) -> None:
+        if shutil.disk_usage(self.path).free < MIB:
+            self._ballast.unlink(missing_ok=True)
 
     def close(self) -> None:
         self._in_use.clear()

@@ -60,7 +60,21 @@ _FORMAT_2 = (
     "CREATE TABLE totals (stored_bytes BIGINT NOT NULL)",
     "INSERT INTO totals VALUES (0)",  # each process counts as it starts
 )
-MIGRATIONS: Sequence[Sequence[str]] = (_FORMAT_1, _FORMAT_2)
+_FORMAT_3 = (
+    # It only adds, as processes of format 2 go on beside it during an upgrade. They alone still
+    # write `totals`. Each owner now has blobs of its own, and `owners` has their size.
+    "ALTER TABLE blobs ADD COLUMN owner TEXT",
+    "CREATE INDEX blobs_by_owner ON blobs (owner, digest)",
+    "CREATE TABLE owners (owner TEXT PRIMARY KEY, stored_bytes BIGINT NOT NULL)",
+    # A blob that was sent ahead of its job, and holds itself until then.
+    "CREATE TABLE staged (blob TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL)",
+    # Retention spares a job until this time.
+    "ALTER TABLE jobs ADD COLUMN kept_until DOUBLE PRECISION NOT NULL DEFAULT 0",
+    "CREATE INDEX jobs_kept ON jobs (owner) WHERE kept_until > 0",
+    # Which tasks a process makes and runs: see jobs/queues.py.
+    "ALTER TABLE processes ADD COLUMN version TEXT",
+)
+MIGRATIONS: Sequence[Sequence[str]] = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 
 
 def migrate(database: Database, migrations: Sequence[Sequence[str]] = MIGRATIONS) -> None:
@@ -78,3 +92,5 @@ def migrate(database: Database, migrations: Sequence[Sequence[str]] = MIGRATIONS
             for statement in statements:
                 db.run(statement)
             db.run("INSERT INTO formats VALUES (:version)", version=version)
+    if 0 < current < len(migrations):
+        database.compact()  # earlier releases left deleted rows in the file

@@ -71,6 +71,10 @@ class Objects:
         with suppress(FileNotFoundError):
             self.store.delete(name)
 
+    def free_bytes(self) -> int | None:
+        """None for a store that does not fill."""
+        return None
+
     @_telling_outages()
     def check(self) -> None:
         """Raises unless the store answers within seconds, and accepts our keys."""
@@ -99,6 +103,10 @@ class FolderObjects(Objects):
     @_telling_outages()
     def fetch(self, name: str, destination: Path) -> None:
         _link_or_copy(self.folder / name, destination)
+
+    @_telling_outages()
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.folder).free
 
     @_telling_outages()
     def check(self) -> None:

@@ -37,16 +37,20 @@ def read_model(
     data: Mapping[str, Path] | None = None,
     functions: Sequence[Library | tuple[str, Library]] = (),
     limits: Limits | None = None,
+    used_data: set[Path] | None = None,
 ) -> Module:
     """Raises CompileError for a file that cannot be read. Faults in nodes wait for `elaborate`.
 
     `name` is the file name that locations show; a library's comes paired with it. External data
-    is looked up in `data`, or beside the model if there is no `data`.
+    is looked up in `data`, or beside the model if there is no `data`. The files that had some
+    are added to `used_data`.
     """
     limits = limits or Limits()
     beside = source if isinstance(source, Path) and data is None else None
     tensors = TensorReader(data or {}, beside, limits)
     module = _read(source, name or _name_of(source, "model"), tensors, limits, is_library=False)
+    if used_data is not None:
+        used_data.update(tensors.paths.values())
     if module.attrs["kiln.stage"] not in ONNX_STAGES:
         return module
     defined: dict[str, Function] = {}
