@@ -99,3 +99,13 @@ def suppression(limit, overlap, score, **attributes):
 )
 def test_against_onnx_runtime(subject):
     assert_gives(subject, subject.onnx_runtime())
+
+
+@pytest.mark.parametrize("threshold", [(), (floats(-np.inf),)], ids=["none", "lowest"])
+def test_only_a_threshold_removes_a_box_for_its_score(threshold):
+    boxes = Data(np.float32([[[i, i, i + 1, i + 1] for i in (0, 2, 4, 4)]]), fixed=(2,))
+    scores = Data(np.float32([[[-np.inf, 0.5, -np.inf, -np.inf]]]))
+    subject = case("NonMaxSuppression", boxes, scores, [9], floats(0.5), *threshold)
+    (expected,) = subject.onnx_runtime()
+    assert expected[:, 2].tolist() == ([1] if threshold else [1, 0, 2])
+    assert_gives(subject, [expected])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
@@ -21,15 +21,21 @@ from onnxkiln.prims import (
     Tensor,
     concat,
     exp,
+    if_else,
+    kiln,
     matmul,
     maximum,
     sqrt,
     tanh,
     where,
 )
+from onnxkiln.prims.tensor import replaced
 from onnxkiln.symbolic import MAX_SIZE, equal, size_max
 
 Modifier = Callable[[Tensor], Tensor]
+
+_HIDING_BIAS = -9_000  # some exporters write -10,000 for minus infinity, and add other biases
+_MOST_STEPS_TO_A_CACHE = 16
 
 
 class Attended(NamedTuple):
@@ -81,6 +87,69 @@ def visible(q: Tensor, k: Tensor, offset: Operand, left: int = -1, right: int = 
     return ahead >= -left if right < 0 else (ahead >= -left) & (ahead <= right)
 
 
+def used_keys(k: Tensor, v: Tensor, biases: Sequence[Tensor]) -> Tensor | None:
+    """Which keys the biases show to any query; None if the others can do no harm.
+
+    The unused rows of a cache are the caller's memory, and may hold anything. Adding a bias or
+    multiplying by a weight of 0 would not get rid of a NaN there.
+    """
+    if not (biases and (_comes_from_outside(k) or _comes_from_outside(v))):
+        return None
+    first, *others = (_as_matrices(each).widened() for each in biases)
+    bias = sum((each.cast(first.dtype) for each in others), first)
+    return (bias - bias.max(-1, keepdims=True) > _HIDING_BIAS).max(-2, keepdims=True)
+
+
+def _comes_from_outside(x: Tensor) -> bool:
+    """Whether it holds rows of an input that no product has touched."""
+    for _ in range(_MOST_STEPS_TO_A_CACHE):
+        if (op := x.value.op) is None or op.name in kiln.CONTROL:
+            return True
+        if not op.operands or op.name in (kiln.MATMUL, kiln.CONV, kiln.REDUCE):
+            return False
+        x = x.operand(1 if op.attrs.get("fn") == "select" else 0)
+    return True
+
+
+def _as_matrices(bias: Tensor) -> Tensor:
+    require_rank("a mask", bias := bias.with_rank(max(bias.rank, 4)), 4)
+    return bias
+
+
+def attention_output(
+    q: Tensor, k: Tensor, v: Tensor, biases: Sequence[Tensor], used: Tensor | None, **options: Any
+) -> Tensor:
+    """The output of `attend`. Leaving out unused rows copies `v`, except for a single query."""
+    queries, rows = q.shape[2], [_as_matrices(each) for each in biases]
+
+    def all_queries() -> list[Tensor]:
+        return [attend(q, k, v, biases, used=used, **options).output]
+
+    def one_query() -> list[Tensor]:
+        def one_row(x: Tensor) -> Tensor:
+            return x.reshape_unchecked(replaced(x.shape, 2, 1))
+
+        for each in rows:
+            message = "a mask has {} rows for a single query"
+            q.graph.require(equal(each.shape[2], 1), message, each.shape[2])
+        y = attend(one_row(q), k, v, list(map(one_row, rows)), used=used, **options).output
+        return [y.reshape_unchecked(replaced(y.shape, 2, queries))]
+
+    if used is None or isinstance(queries, int) or any(equal(x.shape[2], 1) == 0 for x in rows):
+        return all_queries()[0]
+    is_step = q.graph.from_dim(equal(queries, 1), DType.bool)
+    return if_else(is_step, one_query, all_queries)[0]
+
+
+def _weighted_sum(weights: Tensor, v: Tensor, used: Tensor | None) -> Tensor:
+    if used is None:
+        return matmul(weights, v)
+    used = used.moveaxis(-1, -2)
+    if weights.shape[-2] != 1:
+        return matmul(weights, where(used, v, 0))
+    return where(used, weights.moveaxis(-1, -2) * v, 0).sum(-2, keepdims=True)
+
+
 def attend(
     q: Tensor,
     k: Tensor,
@@ -91,13 +160,15 @@ def attend(
     softcap: float = 0,
     sinks: Tensor | None = None,
     may_hide_all: bool = False,
+    used: Tensor | None = None,
     modify_scores: Modifier | None = None,
     modify_weights: Modifier | None = None,
 ) -> Attended:
     """Several query heads may share a head of `k` and `v`.
 
     `sinks` holds a score for each head that takes part in the softmax but has no value. With
-    `may_hide_all`, a query to which the biases leave no key gives zeros, not NaN.
+    `may_hide_all`, a query to which the biases leave no key gives zeros, not NaN. Keys and values
+    that are not `used` count for nothing, whatever they hold.
     """
     graph, (batch, heads, queries, size), (_, shared, keys, _) = q.graph, q.shape, k.shape
     k = with_shape("the keys", k, [batch, shared, keys, size])
@@ -114,7 +185,7 @@ def attend(
         return x.reshape_unchecked([batch, heads, queries, x.shape[-1]])
 
     def fitted(bias: Tensor) -> Tensor:
-        require_rank("a mask", bias := bias.with_rank(max(bias.rank, 4)), 4)
+        bias = _as_matrices(bias)
         pairs = zip(bias.shape, (batch, heads, queries, keys), strict=True)
         return grouped(bias.broadcast_to(1 if have == 1 else want for have, want in pairs))
 
@@ -125,6 +196,9 @@ def attend(
         first, *others = (fitted(each).cast(capped.dtype) for each in biases)
         bias = sum(others, first)
         biased = capped + bias
+    if used is not None:
+        used = fitted(used)
+        biased = where(used, biased, -math.inf)
     if modify_scores:
         biased = grouped(modify_scores(ungrouped(biased)))
     if sinks is None:
@@ -136,7 +210,7 @@ def attend(
         weights = powers / (powers.sum(-1, keepdims=True) + exp(sink - peak))
     if modify_weights:
         weights = grouped(modify_weights(ungrouped(weights)))
-    output = matmul(weights, grouped(v).cast(weights.dtype))
+    output = _weighted_sum(weights, grouped(v).cast(weights.dtype), used)
     if biases and may_hide_all:
         # After the second product, so that the backend still sees plain attention.
         blind = bias.max(-1, keepdims=True).eq(-math.inf)
@@ -164,7 +238,7 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
     node: Node,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> list[Tensor]:
     require_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
     require_both_pasts(past_key, past_value)
     q = split_heads("Q", query, q_num_heads)
@@ -186,10 +260,16 @@ def attention(
     if max(left_window_size, right) >= 0:
         biases.append(mask_bias(visible(q, k, offset, left_window_size, right), q.dtype))
     may_hide_all = mask is not None or key_counts is not None or left_window_size >= 0
-    y, *steps = attend(
-        q, k.cast(q.dtype), v, biases, scale=scale, softcap=softcap, may_hide_all=may_hide_all
-    )
-    return merge_heads(y) if query.rank == 3 else y, k, v, steps[qk_matmul_output_mode]
+    # Causal masking alone shows each row of a growing cache to the last query.
+    hides_rows = may_hide_all or (past_key is None and keys != q.shape[2])
+    used = used_keys(k, v, biases) if hides_rows else None
+    options: dict[str, Any] = {"scale": scale, "softcap": softcap, "may_hide_all": may_hide_all}
+    if any(node.outputs[3:]):
+        y, *steps = attend(q, k.cast(q.dtype), v, biases, used=used, **options)
+        scores = [steps[qk_matmul_output_mode]]
+    else:
+        y, scores = attention_output(q, k.cast(q.dtype), v, biases, used, **options), []
+    return [merge_heads(y) if query.rank == 3 else y, k, v, *scores]
 
 
 @op("FlexAttention", domain="ai.onnx.preview")

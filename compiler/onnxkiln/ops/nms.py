@@ -41,13 +41,18 @@ def non_max_suppression(
         return graph.full([0, 3], 0, DType.i64)
     limit, classes = scalar(max_output_boxes_per_class, "the limit"), scores.shape[1]
     overlap_limit = 0 if iou_threshold is None else scalar(iou_threshold, "iou_threshold")
-    least_score = -math.inf if score_threshold is None else scalar(score_threshold, "the threshold")
 
     # Only as many boxes as pass the threshold, in the class that has the most, enter the loop.
     scores = scores.reshape_unchecked([images, classes, count])
-    passing = (scores > least_score).cast(DType.i64).sum(2, keepdims=True)
+    if score_threshold is None:
+        passes = graph.full(scores.shape, True, DType.bool)
+    else:
+        passes = scores > scalar(score_threshold, "the threshold")
+    passing = passes.cast(DType.i64).sum(2, keepdims=True)
     width = graph.as_size(graph.to_dim(maximum(passing.max(), 0)), "the number of candidates")
-    order = argsort(where(scores > least_score, scores, -math.inf), 2, descending=True, count=width)
+    order = argsort(
+        where(passes & scores.eq(scores), scores, -math.inf), 2, descending=True, count=width
+    )
     edges = _edges(boxes.reshape([images, count, 4]), center_point_box)
     edges = [gather(edge, [graph.iota(images, 0, 3), order]) for edge in edges]
     ranks = graph.iota(width, 2, 3)

@@ -18,7 +18,7 @@ from onnxkiln.ops.support.arguments import (
     with_shape,
 )
 from onnxkiln.ops.support.fourier import Complex, transform
-from onnxkiln.prims import Tensor, apply, cos, floor, stack, where
+from onnxkiln.prims import Tensor, apply, cos, floor, kiln, stack, where
 from onnxkiln.symbolic import Size, equal, less, size_max, size_min
 
 
@@ -37,6 +37,13 @@ def _complex(x: Tensor) -> Complex:
     return Complex(both[..., 0], both[..., 1])
 
 
+def _is_zero(x: Tensor) -> bool:
+    """Also through the views and the padding that frame a signal."""
+    if (op := x.value.op) and (op.name in kiln.VIEWS or op.name == kiln.PAD):
+        return all(_is_zero(x.operand(position)) for position in range(len(op.operands)))
+    return bool(x.uniform == 0)
+
+
 def _resized(x: Tensor, length: Size) -> Tensor:
     """The last axis cut or padded with zeros to `length`."""
     kept = size_min(x.shape[-1], length)
@@ -46,7 +53,12 @@ def _resized(x: Tensor, length: Size) -> Tensor:
 def _forward(x: Complex, onesided: int) -> Tensor:
     length = x.real.shape[-1]
     spectrum = transform(x).map(lambda part: part[..., : length // 2 + 1] if onesided else part)
-    return stack([spectrum.real, spectrum.imag], -1)
+    imag = spectrum.imag
+    if _is_zero(x.imag):
+        # A bin that is its own mirror image is real. Rounding noise there would decide its phase.
+        twice = imag.graph.iota(imag.shape[-1]) * 2
+        imag = where(twice.eq(0) | twice.eq(length), 0, imag)
+    return stack([spectrum.real, imag], -1)
 
 
 def _inverse(x: Complex, onesided: int) -> Tensor:
@@ -116,7 +128,7 @@ def stft(
     graph.require(less(0, step) * less(0, length), message, step, length, code="invalid-value")
     frames = _complex(x).map(lambda part: part.window(1, length, step))
     if window is not None:
-        frames = frames.map(lambda part: part * window.cast(DType.f64))
+        frames = frames.map(lambda part: part if _is_zero(part) else part * window.cast(DType.f64))
     return _forward(frames, onesided)
 
 

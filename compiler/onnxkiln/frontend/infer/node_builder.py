@@ -16,6 +16,7 @@ from onnxkiln.frontend.explain.node_messages import our_fault
 from onnxkiln.frontend.explain.size_checks import SizeChecks
 from onnxkiln.frontend.explain.size_origins import SizeOrigins
 from onnxkiln.frontend.infer import declared_types
+from onnxkiln.frontend.infer.fourier_phase import true_phase
 from onnxkiln.frontend.infer.functions import Library, call_attributes
 from onnxkiln.frontend.infer.misfit_branches import MAY_MISFIT, without_misfit_branch
 from onnxkiln.frontend.infer.rank_variants import build_forked
@@ -152,6 +153,8 @@ class NodeBuilder:
     def _results(self, op: Op, operands: list[Known], scope: Scope) -> list[Known]:
         if op.name == "kiln.invalid":
             raise ModelError(op.attrs["code"], op.attrs["message"], help=op.attrs.get("help"))
+        if phase := true_phase(op, scope.values):
+            return [phase]
         attrs = self._attributes(op, operands, scope)
         if not scope.is_expansion and (function := self._library.find(op)):
             results = self._call(function, op, operands, attrs, scope)

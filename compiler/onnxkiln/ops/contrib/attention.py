@@ -8,12 +8,13 @@ from typing import Any
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.attention import (
-    attend,
+    attention_output,
     extend_cache,
     mask_bias,
     merge_heads,
     require_both_pasts,
     split_heads,
+    used_keys,
     visible,
 )
 from onnxkiln.ops.contrib import contrib_op, refuse
@@ -74,7 +75,8 @@ def _attend_masked(
         if queries != new_keys:  # ONNX Runtime hides nothing from the last query
             allowed |= q.graph.iota(queries, 2, 4).eq(queries - 1)
         biases.append(mask_bias(allowed, DType.f32))
-    return merge_heads(attend(q, k, v, biases, scale=scale).output), k, v
+    used = None if mask is None and bias is None else used_keys(k, v, biases)
+    return merge_heads(attention_output(q, k, v, biases, used, scale=scale)), k, v
 
 
 def _split_sizes(x: Tensor, sizes: Sequence[Size]) -> list[Tensor]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.attention import (
@@ -17,10 +19,10 @@ from onnxkiln.ops.contrib.normalization import simplified_layer_normalization
 from onnxkiln.ops.rotary import angles_at, rotate
 from onnxkiln.ops.support.arguments import integer, require_positive, require_rank, with_shape
 from onnxkiln.prims import Tensor, gather, minimum, scatter, where
-from onnxkiln.symbolic import Size, equal, less, size_max, size_min
+from onnxkiln.symbolic import Size, equal, less, less_equal, size_max, size_min
 
 
-def _appended(past: Tensor | None, new: Tensor, start: Tensor, total: Size) -> Tensor:
+def _appended(past: Tensor | None, new: Tensor, start: Tensor, ends: Tensor, total: Size) -> Tensor:
     """A cache of at least `total` positions, with `new` from `start` on and zeros after that."""
     graph, (batch, heads, count, size) = new.graph, new.shape
     if past is None:
@@ -31,7 +33,10 @@ def _appended(past: Tensor | None, new: Tensor, start: Tensor, total: Size) -> T
     # A row that is shorter than the longest has more to clear.
     earliest = graph.to_dim(minimum(start.min(), total))
     steps = graph.iota(graph.as_size(total - earliest, "the number of new positions"))
-    fresh = where(steps[:, None] < count, gather(new, [steps], 2), 0)
+    fresh = gather(new, [steps], 2)
+    # A prompt's padding is stored too, but a NaN there would survive its weight of 0.
+    is_harmless = (start + steps[:, None] < ends) | (abs(fresh) < math.inf)
+    fresh = where((steps[:, None] < count) & is_harmless, fresh, 0)
     places = start.squeeze(3) + steps
     rows = [graph.iota(batch, 0, 3), graph.iota(heads, 1, 3), where(places < total, places, -1)]
     return scatter(cache, rows, fresh)
@@ -42,7 +47,6 @@ def _positions(given: Tensor | None, start: Tensor, count: Size, total: Size) ->
     graph, steps = start.graph, start.graph.iota(count)
     if given is None:
         return start + steps
-    require_rank("position_ids", given, 2)
     given = given.cast(DType.i64)
     is_later = graph.from_dim(less(count, total), DType.bool)
     return where(is_later, given[:, :count], given[:1, :1] + steps)
@@ -120,7 +124,12 @@ def group_query_attention(
     )
     if added != count:
         k, v = (x.pad_axis(2, 0, size_max(count - added, 0)).slice(2, 0, count) for x in (k, v))
+    if (q_norm_weight is None) != (k_norm_weight is None):
+        message = "q_norm_weight and k_norm_weight must be given together"
+        raise ModelError("invalid-operands", message)
     if q_norm_weight and k_norm_weight:
+        with_shape("q_norm_weight", q_norm_weight, q.shape[3:])
+        with_shape("k_norm_weight", k_norm_weight, q.shape[3:])
         q, _ = simplified_layer_normalization(
             q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon
         )
@@ -141,14 +150,19 @@ def group_query_attention(
     fits = (start >= 0) & (kept <= cached) & (start + count <= total) & (ends > 0)
     message = "seqlens_k does not fit {} cached and {} new positions, of {} in all"
     graph.require(fits, message, cached, count, total, code="invalid-value")
+    if positions is not None:
+        require_rank("position_ids", positions, 2)
+        positions = with_shape("position_ids", positions, [batch, positions.shape[1]], (q, 0))
+        message, given = "there are {} position_ids for {} queries", positions.shape[1]
+        graph.require(less_equal(count, given), message, given, count, culprits=[(positions, 1)])
     if do_rotary:
         if cos is None or sin is None:
             raise ModelError("invalid-operands", "do_rotary needs cos_cache and sin_cache")
         positions = _positions(positions, start.reshape([batch, 1]), count, total)
         angles = angles_at(cos, positions), angles_at(sin, positions)
         q, k = rotate(q, *angles, rotary_interleaved), rotate(k, *angles, rotary_interleaved)
-    k = _appended(past_key, k.cast(query.dtype), kept, total)
-    v = _appended(past_value, v, kept, total)
+    k = _appended(past_key, k.cast(query.dtype), kept, ends, total)
+    v = _appended(past_value, v, kept, ends, total)
 
     keys, values = k.slice(2, 0, total), v.slice(2, 0, total)
     reach = local_window_size - 1 if local_window_size > 0 else -1

@@ -15,9 +15,10 @@ from onnxkiln.ops.quantized.linear import (
     with_parameters,
 )
 from onnxkiln.ops.recurrent import lstm
-from onnxkiln.ops.support.arguments import require_positive, require_rank, scalar
-from onnxkiln.prims import Tensor, gather, kiln, matmul, where
-from onnxkiln.symbolic import ceil_div
+from onnxkiln.ops.support.arguments import require_positive, require_rank, scalar, with_shape
+from onnxkiln.prims import Graph, Tensor, gather, if_else, kiln, matmul, where
+from onnxkiln.prims.tensor import replaced
+from onnxkiln.symbolic import Size, ceil_div, equal, size_max
 
 _BYTES_WILL_DO = 4  # an `accuracy_level`
 
@@ -79,6 +80,16 @@ def _unpacked(packed: Tensor, bits: int) -> Tensor:
     return packed if bits == 8 else packed.graph.emit(kiln.UNPACK, [packed], bits=bits)
 
 
+def _block_zero_points(
+    given: Tensor | None, graph: Graph, columns: int, blocks: Size, bits: int
+) -> Tensor:
+    if given is None:
+        return graph.constant(1 << (bits - 1), DType.u8)
+    if given.dtype is DType.u8:
+        return _unpacked(given.reshape([columns, given.size // columns]), bits)[:, :blocks, None]
+    return given.reshape([columns, blocks, 1])
+
+
 @contrib_op("MatMulNBits")
 def matmul_n_bits(
     a: Tensor,
@@ -98,15 +109,25 @@ def matmul_n_bits(
     refuse(g_idx=g_idx, weight_prepacked=weight_prepacked)
     require_positive("each of K, N and block_size", K, N, block_size)
     blocks = ceil_div(K, block_size)
-    codes = _unpacked(b, bits).reshape([N, blocks, block_size])
-    if zeros is None:
-        zeros = b.graph.constant(1 << (bits - 1), DType.u8)
-    elif zeros.dtype is DType.u8:
-        zeros = _unpacked(zeros.reshape([N, zeros.size // N]), bits)[:, :blocks, None]
-    else:
-        zeros = zeros.reshape([N, blocks, 1])
-    weights = from_codes(codes, scales.reshape([N, blocks, 1]), zeros).merge_axes(1)[:, :K]
-    y = matmul(a, weights.transpose([1, 0]), DType.i8 if accuracy_level == _BYTES_WILL_DO else None)
+
+    def product() -> list[Tensor]:
+        codes = _unpacked(b, bits).reshape([N, blocks, block_size])
+        zero = _block_zero_points(zeros, b.graph, N, blocks, bits)
+        weights = from_codes(codes, scales.reshape([N, blocks, 1]), zero).merge_axes(1)[:, :K]
+        least_type = DType.i8 if accuracy_level == _BYTES_WILL_DO else None
+        return [matmul(a, weights.transpose([1, 0]), least_type)]
+
+    def omitted_product() -> list[Tensor]:
+        """An empty B stands for weights that a model may do without, such as an adapter's."""
+        require_rank("A", a, 1, or_more=True)
+        with_shape("A", a, [*a.shape[:-1], K])
+        for have, want in zip(b.shape, (N, blocks, block_size * bits // 8), strict=True):
+            fits = size_max(equal(have, 0), equal(have, want))
+            a.graph.require(fits, "a size of an empty B is {}, but must be 0 or {}", have, want)
+        return [a.graph.full([*a.shape[:-1], N], 0, a.widened().dtype)]
+
+    is_empty = equal(b.size, 0) if b.rank == 3 else 0
+    (y,) = if_else(a.graph.from_dim(is_empty, DType.bool), omitted_product, product)
     return y if bias is None else y + bias
 
 
@@ -124,19 +145,32 @@ def gather_block_quantized(
 ) -> Tensor:
     """Only the chosen rows are dequantised. An index out of range gives zeros."""
     along, across = data.axis(gather_axis), data.axis(quantize_axis)
-    refuse(quantize_axis=along == across, block_size=not block_size)
+    refuse(quantize_axis=along == across and data.dtype is DType.u8)
+    if data.dtype.is_float:
+        if zeros is not None:
+            raise ModelError("invalid-operands", f"data of {data.dtype} takes no zero_points")
+        require_rank("scales", scales, data.rank)
+        scales = scales.broadcast_to(replaced(data.shape, across, scales.shape[across]))
+    else:
+        require_positive("block_size", block_size)
     count, flat = data.shape[along], indices.reshape([indices.size]).cast(DType.i64)
     rows = where(flat < 0, flat + count, flat)
     # Weights are picked from once they are dequantised, as a product may share them.
     is_weight = all(each is None or each.const is not None for each in (data, scales, zeros))
-    if not is_weight:
+    picks_last = is_weight or along == across
+    if not picks_last:
         data, scales = gather(data, [rows], along), gather(scales, [rows], along)
         zeros = zeros and gather(zeros, [rows], along)
     if data.dtype is DType.u8:
         data, middle = _unpacked(data, bits), data.graph.constant(1 << (bits - 1), DType.u8)
         zeros = middle if zeros is None else _unpacked(zeros, bits)[..., : scales.shape[-1]]
-    values = with_parameters(from_codes, data, scales, zeros, across, block_size)
-    values = gather(values, [rows], along) if is_weight else values
+    if block_size:
+        values = with_parameters(from_codes, data, scales, zeros, across, block_size)
+    else:  # the whole axis is one block
+        values = from_codes(
+            data, with_shape("scales", scales, replaced(data.shape, across, 1)), None
+        )
+    values = gather(values, [rows], along) if picks_last else values
     exists = ((rows >= 0) & (rows < count)).reshape([flat.size, *[1] * (data.rank - along - 1)])
     return where(exists, values, 0).split_axis(along, *indices.shape)
 
