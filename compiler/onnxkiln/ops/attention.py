@@ -147,7 +147,9 @@ def _weighted_sum(weights: Tensor, v: Tensor, used: Tensor | None) -> Tensor:
     used = used.moveaxis(-1, -2)
     if weights.shape[-2] != 1:
         return matmul(weights, where(used, v, 0))
-    return where(used, weights.moveaxis(-1, -2) * v, 0).sum(-2, keepdims=True)
+    # For each head of queries apart, so that the choice and the product are one kernel.
+    v = v.broadcast_to([*weights.shape[:-2], *v.shape[-2:]])
+    return (weights.moveaxis(-1, -2) * where(used, v, 0)).sum(-2, keepdims=True)
 
 
 def attend(

@@ -1,4 +1,7 @@
-"""Finds the option that cures an error. One is suggested only after a walk with it has passed."""
+"""Finds the option that cures an error.
+
+One is suggested only if a walk with it passes, and the model seems meant for its sizes.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from dataclasses import replace
 from itertools import islice, takewhile
 
 from onnxkiln.diagnostics import Diagnostic, Location, Note
+from onnxkiln.frontend.explain.intended_sizes import seems_intended
 from onnxkiln.frontend.infer import inputs_outputs
 from onnxkiln.frontend.infer.inference import Inference, Setting
 from onnxkiln.ir import Region, Type
@@ -50,7 +54,7 @@ def with_cures(setting: Setting, failed: Inference) -> list[Diagnostic]:
         elif each.code in _ABOUT_SIZES and each.help is None:
             for cured in islice(_settings_to_try(setting, failed, loc), trials):
                 trials -= 1
-                if cured and (left := _left_after(cured, failed, loc)) is not None:
+                if cured and (left := _left_after_cure(setting, cured, failed, loc)) is not None:
                     gone = [e.location for e in failed.errors if e.location not in {loc, *left}]
                     gone = [other for other in gone if other.path == loc.path]
                     each = _with_cure(each, setting, cured, gone)
@@ -69,14 +73,27 @@ def _settings_to_try(
     suspects = dict.fromkeys(failed.builder.origins.suspects.get(loc, ()))
     for position in dict.fromkeys(setting.names.index(name) for name, _ in suspects):
         yield from _with_channels_moved(setting, failed, position)
-    last_resort = None
-    for knob in _knobs(setting, failed, loc):
+    knobs = list(_knobs(setting, failed, loc))
+    # What the options have set is likelier to be wrong than what the model states.
+    knobs = [knob for knob in knobs if _is_set_by_option(setting, knob)] or knobs
+    # Tracing bakes the batch into constants more often than any other size.
+    for knob in sorted(knobs, key=lambda knob: not _is_batch(setting, knob)):
         size = _find_size(setting, loc, knob)
-        if size == 1:  # which cures any broadcast, and is rarely what was meant
-            last_resort = last_resort or _turned(setting, knob, size)
-        yield None if size in (None, 1) else _turned(setting, knob, size or 0)
-    if last_resort:
-        yield last_resort
+        yield None if size is None else _turned(setting, knob, size)
+
+
+def _is_set_by_option(setting: Setting, knob: _Knob) -> bool:
+    def is_set(position: int, axis: int) -> bool:
+        stated = inputs_outputs.sizes_in(setting.entry.body.args[position].type)
+        return not stated or stated[axis] != inputs_outputs.sizes_in(setting.types[position])[axis]
+
+    return all(isinstance(place, Symbol) or is_set(*place) for place in knob)
+
+
+def _is_batch(setting: Setting, knob: _Knob) -> bool:
+    shapes = map(inputs_outputs.sizes_in, setting.types)
+    leading = {each[0].atom for each in shapes if each and isinstance(each[0], Dim)}
+    return all(place in leading if isinstance(place, Symbol) else place[1] == 0 for place in knob)
 
 
 def _with_channels_moved(setting: Setting, failed: Inference, position: int) -> Iterator[Setting]:
@@ -114,12 +131,24 @@ def _goes_away(options: _Options) -> str:
     return "this error goes away with " + " and ".join(f"`{k}={v}`" for k, v in options)
 
 
-def _left_after(cured: Setting, failed: Inference, loc: Location) -> set[Location] | None:
+def _left_after_cure(
+    given: Setting, cured: Setting, failed: Inference, loc: Location
+) -> set[Location] | None:
+    """The errors that stay; None unless the options are sound advice for the one at `loc`."""
+    declared = [argument.type for argument in cured.entry.body.args]
+    if inputs_outputs.contradiction(cured.names, declared, cured.types, cured.fixed):
+        return None
+    left = _left_after(walk := Inference(cured), failed, loc)
+    is_as_declared = cured.types == _as_declared(given).types != given.types
+    if left is None or is_as_declared or seems_intended(cured.module, failed, walk, loc):
+        return left
+    return None
+
+
+def _left_after(cured: Inference, failed: Inference, loc: Location) -> set[Location] | None:
     """The errors that stay; None unless the one at `loc` is gone, and nothing new has appeared."""
     before = {(each.code, each.location) for each in failed.diagnostics if each.location != loc}
-    found = [
-        e for e in Inference(cured).diagnostics if e.severity == "error" or e.code == "stale-type"
-    ]
+    found = [e for e in cured.diagnostics if e.severity == "error" or e.code == "stale-type"]
     if not {(each.code, each.location) for each in found} <= before:
         return None
     return {each.location for each in found if each.severity == "error"}
@@ -149,7 +178,7 @@ def _find_rank(setting: Setting, failed: Inference, loc: Location) -> _Options:
     for rank in _RANKS:
         types = list(setting.types)
         types[position] = inputs_outputs.with_sizes(types[position], [ANY_SIZE] * rank)
-        if _left_after(replace(setting, types=types), failed, loc) is not None:
+        if _left_after(Inference(replace(setting, types=types)), failed, loc) is not None:
             fitting.append(("shape", _spell(setting.names[position], types[position])))
     return tuple(fitting) if len(fitting) == 1 else ()
 
