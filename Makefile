@@ -5,12 +5,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # pip does this for an ordinary install. It shortens start-up where Python may not write bytecode.
 COMPILE_BYTECODE := $(BIN)/python -m compileall -q compiler service
 EXPORT := benchmarks/.venv
+PROGRAMS := benchmarks/.venv-programs
 
 export ORT_DISABLE_TELEMETRY := 1
 export DENO_NO_UPDATE_CHECK := 1
 
-.PHONY: help install serve platforms test test-slow test-platforms lint bench bench-browser \
-	constraints
+.PHONY: help install serve platforms test test-slow test-platforms test-programs lint bench \
+	bench-browser bench-programs constraints
 
 help:
 	@echo "make serve        start the service on http://localhost:8000"
@@ -19,9 +20,11 @@ help:
 	@echo "make test         run the tests on all cores"
 	@echo "make test-slow    run the rest: large networks, spelt-out operators, several servers"
 	@echo "make test-platforms  run real models under Wine, musl, Node and Chromium"
+	@echo "make test-programs  run optimum and other packages with and without accelerate()"
 	@echo "make lint         check style, types and layers"
 	@echo "make bench        time real models beside ONNX Runtime and OpenVINO"
 	@echo "make bench-browser  time wasm32 beside onnxruntime-web; needs Node 20"
+	@echo "make bench-programs  time those packages"
 	@echo "make constraints  pin the newest versions that pyproject.toml allows"
 
 install: .venv/.installed
@@ -41,6 +44,9 @@ test-slow: .venv/.installed-dev platforms
 test-platforms: .venv/.installed-dev platforms
 	$(BIN)/python -m pytest --numprocesses logical tests/platforms/real_models.py $(ARGS)
 
+test-programs: $(PROGRAMS)/.installed
+	$(PROGRAMS)/bin/python benchmarks/programs.py --rounds 0 $(ARGS)
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -58,6 +64,9 @@ bench-browser: .venv/.installed $(EXPORT)/.installed
 	$(EXPORT)/bin/python benchmarks/export_models.py benchmarks/models
 	npm install --silent --ignore-scripts --no-package-lock --prefix benchmarks/web
 	$(BIN)/python benchmarks/browser.py $(ARGS)
+
+bench-programs: $(PROGRAMS)/.installed
+	$(PROGRAMS)/bin/python benchmarks/programs.py $(ARGS)
 
 constraints:
 	$(PYTHON) -m venv --clear build/pins
@@ -93,6 +102,10 @@ constraints:
 # The exporters are large and have needs of their own, so they get their own environment.
 $(EXPORT)/.installed: benchmarks/requirements-export.txt | $(EXPORT)/bin/pip
 	$(EXPORT)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+$(PROGRAMS)/.installed: benchmarks/requirements-programs.txt pyproject.toml | $(PROGRAMS)/bin/pip
+	$(PROGRAMS)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -r $< -e .
 	touch $@
 
 .PRECIOUS: %/bin/pip

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 from onnxkiln.basics.version import VERSION
 
 if TYPE_CHECKING:
+    from onnxkiln.acceleration import accelerate
     from onnxkiln.api import Artifact, check, compile
     from onnxkiln.diagnostics import CompileError, Diagnostic
     from onnxkiln.driver.options import Options
     from onnxkiln.runtime.loader import Model, RunError, load
-    from onnxkiln.session import InferenceSession, SessionOptions
+    from onnxkiln.session import InferenceSession
+    from onnxkiln.session_options import RunOptions, SessionOptions
 
 __version__ = VERSION
 __all__ = [
@@ -24,7 +26,9 @@ __all__ = [
     "Model",
     "Options",
     "RunError",
+    "RunOptions",
     "SessionOptions",
+    "accelerate",
     "check",
     "compile",
     "load",
@@ -39,7 +43,9 @@ _HOMES = {
     "Model": "runtime.loader",
     "Options": "driver.options",
     "RunError": "runtime.loader",
-    "SessionOptions": "session",
+    "RunOptions": "session_options",
+    "SessionOptions": "session_options",
+    "accelerate": "acceleration",
     "check": "api",
     "compile": "api",
     "load": "runtime.loader",

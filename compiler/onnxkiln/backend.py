@@ -10,7 +10,7 @@ import onnx
 from onnx.backend import base
 
 from onnxkiln.api import compile
-from onnxkiln.driver.options import Options
+from onnxkiln.keywords import compile_keywords
 from onnxkiln.runtime.loader import Model, RunError, load
 
 __all__ = ["Backend", "BackendRep", "prepare", "run_model", "run_node", "supports_device"]
@@ -46,14 +46,14 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """Takes the options of `onnxkiln.compile`, and `threads`. The target defaults to `host`.
 
-        ONNX's test runner passes keywords of its own, so any others are ignored.
+        ONNX's test runner passes keywords of its own, so others are ignored, unless they look like
+        ours misspelt.
         """
         if not cls.supports_device(device):
             raise ValueError(f"onnxkiln compiles for CPUs, not for {device}")
-        known = (*Options.model_fields, "data", "functions")
-        options = {name: value for name, value in kwargs.items() if name in known}
-        library = compile(model, **{"target": "host", **options, "emit": "so"})
-        return BackendRep(load(library, kwargs.get("threads")))
+        options = {"target": "host", **compile_keywords(kwargs, also=["threads"])}
+        threads = options.pop("threads", None)
+        return BackendRep(load(compile(model, **options), threads))
 
     @classmethod
     def run_node(

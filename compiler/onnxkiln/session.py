@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from onnxkiln.runtime.loader import Model, Port, RunError, _load_copy, load
+from onnxkiln.basics.outline import Outline, Size
+from onnxkiln.runtime.loader import Model, Port, RunError, load
+from onnxkiln.session_options import (
+    SessionOptions,
+    is_onnx_runtimes,
+    load_with_options,
+    refuse_adapters,
+    threads_of,
+)
 
 _PROVIDER = "CPUExecutionProvider"
-_IGNORED_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
+_ONNX_RUNTIMES_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
+_LIBRARY_SUFFIXES = (".so", ".dll", ".dylib")
 # How ELF, PE, Mach-O, WebAssembly and zip files begin. No model does.
 _COMPILED = (b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\0asm", b"PK\3\4")
 _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
@@ -24,21 +34,11 @@ _KINDS = {
 }
 
 
-class SessionOptions:
-    """Takes any of ONNX Runtime's settings. Only `intra_op_num_threads` has an effect."""
-
-    intra_op_num_threads = 0
-    inter_op_num_threads = 0
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        """They tune ONNX Runtime's own allocator, optimiser and pool."""
-
-
 @dataclass(frozen=True)
 class NodeArg:
     name: str
     type: str  # such as tensor(float)
-    shape: list[int | str | None]
+    shape: list[Size]
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,10 @@ class _WrongNames(RunError, ValueError):
 
 
 class InferenceSession:
-    """Runs a model, which is compiled once into a cache, or a library, bundle, wheel or Artifact.
+    """Runs a model, which is compiled once into a cache, or a library, a `Model` or an `Artifact`.
 
     `providers` are accepted, and the CPU runs it whatever they say. Further keywords are those of
-    `onnxkiln.compile`.
+    `onnxkiln.compile`, with `server` and `token`.
     """
 
     def __init__(
@@ -72,13 +72,29 @@ class InferenceSession:
         **options: Any,
     ) -> None:
         self._options = sess_options or SessionOptions()
-        threads = max(self._options.intra_op_num_threads, 0) or None
-        options = {name: each for name, each in options.items() if name not in _IGNORED_KEYWORDS}
-        self._model = model = _open(path_or_bytes, threads, options)
+        self._outline = Outline()
+        self._model = model = self._open(path_or_bytes, _ours(options))
         self._positions = {port.name: i for i, port in enumerate(model.outputs)}
         self._required = {p.name for p in model.inputs if not p.kind.startswith("optional")}
         maps = (port["name"] for port in model._info["outputs"] if port.get("is_map"))
         self._map_keys = {name: model.labels[name] for name in maps}
+        self._sizes = self._outline.reported_sizes(model._info["inputs"], model._info["outputs"])
+        self._converts_inputs = False  # until a run has needed that, as it takes time
+
+    def _open(self, source: Any, options: Mapping[str, Any]) -> Model:
+        source = bytes(source) if isinstance(source, bytearray | memoryview) else source
+        if not _is_library(source):
+            from onnxkiln.library_cache import Source  # a library needs only NumPy
+
+            _refuse_native_code(source)
+            source = Source(source, options)
+            self._outline = source.outline
+            return load_with_options(source, self._options).model
+        if options:
+            raise ValueError(f"`{min(options)}` is for compiling, and this is compiled already")
+        if isinstance(self._options, SessionOptions) and self._options._weights:
+            raise ValueError("`add_initializer` needs the model, and this is compiled already")
+        return source if isinstance(source, Model) else load(source, threads_of(self._options))
 
     def run(
         self,
@@ -87,12 +103,12 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Any]:
         """The outputs that are named, or with None all of them."""
-        try:
-            outputs = self._model.run(input_feed)
-        except RunError as error:
-            if isinstance(input_feed, Mapping) and not self._required <= input_feed.keys():
-                raise _WrongNames(str(error)) from None
-            raise
+        if run_options is None:
+            outputs = self._run(input_feed)
+        else:
+            self._check_run_options(run_options)
+            with self._model._cancelled_when(lambda: bool(run_options.terminate)):
+                outputs = self._run(input_feed)
         for name, keys in self._map_keys.items():
             if not output_names or name in output_names:
                 position = self._positions[name]
@@ -105,11 +121,40 @@ class InferenceSession:
             known = ", ".join(map(repr, self._positions))
             raise _WrongNames(f"the model has no output {error}; its outputs: {known}") from None
 
+    def _run(self, feeds: Mapping[str, Any]) -> list[Any]:
+        if self._converts_inputs:
+            feeds = {**feeds, **self._conversions(feeds)}
+        try:
+            return self._model.run(feeds)
+        except RunError as error:
+            if not isinstance(feeds, Mapping):
+                raise
+            if not self._required <= feeds.keys():
+                raise _WrongNames(str(error)) from None
+            if not str(error).startswith("input ") or not self._conversions(feeds):
+                raise
+        self._converts_inputs = True
+        return self._model.run({**feeds, **self._conversions(feeds)})
+
+    def _conversions(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """New values for those inputs that ONNX Runtime takes, and `Model.run` does not."""
+        given = [
+            port for port in self._model.inputs if port.kind == "tensor" and port.name in feeds
+        ]
+        converted = {port.name: _as_onnx_runtime_reads(port, feeds[port.name]) for port in given}
+        return {name: x for name, x in converted.items() if x is not feeds[name]}
+
+    def _check_run_options(self, options: Any) -> None:
+        if options.terminate:
+            raise RunError("the run was cancelled: `terminate` is set")
+        if self._outline.overridable and is_onnx_runtimes(options):
+            refuse_adapters(options)
+
     def get_inputs(self) -> list[NodeArg]:
-        return [_describe(port, None) for port in self._model.inputs]
+        return [self._describe(port, None) for port in self._model.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_describe(port, self._map_keys.get(port.name)) for port in self._model.outputs]
+        return [self._describe(port, self._map_keys.get(port.name)) for port in self._model.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """There are none, as weights are compiled in."""
@@ -140,44 +185,63 @@ class InferenceSession:
     def enable_fallback(self) -> None:
         """There is no other provider to fall back on."""
 
-
-def _open(source: Any, threads: int | None, options: Mapping[str, Any]) -> Model:
-    if isinstance(source, bytearray | memoryview):
-        source = bytes(source)
-    if not _is_compiled(source):
-        from onnxkiln.library_cache import load_compiled  # a library needs only NumPy
-
-        return load_compiled(source, threads, options)
-    if options:
-        raise ValueError(f"`{min(options)}` is for compiling, and this is compiled already")
-    if isinstance(source, bytes):
-        return _load_copy("the library", source, threads)
-    return load(source, threads)
+    def _describe(self, port: Port, map_keys: Sequence[int | str] | None) -> NodeArg:
+        tensor = f"tensor({_type_name(port.dtype)})"
+        if map_keys:
+            key = "string" if isinstance(map_keys[0], str) else "int64"
+            return NodeArg(port.name, f"seq(map({key},{tensor}))", [])
+        sizes = self._sizes[port.name] if port.kind in ("tensor", "optional") else None
+        return NodeArg(port.name, _KINDS[port.kind].format(tensor), list(sizes or ()))
 
 
-def _is_compiled(source: Any) -> bool:
+def _ours(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    if keywords.keys() <= _ONNX_RUNTIMES_KEYWORDS:
+        return {}
+    from onnxkiln.keywords import compile_keywords
+
+    return compile_keywords(keywords, also=("server", "token"))
+
+
+def _is_library(source: Any) -> bool:
+    """By the caller's word and never by content, as people open models that they downloaded."""
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source).lower().endswith(_LIBRARY_SUFFIXES)
+    return isinstance(source, Model) or hasattr(source, "_temporary_file")
+
+
+def _refuse_native_code(source: Any) -> None:
+    from onnxkiln.diagnostics import CompileError, Diagnostic
+
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:
             source = file.read(4)
-    if isinstance(source, bytes):
-        return source.startswith(_COMPILED)
-    return hasattr(source, "_temporary_file")
+    if isinstance(source, bytes) and source.startswith(_COMPILED):
+        message = "the file is not an ONNX model: it is a library or a zip file, and a session "
+        message += "runs native code only from a path that ends in .so, .dll or .dylib"
+        help = "if you trust it, give `onnxkiln.load(path)` to the session"
+        raise CompileError([Diagnostic("error", "unreadable-model", message, help=help)])
+
+
+def _as_onnx_runtime_reads(port: Port, value: Any) -> Any:
+    if type(value).__name__ == "OrtValue":
+        value = value.numpy()
+    if isinstance(value, list):
+        with suppress(ValueError, TypeError, OverflowError):  # the model then says what is wrong
+            value = np.array(value, port.dtype)
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype == port.dtype == object and not all(
+        isinstance(x, str | bytes) for x in value.flat
+    ):
+        texts = (x if isinstance(x, str | bytes) else str(x) for x in value.flat)
+        value = np.fromiter(texts, object, value.size).reshape(value.shape)
+    return value.reshape(()) if port.dims == () and value.ndim and value.size == 1 else value
 
 
 def _as_maps(name: str, keys: Sequence[int | str], scores: Any) -> list[dict[Any, float]]:
     if scores.shape[-1] != len(keys):
         raise RunError(f"output {name!r} has {scores.shape[-1]} scores for {len(keys)} labels")
     return [dict(zip(keys, row, strict=True)) for row in scores.reshape(-1, len(keys)).tolist()]
-
-
-def _describe(port: Port, map_keys: Sequence[int | str] | None) -> NodeArg:
-    tensor = f"tensor({_type_name(port.dtype)})"
-    if map_keys:
-        key = "string" if isinstance(map_keys[0], str) else "int64"
-        return NodeArg(port.name, f"seq(map({key},{tensor}))", [])
-    dims = port.dims or () if port.kind in ("tensor", "optional") else ()
-    shape = [None if str(size).startswith("?") else size for size in dims]
-    return NodeArg(port.name, _KINDS[port.kind].format(tensor), shape)
 
 
 def _type_name(dtype: np.dtype[Any]) -> str:

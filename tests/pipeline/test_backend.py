@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxkiln import RunError, backend
+from onnxkiln import CompileError, RunError, backend
 from support.libraries import model_text
 
 
@@ -26,3 +26,17 @@ def test_devices():
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA:0")
     with pytest.raises(ValueError, match="CUDA"):
         backend.prepare(onnx.ModelProto(), "CUDA")
+
+
+def test_no_keyword_that_could_change_a_result_is_ignored():
+    model = onnx.parser.parse_model(
+        model_text("g (float[1] x) => (y) { t = Neg(x) y = Abs(t) }").decode()
+    )
+    with pytest.raises(CompileError, match="number of nodes"):
+        backend.prepare(model, max_nodes=1)
+    for keywords, message in [
+        ({"presicion": "strict"}, "did you mean"),
+        ({"emit": "asm"}, "`emit`"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            backend.prepare(model, **keywords)

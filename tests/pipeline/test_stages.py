@@ -60,7 +60,7 @@ def test_stages_run_in_order_up_to_the_one_asked_for(tmp_path, emit):
     assert outcome.written and not outcome.diagnostics
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
     mark = {"llvm": b"define", "asm": b"kiln_main:", "obj": b"ELF", "so": b"ELF", "bundle": b"PK"}
-    mark["wheel"] = b".dist-info/WHEEL"
+    mark |= {"wheel": b".dist-info/WHEEL", "onnxruntime": b"RegisterCustomOps"}
     assert mark.get(emit, f'kiln.stage = "{emit}"'.encode()) in (tmp_path / "out").read_bytes()
 
 

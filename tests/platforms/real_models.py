@@ -8,14 +8,19 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from support.cases import NAMES, read_case
 from support.command_line import ROOT
+from support.custom_ops import check_elsewhere
 from support.light_models import light_model, with_random_weights
 from support.peers import onnx_runtime, relative_error
 from support.platforms import CLIENTS, ports_of, unpack
 from support.programs import require_program
+
+# Python comes with Microsoft's own C runtime, which has all that NumPy and ONNX Runtime need.
+NATIVE_RUNTIME = "ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b"
 
 
 def real_model(name):
@@ -43,11 +48,19 @@ def test_the_loader_in_a_python_for_windows(tmp_path, wine):
     unpack(tmp_path, content, platform="windows", target="host")
     np.savez(tmp_path / "inputs.npz", **feeds)
     script = shutil.copy(CLIENTS / "use_loader.py", tmp_path)
-    # It comes with Microsoft's own C runtime, which has all that NumPy needs.
-    wine.start(python, script, WINEDLLOVERRIDES="ucrtbase=n,b")
+    wine.start(python, script, WINEDLLOVERRIDES=NATIVE_RUNTIME)
     (want,) = onnx_runtime(content).run(None, feeds)
     for got in np.load(tmp_path / "outputs.npy"):
         assert relative_error(got, want) <= 1e-3
+
+
+def test_onnx_runtime_for_windows_runs_a_custom_operator(tmp_path, wine):
+    python = Path(require_program(str(ROOT / ".ci/windows/python.exe")))
+
+    def start(script, file):
+        wine.start(python, script, file, WINEDLLOVERRIDES=NATIVE_RUNTIME)
+
+    assert check_elsewhere(tmp_path, start, platform="windows") == onnxruntime.__version__
 
 
 # musl's code is that of Linux, which tests/conformance runs.

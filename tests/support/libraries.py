@@ -44,6 +44,8 @@ def run_program(*command, **keywords):
     """Its standard output. It must succeed, and write no errors."""
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **keywords)
     # Now and then, Wine itself says this of a thread that the end of the process cuts off.
-    errors = re.sub(r"(?m)^wine client error:.*\n?", "", done.stderr)
+    # ONNX Runtime says the other under Wine, where it finds no graphics.
+    remarks = r"(?m)^(wine client error:|Failed to create DXGI factory).*\n?"
+    errors = re.sub(remarks, "", done.stderr)
     assert (done.returncode, errors) == (0, ""), done.stdout + done.stderr
     return done.stdout

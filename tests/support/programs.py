@@ -12,3 +12,10 @@ def require_program(name):
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
     return path
+
+
+def require_folder(path):
+    """The same, for something that .ci/run installs in a folder of its own."""
+    if not path.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{path} is not installed")
+    return path

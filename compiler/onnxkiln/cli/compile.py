@@ -26,7 +26,7 @@ from onnxkiln.reports.text import format_report
 from onnxkiln.target import host_platform, resolve_target
 
 _STANDARD_OUTPUT = Path("-")
-_BINARY = ("obj", "so", "bundle", "wheel")
+_BINARY = ("obj", "so", "bundle", "wheel", "onnxruntime")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

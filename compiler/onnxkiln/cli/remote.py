@@ -7,6 +7,7 @@ import ipaddress
 import signal
 import sys
 import tempfile
+import threading
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -110,6 +111,9 @@ def _parts(request: Request, folder: Path) -> Iterator[Part]:
 @contextmanager
 def _cancelled_if_stopped(client: Client, job: Job) -> Iterator[None]:
     """Frees the server's worker on Ctrl-C, and when a CI system stops the step."""
+    if threading.current_thread() is not threading.main_thread():  # which alone has signals
+        yield
+        return
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield

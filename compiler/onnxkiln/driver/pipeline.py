@@ -10,6 +10,7 @@ from pathlib import Path
 
 from onnxkiln import codegen, frontend, ir, lower, passes
 from onnxkiln.basics.files import replacing
+from onnxkiln.basics.outline import Outline
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.driver.private_details import remove_sources, sources_by_node, without_folders
 from onnxkiln.driver.reading import read_request
@@ -19,6 +20,7 @@ from onnxkiln.driver.signature import with_input_conditions
 from onnxkiln.driver.stages import EMITS, STAGES, Stage
 from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result, wants_verification
 from onnxkiln.ir import Module
+from onnxkiln.linking.archives import write_archive
 from onnxkiln.linking.bundle import write_bundle
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.link import Linker
@@ -84,6 +86,7 @@ class Compilation:
             "so": self.link_library,
             "bundle": self.bundle,
             "wheel": self.pack_wheel,
+            "onnxruntime": self.pack_for_onnx_runtime,
         }
         self._last = STAGES[last].position
         for stage in STAGES.values():
@@ -132,6 +135,8 @@ class Compilation:
                 verify_result(self.module, "decompose")
 
     def simplify(self) -> None:
+        if "onnxruntime" in self.outputs:  # before the work, as `accelerate` tries on each start
+            frontend.require_tensor_ports(self.module.entries[0].signature)
         self.run_passes(passes.TO_TENSOR)
         for entry in self.module.entries:
             entry.signature = with_input_conditions(entry)
@@ -171,7 +176,8 @@ class Compilation:
             self._finish("obj")
 
     def link_library(self) -> None:
-        self.linker.link_library(self._library, self.program.weights())
+        if self.outputs.keys() & {"so", "bundle", "wheel"}:
+            self.linker.link_library(self._library, self.program.weights())
         self._finish("so")
 
     def bundle(self) -> None:
@@ -186,8 +192,19 @@ class Compilation:
             or self.request.name
             or (model.name if isinstance(model, Path) else "")
         )
-        write_wheel(self._library, self._description, file, self.outputs["wheel"])
+        if "wheel" in self.outputs:
+            write_wheel(self._library, self._description, file, self.outputs["wheel"])
         self._finish("wheel")
+
+    def pack_for_onnx_runtime(self) -> None:
+        frontend.require_tensor_ports(self._description.signature)
+        library = self._folder / "custom_op"
+        domain = self.linker.link_custom_op(library, self.program.weights())
+        outline = frontend.read_outline(self.request.model, self.request.limits) or Outline()
+        model = frontend.custom_op_model(self._description.info(), domain, outline)
+        libraries = {f"model{self.target.platform.extension}": library}
+        write_archive(self.outputs["onnxruntime"], libraries, {"model.onnx": model})
+        self._finish("onnxruntime")
 
     # What they share
 

@@ -100,6 +100,9 @@ def _serving(target: Target, wanted: Iterable[str]) -> Target:
     if "obj" in wanted and target.platform.format != "elf":
         message = f"there is no `obj` for {target.platform.name}, only for linux and linux-musl"
         raise ModelError("unsupported", message, help="emit `so` or `bundle`")
-    if "wheel" in wanted and target.arch == "wasm32":
-        raise ModelError("unsupported", "there is no `wheel` for wasm32", help="emit `bundle`")
+    for emit in ("wheel", "onnxruntime"):
+        if emit in wanted and target.arch == "wasm32":
+            raise ModelError(
+                "unsupported", f"there is no `{emit}` for wasm32", help="emit `bundle`"
+            )
     return target

@@ -36,6 +36,7 @@ STAGES = {
         Stage("so", ".so"),
         Stage("bundle", ".zip"),
         Stage("wheel", ".whl"),
+        Stage("onnxruntime", ".zip"),
     )
 }
 EMITS = tuple(STAGES)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from onnxkiln.linking.parts import Weights
 
 DOMAIN_BYTES = 64  # as in runtime/c/onnxruntime/custom_op.c
-OPERATOR = "Model"
 
 
 class Domain:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
+from onnxkiln.basics.plain_sessions import plain_session
 from onnxkiln.reports.reference_model import ReferenceModel
 
 Inputs: TypeAlias = Mapping[str, Any]
@@ -79,7 +80,7 @@ def _session(path: Path) -> _Run:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    session = plain_session(str(path), options)
     return lambda inputs: list(map(_as_we_give_it, session.run(None, dict(inputs))))
 
 

@@ -21,7 +21,9 @@ from onnxkiln_service.storage.blobs import Blob
 from onnxkiln_service.storage.errors import BlobDamaged
 
 BINARY = "application/octet-stream"
-MEDIA_TYPES = {"obj": BINARY, "so": BINARY, "bundle": "application/zip", "wheel": "application/zip"}
+MEDIA_TYPES = {"obj": BINARY, "so": BINARY} | dict.fromkeys(
+    ("bundle", "wheel", "onnxruntime"), "application/zip"
+)
 
 
 async def send_artifact(

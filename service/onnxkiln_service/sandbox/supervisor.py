@@ -31,7 +31,7 @@ from onnxkiln_service.storage.folder import DataFolder
 
 _MAX_MESSAGE_BYTES = 32 * MIB
 _LOOK_SECONDS = 0.2
-_LINKING_STAGES = ("obj", "so")
+_LINKING_STAGES = ("obj", "so", "onnxruntime")
 # How native code, the linker's included, says what Python would say with an exception.
 _NO_MEMORY = re.compile("out ?of ?memory|bad_alloc|cannot allocate memory", re.IGNORECASE)
 _NO_SPACE = re.compile("no ?space ?left|quota exceeded", re.IGNORECASE)

@@ -55,6 +55,8 @@ function downloads(context) {
       offer(`Bundle with ${bundled}`, "artifacts/bundle", `${stem}.zip`),
       // pip installs a wheel only under the name that the server gives it.
       !isForTheWeb(job) && offer("Python wheel", "artifacts/wheel"),
+      !isForTheWeb(job) &&
+      offer("For ONNX Runtime", "artifacts/onnxruntime", `${stem}-onnxruntime.zip`),
     ]
     : job.own &&
       button("Compile the library", () => resubmit(context, { emit: "so" }), { class: "primary" });
