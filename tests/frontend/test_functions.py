@@ -144,3 +144,16 @@ def test_inlining_that_would_explode_is_refused_before_it_starts():
     error = only_error(calling("F25 (x)"), functions=[library])
     assert error.code == "limit-exceeded"
     assert "max_inlined_nodes" in error.help
+
+
+def test_a_function_that_is_defined_twice_is_an_error():
+    graph = text_model("g (float[1] x) => (float[1] y) { y = com.example.F(x) }")
+    negating = '<domain: "com.example", opset_import: ["" : 21]>\nF (a) => (b) { b = Neg(a) }\n'
+    other = negating.replace("Neg", "Abs")
+    assert run(graph + negating + negating, [2]) == [-2]
+    for error in (
+        only_error(graph + negating + other),
+        only_error(graph, functions=[negating + other]),
+    ):
+        assert (error.code, error.message) == ("invalid-graph", "the function 'F' is defined twice")
+    assert error.location.line == 4

@@ -290,3 +290,14 @@ def test_a_limit_names_its_setting(source, limits, setting):
 
 def test_nesting_up_to_the_limit_works():
     assert run(nested_ifs(Limits().max_nesting), True, -2) == [2]
+
+
+@pytest.mark.parametrize("locations", [("a/w.bin", "w.bin"), ("w.bin", "a/w.bin")])
+def test_one_given_file_never_stands_for_two_locations(tmp_path, locations):
+    model = onnx.parser.parse_model(text_model("g () => (float[1] y) { y = Add(u, v) }"))
+    for name, location in zip("uv", locations, strict=True):
+        tensor = model.graph.initializer.add(name=name, data_type=1, dims=[1], data_location=1)
+        tensor.external_data.add(key="location", value=location)
+    (file := tmp_path / "w.bin").write_bytes(bytes(4))
+    module = frontend.read_model(model, data={"w.bin": file})
+    assert [each.code for each in frontend.elaborate(module).diagnostics] == ["external-data"]

@@ -12,6 +12,7 @@ from onnxkiln import ir
 from onnxkiln.diagnostics import Report, from_json, render, to_json
 from onnxkiln.diagnostics.model import Source
 from onnxkiln.diagnostics.wording import failure_prefix, profile_label
+from onnxkiln.frontend.explain.size_origins import SizeOrigins
 from onnxkiln.prims.evaluate import CheckFailed
 from support.elaboration import elaborate, errors, only_error, run, text_model, wording
 
@@ -212,3 +213,24 @@ def test_names_are_cleaned_and_string_data_keeps_its_bytes():
     assert run(content)[0][0].encode(errors="surrogateescape") == b"a\xff"
     dump = ir.print_module(elaborate(content).inferred).replace("NAM\\5Cxff", "NAM\\FF")
     assert elaborate(dump).inferred.entries[0].body.ops[1].loc.node == "NAM\\xff"
+
+
+def test_a_narrow_layer_before_a_residual_connection_is_one_error():
+    graph = """g (float[1, 3, 8, 8] x) => (float[] y) {
+        a = Conv(x, narrow, bias)  b = Conv(a, w)  y = Add(a, b) }"""
+    error = only_error(model(graph, narrow=[20, 3, 1, 1], bias=[20], w=[24, 24, 1, 1]))
+    assert "weight 'narrow'" in wording(error) and "1 other node" in wording(error)
+
+
+def test_only_the_first_users_of_a_wrong_weight_are_traced(monkeypatch):
+    traced, explain = [], SizeOrigins.explain
+    monkeypatch.setattr(SizeOrigins, "explain", lambda *a: traced.append(1) or explain(*a))
+    nodes = (f"y{i + 1} = Relu(y{i})  z{i} = Add(y{i + 1}, w)" for i in range(200))
+    graph = f"g (float[N, 4] y0) => (float[] y200) {{ {' '.join(nodes)} }}"
+    assert "199 other nodes" in wording(only_error(model(graph, w=[3])))
+    assert len(traced) < 50
+
+
+def test_the_sizes_come_before_the_paths():
+    first, *_, last = only_error(exported()).notes
+    assert first.message.startswith("operand types") and "net.py:41" in last.message

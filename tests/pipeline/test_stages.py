@@ -186,3 +186,12 @@ def test_every_lazy_name_exists():
 
 def test_the_version_is_the_distributions():
     assert onnxkiln.__version__ == importlib.metadata.version("onnxkiln")
+
+
+def test_unchecked_code_cannot_pose_as_a_model(dump, tmp_path):
+    (path := tmp_path / "downloaded.onnx").write_bytes(dump("loops"))
+    with pytest.raises(onnxkiln.CompileError, match="named as an ONNX model, but holds `loops`"):
+        onnxkiln.compile(path)
+    assert onnxkiln.compile(path.rename(tmp_path / "trusted.onnx.mlir"))
+    path.write_bytes(dump("inferred"))
+    assert onnxkiln.compile(path)

@@ -15,7 +15,7 @@ from onnxkiln.diagnostics import CompileError
 from onnxkiln.driver.private_details import remove_sources, sources_by_node, without_folders
 from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Outcome, Request, running_stage
-from onnxkiln.driver.resume import resume
+from onnxkiln.driver.resume import refuse_disguised_dump, resume
 from onnxkiln.driver.signature import with_input_conditions
 from onnxkiln.driver.stages import EMITS, STAGES, Stage
 from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result, wants_verification
@@ -107,6 +107,7 @@ class Compilation:
 
     def read(self) -> None:
         self.module, self.outcome.used_files = read_request(self.request)
+        refuse_disguised_dump(self.module, self.request.model)
         self.target = resume(self.module, self.options, self.outputs)
         stage = STAGES[self.module.attrs["kiln.stage"]]
         self.outcome.source_stage, self.outcome.target = stage.name, self.target.name

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from onnxkiln.basics.version import VERSION
 from onnxkiln.diagnostics import CompileError, ModelError
@@ -11,10 +13,12 @@ from onnxkiln.driver.signature import signature_in_dump
 from onnxkiln.driver.stages import IR_STAGES, STAGES, Stage
 from onnxkiln.driver.transforming import mark_stage, verify_module
 from onnxkiln.ir import Module
+from onnxkiln.ir.onnx_types import ONNX_STAGES
 from onnxkiln.ir.verify import check_attributes
 from onnxkiln.target import Target, resolve_target
 
 _START_AGAIN = "compile the model, or its `imported` or `inferred` dump, instead"
+_MODEL_NAME = re.compile(r"\.onnx[a-z]*(\.gz)?$", re.IGNORECASE)
 _FOR_THE_LIBRARY = {"kiln.source": dict[str, str | int | dict[str, str]] | None}
 
 
@@ -41,6 +45,16 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
         return target
     except ModelError as error:
         raise CompileError([error.at(module.entries[0].loc)]) from None
+
+
+def refuse_disguised_dump(module: Module, source: object) -> None:
+    """A model is safe to run wherever it came from. Code from a later stage can do anything."""
+    is_named_as_model = isinstance(source, Path) and _MODEL_NAME.search(source.name)
+    if is_named_as_model and (stage := module.attrs["kiln.stage"]) not in ONNX_STAGES:
+        message = f"the file is named as an ONNX model, but holds `{stage}` text,"
+        message += " whose code may address any memory"
+        error = ModelError("unreadable-model", message, help="if you trust it, name it *.mlir")
+        raise CompileError([error.at(module.entries[0].loc)])
 
 
 def _stage_of(module: Module, wanted: Iterable[str]) -> Stage:

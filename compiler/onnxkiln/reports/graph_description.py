@@ -20,10 +20,12 @@ import numpy as np
 
 from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import Diagnostic, Location
+from onnxkiln.frontend.explain.visits import Calls, Visits, place_of
+from onnxkiln.frontend.infer.elaboration import joint_type, revisit
 from onnxkiln.frontend.infer.functions import Library
 from onnxkiln.frontend.infer.inputs_outputs import port_names
 from onnxkiln.frontend.schemas.schema import find_onnx_schema
-from onnxkiln.ir import Function, Module, Op, Region, TensorType, Value
+from onnxkiln.ir import Function, Module, Op, Region, TensorType, Type, Value
 from onnxkiln.ir.onnx_types import NONE, POISON, UNKNOWN, Elided
 
 Json = dict[str, Any]
@@ -47,8 +49,7 @@ class _Scope:
     owner: int | None = None
     path: tuple[str, ...] = ()
     calls: tuple[Function, ...] = ()
-    # A function has one set of types for all its calls, so a sound call may show another's fault.
-    is_sound: bool = False
+    call_places: Calls = ()
 
 
 class _Describer:
@@ -59,10 +60,11 @@ class _Describer:
         self._opsets = module.attrs.get("kiln.opsets", {})
         self._library = Library(module.callees, Limits())
         self._ports: dict[Value, tuple[int, int]] = {}
-        # An error is also the failure of each call and subgraph around it.
-        places = (each.location for each in diagnostics if each.severity == "error")
-        steps = [(*place.path, place.node) for place in places]
-        self._blamed = {each[: n + 1] for each in steps for n in range(len(each))}
+        places = [each.location for each in diagnostics if each.severity == "error"]
+        self._blamed = {(place_of(each), each.path) for each in places}
+        self._visits = revisit(module, Limits()) if places else Visits()
+        self._faulty_calls = {c[: n + 1] for _, c in self._visits.failures for n in range(len(c))}
+        self._failures = 0
 
     def function(self, function: Function, label: str, scope: _Scope) -> int:
         body = function.body
@@ -91,8 +93,7 @@ class _Describer:
         place, index = op.loc.leaves()[0], len(self.nodes)
         kind = "constant" if op.name == "onnx.Constant" else "operator"
         node = self._add(kind, graph, scope, place, op.operands, op.results)
-        if "state" in node and self._is_cause(op, (*scope.path, place.node)):
-            node["state"] = "failed"
+        failures_before = self._failures
         name = op.name.removeprefix("onnx.")
         if op.name == "kiln.invalid":
             node["op"] = _text(op.attrs.get("code"))
@@ -112,11 +113,34 @@ class _Describer:
                 self._graph(region, label, inside(label), names)
             )
         callee = self._library.find(op)
-        has_room = len(self.nodes) < _MAX_NODES or node.get("state") == "failed"
+        has_room = len(self.nodes) < _MAX_NODES or self._is_faulty_call(place, scope)
         if callee and callee not in scope.calls and len(scope.calls) < _MAX_CALLS and has_room:
-            is_sound = node.get("state") != "failed"
-            call = replace(inside(name), calls=(*scope.calls, callee), is_sound=is_sound)
+            places = (*scope.call_places, place_of(place))
+            call = replace(inside(name), calls=(*scope.calls, callee), call_places=places)
             node.setdefault("subgraphs", []).append(self.function(callee, name, call))
+        # An error is also the failure of each call and subgraph around it.
+        if self._has_failed(op, scope) or self._failures > failures_before:
+            node["state"] = "failed"
+            self._failures += 1
+
+    def _has_failed(self, op: Op, scope: _Scope) -> bool:
+        if (op, scope.call_places) in self._visits.failures:
+            return True
+        # Some errors stop no node, and a walk without the model's stored types misses others.
+        return not scope.calls and (place_of(op.loc.leaves()[0]), scope.path) in self._blamed
+
+    def _is_faulty_call(self, place: Location, scope: _Scope) -> bool:
+        return (*scope.call_places, place_of(place)) in self._faulty_calls
+
+    def _type_of(self, value: Value, scope: _Scope) -> Type:
+        """In this call, and as far as it is known after a fault."""
+        visited = self._visits.types.get((value, scope.call_places))
+        if visited and (scope.calls or value.type is POISON):
+            return joint_type(visited)
+        return value.type
+
+    def _follows_fault(self, value: Value, scope: _Scope) -> bool:
+        return (self._type_of(value, scope) if scope.calls else value.type) is POISON
 
     def _add(
         self,
@@ -133,7 +157,7 @@ class _Describer:
             "node": _text(place.node or ""),
             "path": [_text(step) for step in scope.path],
             "inputs": [self._ports.get(value) for value in operands],
-            "outputs": [_type(value) for value in results],
+            "outputs": [_spell_type(self._type_of(value, scope)) for value in results],
         }
         if place.names:
             node["names"] = [_text(name) for name in place.names]
@@ -143,18 +167,11 @@ class _Describer:
             node |= {"file": _text(place.file), "line": place.line}
         if place.source:
             node["source"] = asdict(place.source)
-        if not scope.is_sound and any(value.type == POISON for value in results or operands):
+        if any(self._follows_fault(value, scope) for value in results or operands):
             node["state"] = "blocked"
         self._ports |= {value: (len(self.nodes), port) for port, value in enumerate(results)}
         self.nodes.append(node)
         return node
-
-    def _is_cause(self, op: Op, key: tuple[str | None, ...]) -> bool:
-        """Names need not be unique, so an error blames only the first failure of its name."""
-        is_blamed = key in self._blamed
-        if op.name != "kiln.invalid":  # which stands in for an operand of the node that it names
-            self._blamed.discard(key)
-        return is_blamed or not (op.regions or any(each.type == POISON for each in op.operands))
 
     def _document(self, domain: str, name: str) -> str:
         """Gives the operator's full name, under which its documentation is filed."""
@@ -175,8 +192,8 @@ def _nth(names: Sequence[str], position: int, default: str) -> str:
     return names[position] if position < len(names) else default
 
 
-def _type(value: Value) -> str | None:
-    return None if value.type in (NONE, POISON, UNKNOWN) else _text(value.type)
+def _spell_type(type: Type) -> str | None:
+    return None if type in (NONE, POISON, UNKNOWN) else _text(type)
 
 
 def _attribute(value: Any) -> str | None:

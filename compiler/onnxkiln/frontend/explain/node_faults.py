@@ -9,7 +9,7 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.frontend.explain import node_messages, recovery
 from onnxkiln.frontend.explain.error_log import ErrorLog
 from onnxkiln.frontend.explain.origins import Explanation
-from onnxkiln.frontend.explain.size_origins import SizeOrigins
+from onnxkiln.frontend.explain.size_origins import SizeOrigins, conflicting_axes
 from onnxkiln.frontend.infer.scopes import Scope
 from onnxkiln.frontend.values import Known, Poison
 from onnxkiln.ir import Op, Value
@@ -19,6 +19,9 @@ from onnxkiln.prims import Graph
 _SHARED = ("unknown-operator", "invalid-opset", "recursive-function")
 # A size that an earlier fault left open can cause these.
 _ECHOES = ("unknown-rank", "unsupported", "internal-error")
+# Tracing an error may pass every node before it. After this many with one message and one cause,
+# the next with that message are taken to have that cause too.
+_MOST_TRACED = 16
 
 
 class NodeFaults:
@@ -26,6 +29,7 @@ class NodeFaults:
         self._graph, self._origins, self.trusts_hints = graph, origins, trusts_hints
         self.log = ErrorLog()
         self._explained: dict[tuple[str, ...], list[tuple[Hashable, Explanation]]] = {}
+        self._causes_by_message: dict[tuple[tuple[str, ...], str], list[Hashable]] = {}
         self._after_fault: dict[Value, Poison] = {}
 
     def inherit(self, op: Op, operands: list[Known]) -> list[Known]:
@@ -60,11 +64,18 @@ class NodeFaults:
         earlier = [self._after_fault[v] for v in reachable if v in self._after_fault]
         if earlier and error.code in _ECHOES:
             return [self.log.block(loc, earlier)] * len(op.results)
-        found = self._origins.explain(error, loc, operands)
-        diagnostic = error.at(loc, node_messages.context(op, operands, scope) + found.notes)
-        if rebuild and (misplaced := recovery.misplaced_weight(found, operands, rebuild)):
-            diagnostic = replace(diagnostic, help=node_messages.misplaced_weight(*misplaced))
-        poison = self.log.add(diagnostic, self._cause(error, op, scope, found))
+        alike = self._causes_by_message.setdefault((loc.path, error.message), [])
+        if alike and alike[-_MOST_TRACED:].count(alike[-1]) == _MOST_TRACED:
+            axes = conflicting_axes(error, operands)
+            found = Explanation(axes=axes, rearranged=[x for x, _ in axes])
+            poison = self.log.add(error.at(loc), alike[-1])
+        else:
+            found = self._origins.explain(error, loc, operands)
+            diagnostic = error.at(loc, node_messages.context(op, operands, scope) + found.notes)
+            if rebuild and (misplaced := recovery.misplaced_weight(found, operands, rebuild)):
+                diagnostic = replace(diagnostic, help=node_messages.misplaced_weight(*misplaced))
+            alike.append(self._cause(error, op, scope, found))
+            poison = self.log.add(diagnostic, alike[-1])
         results = self._still_known(error, found, op, operands, rebuild)
         if results is None:
             return [poison] * len(op.results)

@@ -25,7 +25,7 @@ def with_places(module: Module, diagnostics: Sequence[Diagnostic]) -> list[Diagn
         notes = [replace(n, location=n.location and quoter.quoted(n.location)) for n in each.notes]
         if source := each.location.source:
             callers = [f"called from {describe_source(source.caller)}"] if source.caller else []
-            notes[:0] = map(Note, [source_note(source), *callers])
+            notes += map(Note, [source_note(source), *callers])
         placed.append(replace(each, location=quoter.quoted(each.location), notes=tuple(notes)))
     return placed
 

@@ -134,7 +134,8 @@ class SizeOrigins:
             if {t.shape[a] for t, a in earlier} != {tensor.shape[axis]}:
                 path.makers.append(step)
             elif len(earlier) > 1:
-                path.is_confirmed |= not path.makers
+                # A layer's weight and bias change together, so they do not vouch for each other.
+                path.is_confirmed |= not path.makers and any(t.const is None for t, _ in earlier)
                 # The data, or else the weight, says more than a bias that was made to suit it.
                 earlier = [
                     min(earlier, key=lambda each: (each[0].const is not None, -each[0].rank))

@@ -9,6 +9,7 @@ from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import Diagnostic, ModelError
 from onnxkiln.frontend.explain.option_advice import with_cures
 from onnxkiln.frontend.explain.places import with_places
+from onnxkiln.frontend.explain.visits import Visits
 from onnxkiln.frontend.infer import inputs_outputs
 from onnxkiln.frontend.infer.inference import Inference, Setting
 from onnxkiln.frontend.infer.misfit_branches import MAY_MISFIT
@@ -66,6 +67,15 @@ def elaborate(
     )
 
 
+def revisit(inferred: Module, limits: Limits) -> Visits:
+    """Walks an `inferred` module again, for what is particular to each call."""
+    arguments = inferred.entries[0].body.args
+    names = inputs_outputs.port_names(inferred.entries[0], "input", len(arguments))
+    setting = Setting(inferred, names, [each.type for each in arguments], {}, limits, False)
+    Inference(setting, visits := Visits())
+    return visits
+
+
 def _mark_misfit_branches(setting: Setting, inference: Inference) -> bool:
     """Marks the Ifs whose branches have errors only at the sizes that the options give."""
     own = [argument.type for argument in setting.entry.body.args]
@@ -92,7 +102,7 @@ def _with_types(module: Module, types: Mapping[Value, Sequence[Type]]) -> Module
     copies: dict[Value, Value] = {}
 
     def type_of(value: Value) -> Type:
-        found = _joint_type(types[value]) if value in types else NONE
+        found = joint_type(types[value]) if value in types else NONE
         return value.type if NONE in (found, value.type) else found
 
     def copy(region: Region) -> Region:
@@ -111,7 +121,7 @@ def _with_types(module: Module, types: Mapping[Value, Sequence[Type]]) -> Module
     return Module(functions, {**module.attrs, "kiln.stage": "inferred"})
 
 
-def _joint_type(types: Sequence[Type]) -> Type:
+def joint_type(types: Sequence[Type]) -> Type:
     """What holds in every visit to a value in a loop or a function."""
     if len(types) == 1 or len(set(types)) == 1 or types[-1] is POISON:
         return types[-1]

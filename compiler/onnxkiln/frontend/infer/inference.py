@@ -8,6 +8,7 @@ from functools import partial
 
 from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError
+from onnxkiln.frontend.explain.visits import Visits
 from onnxkiln.frontend.infer import inputs_outputs
 from onnxkiln.frontend.infer.functions import Library
 from onnxkiln.frontend.infer.held_faults import holding_faults
@@ -41,7 +42,7 @@ class Setting:
 
 
 class Inference:
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, visits: Visits | None = None) -> None:
         self._setting, self._entry = setting, setting.entry
         self.types = inputs_outputs.name_unknown_sizes(
             [self._with_fixed(each) for each in setting.types]
@@ -56,7 +57,7 @@ class Inference:
         given = [argument.type for argument in self._entry.body.args]
         checks_hints = not any(map(conflict, given, setting.types))
         self.builder = NodeBuilder(
-            graph, library, setting.limits, sizes, setting.decompose, checks_hints
+            graph, library, setting.limits, sizes, setting.decompose, checks_hints, visits
         )
         self.signature: Signature | None = None
         refusals: list[Diagnostic] = []

@@ -15,6 +15,7 @@ from onnxkiln.frontend.explain.node_faults import NodeFaults
 from onnxkiln.frontend.explain.node_messages import our_fault
 from onnxkiln.frontend.explain.size_checks import SizeChecks
 from onnxkiln.frontend.explain.size_origins import SizeOrigins
+from onnxkiln.frontend.explain.visits import Visits, place_of
 from onnxkiln.frontend.infer import declared_types
 from onnxkiln.frontend.infer.fourier_phase import true_phase
 from onnxkiln.frontend.infer.functions import Library, call_attributes
@@ -46,7 +47,9 @@ class NodeBuilder:
         sizes: Mapping[Symbol, Size],
         needs_ranks: bool,
         checks_hints: bool,
+        visits: Visits | None = None,
     ) -> None:
+        self._visits = visits
         self.graph, self._library, self._limits, self._sizes = graph, library, limits, sizes
         self._needs_ranks, self._checks_hints = needs_ranks, checks_hints
         self.origins = SizeOrigins()
@@ -95,6 +98,9 @@ class NodeBuilder:
             if not scope.is_expansion:
                 is_guess = known is not None and self.faults.follows_fault(value)
                 self.types.setdefault(value, []).append(POISON if is_guess else type_of(known))
+                if self._visits:
+                    calls = tuple(map(place_of, scope.calls))
+                    self._visits.types[value, calls].append(type_of(known))
 
     def _visit(self, op: Op, scope: Scope) -> list[Known]:
         if op.name == "onnx.NoValue":
@@ -119,6 +125,7 @@ class NodeBuilder:
                 raise
             error = raised if isinstance(raised, ModelError) else our_fault(raised, op)
             self.ifs_around[self.graph.loc] = [each for each in self._open_ifs if each is not op]
+            self._record_failure(op, operands, scope)
             rebuild = None if op.regions else partial(self._rebuild, op, scope)
             return list(self.faults.report(error, op, operands, scope, rebuild))
         finally:
@@ -126,15 +133,24 @@ class NodeBuilder:
                 self._open_ifs.pop()
         return [self.origins.record(each, self.graph.loc, operands) for each in results]
 
+    def _record_failure(self, op: Op, operands: list[Known], scope: Scope) -> None:
+        """The error quotes its operands' types, so they are shown even after an earlier fault."""
+        for value, known in zip(op.operands, operands, strict=True):
+            if isinstance(known, Tensor) and self.types[value][-1] is POISON:
+                self.types[value][-1] = known.type
+        if self._visits:
+            self._visits.failures.add((op, tuple(map(place_of, scope.calls))))
+
     @contextmanager
     def _trial(self) -> Iterator[ErrorLog]:
         """What is built or reported inside is thrown away."""
         faults, self.faults = self.faults, NodeFaults(self.graph, self.origins, False)
+        visits, self._visits = self._visits, None
         try:
             with self.graph.inside(Region()):
                 yield self.log
         finally:
-            self.faults = faults
+            self.faults, self._visits = faults, visits
 
     def _errors_in(self, scope: Scope, branch: Region) -> list[Diagnostic]:
         with self._trial() as log, suppress(NothingToRead):

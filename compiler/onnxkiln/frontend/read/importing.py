@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -22,7 +22,7 @@ from onnx import (
 from onnx import OperatorSetIdProto as OpsetProto
 
 from onnxkiln.basics.limits import Limits
-from onnxkiln.diagnostics import Location, ModelError
+from onnxkiln.diagnostics import CompileError, Location, ModelError
 from onnxkiln.frontend.read.ordering import all_nodes, sort_nodes, subgraphs
 from onnxkiln.frontend.read.positions import Positions
 from onnxkiln.frontend.read.proto_types import data_of, read_type, text_of
@@ -59,11 +59,23 @@ class Importer:
         main = Function("main_graph", self._graph(graph, loc, "func.return"), attrs, loc)
         # Models had no opset imports before IR version 3.
         opsets = _read_opsets(model.opset_import) or ({"": 1} if model.ir_version < 3 else {})
-        functions = [main, *map(self.function, model.functions)]
+        functions = [main, *self._functions(model.functions)]
         source = _describe_source(model, sha256())
         return Module(
             functions, {"kiln.stage": "imported", "kiln.opsets": opsets, "kiln.source": source}
         )
+
+    def _functions(self, protos: Iterable[FunctionProto]) -> Iterator[Function]:
+        """Merging two models may repeat a function word for word, which does no harm."""
+        defined: dict[str, FunctionProto] = {}
+        for proto in protos:
+            function = self.function(proto)
+            if (first := defined.setdefault(function.name, proto)) is proto:
+                yield function
+            elif first != proto:
+                message = f"the function '{function.attrs['onnx.name']}' is defined twice"
+                error = ModelError("invalid-graph", message, help="delete one of the definitions")
+                raise CompileError([error.at(function.body.ops[0].loc)])
 
     def function(self, proto: FunctionProto) -> Function:
         self._check_size(proto.node)

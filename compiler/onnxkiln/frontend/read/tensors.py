@@ -29,6 +29,7 @@ class TensorReader:
         self._files = {_normal(location): path for location, path in files.items()}
         self._model, self._limits = model, limits
         self._mapped: dict[str, Array] = {}
+        self._readers: dict[str, str] = {}  # each given file stands for one location only
         self._densified_bytes = self._mappings = 0
         self.paths: dict[str, Path] = {}  # the files read so far
 
@@ -99,7 +100,7 @@ class TensorReader:
     def _find(self, location: str) -> Path:
         # Browsers and curl send a file under its last name alone.
         for key in (location, posixpath.basename(location)):
-            if key in self._files and (key == location or not self._is_taken(key)):
+            if key in self._files and self._readers.setdefault(key, location) == location:
                 return self._files[key]
         if self._model is not None:
             path = (self._model.parent / location).resolve()
@@ -112,9 +113,6 @@ class TensorReader:
             if path.is_file():
                 return path
         raise FileNotFoundError(location)
-
-    def _is_taken(self, name: str) -> bool:
-        return any(posixpath.basename(location) == name for location in self._mapped)
 
     def _densify(self, sparse: SparseTensorProto) -> Array:
         type, count = tensor_type(sparse), math.prod(sparse.dims)

@@ -53,7 +53,9 @@ export class Graph {
     if (this.nodes[reference.id] === reference) return reference;
     const named = enclosingKeys(reference).map((key) => this.#byKey.get(key)).find(Boolean);
     if (!named) return reference.path ? undefined : this.named(reference.node)[0];
-    const likeliest = named.find(({ state }) => state === "failed");
+    const placed = named.filter(({ line }) => line && line === reference.line);
+    const likeliest = (placed.length ? placed : named).find(({ state }) => state === "failed") ??
+      (placed.length === 1 ? placed[0] : undefined);
     return likeliest ?? named.find(({ kind }) => (kind === "input") === !reference.op_type) ??
       named[0];
   }
