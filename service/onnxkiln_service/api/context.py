@@ -7,6 +7,7 @@ import functools
 import math
 import time
 from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, ParamSpec, TypeVar
@@ -28,7 +29,7 @@ from onnxkiln_service.tokens import Roster, Tokens
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_STORAGE_THREADS = 24  # of the 40 that requests have
+_STORAGE_THREADS = 24
 _TICK_SECONDS = 1.0
 _LOOK_SECONDS = 5.0  # how often a job is read again without news of it
 
@@ -43,16 +44,15 @@ class Service:
     sandbox: Sandbox | None  # where this process has workers
     stopping: bool = False
     _passed_on: Roster | None = None
-    _storing: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_STORAGE_THREADS))
+    _storing: Executor = field(default_factory=lambda: ThreadPoolExecutor(_STORAGE_THREADS))
 
     @functools.cached_property
     def probe(self) -> StorageProbe:
         return StorageProbe(self.storage)
 
     async def with_storage(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """In a thread. A store that hangs still leaves some for the requests that do without it."""
-        async with self._storing:
-            return await run_in_threadpool(call, *args, **kwargs)
+        """In threads of its own, so that a store that hangs holds up no request that needs none."""
+        return await asyncio.wrap_future(self._storing.submit(call, *args, **kwargs))
 
     async def identify(self, secret: str) -> str | None:
         """Whose jobs the secret sees. One that has just been given a name takes its jobs along."""

@@ -20,6 +20,7 @@ from onnxkiln_service.jobs.records import Job, Product
 from onnxkiln_service.storage.blobs import Blob
 from onnxkiln_service.storage.errors import BlobDamaged
 
+_SMALL_BYTES = 256 << 10  # read in one go, as streaming them would take longer
 BINARY = "application/octet-stream"
 MEDIA_TYPES = {"obj": BINARY, "so": BINARY} | dict.fromkeys(
     ("bundle", "wheel", "onnxruntime"), "application/zip"
@@ -84,8 +85,12 @@ async def send_blob(
     headers["Content-Length"] = str(len(span))
     if request.method == "HEAD" or not span:
         return Response(None, status, headers, media_type)
-    chunks = _as_bytes(await service.storage.objects.stream(blob.name, span))
     audit("file downloaded", job, file=harmless, sha256=blob.digest, bytes=len(span))
+    if len(span) == blob.size <= _SMALL_BYTES:
+        content = await service.with_storage(service.storage.objects.read, blob.name)
+        if hashlib.sha256(content).hexdigest() == blob.digest:
+            return Response(content, status, headers, media_type)
+    chunks = _as_bytes(await service.storage.objects.stream(blob.name, span))
     if len(span) == blob.size:
         chunks = _checked(chunks, blob, service)
     return StreamingResponse(chunks, status, headers, media_type)

@@ -20,7 +20,7 @@ from onnxkiln_service.api.downloads import send_artifact
 from onnxkiln_service.api.problems import Refusal, failure_of, invalid, require_owner, too_large
 from onnxkiln_service.api.products import obtain
 from onnxkiln_service.api.staging import resolve
-from onnxkiln_service.api.uploads import receive
+from onnxkiln_service.api.uploads import SMALL_BYTES, receive
 from onnxkiln_service.jobs.records import Job, Submission, Upload, is_telling_name
 from onnxkiln_service.sandbox.messages import Part, product_name
 
@@ -48,6 +48,7 @@ async def _accept(
     earlier = None if source is None else require_owner(await service.find(owner, source))
     kept = _leave_out(earlier.request.uploads if earlier else [], without)
     scratch = service.storage.folder.scratch()
+    staged: set[str] = set()
     try:
         body = await receive(request, service, owner, Path(scratch.name))
         uploads, staged = await resolve(service, owner, body)
@@ -69,7 +70,10 @@ async def _accept(
             await service.with_storage(service.storage.blobs.unstage, staged)
         return job
     finally:
-        await run_in_threadpool(scratch.cleanup)
+        if int(request.headers.get("content-length", SMALL_BYTES)) < SMALL_BYTES and not staged:
+            scratch.cleanup()
+        else:
+            await run_in_threadpool(scratch.cleanup)
 
 
 def _place(upload: Upload) -> tuple[str, str]:

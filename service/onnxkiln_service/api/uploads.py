@@ -25,6 +25,7 @@ from onnxkiln_service.settings import MIB, Settings
 from onnxkiln_service.storage.blobs import LocalFile
 
 BY_DIGEST = "application/vnd.onnxkiln.sha256"  # a part that names stored content
+SMALL_BYTES = 16 << 10  # dealt with faster than a thread could be woken
 _ROLES = get_args(Part)
 _MAX_FIELD_BYTES = MIB  # of all fields together
 
@@ -42,7 +43,10 @@ async def receive(request: Request, service: Service, owner: str, folder: Path) 
         reader = _FormReader(body, parameters[b"boundary"]) if is_form else _ModelReader(body)
         async for chunk in chunks(request, service):
             await service.require_room(owner, len(chunk))
-            await run_in_threadpool(reader.write, chunk)
+            if len(chunk) < SMALL_BYTES:
+                reader.write(chunk)
+            else:
+                await run_in_threadpool(reader.write, chunk)
         reader.finish()
     except FormParserError as error:
         raise Refusal(400, f"The multipart body is malformed: {error}") from None

@@ -84,7 +84,7 @@ class Attempt:
         return {"jobs": self.jobs, "task": self.task}
 
     def compile(self) -> None:
-        with self.database.write() as db:
+        with self.database.write(durable=False) as db:
             request = tasks.start(self.task, db)
             sql = "SELECT coalesce(parent, id), owner FROM jobs WHERE task = :task LIMIT 20"
             jobs = db.rows(sql, task=self.task)
@@ -128,7 +128,7 @@ class Attempt:
         self.next_look = time.monotonic() + _LOOK_SECONDS
         with suppress(Unavailable, OSError):  # a compile can go on without the database
             if stage != self.stage:
-                with self.database.write() as db:
+                with self.database.write(durable=False) as db:
                     tasks.set_stage(self.task, stage, db)
                 self.stage = stage
             with self.database.read() as db:

@@ -6,7 +6,6 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from onnxkiln.driver.fingerprint import compiler_version
@@ -60,7 +59,7 @@ class Ledger:
             options = options.model_copy(update={"target": resolve_target("host").name})
         key, queue = cache_key(submission, options), choose_queue(uploads, options)
         contents = [upload.content for upload in uploads]
-        unfit = self._unfit_to_share(key, contents, fresh)
+        unfit = self._unfit_to_share(key, submission, fresh)
         with self.database.write() as db:
             if unfit:
                 tasks.uncache(unfit, db)
@@ -167,10 +166,8 @@ class Ledger:
                 blobs.transfer(owner, heir, db)
             log.info("jobs passed on", extra={"from": user_label(owner), "user": heir})
 
-    def _unfit_to_share(
-        self, key: str, contents: Sequence[LocalFile | Blob], fresh: bool
-    ) -> str | None:
-        """The cached task, if it is stale for a `fresh` request, or has lost one of its files."""
+    def _unfit_to_share(self, key: str, submission: Submission, fresh: bool) -> str | None:
+        """The cached task, if it is stale for a `fresh` request, or lacks what this repairs."""
         with self.database.read() as db:
             rows = db.rows("SELECT id, request, result FROM tasks WHERE key = :key", key=key)
         if not rows:
@@ -178,12 +175,13 @@ class Ledger:
         task, request, result = str(rows[0].id), rows[0].request, rows[0].result
         if fresh and result:
             return task
+        contents = (upload.content for upload in submission.uploads)
         sent = {content.digest for content in contents if isinstance(content, LocalFile)}
         files = Request.model_validate_json(request).files
         repairable = {file.blob for file in files if file.blob.digest in sent}
-        if result:
+        if result and submission.parent:  # which is how a lost product is made again
             repairable.update(Result.model_validate_json(result).products.values())
-        return None if all(map(self.blobs.is_intact, repairable)) else task
+        return None if self.blobs.is_intact(*repairable) else task
 
     def _take_turn(self, owner: str, queue: str, db: Session) -> int:
         """Among several owners, none may have as many waiting as there is room left for."""

@@ -29,7 +29,6 @@ from onnxkiln_service.sandbox.messages import Findings
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
-from onnxkiln_service.storage.engines import postgresql_engine
 from onnxkiln_service.storage.errors import Unavailable
 
 _RECOVERIES = 2
@@ -56,13 +55,9 @@ class Worker:
             "application_version": VERSION,
             "executor_id": self.storage.process,
             "serializer": DBOSPortableJSONSerializer(),
-            "sys_db_pool_size": 5,
+            "system_database_engine": database.engine_for_queues(),
             "log_level": "WARNING",
         }
-        if database.is_shared:  # with an engine of its own, DBOS would not wait out a failover
-            config["system_database_engine"] = postgresql_engine(database.engine.url)
-        else:
-            config["system_database_url"] = database.url
         DBOS(config=config)
 
         @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=_RECOVERIES)

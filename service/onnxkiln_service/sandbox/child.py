@@ -44,6 +44,7 @@ from onnxkiln_service.sandbox.forkserver import serve_forks
 from onnxkiln_service.sandbox.messages import (
     GRAPH,
     ONNX,
+    WARM_UP,
     Order,
     Preparation,
     Progress,
@@ -62,13 +63,18 @@ _MAX_QUOTED_BYTES = 64 * MIB
 
 
 def run_child(channel: socket.socket) -> None:
-    message = _MESSAGE.validate_json(channel.makefile("rb").readline())
+    os.nice(5)  # the API comes first
+    orders = channel.makefile("rb")
+    while (line := orders.readline()) == WARM_UP:
+        preload()  # which copies, ahead of time, the pages that any compile writes to
+    if not line:
+        return  # a spare that was never needed
+    message = _MESSAGE.validate_json(line)
     log = os.open(message.folder / "log", os.O_WRONLY | os.O_CREAT)
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.chdir(message.folder)
     os.environ["TMPDIR"] = tempfile.tempdir = str(message.folder)
-    os.nice(5)  # the API comes first
     if isinstance(message, Order):
         _Compile(message, channel).run()
         return

@@ -36,6 +36,14 @@ class Child:
     def __init__(self, channel: socket.socket, lifeline: socket.socket) -> None:
         self.channel, self._lifeline = channel, lifeline
 
+    @property
+    def is_alive(self) -> bool:
+        try:
+            self._lifeline.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return True
+        return False
+
     def stop(self) -> int:
         """Kills it and all that it started. Returns its exit code, or minus its signal."""
         with self.channel, self._lifeline:

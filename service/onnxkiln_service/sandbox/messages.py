@@ -15,6 +15,7 @@ Part = Literal["model", "data", "functions", "inputs"]
 # An original is the model of an earlier job, kept for the constants that a dump of it lacks.
 Role = Literal[Part, "original"]
 
+WARM_UP = b"\n"  # said to a spare child, before its order
 GRAPH = "graph"
 ONNX = "onnx"  # a model that was sent as MLIR text, as an ONNX file
 

@@ -25,7 +25,14 @@ from onnxkiln_service.diagnostics import (
 )
 from onnxkiln_service.logs import log
 from onnxkiln_service.sandbox.forkserver import Child, ForkServer
-from onnxkiln_service.sandbox.messages import PREVIEWS, Order, Preparation, Progress, product_name
+from onnxkiln_service.sandbox.messages import (
+    PREVIEWS,
+    WARM_UP,
+    Order,
+    Preparation,
+    Progress,
+    product_name,
+)
 from onnxkiln_service.settings import MIB
 from onnxkiln_service.storage.folder import DataFolder
 
@@ -46,6 +53,8 @@ class Sandbox:
         self._preparations: dict[Target | None, threading.Thread] = {}
         self._lock = threading.Lock()
         self._closed = False
+        self._spare: Child | None = None
+        self._compiling = 0
         self._is_loaded = False
         self._failed: set[Target | None] = set()
         self.prepare()
@@ -80,7 +89,7 @@ class Sandbox:
     ) -> Progress:
         progress, failure = Progress(), None
         self._prepare(None).join()
-        child = self._forks.fork()
+        child = self._take_child()
         deadline = time.monotonic() + seconds
         try:
             for progress in _converse(child, order):
@@ -100,6 +109,8 @@ class Sandbox:
             failure = internal_error("the compile process gave an unreadable or oversized reply")
         finally:
             code = child.stop()
+            with self._lock:
+                self._compiling -= 1
         if failure or not progress.done or "internal-error" in progress.findings.error_codes:
             output = _last_output(order.folder)
             log.error("compile broke off", extra={"jobs": ids, "exit": code, "output": output})
@@ -115,6 +126,22 @@ class Sandbox:
     def close(self) -> None:
         self._closed = True
         self._forks.close()
+
+    def _take_child(self) -> Child:
+        """A new child spends half of a small compile in page faults, so a spare one has taken those
+        already. A busy server makes none, as its CPUs have better things to do."""
+        with self._lock:
+            child, self._spare = self._spare, None
+            if child and not child.is_alive:
+                child.stop()
+                child = None
+            child = child or self._forks.fork()
+            self._compiling += 1
+            if self._compiling == 1:
+                with suppress(OSError):
+                    self._spare = self._forks.fork()
+                    self._spare.channel.sendall(WARM_UP)
+            return child
 
     def _await_linker(self, target: Target, watch: Callable[[str | None], None]) -> float:
         start = time.monotonic()

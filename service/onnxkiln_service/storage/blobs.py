@@ -118,16 +118,18 @@ class Blobs:
                     _unstage(name, db)
             self.purge()
 
-    def is_intact(self, blob: Blob) -> bool:
-        """Reads the object only if it has been written since it was last known to be whole."""
-        stamp = self.objects.stamp(blob.name)
+    def is_intact(self, *blobs: Blob) -> bool:
+        """Reads an object only if it has been written since it was last known to be whole."""
         with self.database.read() as db:
-            known = db.value("SELECT stamp FROM blobs WHERE name = :name", name=blob.name)
-        if stamp is None or (stamp != known and self.objects.digest(blob.name) != blob.digest):
-            log.warning("a stored file is gone or changed", extra={"blob": blob.name})
-            return False
-        if stamp != known:
-            self._set_stamp(blob, stamp)
+            sql = "SELECT stamp FROM blobs WHERE name = :name"
+            stamps = {blob: db.value(sql, name=blob.name) for blob in blobs}
+        for blob, known in stamps.items():
+            stamp = self.objects.stamp(blob.name)
+            if stamp is None or (stamp != known and self.objects.digest(blob.name) != blob.digest):
+                log.warning("a stored file is gone or changed", extra={"blob": blob.name})
+                return False
+            if stamp != known:
+                self._set_stamp(blob, stamp)
         return True
 
     def mark_suspect(self, blob: Blob) -> None:
@@ -184,11 +186,9 @@ class Blobs:
         return len(names)
 
     def _write(self, owner: str, sources: dict[Blob, Path]) -> None:
-        stamps = {}
-        for blob, path in sources.items():
-            self.objects.put(blob.name, path)
-            stamps[blob] = self.objects.stamp(blob.name)
-        with self.database.write() as db:
+        self.objects.put({blob.name: path for blob, path in sources.items()})
+        stamps = {blob: self.objects.stamp(blob.name) for blob in sources}
+        with self.database.write(durable=False) as db:  # handing them to a task is durable
             for blob, stamp in stamps.items():
                 # Listed again, should the others have taken this process for dead and swept it.
                 sql = f"{_REGISTER} ON CONFLICT DO NOTHING"

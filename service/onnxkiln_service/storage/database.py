@@ -27,21 +27,26 @@ class Session:
 
     def run(self, sql: str, /, **values: Any) -> int:
         """Returns the number of rows changed."""
-        return self.connection.execute(sa.text(sql), values).rowcount
+        return self._execute(sql, values).rowcount
 
     def rows(self, sql: str, /, **values: Any) -> Sequence[Any]:
-        return self.connection.execute(sa.text(sql), values).all()
+        return self._execute(sql, values).all()
 
     def column(self, sql: str, /, **values: Any) -> list[Any]:
         return [row[0] for row in self.rows(sql, **values)]
 
     def value(self, sql: str, /, **values: Any) -> Any:
         """The first value of the first row, or None."""
-        return self.connection.scalar(sa.text(sql), values)
+        return self._execute(sql, values).scalar()
 
     def announce(self, topic: str) -> None:
         """Tells the topic's subscribers, on every machine, once this write is committed."""
         self.topics.add(topic)
+
+    def _execute(self, sql: str, values: dict[str, Any]) -> sa.CursorResult[Any]:
+        if self.connection.dialect.name == "sqlite":  # which reads :names itself, in half the time
+            return self.connection.exec_driver_sql(sql, values)
+        return self.connection.execute(sa.text(sql), values)
 
 
 class Database:
@@ -51,6 +56,7 @@ class Database:
             self.engine = engines.sqlite_engine(folder)
         else:
             self.engine = engines.postgresql_engine(engines.postgresql_url(postgresql_url))
+        self._folder = folder
         self.url = self.engine.url.render_as_string(hide_password=False)
         self._writing = threading.Lock()
         self._subscribers: dict[Callable[[], object], str] = {}
@@ -69,12 +75,19 @@ class Database:
             yield Session(connection)
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
-        """A transaction. Only one runs at a time, so that what it read is still so when it ends."""
+    def write(self, *, durable: bool = True) -> Iterator[Session]:
+        """A transaction. Only one runs at a time, so that what it read is still so when it ends.
+
+        SQLite does not wait for the disk unless it is `durable`. A power cut can then undo it,
+        until the next that is.
+        """
         with self._turn_to_write(), engines.telling_outages(), self.engine.begin() as connection:
             session = Session(connection)
-            lock = f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
-            session.run(lock if self.is_shared else "BEGIN IMMEDIATE")
+            if self.is_shared:
+                session.run(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+            else:
+                session.run(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+                session.run("BEGIN IMMEDIATE")
             yield session
             for topic in session.topics if self.is_shared else ():
                 session.run("SELECT pg_notify('onnxkiln', :topic)", topic=topic)
@@ -89,6 +102,13 @@ class Database:
             yield
         finally:
             del self._subscribers[callback]
+
+    def engine_for_queues(self) -> sa.Engine:
+        """With an engine of its own, DBOS would not wait out a failover, and would wait for the
+        disk to note each start and end, though a task that runs twice does no harm."""
+        if self.is_shared:
+            return engines.postgresql_engine(self.engine.url)
+        return engines.sqlite_engine(self._folder, synchronous="NORMAL")
 
     def check(self) -> None:
         """Raises unless the database answers, and takes writes."""

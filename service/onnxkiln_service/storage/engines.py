@@ -28,7 +28,7 @@ _LIMIT_IDLE_TRANSACTIONS = """SELECT set_config(name, '30s', false) FROM pg_sett
 _NO_JIT = "SELECT set_config(name, 'off', false) FROM pg_settings WHERE name = 'jit'"
 
 
-def sqlite_engine(folder: Path) -> sa.Engine:
+def sqlite_engine(folder: Path, synchronous: str = "FULL") -> sa.Engine:
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise StartupError(
             f"this Python has SQLite {sqlite3.sqlite_version}, and the service needs "
@@ -43,6 +43,8 @@ def sqlite_engine(folder: Path) -> sa.Engine:
         connection.execute("PRAGMA journal_mode=WAL")
         connection.execute("PRAGMA foreign_keys=ON")
         connection.execute("PRAGMA secure_delete=ON")
+        connection.execute(f"PRAGMA synchronous={synchronous}")
+        connection.isolation_level = "IMMEDIATE"
 
     return engine
 

@@ -6,7 +6,8 @@ import errno
 import hashlib
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -34,8 +35,13 @@ class Objects:
         self.store, self._impatient = store, impatient or store
 
     @_telling_outages()
-    def put(self, name: str, source: Path) -> None:
-        self.store.put(name, source, chunk_size=8 * MIB, max_concurrency=2)
+    def put(self, sources: Mapping[str, Path]) -> None:
+        for name, source in sources.items():
+            self.store.put(name, source, chunk_size=8 * MIB, max_concurrency=2)
+
+    @_telling_outages()
+    def read(self, name: str) -> bytes:
+        return bytes(self.store.get(name).bytes())
 
     @_telling_outages()
     def fetch(self, name: str, destination: Path) -> None:
@@ -87,18 +93,19 @@ class FolderObjects(Objects):
     def __init__(self, folder: Path, *, is_shared: bool) -> None:
         super().__init__(LocalStore(folder, mkdir=True))
         self.folder, self._is_shared = folder, is_shared
+        self._syncing = ThreadPoolExecutor(8)  # a disk serves several at once as fast as one
 
     @_telling_outages()
-    def put(self, name: str, source: Path) -> None:
+    def put(self, sources: Mapping[str, Path]) -> None:
         self.check()
-        (self.folder / name).unlink(missing_ok=True)  # a damaged one
-        _link_or_copy(source, self.folder / name)
-        for path in (self.folder / name, self.folder):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        for name, source in sources.items():
+            (self.folder / name).unlink(missing_ok=True)  # a damaged one
+            _link_or_copy(source, self.folder / name)
+        list(self._syncing.map(_sync, [*(self.folder / name for name in sources), self.folder]))
+
+    @_telling_outages()
+    def read(self, name: str) -> bytes:
+        return (self.folder / name).read_bytes()
 
     @_telling_outages()
     def fetch(self, name: str, destination: Path) -> None:
@@ -144,6 +151,14 @@ def _bucket(url: str, settings: Settings, *, retries: int, **timeouts: str) -> S
     client: Any = {"allow_http": True, **timeouts}
     retrying: Any = {"max_retries": retries, "retry_timeout": timedelta(seconds=15)}
     return S3Store.from_url(url, config=given, client_options=client, retry_config=retrying)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _link_or_copy(source: Path, destination: Path) -> None:
