@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import platform
 import re
 import signal
 import subprocess
@@ -175,6 +176,17 @@ def test_every_load_of_a_file_shares_its_weights(table):
         read_every_row(model)
     assert len({model._library.name for model in models}) == 4
     assert unshared_megabytes() < before + 16
+
+
+@pytest.mark.skipif(platform.libc_ver()[1].split(".") < ["2", "35"], reason="it ignores alignment")
+def test_weights_lie_where_they_can_take_huge_pages(table):
+    model = onnxkiln.load(table)
+    mappings = re.findall(
+        rf"(?m)^(\w+)-\S+ \S+ (\w+) .*{table}$", Path("/proc/self/maps").read_text()
+    )
+    assert model and mappings
+    for address, offset in mappings:
+        assert (int(address, 16) - int(offset, 16)) % (2 * MEGABYTE) == 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -73,6 +73,8 @@ def test_the_snippets_run_as_they_are(page, server, tmp_path):
     library = download(page, "it_s_small.so", tmp_path).read_bytes()
     unpack_bundle(page, tmp_path)
     assert download(page, "Python wheel", tmp_path).match("it_s_small-0+h*-py3-none-*.whl")
+    with zipfile.ZipFile(download(page, "For ONNX Runtime", tmp_path)) as archive:
+        assert sorted(archive.namelist()) == ["model.onnx", "model.so"]
 
     only_numpy = "import sys; sys.modules.update(onnxkiln=None, ml_dtypes=None)\n"
     printed = run(tmp_path, sys.executable, "-c", only_numpy + snippet(page, "Python"))

@@ -179,7 +179,7 @@ def _write_in_huge_pages(file: BinaryIO, chunks: Iterable[memoryview]) -> None:
     file.write(page[start:filled])
 
 
-def set_apart(path: Path, suffix: str) -> None:
+def add_symbol_suffix(path: Path, suffix: str) -> None:
     """Lets an object link beside others of its kind.
 
     Its hidden symbols get the suffix. Its public ones that lack it become weak.

@@ -36,7 +36,7 @@ def link_object(parts: Parts, output: Path, weights: Weights) -> None:
     """One object with the runtime in it, which needs only libc, libm and pthreads."""
     _link(parts, output, _model_object(parts), *parts.objects, "--relocatable")
     if tag := parts.description.tag:
-        elf.set_apart(output, f"_{tag}")
+        elf.add_symbol_suffix(output, f"_{tag}")
     elf.fill_weights(output, weights)
 
 

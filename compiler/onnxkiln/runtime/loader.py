@@ -35,7 +35,8 @@ _COPIED_BYTES = 4 << 20
 _LIBRARY_NAMES = ("model.so", "model.dll", "model.dylib")
 
 _MEMFD_CREATE = {"x86_64": 319, "aarch64": 279}  # the numbers of that system call
-_MAP_FIXED, _MADV_HUGEPAGE = 0x10, 14
+_MAP_FIXED, _MADV_HUGEPAGE, _PT_LOAD = 0x10, 14, 1
+_HUGE_PAGE = 2 << 20
 _FILE_CHECK_SECONDS = 0.001
 
 _loaded_in_place: set[object] = set()  # on Windows and macOS: files, by their inode and their path
@@ -443,7 +444,10 @@ def _open_sharing_weights(path: str, file: IO[bytes], header: bytes, size: int) 
             copy.seek(begin)
             for at in range(begin, end, 1 << 20):
                 copy.write(os.pread(file.fileno(), min(1 << 20, end - at), at))
+        if length:
+            _align_to_huge_pages(copy, header)
         copy.truncate(size)
+        copy.flush()
         library = _dlopen(path, _fresh_name(copy), header)
     if length:
         base = c_void_p.from_address(library._handle).value or 0  # the first field of a link_map
@@ -459,6 +463,17 @@ def _open_sharing_weights(path: str, file: IO[bytes], header: bytes, size: int) 
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
         system.madvise(*extent, _MADV_HUGEPAGE)
     return library
+
+
+def _align_to_huge_pages(copy: IO[bytes], header: bytes) -> None:
+    """Linux places an ordinary file so by itself, and only then can weights take such pages."""
+    table, count = struct.unpack_from("<Q16xH", header, 32)
+    copy.seek(table)
+    segments = struct.iter_unpack("<I4xQQ32x", copy.read(56 * count))
+    for index, (kind, offset, address) in enumerate(segments):
+        if kind == _PT_LOAD and (address - offset) % _HUGE_PAGE == 0:
+            copy.seek(table + 56 * index + 48)
+            copy.write(struct.pack("<Q", _HUGE_PAGE))
 
 
 def _find_weights(file: IO[bytes], header: bytes, size: int) -> tuple[int, int, int]:
@@ -478,7 +493,9 @@ def _find_weights(file: IO[bytes], header: bytes, size: int) -> tuple[int, int, 
 
 def _memory_file() -> int:
     """It can be run even where no folder's files can. Some builds of Python lack `memfd_create`."""
-    number, close_on_exec = _MEMFD_CREATE[platform.machine()], 1
+    number, close_on_exec = _MEMFD_CREATE.get(platform.machine()), 1
+    if number is None:
+        raise RunError(f"onnxkiln makes no libraries for this machine's {platform.machine()}")
     descriptor = ctypes.CDLL(None, use_errno=True).syscall(number, b"onnxkiln", close_on_exec)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
