@@ -19,9 +19,9 @@ _TURN_SECONDS = 0.08
 _SETTLE_SECONDS = 0.06  # lets the previous engine's threads stop spinning
 
 
-def compile_model(model: Path, library: Path, *flags: str, compiler: Path | None = None) -> float:
+def compile_model(model: Path, library: Path, *flags: str) -> float:
     """Runs `onnxkiln compile` as a user would, and gives the seconds that the process took."""
-    compiler = compiler or Path(sys.executable).with_name("onnxkiln")
+    compiler = Path(sys.executable).with_name("onnxkiln")
     command = [compiler, "compile", model, "-o", library, *flags]
     start = time.perf_counter()
     result = subprocess.run(command, capture_output=True, text=True)

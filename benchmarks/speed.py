@@ -40,15 +40,11 @@ def large(bench: Workbench) -> None:
 
 
 def special(bench: Workbench) -> None:
-    release, columns = bench.arguments.release, ("ours, ms", "ONNX Runtime", "x ONNX Runtime")
-    print_heading("Other models", "model", "threads", *columns, "x the release's `host`")
+    print_heading("Other models", "model", "threads", "ours, ms", "ONNX Runtime", "x ONNX Runtime")
     for name in bench.chosen(SPECIAL):
         for threads in bench.threads:
-            old = release and bench.library(name, "--target=host", compiler=release)
-            others = {"release": engines.ours(old, threads)} if old else {}
-            times = bench.race(name, bench.feeds(name), threads, **others)
-            cells = milliseconds(times["ours"]), milliseconds(times["ort"]), speedup(times, "ort")
-            print_row(name, threads, *cells, speedup(times, "release") if old else "")
+            times = bench.race(name, bench.feeds(name), threads)
+            print_row(name, threads, *map(milliseconds, times.values()), speedup(times, "ort"))
 
 
 def trees(bench: Workbench) -> None:
@@ -105,23 +101,18 @@ def peak(bench: Workbench) -> None:
 
 
 def compiling(bench: Workbench) -> None:
-    def seconds_for(model: Path, compiler: Path | None = None) -> float:
-        seconds = compile_model(model, output := bench.scratch / "timed.so", compiler=compiler)
+    def seconds_for(model: Path) -> float:
+        seconds = compile_model(model, output := bench.scratch / "timed.so")
         output.unlink()  # or the system would write it to disk during the next turn
         return seconds
 
-    compilers = {"ours": None} | ({"release": old} if (old := bench.arguments.release) else {})
-    print_heading("Compiling", "model", "ours, s", "the release", "x the release")
+    print_heading("Compiling", "model", "seconds")
     for name in bench.chosen(("resnet50", "minilm", "dinov2", "piper", "mlp")):
-        rounds = [
-            {key: seconds_for(bench.model(name), each) for key, each in compilers.items()}
-            for _ in range(bench.arguments.rounds)
-        ]
-        times = summarise(rounds)
-        print_row(name, *times.values(), *([speedup(times, "release")] if old else ["", ""]))
+        rounds = [{"ours": seconds_for(bench.model(name))} for _ in range(bench.arguments.rounds)]
+        print_row(name, summarise(rounds)["ours"])
     for blocks in (200, 2000):
         onnx.save(model := _deep_model(blocks), path := bench.scratch / "deep.onnx")
-        print_row(f"a chain of {len(model.graph.node):,} nodes", seconds_for(path), "", "")
+        print_row(f"a chain of {len(model.graph.node):,} nodes", seconds_for(path))
 
 
 def startup(bench: Workbench) -> None:
@@ -164,12 +155,10 @@ def main() -> None:
     parser.add_argument("--models", nargs="+")
     parser.add_argument("--threads", nargs="+", type=int, default=(1, 2))
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--release", type=Path, help="an earlier `onnxkiln` command, to compare")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         example = Path(__file__).parents[1] / "examples/classifier.onnxtxt"
-        for compiler in {None, arguments.release}:  # fills the linker's cache
-            compile_model(example, Path(scratch, "warm.so"), compiler=compiler)
+        compile_model(example, Path(scratch, "warm.so"))  # fills the linker's cache
         bench = Workbench(arguments, Path(scratch))
         for name in arguments.tables:
             tables[name](bench)

@@ -25,11 +25,11 @@ class Workbench:
     def feeds(self, name: str) -> Feeds:
         return dict(np.load(self.model(name).with_name("inputs.npz")))
 
-    def library(self, name: str, *flags: str, compiler: Path | None = None) -> Path:
-        key = name, flags, compiler
+    def library(self, name: str, *flags: str) -> Path:
+        key = name, flags
         if key not in self._libraries:
             self._libraries[key] = self.scratch / f"{len(self._libraries)}.so"
-            compile_model(self.model(name), self._libraries[key], *flags, compiler=compiler)
+            compile_model(self.model(name), self._libraries[key], *flags)
         return self._libraries[key]
 
     def ours(self, name: str, threads: int, *flags: str) -> Run:

@@ -36,7 +36,7 @@ def test_functions(dtype):
     )
     inputs = np.array(list(itertools.product(edge_values(dtype), repeat=2))).T.copy()
     results = run(build(module), *inputs)
-    for name, got, want in zip(chosen, results, evaluate(module.main, inputs), strict=True):
+    for name, got, want in zip(chosen, results, evaluate(module.entries[0], inputs), strict=True):
         if want.dtype.kind == "f":
             np.testing.assert_allclose(got, want, rtol=1e-6, atol=1e-37, err_msg=name)
         else:
@@ -47,7 +47,7 @@ def test_functions(dtype):
 def test_casts(dtype):
     module = trace(lambda x: [x.cast(to) for to in DTYPES], (dtype, "n"))
     x = np.array([0, 0.5, 1, 2.9, 127], dtype.numpy) if dtype.is_float else edge_values(dtype)
-    for got, want in zip(run(build(module), x), evaluate(module.main, [x]), strict=True):
+    for got, want in zip(run(build(module), x), evaluate(module.entries[0], [x]), strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
 
 

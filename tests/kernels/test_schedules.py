@@ -157,7 +157,7 @@ def test_winograd(space, taps, dilation, channels, filters, target):
         return y, y.pad(border, border).window(2, 3).max(-1)
 
     module = trace(layer, (F32, "batch", channels, *space))
-    assert "kiln.transform" in {op.name for op in fuse(module, target).main.body.walk()}
+    assert "kiln.transform" in {op.name for op in fuse(module, target).entries[0].body.walk()}
     sizes = [{"batch": batch, "n": n} for batch, n in ((1, 1), (2, 17), (0, 5), (1, 0), (1, 53))]
     assert_matches_numpy(module, sizes, target)
 
@@ -187,7 +187,7 @@ def test_layers_that_hand_on_lines(space, window, padding, first_taps, pools, gu
         return y.pad(before, after).window(2, 1).max(-1) + 1
 
     module = trace(block, (F32, "batch", 6, *space))
-    assert "kiln.chain" in {op.name for op in fuse(module, target).main.body.walk()}
+    assert "kiln.chain" in {op.name for op in fuse(module, target).entries[0].body.walk()}
     sizes = [(1, 7, 7), (3, 40, 29), (0, 9, 9), (2, 1, 8), (2, 150, 90)]
     sizes = [dict(zip(("batch", "h", "w"), each, strict=True)) for each in sizes]
     assert_matches_numpy(module, sizes, target, guards=guards)
@@ -217,7 +217,7 @@ def test_attention_with_tiles_of_any_height(rows):
         return p.matmul(softmax(p.matmul(q, k.transpose([0, 2, 1]))), v)
 
     module, target = trace(attend, *[(F32, 2, 101, 32)] * 3), replace(HOST, cpus=(cpu,))
-    assert "kiln.chain" in {op.name for op in fuse(module, target).main.body.walk()}
+    assert "kiln.chain" in {op.name for op in fuse(module, target).entries[0].body.walk()}
     assert_matches_numpy(module, target=target)
 
 
@@ -297,7 +297,7 @@ def test_states_of_a_growing_value_stay_whole(guards):
         return final + stacked
 
     module = trace(grow, (F32, "m", 5))
-    assert sum(op.name == "kiln.append" for op in fuse(module).main.body.walk()) == 4
+    assert sum(op.name == "kiln.append" for op in fuse(module).entries[0].body.walk()) == 4
     assert_matches_numpy(module, [{"m": m} for m in AWKWARD], tolerance=1e-4, guards=guards)
 
 
@@ -318,11 +318,6 @@ def test_tasks_share_a_scatter_whose_updates_meet(fn):
 
 
 def test_avx512_schedules_on_any_machine():
-    """LLVM splits vectors that are wider than the CPU's."""
-    (wide,), least = LEVELS["x86-64-v4"].cpus, TARGETS[0].cpus[0]
-    cpu = replace(least, vector_bytes=wide.vector_bytes, registers=wide.registers)
-    target = replace(TARGETS[0], cpus=(cpu,))
-
     def layers(x, y):
         return [
             *everything(x, y),
@@ -330,7 +325,7 @@ def test_avx512_schedules_on_any_machine():
         ]
 
     module = trace(layers, (F32, "m", 71), (F32, "m", 71))
-    assert_matches_numpy(module, [{"m": m} for m in AWKWARD], target, tolerance=1e-4)
+    assert_matches_numpy(module, [{"m": m} for m in AWKWARD], LEVELS["x86-64-v4"], tolerance=1e-4)
 
 
 def test_neon_under_emulation(tmp_path):

@@ -25,7 +25,7 @@ def weight_bytes(module):
 
 
 def arena_bytes(module):
-    reserves = [op for op in lowered(module).main.body.walk() if op.name == "kiln.reserve"]
+    reserves = [op for op in lowered(module).entries[0].body.walk() if op.name == "kiln.reserve"]
     return sum(constant_value(op.operands[0]) for op in reserves)
 
 
@@ -104,5 +104,5 @@ def test_a_long_join_shares_its_code():
 )
 def test_a_whole_reduction_is_shared_between_threads(shape):
     module = trace(lambda x: [(x * x).sum(), x.max(keepdims=True)], (F32, *shape))
-    assert "kiln.launch" in {op.name for op in lowered(module).main.body.walk()}
+    assert "kiln.launch" in {op.name for op in lowered(module).entries[0].body.walk()}
     assert_matches_numpy(module, [{"m": m, "n": 301} for m in (0, 1, 77)])

@@ -14,7 +14,7 @@ from support.peers import onnx_runtime
 def result_type(body):
     text = f"""<ir_version: 10, opset_import: ["": 22]>
         main (float[N, 6, H] x, float[6, 6, 3] w) => (float[?, ?, ?] y) {{ {body} }}"""
-    return str(elaborate(text).tensor.main.body.yielded[0].type)
+    return str(elaborate(text).tensor.entries[0].body.yielded[0].type)
 
 
 def ints(name, *values):
@@ -62,7 +62,7 @@ def test_no_size_of_a_wide_concat_names_all_its_inputs(width):
     names = [f"x{i}" for i in range(100)]
     inputs = ", ".join(f"float[?, {width}] {name}" for name in names)
     text = text_model(f"g ({inputs}) => (y) {{ y = Concat <axis = 0> ({', '.join(names)}) }}")
-    ops = list(elaborate(text).tensor.main.body.walk())
+    ops = list(elaborate(text).tensor.entries[0].body.walk())
     types = [x.type for op in ops for x in op.results if isinstance(x.type, TensorType)]
     sizes = [n for type in types for n in type.shape] + [op.attrs.get("condition", 1) for op in ops]
     assert max(len(free_symbols(size)) for size in sizes) <= 24

@@ -1,8 +1,8 @@
 // RUN: onnxkiln opt %s --passes choose-layouts --target x86-64-v3 --elide --split-input-file | filecheck %s
 
-// Weights are packed into panels now, and not in each run.
+// Weights are packed into panels when the library is written, and not in each run.
 // CHECK-LABEL: @packs_weights
-// CHECK-NEXT: "kiln.constant"{{.*}} -> tensor<2x24x16x1xf32>
+// CHECK-NEXT: "kiln.constant"{{.*}} -> tensor<2x24x16xf32>
 // CHECK-NEXT: "kiln.contract"(%arg0, %0)
 // CHECK-NEXT: return
 func.func @packs_weights(%x: tensor<60x24xf32>) -> tensor<60x32xf32> {

@@ -6,6 +6,7 @@
 // CHECK: fn = "exp"
 // CHECK: "kiln.contract"
 // CHECK-NOT: "kiln.kernel"
+// CHECK: }) {kind = "rows"}
 // CHECK: return
 func.func @main_graph(%q: tensor<2x96x32xf32>, %k: tensor<2x32x96xf32>, %v: tensor<2x96x32xf32>) -> tensor<*xf32> {
   %0 = "onnx.MatMul"(%q, %k) : (tensor<2x96x32xf32>, tensor<2x32x96xf32>) -> tensor<*xf32>

@@ -11,9 +11,11 @@ from unittest import mock
 import numpy as np
 
 from onnxkiln.codegen.weights import Weights
+from onnxkiln.ir.recipes import Recipe
 from onnxkiln.linking import link_elf
 from onnxkiln.linking.toolchain import RUNTIME_SOURCES, run_zig
 from onnxkiln.lower import memory
+from onnxkiln.prims.constants import evaluate_recipes
 
 _PAGE = 4096
 _MARK = np.frombuffer(b"a guard page follows a weight".ljust(_PAGE, b"\0"), np.uint8)
@@ -46,18 +48,19 @@ def guarded_libraries():
 
     with (
         mock.patch.object(link_elf, "_link", link_with_guards),
-        mock.patch.object(Weights, "append", _append_before_guard),
+        mock.patch.object(Weights, "add", _add_before_guard),
         mock.patch("onnxkiln.lower.buffers.plan_memory", slot_for_each),
     ):
         yield
 
 
-def _append_before_guard(weights, array):
+def _add_before_guard(weights, constant, add=Weights.add):
+    (array,) = evaluate_recipes([constant]) if isinstance(constant, Recipe) else [constant]
+    array = weights.literal(array).attrs["value"]
     gap = np.zeros(-array.nbytes % _PAGE, np.uint8)
     content = np.concatenate([gap, np.ascontiguousarray(array).reshape(-1).view(np.uint8), _MARK])
-    weights.arrays.append(content)
-    weights.size += content.size
-    return weights.size - _PAGE - array.nbytes
+    placed = add(weights, content)
+    return placed._replace(offset=placed.offset + gap.size)
 
 
 @cache

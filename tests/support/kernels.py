@@ -1,5 +1,6 @@
 """Builds functions of primitives, and holds their generated code against their NumPy meaning."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -100,7 +101,7 @@ def random_inputs(rng, module, sizes):
     values = {symbol(name).atom: size for name, size in sizes.items()}
     return [
         random_array(rng, arg.type.dtype, [substitute(n, values) for n in arg.type.shape])
-        for arg in module.main.body.args
+        for arg in module.entries[0].body.args
     ]
 
 
@@ -119,9 +120,9 @@ def assert_matches_numpy(module, sizes=({},), target=HOST, tolerance=2e-5, **opt
     for assignment in sizes:
         inputs = random_inputs(rng, module, assignment)
         try:
-            expected = evaluate(module.main, inputs)
-        except CheckFailed:
-            with pytest.raises(onnxkiln.RunError):
+            expected = evaluate(module.entries[0], inputs)
+        except CheckFailed as failure:
+            with pytest.raises(onnxkiln.RunError, match=re.escape(str(failure))):
                 run(library, *inputs)
             continue
         for got, want in zip(run(library, *inputs), expected, strict=True):

@@ -124,6 +124,15 @@ class RandomGraph:
         result = self.node("Pad", x, pads, np.float32(0.5), [axis], mode=mode)
         return result, self.resized(shape, axis, lambda n: n + sum(pads))
 
+    def add_pad_or_trim(self, x, shape):
+        """To a fixed size, from whatever size it has."""
+        axis, size = self.axis(shape), self.random.choice((1, 1, 2, 9))
+        cut = self.node("Slice", x, [0], [size], [axis])
+        missing = self.node("Sub", [size], self.node("Shape", cut, start=axis, end=axis + 1))
+        pads = self.node("Concat", [0], missing, axis=0)
+        result = self.node("Pad", cut, pads, np.float32(0.5), [axis])
+        return result, self.resized(shape, axis, lambda _: size)
+
     def add_concat(self, x, shape):
         other = self.random.choice([name for name, each in self.values if each == shape])
         axis = self.axis(shape)

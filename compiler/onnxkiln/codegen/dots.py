@@ -8,41 +8,39 @@ from onnxkiln.codegen.writer import FunctionText
 from onnxkiln.ir import DType, Op, Value
 from onnxkiln.ir.types import ScalarType, VectorType
 from onnxkiln.loops.ops import I16, I32, bits_of, element_of, lanes_of
-
-_PAIRS_OF_SHORTS = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
-_PAIRS_OF_BYTES = {
-    128: "ssse3.pmadd.ub.sw.128",
-    256: "avx2.pmadd.ub.sw",
-    512: "avx512.pmaddubs.w.512",
-}
+from onnxkiln.microkernels.instructions import DotInstruction, find_instruction
 
 
 def translate_dot(f: FunctionText, op: Op) -> str:
-    (sums, *factors), kinds, cpu = op.operands, (op.attrs["left"], op.attrs["right"]), f.cpu
-    type, bits, element = type_name(sums.type), bits_of(sums.type), element_of(sums.type)
+    (sums, *factors), kinds = op.operands, (op.attrs["left"], op.attrs["right"])
+    bits, dtype = bits_of(sums.type), DType[element_of(sums.type).name]
     vector = VectorType(ScalarType(f"i{kinds[0].bits}"), bits // kinds[0].bits)
-    left, right = (_spread(f, each, vector) for each in factors)
+    spread = [_spread(f, each, vector) for each in factors]
+    operands = [f"{type_name(vector)} {each}" for each in spread]
+    if instruction := find_instruction(*kinds, dtype, bits, f.cpu):
+        return _call(f, instruction, sums, f.names[sums], operands)
     if kinds[0] is DType.bf16:
-        return _bf16_dot(f, sums, left, right)
-    operands = [f"{type_name(vector)} {each}" for each in (left, right)]
-    if 128 <= bits <= 8 * cpu.vector_bytes:
-        if cpu.arch != "aarch64" and kinds == (DType.i16, DType.i16):
-            return _add(f, sums, f.call(type, _pairs_of_shorts(f, bits), operands))
-        if cpu.arch == "wasm32" and kinds == (DType.u8, DType.i8) and element == I32:
-            return _bytes_as_shorts(f, sums, operands)
-        if cpu.arch == "x86_64" and kinds == (DType.u8, DType.i8):
-            if element == I16:
-                return _add(f, sums, f.call(type, f"llvm.x86.{_PAIRS_OF_BYTES[bits]}", operands))
-            if cpu.byte_dot:
-                return f.call(type, f"llvm.x86.avx512.vpdpbusd.{bits}", [f.typed(sums), *operands])
-            return _bytes_as_shorts(f, sums, operands)
-        if cpu.has_signed_dot and kinds == (DType.i8, DType.i8) and element == I32:
-            return f.call(type, "llvm.aarch64.neon.sdot.v4i32.v16i8", [f.typed(sums), *operands])
+        return _bf16_as_floats(f, sums, operands)
+    of_shorts = find_instruction(DType.i16, DType.i16, dtype, bits, f.cpu)
+    if of_shorts and kinds == (DType.u8, DType.i8):
+        return _bytes_as_shorts(f, of_shorts, sums, operands)
     return _plain_dot(f, sums, operands, kinds, vector.lanes)
 
 
-def _pairs_of_shorts(f: FunctionText, bits: int) -> str:
-    return "llvm.wasm.dot" if f.cpu.arch == "wasm32" else f"llvm.x86.{_PAIRS_OF_SHORTS[bits]}"
+def _call(
+    f: FunctionText, instruction: DotInstruction, sums: Value, total: str, operands: list[str]
+) -> str:
+    """`total` is a value of the type of `sums`."""
+    type, name = type_name(sums.type), instruction.intrinsics[bits_of(sums.type)]
+    if instruction.left is DType.bf16:
+        operands = [_recast(f, each, f"<{2 * lanes_of(sums.type)} x bfloat>") for each in operands]
+    if instruction.accumulates:
+        return f.call(type, name, [f"{type} {total}", *operands])
+    return f.define(f"add {type} {total}, {f.call(type, name, operands)}")
+
+
+def _recast(f: FunctionText, typed: str, to: str) -> str:
+    return f"{to} {f.define(f'bitcast {typed} to {to}')}"
 
 
 def _spread(f: FunctionText, factor: Value, vector: VectorType) -> str:
@@ -50,14 +48,8 @@ def _spread(f: FunctionText, factor: Value, vector: VectorType) -> str:
     typed = f.typed(factor)
     if bits_of(factor.type) < bits_of(vector):
         words = VectorType(I32, bits_of(vector) // 32)
-        typed = (
-            f"{type_name(words)} {splat(f, 'i32 ' + f.define(f'bitcast {typed} to i32'), words)}"
-        )
+        typed = f"{type_name(words)} {splat(f, _recast(f, typed, 'i32'), words)}"
     return f.define(f"bitcast {typed} to {type_name(vector)}")
-
-
-def _add(f: FunctionText, sums: Value, terms: str) -> str:
-    return f.define(f"add {f.typed(sums)}, {terms}")
 
 
 def _plain_dot(
@@ -76,12 +68,14 @@ def _plain_dot(
         even, odd = (shuffle(f, typed, tuple(range(first, count, 2))) for first in (0, 1))
         count //= 2
         total = f.define(f"add {type_name(VectorType(element, count))} {even}, {odd}")
-    return _add(f, sums, total)
+    return f.define(f"add {f.typed(sums)}, {total}")
 
 
-def _bytes_as_shorts(f: FunctionText, sums: Value, operands: list[str]) -> str:
+def _bytes_as_shorts(
+    f: FunctionText, of_shorts: DotInstruction, sums: Value, operands: list[str]
+) -> str:
     """The even bytes and then the odd ones, widened where they lie. `pmaddubsw` would saturate."""
-    type, vector = type_name(sums.type), VectorType(I16, 2 * lanes_of(sums.type))
+    vector = VectorType(I16, 2 * lanes_of(sums.type))
     shorts = type_name(vector)
 
     def apply(instruction: str, value: str, number: int) -> str:
@@ -90,27 +84,18 @@ def _bytes_as_shorts(f: FunctionText, sums: Value, operands: list[str]) -> str:
     a, b = (f.define(f"bitcast {each} to {shorts}") for each in operands)
     even = apply("and", a, 0xFF), apply("ashr", apply("shl", b, 8), 8)
     odd = apply("lshr", a, 8), apply("ashr", b, 8)
-    total, name = f.names[sums], _pairs_of_shorts(f, bits_of(vector))
+    total = f.names[sums]
     for factors in (even, odd):
-        pairs = f.call(type, name, [f"{shorts} {each}" for each in factors])
-        total = f.define(f"add {type} {total}, {pairs}")
+        total = _call(f, of_shorts, sums, total, [f"{shorts} {each}" for each in factors])
     return total
 
 
-def _bf16_dot(f: FunctionText, sums: Value, left: str, right: str) -> str:
+def _bf16_as_floats(f: FunctionText, sums: Value, operands: list[str]) -> str:
     type, lanes = type_name(sums.type), lanes_of(sums.type)
-    shorts, words = f"<{2 * lanes} x i16>", VectorType(I32, lanes)
-
-    def recast(value: str, to: str) -> str:
-        return f"{to} {f.define(f'bitcast {shorts} {value} to {to}')}"
-
-    if f.cpu.bf16_dot and lanes >= 4:
-        pairs = [recast(each, f"<{2 * lanes} x bfloat>") for each in (left, right)]
-        return f.call(type, f"llvm.x86.avx512bf16.dpbf16ps.{32 * lanes}", [f.typed(sums), *pairs])
-    total, pairs = f.typed(sums), [recast(each, type_name(words)) for each in (left, right)]
+    words, total = VectorType(I32, lanes), f.names[sums]
+    pairs = [_recast(f, each, type_name(words)) for each in operands]
     for instruction, number in (("shl", 16), ("and", -1 << 16)):
         halves = [f.define(f"{instruction} {p}, {constant_text(number, words)}") for p in pairs]
-        floats = [f"{type} {f.define(f'bitcast {type_name(words)} {h} to {type}')}" for h in halves]
-        result = f.call(type, f"llvm.fmuladd.v{lanes}f32", [*floats, total])
-        total = f"{type} {result}"
-    return result
+        floats = [_recast(f, f"{type_name(words)} {half}", type) for half in halves]
+        total = f.call(type, f"llvm.fmuladd.v{lanes}f32", [*floats, f"{type} {total}"])
+    return total

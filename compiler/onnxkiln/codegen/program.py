@@ -39,15 +39,16 @@ class Program:
         """Adds the rest of `module`."""
         shared = self._shared
         shared.add_versions(module.functions)
-        main = translate_main(shared, module.main)
-        for each in module.functions[1:]:
+        (entry,) = module.entries
+        main = translate_main(shared, entry)
+        for each in module.callees:
             if each.name not in self._definitions:
                 self.add_kernel(
                     [each], each.attrs.get("kiln.replaces", each.name) in shared.launched
                 )
         self._add("", main)
         self._comments = {"": nodes_comment(Location())}
-        self._comments |= {each.name: nodes_comment(each.loc) for each in module.functions[1:]}
+        self._comments |= {each.name: nodes_comment(each.loc) for each in module.callees}
         self.strings, self.kernels = tuple(shared.weights.strings), tuple(shared.profile_points)
         self.weights_size = shared.weights.size
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 
 from onnxkiln.codegen.arithmetic import address, opaque, translate_arithmetic
@@ -25,8 +26,9 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
             place = f"ptr {address(f, *op.operands)}"
             return f.call("void", "llvm.prefetch.p0", [place, "i32 0", "i32 2", "i32 1"])
         case "kiln.weights":
-            offset = f.module.weights.add(attrs["value"])
-            return f.define(f"getelementptr i8, ptr %weights, i64 {offset}")
+            placed = f.module.weights.add(attrs["value"])
+            comment = f" ; {json.dumps(placed.names)}" if placed.names else ""
+            return f.define(f"getelementptr i8, ptr %weights, i64 {placed.offset}{comment}")
         case "kiln.input":
             return f.call("ptr", "kiln_input", [_RUN, f"i64 {attrs['index']}"])
         case "kiln.input_size":

@@ -91,7 +91,7 @@ def _apply(name: str, compilation: Compilation) -> None:
         compilation.run_to(name)
     elif name in passes.PASSES:
         # The passes from `form-kernels` on take kernels too.
-        takes_kernels = name in passes.TO_FUSED[passes.TO_FUSED.index("form-kernels") :]
+        takes_kernels = name in passes.ON_KERNELS
         _require_stage(name, module, ("tensor", "fused") if takes_kernels else ("tensor",))
         require_constants(module)
         compilation.run_passes([name])

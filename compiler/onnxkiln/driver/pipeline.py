@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +26,7 @@ from onnxkiln.linking.description import Description
 from onnxkiln.linking.link import Linker
 from onnxkiln.linking.toolchain import is_warm
 from onnxkiln.linking.wheel import write_wheel
-from onnxkiln.prims.graph import FOLD_BUDGET
+from onnxkiln.prims.folding import FOLD_BUDGET
 from onnxkiln.target import resolve_target
 
 
@@ -98,7 +98,7 @@ class Compilation:
     def is_due(self, stage: Stage) -> bool:
         return self._done < stage.position <= self._last
 
-    def run_passes(self, names: Sequence[str]) -> None:
+    def run_passes(self, names: Iterable[str]) -> None:
         for name in names:
             self.module = run_pass(name, self.module, self.target, verify=self.verifies_ir)
         self._done = STAGES[self.module.attrs["kiln.stage"]].position
@@ -149,6 +149,7 @@ class Compilation:
 
     def lower(self) -> None:
         self._withhold_sources()
+        self.run_passes(passes.TO_LOOPS)
         on_kernel = self.program.add_kernel if self.is_due(STAGES["llvm"]) else None
         self.module = lower.lower(self.module, self.target, self.options.profile, on_kernel)
         self._finish_module("loops")

@@ -10,6 +10,7 @@ from typing import Any
 from onnxkiln.diagnostics import Location
 from onnxkiln.diagnostics.wording import describe_source
 from onnxkiln.ir import Function, Module, Op
+from onnxkiln.ir.recipes import in_order, recipes_in
 
 # The folders of an absolute path, on any system. In a URL they follow a colon or a word.
 _FOLDERS = re.compile(r"(?<![\w:/\\.~)-])(?:[A-Za-z]:[\\/]|\\\\|/)(?:[^\s/\\'\"]++[/\\]++)+")
@@ -36,6 +37,7 @@ def without_folders(facts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _located(module: Module) -> Iterator[Op | Function]:
+    yield from in_order(recipes_in(module))
     for function in module.functions:
         yield function
         yield from function.body.walk()

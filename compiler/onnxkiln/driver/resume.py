@@ -35,10 +35,10 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
             return _serving(resolve_target(options.target, options.platform), wanted)
         _check_version(module)
         _check_options(module, stage, options)
-        entry, *others = module.entries
-        if others:
+        if module.entries[1:] and any(each not in IR_STAGES for each in wanted):
             raise ModelError("unsupported", "a library has one entry, but the dump has several")
-        entry.signature = signature_in_dump(entry, stage.name)
+        for entry in module.entries:
+            entry.signature = signature_in_dump(entry, stage.name)
         target = _serving(_choose_target(module, options), wanted)
         mark_stage(module, stage.name, target)
         verify_module(module)

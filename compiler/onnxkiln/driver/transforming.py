@@ -55,7 +55,7 @@ def verify_result(module: Module, maker: str) -> None:
 
 
 def run_pass(name: str, module: Module, target: Target, *, verify: bool) -> Module:
-    before, module = module, passes.PASSES[name](module, target)
+    before, module = module, passes.run_pass(name, module, target)
     is_fused = any(op.name == kiln.KERNEL for each in module.entries for op in each.body.walk())
     mark_stage(module, "fused" if is_fused else "tensor", target)
     if verify and module is not before:

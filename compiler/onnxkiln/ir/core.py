@@ -100,10 +100,6 @@ class Module:
         entries = self.entries
         return [each for each in self.functions if each not in entries]
 
-    @property
-    def main(self) -> Function:
-        return self.functions[0]
-
 
 class Builder:
     """Appends ops to a region, each with the current location."""

@@ -11,12 +11,13 @@ import numpy as np
 from onnxkiln.diagnostics import CompileError, Diagnostic, Note
 from onnxkiln.ir.core import Module, Op
 from onnxkiln.ir.onnx_types import ONNX_STAGES, Elided
+from onnxkiln.ir.recipes import in_order, recipes_in
 from onnxkiln.ir.types import DType, TensorType
 
 
 def elided_ops(module: Module) -> list[Op]:
     ops = (op for function in module.functions for op in function.body.walk())
-    return [op for op in ops if _is_elided(op.attrs)]
+    return [op for op in (*ops, *in_order(recipes_in(module))) if _is_elided(op.attrs)]
 
 
 def require_constants(module: Module) -> None:

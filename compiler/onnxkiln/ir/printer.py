@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from onnxkiln.ir.core import Attrs, Function, Module, Op, Region
+from onnxkiln.ir.recipes import Recipe, RecipeNumber, recipes_in, weights_function
 from onnxkiln.ir.signature import SIGNATURE
 from onnxkiln.ir.text.attributes import format_attributes
 from onnxkiln.ir.text.locations import LocationPrinter
@@ -57,7 +58,9 @@ class _Printer:
 
     def module(self, module: Module) -> Iterator[_Line]:
         yield _Line(0, self._header("module", module.attrs))
-        for function in module.functions:
+        recipes = recipes_in(module)
+        self._recipes = {each: RecipeNumber(number) for number, each in enumerate(recipes)}
+        for function in [*module.functions, *([weights_function(recipes)] if recipes else [])]:
             self._names = Names()
             yield _Line(1, self._function_header(function), function)
             yield from self._ops(function.body.ops, 2)
@@ -122,6 +125,8 @@ class _Printer:
             yield "})" * bool(op.regions)
             if op.attrs:
                 yield " "
-                yield from format_attributes(op.attrs, self._elide)
+                value = op.attrs.get("value")
+                numbered = {"value": self._recipes[value]} if isinstance(value, Recipe) else {}
+                yield from format_attributes(op.attrs | numbered, self._elide)
             yield f" : {signature(op)}"
         yield f" {self._locations.format(op.loc, op.name)}"

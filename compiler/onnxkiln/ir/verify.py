@@ -11,6 +11,7 @@ import numpy as np
 from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError
 from onnxkiln.ir.core import Attrs, Function, Module, Op, Region, Value
 from onnxkiln.ir.onnx_types import Elided
+from onnxkiln.ir.recipes import Constant, Recipe
 from onnxkiln.ir.types import Array, DType, Type
 from onnxkiln.symbolic import Dim
 
@@ -25,6 +26,7 @@ _KIND_NAMES: dict[Any, str] = {
     DType: "an element type",
     Type: "a type",
     Array: "a dense constant",
+    Constant: "a dense constant or a recipe",
     type(None): "absent",
 }
 
@@ -39,6 +41,8 @@ def has_kind(attr: Any, kind: Any) -> bool:
     origin, arguments = get_origin(kind), get_args(kind)
     if kind == Array:
         return isinstance(attr, np.ndarray | Elided)
+    if kind == Constant:
+        return isinstance(attr, np.ndarray | Elided | Recipe)
     if origin is UnionType:
         return any(has_kind(attr, each) for each in arguments)
     if origin is tuple:
@@ -50,7 +54,7 @@ def has_kind(attr: Any, kind: Any) -> bool:
 
 def _describe(kind: Any) -> str:
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin is UnionType:
+    if origin is UnionType and kind != Constant:
         return " or ".join(map(_describe, arguments))
     if origin is tuple:
         return f"a list, each item {_describe(arguments[0])}"

@@ -1,6 +1,6 @@
 """The ops of the `loops` stage. Those without the `kiln` prefix mean what they mean in MLIR.
 
-Buffers are flat and integers are signless. The first function takes nothing and returns nothing:
+Buffers are flat and integers are signless. An entry takes nothing and returns nothing:
 it reaches the run's inputs, outputs and memory through `kiln` ops, and stops where one fails.
 A function with the attribute `kiln.cpu` needs that CPU. On one that has it, it runs in place of the
 function that its `kiln.replaces` names; the last that applies wins. LLVM works harder on the loops
@@ -116,7 +116,8 @@ def with_lanes(element: ScalarType, lanes: int) -> Type:
 
 
 def storage_type(dtype: DType) -> ScalarType:
-    return ScalarType(f"{'f' if dtype.is_float else 'i'}{dtype.itemsize * 8}")
+    is_float = dtype.is_float and not dtype.is_narrow
+    return ScalarType(f"{'f' if is_float else 'i'}{dtype.itemsize * 8}")
 
 
 def register_type(dtype: DType) -> ScalarType:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from onnxkiln.ir import Array, DType, Op, Type
+from onnxkiln.ir import DType, Op, Type
+from onnxkiln.ir.recipes import Constant
 from onnxkiln.ir.text.names import signature
 from onnxkiln.ir.types import MemRefType, ScalarType, VectorType
 from onnxkiln.ir.verify import check_attributes, require
@@ -139,7 +140,7 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
     "func.call": {"callee": str},
     "kiln.call_one_of": {"callees": tuple[str, ...]},
     "kiln.dot": {"left": DType, "right": DType},
-    "kiln.weights": {"value": Array},
+    "kiln.weights": {"value": Constant},
     "kiln.input": {"index": int},
     "kiln.input_size": {"index": int, "axis": int},
     "kiln.output": {"index": int},

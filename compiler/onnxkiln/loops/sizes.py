@@ -206,7 +206,9 @@ class SizeBuilder(LoopBuilder):
             return [read(name, [self.size(start)], lanes.count)]
 
         def scattered() -> list[Value]:
-            return [read("vector.gather", [self.size(start), self._offsets(spread)], lanes.count)]
+            return [
+                read("vector.gather", [self.size(start), self._offsets(spread, lanes)], lanes.count)
+            ]
 
         start, spread, stride = self._address(offset, lanes)
         if spread == 0:
@@ -222,7 +224,9 @@ class SizeBuilder(LoopBuilder):
         if lanes.count == 1:
             self.effect("memref.store", [value, *place])
         elif stride != 1:
-            self.effect("vector.scatter", [*place, self._offsets(spread), self._mask(lanes), value])
+            self.effect(
+                "vector.scatter", [*place, self._offsets(spread, lanes), self._mask(lanes), value]
+            )
         elif lanes.mask:
             self.effect("vector.maskedstore", [*place, lanes.mask, value])
         else:
@@ -247,8 +251,10 @@ class SizeBuilder(LoopBuilder):
         regular = stride is not None and spread == stride * lanes.position
         return start, spread, stride if regular and not self.varies(stride) else None
 
-    def _offsets(self, spread: Size) -> Value:
-        return self.size(spread, I32 if max(map(abs, bounds(spread))) < 2**31 else I64)
+    def _offsets(self, spread: Size, lanes: Lanes) -> Value:
+        """They do not vary along an axis that has at most one element."""
+        element = I32 if max(map(abs, bounds(spread))) < 2**31 else I64
+        return self.splat(self.size(spread, element), lanes.count)
 
     def _mask(self, lanes: Lanes) -> Value:
         return lanes.mask or self.constant(True, with_lanes(I1, lanes.count))

@@ -8,15 +8,18 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
-from onnxkiln.ir import Function, Module, Op, Type, Value
+from onnxkiln.ir import DType, Function, Module, Op, Type, Value
 from onnxkiln.ir.text.types import format_type
 from onnxkiln.ir.types import MemRefType, ScalarType, VectorType
 from onnxkiln.ir.verify import Verifier, check_attributes, check_counts, has_kind, require
 from onnxkiln.loops.ops import (
     CASTS,
+    F32,
     FLOAT_PREDICATES,
     I1,
     I8,
+    I16,
+    I32,
     INDEX,
     INTEGER_PREDICATES,
     LIBM,
@@ -26,6 +29,7 @@ from onnxkiln.loops.ops import (
 )
 from onnxkiln.loops.signatures import SIGNATURES, check_signature, is_buffer, is_register
 from onnxkiln.prims.routines import ROUTINES
+from onnxkiln.prims.verify import PrimitiveVerifier
 from onnxkiln.target import Cpu, resolve_target
 
 _MAX_SLOT = 1 << 16
@@ -50,8 +54,8 @@ _CAST_RULES: dict[str, tuple[str, Callable[[int, int], bool]]] = {
     "arith.bitcast": ("ii if fi ff", int.__eq__),
     "arith.index_cast": ("ix xi", lambda *_: True),
 }
-# These reach the run, which only the first function has.
-_ONLY_IN_MAIN = frozenset(
+# These reach the run, which only an entry has.
+_ONLY_IN_ENTRIES = frozenset(
     f"kiln.{name}"
     for name in (
         *("weights", "input", "input_size", "output", "reserve"),
@@ -62,6 +66,7 @@ _ONLY_IN_MAIN = frozenset(
 
 def verify_loops(module: Module) -> None:
     """Raises CompileError. The signature and `kiln.target` must be well formed."""
+    PrimitiveVerifier(module).verify_recipes(module)
     _LoopVerifier(module).run(module)
 
 
@@ -70,15 +75,15 @@ class _LoopVerifier(Verifier):
 
     def __init__(self, module: Module) -> None:
         super().__init__()
-        self._callees = {function.name: function for function in module.functions[1:]}
-        self._signature = module.entries[0].signature
-        self._in_main = True
+        self._callees = {function.name: function for function in module.callees}
+        self._in_entry = True
         self._cpus = {cpu.name: cpu for cpu in resolve_target(module.attrs["kiln.target"]).cpus}
 
     def verify_function(self, function: Function, module: Module) -> None:
-        body, self._in_main = function.body, function is module.main
-        if self._in_main:
-            require(not body.args, "the first function takes nothing: it uses kiln.input")
+        body, self._in_entry = function.body, function in module.entries
+        self._signature = function.signature
+        if self._in_entry:
+            require(not body.args, "an entry takes nothing: it uses kiln.input")
         else:
             valid = _KERNEL_NAME.fullmatch(function.name) and function.name not in _C_FUNCTIONS
             require(valid, "a kernel's name is a word that the runtime and C library do not use")
@@ -92,7 +97,7 @@ class _LoopVerifier(Verifier):
         attrs = function.attrs
         check_attributes(attrs, {"kiln.cpu": str | None, "kiln.replaces": str | None}, others=True)
         self._cpu = self._cpu_of(function)
-        require(not self._in_main or "kiln.cpu" not in attrs, "the first function runs on any CPU")
+        require(not self._in_entry or "kiln.cpu" not in attrs, "an entry runs on any CPU")
         if (name := attrs.get("kiln.replaces")) is not None:
             require(name in self._callees, f"there is no kernel named {name!r}", "undefined-value")
             replaced = [argument.type for argument in self._callees[name].body.args]
@@ -105,7 +110,7 @@ class _LoopVerifier(Verifier):
 
     def verify_op(self, op: Op) -> None:
         if op.name in SIGNATURES:
-            allowed = self._in_main or op.name not in _ONLY_IN_MAIN
+            allowed = self._in_entry or op.name not in _ONLY_IN_ENTRIES
             require(allowed, f"{op.name} is allowed only in the first function", "illegal-op")
             check_signature(op)
             self._check_details(op)
@@ -245,8 +250,12 @@ def _check_constant(value: object, type: Type) -> None:
 
 def _check_dot(op: Op) -> None:
     sums, *factors = (each.type for each in op.operands)
-    kinds = f"{op.attrs['left']} {op.attrs['right']} {element_of(sums).name}"
-    valid = kinds in ("u8 i8 i32", "i8 i8 i32", "u8 i8 i16", "i16 i16 i32", "bf16 bf16 f32")
+    left, right, total = op.attrs["left"], op.attrs["right"], element_of(sums)
+    if DType.bf16 in (left, right):
+        valid = left is right and total == F32
+    else:
+        valid = left.is_integer and right.is_integer and total in (I16, I32)
+        valid &= 8 <= left.bits == right.bits < total.bits
     valid &= bits_of(sums) >= 64 and bits_of(sums).bit_count() == 1
     valid &= all(bits_of(each) in (32, bits_of(sums)) for each in factors)
     require(valid, "kiln.dot has no form for these types", "type-mismatch")

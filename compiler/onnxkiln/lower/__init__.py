@@ -1,4 +1,4 @@
-"""From kernels to loops: schedules, register tiles and the memory plan."""
+"""From kernels to loops: each kernel as its schedule says, and the memory plan."""
 
 from onnxkiln.lower.program import lower
 

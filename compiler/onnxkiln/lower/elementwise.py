@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from onnxkiln.ir import Op, Shape, Value, element_count
 from onnxkiln.loops.sizes import Lanes
-from onnxkiln.lower.kernel import Kernel, Output, Reader, aligned_values, reads_of
-from onnxkiln.lower.nests import NO_LOOP, Loop, for_each_element, plan_loops, run_loops, vector_nest
+from onnxkiln.lower.kernel import Kernel, Reader
+from onnxkiln.lower.nests import for_each_element, vector_nest
 from onnxkiln.lower.transposition import transpose_blocks
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
@@ -18,81 +16,38 @@ from onnxkiln.prims.index_maps import (
     count_of,
     delinearize,
     linearize,
-    reshape_index,
     shape_of,
 )
-from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.tensor import replaced
+from onnxkiln.schedules.elementwise import MapSchedule, MapSpace, NestsSchedule
+from onnxkiln.schedules.nests import Nest, loops_of
 from onnxkiln.symbolic import Size, equal, less_equal, size_min, size_select
 
 
-@dataclass(frozen=True)
-class MapSchedule:
-    outputs: list[Output]
-    space: Shape
-    outer: list[Loop]
-    inner: Loop
-    # A loop that is dense to read where `inner` is not. Blocks of both are turned in registers.
-    turned: Loop | None
+def lower_map(kernel: Kernel) -> None:
+    task, space, schedule = kernel.task, MapSpace.of(kernel.body), kernel.schedule(MapSchedule)
 
-    def places(self, index: Index) -> list[tuple[Output, Index]]:
-        return _places(self.outputs, self.space, index)
-
-
-def _places(outputs: list[Output], space: Shape, index: Index) -> list[tuple[Output, Index]]:
-    return [(each, reshape_index(index, space, shape_of(each.core))) for each in outputs]
-
-
-def schedule_map(kernel: Kernel) -> MapSchedule:
-    cpu = kernel.task.cpu
-    outputs = kernel.outputs() if len(kernel.results) > 1 else kernel.outputs(through=())
-    shapes = [shape_of(value) for value in aligned_values([output.core for output in outputs])]
-    # Merging axes keeps offsets linear and splitting them does not, so start from the finest.
-    space = max(shapes, key=lambda shape: sum(size != 1 for size in shape))
-    if 0 in space:
-        return MapSchedule([], space, [], NO_LOOP, None)
-    places = partial(_places, outputs, space)
-    outer, inner = plan_loops(
-        space,
-        lambda index: {o for each, place in places(index) for o in reads_of(each.core, place)},
-        lambda index: [each.offset(place) for each, place in places(index)],
-        cpu,
-    )
-    is_copy = (
-        len(outputs) == 1
-        and tensor_type(outputs[0].value).dtype.itemsize == 4
-        and len(kernel.ops_named(kiln.MAP)) <= cpu.tuning.most_transposed_maps
-        and not kernel.ops_named(kiln.GATHER)
-    )
-    turned = None
-    if is_copy and inner.sparse_reads >= 1 and not inner.sparse_writes:
-        turned = next((loop for loop in reversed(outer) if not loop.sparse_reads), None)
-    return MapSchedule(outputs, space, outer, inner, turned)
-
-
-def lower_map(kernel: Kernel, schedule: MapSchedule) -> None:
     def body(index: Index, lanes: Lanes) -> None:
         reader = Reader(kernel, lanes)
-        for output, place in schedule.places(index):
+        for output, place in space.places(index):
             reader.write(output, place)
 
     def read(index: Index, lanes: Lanes) -> Value:
-        ((output, place),) = schedule.places(index)
+        ((output, place),) = space.places(index)
         return Reader(kernel, lanes).read(output.core, place)
 
     def write(index: Index, lanes: Lanes, element: Value) -> None:
-        ((output, place),) = schedule.places(index)
+        ((output, place),) = space.places(index)
         kernel.store(output.value, output.offset(place), lanes, element)
 
-    if not schedule.outputs:
-        return
-    task, rank, outer, inner = kernel.task, len(schedule.space), schedule.outer, schedule.inner
-    turns: Size = 0
-    if turned := schedule.turned:
-        turns = less_equal(task.cpu.lanes, size_min(turned.extent, inner.extent))
-        loops = [*(loop for loop in outer if loop is not turned), turned, inner]
-        kernel.b.when(turns, lambda: transpose_blocks(task, rank, loops, read, write))
-    kernel.b.when(1 - turns, lambda: run_loops(task, rank, outer, inner, body))
+    in_blocks: Size = 0
+    if schedule.transposed:
+        outer, inner = loops_of(schedule.loops, space.shape)
+        loops = [*sorted(outer, key=lambda loop: loop.axes == schedule.transposed), inner]
+        in_blocks = less_equal(task.cpu.lanes, size_min(loops[-2].extent, inner.extent))
+        rank = len(space.shape)
+        kernel.b.when(in_blocks, lambda: transpose_blocks(task, rank, loops, read, write))
+    kernel.b.when(1 - in_blocks, lambda: for_each_element(task, space.shape, schedule.loops, body))
 
 
 class Box(NamedTuple):
@@ -103,9 +58,10 @@ class Box(NamedTuple):
 def lower_concat(kernel: Kernel) -> None:
     (op,) = kernel.ops_named(kiln.CONCAT)
     start: Size = 0
-    for piece in op.operands:
+    for piece, nest in zip(op.operands, kernel.schedule(NestsSchedule).nests, strict=True):
         whole = Box((0,) * len(shape_of(piece)), shape_of(piece))
-        copy_into(kernel, op.result, piece, whole, replaced(whole.corner, op.attrs["axis"], start))
+        corner = replaced(whole.corner, op.attrs["axis"], start)
+        copy_into(kernel, op.result, piece, whole, corner, nest)
         start += shape_of(piece)[op.attrs["axis"]]
 
 
@@ -141,7 +97,9 @@ def _fill_gaps(kernel: Kernel, pad: Op) -> None:
     b.each(runs + 1, fill, kernel.task.share(runs + 1))
 
 
-def copy_into(kernel: Kernel, result: Value, source: Value, box: Box, corner: Index) -> None:
+def copy_into(
+    kernel: Kernel, result: Value, source: Value, box: Box, corner: Index, nest: Nest
+) -> None:
     """Stores a box of `source` at a corner of `result`. A scalar has no corner, and fills it."""
 
     def offset(index: Index) -> Size:
@@ -154,10 +112,4 @@ def copy_into(kernel: Kernel, result: Value, source: Value, box: Box, corner: In
         element = Reader(kernel, lanes).read(source, in_source(index))
         kernel.store(result, offset(index), lanes, element)
 
-    for_each_element(
-        kernel.task,
-        box.shape,
-        lambda index: reads_of(source, in_source(index)),
-        lambda index: [offset(index)],
-        body,
-    )
+    for_each_element(kernel.task, box.shape, nest, body)

@@ -1,12 +1,12 @@
-"""What every schedule works with: a kernel's buffers, its share of the work, and its elements."""
+"""What every lowering works with: a kernel's buffers, its share of the work, and its elements."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from onnxkiln.ir import DType, Op, Region, Shape, Value
 from onnxkiln.ir.types import ScalarType
@@ -14,22 +14,32 @@ from onnxkiln.loops import elementwise
 from onnxkiln.loops.approximations.exponential import exp_of_negative
 from onnxkiln.loops.ops import I32, I64, register_type
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
-from onnxkiln.lower.tiles import Tile
+from onnxkiln.microkernels.table import MicroKernel
+from onnxkiln.microkernels.tiles import Tile
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
-    count_of,
     linearize,
     operand_index,
     reshape_index,
-    result_index,
     shape_of,
-    store_path,
     stretched_index,
 )
+from onnxkiln.prims.patterns import made_by, mapped, matches, named
 from onnxkiln.prims.queries import beneath_reshapes, tensor_type
+from onnxkiln.schedules.attributes import Schedule, schedule_of
+from onnxkiln.schedules.kernels import (
+    Output,
+    aligned_values,
+    ops_named,
+    outputs_of,
+    split_gather_index,
+)
 from onnxkiln.symbolic import Size, bounds, ceil_div, size_min
 from onnxkiln.target import CACHE_LINE, Cpu
+
+S = TypeVar("S", bound=Schedule)
+_LESS_ITS_GREATEST = mapped("sub", named("x"), made_by(kiln.REDUCE, named("x"), fn="max"))
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,7 @@ class Task:
 
     b: SizeBuilder
     cpu: Cpu
-    tile_name: Callable[[Tile], str]  # of a function that it may then call
+    microkernel_name: Callable[[MicroKernel, Tile], str]  # of a function that it may then call
     number: Size = 0
     count: Size = 1
     scratch: Value | None = None
@@ -81,24 +91,10 @@ class Task:
         return self.b.view(self.scratch, start, element, length)
 
 
-@dataclass(frozen=True)
-class Output:
-    """A result, and the movements that lead to it from `core`, which is computed in registers."""
-
-    value: Value
-    core: Value
-    path: tuple[Op, ...]
-
-    def offset(self, index: Index) -> Size:
-        for op in self.path:
-            index = result_index(op, index)
-        return linearize(index, shape_of(self.value))
-
-
 @dataclass
 class Kernel:
     task: Task
-    region: Region
+    op: Op
     inputs: Mapping[Value, Buffer]
     results: Mapping[Value, Buffer]
 
@@ -106,11 +102,21 @@ class Kernel:
     def b(self) -> SizeBuilder:
         return self.task.b
 
-    def ops_named(self, name: str) -> list[Op]:
-        return [op for op in self.region.ops if op.name == name]
+    @property
+    def body(self) -> Region:
+        return self.op.regions[0]
 
-    def outputs(self, through: Sequence[str] = (kiln.RESHAPE, kiln.TRANSPOSE)) -> list[Output]:
-        return [Output(value, *store_path(value, through)) for value in self.results]
+    @cached_property
+    def outputs(self) -> list[Output]:
+        return outputs_of(self.body)
+
+    def ops_named(self, name: str) -> list[Op]:
+        return ops_named(self.body, name)
+
+    def schedule(self, kind: type[S]) -> S:
+        schedule = schedule_of(self.op, self.task.cpu)
+        assert isinstance(schedule, kind)
+        return schedule
 
     def stage(self, op: Op, buffers: Mapping[Value, Buffer]) -> Kernel:
         """One of the kernels in a chain."""
@@ -118,28 +124,30 @@ class Kernel:
         pairs = zip(body.args, map(beneath_reshapes, op.operands), strict=True)
         inputs = {argument: buffers[value] for argument, value in pairs if value in buffers}
         results = zip(body.yielded, op.results, strict=True)
-        return Kernel(self.task, body, inputs, {inner: buffers[outer] for inner, outer in results})
+        return Kernel(self.task, op, inputs, {inner: buffers[outer] for inner, outer in results})
 
     @cached_property
-    def _tail_inputs(self) -> list[Value]:
+    def epilogue_inputs(self) -> list[Value]:
         """Those that it reads element for element."""
-        read = aligned_values([output.core for output in self.outputs()])
+        read = aligned_values([output.core for output in self.outputs])
         return [value for value in read if value in self.inputs]
 
     @property
-    def tail_buffers(self) -> list[Buffer]:
-        return [*self.results.values(), *(self.inputs[value] for value in self._tail_inputs)]
+    def epilogue_buffers(self) -> list[Buffer]:
+        return [*self.results.values(), *(self.inputs[value] for value in self.epilogue_inputs)]
 
     @property
-    def tail_itemsize(self) -> int:
-        """Of the widest elements that the tail reads or writes."""
-        return max(tensor_type(each).dtype.itemsize for each in (*self.results, *self._tail_inputs))
+    def epilogue_itemsize(self) -> int:
+        """Of the widest elements that the epilogue reads or writes."""
+        return max(
+            tensor_type(each).dtype.itemsize for each in (*self.results, *self.epilogue_inputs)
+        )
 
-    def prefetch_tail(self, anchor: Value, index: Index) -> None:
-        """Asks for the cache lines that the tail will touch for an element of `anchor`."""
-        for value in self._tail_inputs:
+    def prefetch_epilogue(self, anchor: Value, index: Index) -> None:
+        """Asks for the cache lines that the epilogue will touch for an element of `anchor`."""
+        for value in self.epilogue_inputs:
             self._prefetch(self.inputs[value], linearize(index, shape_of(anchor)))
-        for output in self.outputs():
+        for output in self.outputs:
             offset = output.offset(reshape_index(index, shape_of(anchor), shape_of(output.core)))
             self._prefetch(self.results[output.value], offset)
 
@@ -147,21 +155,11 @@ class Kernel:
         if buffer.settled:  # otherwise it is scratch, which is in cache
             self.b.effect("kiln.prefetch", [buffer.memory, self.b.size(offset)])
 
-    def write_tail(self, anchor: Value, index: Index, lanes: Lanes, element: Value) -> None:
-        """Takes an element of `anchor` through the elementwise tail, into the results."""
+    def write_epilogue(self, anchor: Value, index: Index, lanes: Lanes, element: Value) -> None:
+        """Takes an element of `anchor` through the elementwise epilogue, into the results."""
         reader = Reader(self, lanes, {anchor: element})
-        for output in self.outputs():
+        for output in self.outputs:
             reader.write(output, reshape_index(index, shape_of(anchor), shape_of(output.core)))
-
-    def tail_width(self, anchor: Value, most: int) -> int:
-        """Several vectors at once hide latency, if no reshape cuts a row shorter than that."""
-        lanes = self.task.cpu.lanes
-        width = most if most <= 4 * lanes else math.gcd(most, 4 * lanes)
-        for value in (anchor, *(op.result for op in self.ops_named(kiln.RESHAPE))):
-            last = shape_of(value)[-1:]
-            if last and isinstance(last[0], int) and count_of(value) == count_of(anchor):
-                width = math.gcd(width, last[0])
-        return max(width, math.gcd(most, lanes))
 
     def store(self, result: Value, offset: Size, lanes: Lanes, element: Value) -> None:
         buffer = self.results[result]
@@ -220,7 +218,7 @@ class Reader:
             return (elementwise.cast if fn == "cast" else elementwise.bitcast)(
                 b, xs[0], source, dtype
             )
-        if fn == "exp" and _is_less_its_greatest(op.operands[0]):
+        if fn == "exp" and matches(_LESS_ITS_GREATEST, op.operands[0]):
             return exp_of_negative(b, xs[0])
         return elementwise.scalar_function(b, fn, source, *xs)
 
@@ -249,56 +247,3 @@ class Reader:
             below_end = b.apply("arith.minsi", position, b.resize(b.size(last), element))
             positions.append(b.name(b.apply("arith.maxsi", below_end, 0), size))
         return self.read(table, (*before, *positions, *after))
-
-
-def _is_less_its_greatest(value: Value) -> bool:
-    if value.op is None or value.op.attrs.get("fn") != "sub":
-        return False
-    x, peak = value.op.operands[0], value.op.operands[1].op
-    if peak is None or peak.name != kiln.REDUCE:
-        return False
-    return peak.attrs["fn"] == "max" and peak.operands[0] is x
-
-
-def aligned_values(roots: Sequence[Value]) -> list[Value]:
-    """`roots`, and the values that they are computed from element for element."""
-    found = dict.fromkeys(roots)
-    pending = list(roots)
-    while pending:
-        value = pending.pop()
-        if value.op is not None and value.op.name in (kiln.MAP, kiln.RESHAPE):
-            new = [
-                v for v in value.op.operands if v not in found and count_of(v) == count_of(value)
-            ]
-            found.update(dict.fromkeys(new))
-            pending += new
-    return list(found)
-
-
-def split_gather_index(op: Op, index: Index) -> tuple[Index, Index, Index]:
-    """The parts of a result's index that come before, from, and after the index tensors."""
-    start = op.attrs["axis"]
-    stop = start + max(len(shape_of(value)) for value in op.operands[1:])
-    return index[:start], index[start:stop], index[stop:]
-
-
-def reads_of(value: Value, index: Index) -> Iterator[Size]:
-    """The offsets that computing one element reads; only a guide for choosing loops."""
-    pending, seen = [(value, index)], set()
-    while pending:
-        value, index = place = pending.pop()
-        op = value.op
-        if place in seen:
-            continue
-        seen.add(place)
-        if op is None:
-            yield linearize(index, shape_of(value))
-        elif op.name in kiln.VIEWS:
-            pending.append((op.operands[0], operand_index(op, index)))
-        elif op.name == kiln.MAP:
-            pending += [(each, stretched_index(index, shape_of(each))) for each in op.operands]
-        elif op.name == kiln.GATHER:
-            before, middle, after = split_gather_index(op, index)
-            places = [(each, stretched_index(middle, shape_of(each))) for each in op.operands[1:]]
-            jumps = [2 * linearize(at, shape_of(each)) for each, at in places]  # any stride but 1
-            pending += [*places, (op.operands[0], (*before, *jumps, *after))]

@@ -1,35 +1,34 @@
-"""The schedule of a chain whose kernels hand on an image line by line, through rings of lines."""
+"""The loops of a chain whose kernels hand on an image line by line, through rings of lines."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
 
-from onnxkiln.ir import Op, Value, element_count
+from onnxkiln.ir import Value, element_count
 from onnxkiln.loops.ops import I64, INDEX, storage_type
 from onnxkiln.loops.sizes import SCALAR
-from onnxkiln.lower.contraction import Contraction
-from onnxkiln.lower.contraction_schedule import schedule_contraction
 from onnxkiln.lower.elementwise import Box, copy_into, fill_padding
+from onnxkiln.lower.gemm import Gemm
 from onnxkiln.lower.kernel import Buffer, Kernel
-from onnxkiln.lower.reduction_schedule import schedule_reductions
 from onnxkiln.lower.reductions import Reductions
 from onnxkiln.prims import kiln
-from onnxkiln.prims.chain_lines import Link, lines_of
 from onnxkiln.prims.index_maps import delinearize, shape_of
 from onnxkiln.prims.queries import tensor_type
+from onnxkiln.schedules.chain_lines import chain_links, lines_of
 from onnxkiln.symbolic import Size, less
 
 
 class LineChain:
-    def __init__(self, chain: Kernel, ops: list[Op], links: list[Link]) -> None:
+    def __init__(self, chain: Kernel) -> None:
         self.chain, self.b, self.task = chain, chain.b, chain.task
-        self.ops, self.links = ops, links
+        self.ops = chain.ops_named(kiln.KERNEL)
+        self.links = chain_links(self.ops) or []
         # The number of the line that the ring of a window lacks next. A launch starts it at 0, and
         # it outlasts a task, so a thread that does neighbouring tasks computes no line twice.
         self.next_line = self.task.allocate(I64, 1)
         self.buffers = {**chain.inputs, **chain.results}
-        for op, link in zip(ops, links, strict=False):
+        for op, link in zip(self.ops, self.links, strict=False):
             element = storage_type(tensor_type(op.result).dtype)
             memory = self.task.allocate(element, link.span * _line_length(op.result))
             self.buffers[op.result] = Buffer(memory, settled=False, ring=link.span)
@@ -54,11 +53,8 @@ class LineChain:
             if self.links[stage - 1].span == 1:
                 buffers = {**buffers, source: self.place(source, image, first)}
         kernel = self.chain.stage(self.ops[stage], buffers)
-        if products := kernel.ops_named(kiln.CONTRACT):
-            schedule = schedule_contraction(products[0], self.task.cpu)
-            Contraction(kernel, schedule, (image, line)).run()
-        else:
-            Reductions(kernel, schedule_reductions(kernel, 2)).run((image, line))
+        lowering = Gemm if kernel.ops_named(kiln.CONTRACT) else Reductions
+        lowering(kernel, (image, line)).run()
 
     def supply(self, stage: int, image: Size, first: Size) -> None:
         """Sees that a stage's ring holds the lines from `first` on."""
@@ -86,7 +82,8 @@ class LineChain:
         is_inside *= less(line, border + height)
         for pad in kernel.ops_named(kiln.PAD):
             corner, slab = (image, line, *[0] * len(shape[2:])), (1, 1, *shape[2:])
-            fill = partial(copy_into, kernel, pad.result, pad.operands[1], Box((), slab), corner)
+            box, dense = Box((), slab), (tuple(range(len(shape))),)
+            fill = partial(copy_into, kernel, pad.result, pad.operands[1], box, corner, dense)
             b.when(1 - is_inside * (1 - is_fresh), fill)
 
         def compute() -> None:

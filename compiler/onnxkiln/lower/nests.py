@@ -1,86 +1,23 @@
-"""Chooses the loops that cover a shape, and builds them."""
+"""Builds loop nests."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 from onnxkiln.ir import Shape, Value, element_count
 from onnxkiln.loops.sizes import SCALAR, Lanes, SizeBuilder
 from onnxkiln.lower.kernel import Task
-from onnxkiln.prims.index_maps import Index, delinearize, generic_index, stretched_index
-from onnxkiln.symbolic import Dim, Size, ceil_div, equal, size_min, stride_of
-from onnxkiln.target import Cpu
+from onnxkiln.prims.index_maps import Index, delinearize
+from onnxkiln.schedules.nests import Nest, fitted_width, loops_of, place_all
+from onnxkiln.symbolic import Size, ceil_div, equal, size_min
 
 # Enough iterations to divide evenly between threads.
 _SHARED_ITERATIONS = 32
 _SUM_BLOCK = 256
 
 LoopBody = Callable[[Size, Sequence[Value]], Sequence[Value]]
-Offsets = Callable[[Index], Iterable[Size]]
 VectorBody = Callable[[Size, Lanes, Sequence[Value]], Sequence[Value]]
-
-
-@dataclass(frozen=True)
-class Loop:
-    """One loop over axes that every access treats as one."""
-
-    axes: tuple[int, ...]
-    sizes: Shape
-    sparse_reads: float = 0  # how many accesses are not dense along it
-    sparse_writes: float = 0
-
-    @property
-    def extent(self) -> Size:
-        return element_count(self.sizes)
-
-    def place(self, index: Index, position: Size) -> Index:
-        placed = dict(zip(self.axes, delinearize(position, self.sizes), strict=True))
-        return tuple(placed.get(axis, each) for axis, each in enumerate(index))
-
-
-NO_LOOP = Loop((), ())
-
-
-def plan_loops(
-    shape: Shape, reads: Offsets, writes: Offsets, cpu: Cpu, apart: Collection[int] = ()
-) -> tuple[list[Loop], Loop]:
-    """The outer loops and the one to vectorise. Axes in `apart` merge only with each other."""
-    symbols = generic_index(shape)
-    index = stretched_index(symbols, shape)
-    read_offsets = list(reads(index))
-    accesses, count = [*read_offsets, *writes(index)], len(read_offsets)
-    loops: list[Loop] = []
-    previous: list[Size | None] = []
-    for axis, size in enumerate(shape):
-        if size == 1:
-            continue
-        strides = [stride_of(offset, symbols[axis]) for offset in accesses]
-        sparse = (sum(map(_sparseness, each)) for each in (strides[:count], strides[count:]))
-        merged = NO_LOOP
-        if loops and (axis in apart) == (loops[-1].axes[0] in apart):
-            pairs = zip(previous, strides, strict=True)
-            if all(inner is not None and outer == inner * size for outer, inner in pairs):
-                merged = loops.pop()
-        loops.append(Loop((*merged.axes, axis), (*merged.sizes, size), *sparse))
-        previous = strides
-
-    def cost_per_element(loop: Loop) -> float:
-        lanes, tuning = cpu.lanes, cpu.tuning
-        filled = min(loop.extent, lanes) if isinstance(loop.extent, int) else lanes - 1
-        by_lane = loop.sparse_reads * tuning.lane_read_cost
-        by_lane += loop.sparse_writes * tuning.lane_write_cost
-        return (len(accesses) + 1) / max(filled, 1) + by_lane
-
-    inner = min(reversed(loops), key=cost_per_element, default=NO_LOOP)
-    return [loop for loop in loops if loop is not inner], inner
-
-
-def _sparseness(stride: Size | None) -> float:
-    if isinstance(stride, Dim) and stride.interval == (0, 1):  # broadcast, or not, at run time
-        return 0.05
-    return 0 if stride in (0, 1) else 1
 
 
 def vector_loop(
@@ -100,7 +37,7 @@ def vector_loop(
         lanes = b.lanes(width)
         return body(number * width + lanes.position, lanes, values)
 
-    def tail() -> Sequence[Value]:
+    def remainder() -> Sequence[Value]:
         lanes = b.lanes(width if carried else fitted_width(rest, width), rest)
         return body(whole * width + lanes.position, lanes, carried)
 
@@ -110,8 +47,8 @@ def vector_loop(
         carried = b.loop(whole, step, carried, within=shared.share(whole) if shared else None)
     wanted = (1 - equal(rest, 0)) * (equal(shared.number, 0) if shared else 1)
     if isinstance(wanted, int):
-        return tail() if wanted else carried
-    return b.if_else(b.condition(wanted), tail, lambda: carried)
+        return remainder() if wanted else carried
+    return b.if_else(b.condition(wanted), remainder, lambda: carried)
 
 
 def summing_loop(
@@ -125,11 +62,6 @@ def summing_loop(
         return parts if totals == zeros else list(map(b.add, totals, parts))
 
     return b.loop(ceil_div(extent, _SUM_BLOCK), block, sums)
-
-
-def fitted_width(extent: Size, width: int) -> int:
-    """No wider than it takes to hold `extent` lanes."""
-    return min(width, 1 << max(extent - 1, 0).bit_length()) if isinstance(extent, int) else width
 
 
 def outer_loops(
@@ -155,12 +87,6 @@ def outer_loops(
 
 def _known_product(extents: Sequence[Size]) -> int:
     return math.prod(extent for extent in extents if isinstance(extent, int))
-
-
-def place_all(loops: Sequence[Loop], index: Index, positions: Index) -> Index:
-    for loop, position in zip(loops, positions, strict=True):
-        index = loop.place(index, position)
-    return index
 
 
 def vector_nest(
@@ -190,25 +116,12 @@ def vector_nest(
 
 
 def for_each_element(
-    task: Task,
-    shape: Shape,
-    reads: Offsets,
-    writes: Offsets,
-    body: Callable[[Index, Lanes], object],
+    task: Task, shape: Shape, nest: Nest, body: Callable[[Index, Lanes], object]
 ) -> None:
-    if 0 not in shape:
-        outer, inner = plan_loops(shape, reads, writes, task.cpu)
-        run_loops(task, len(shape), outer, inner, body)
+    outer, inner = loops_of(nest, shape)
 
-
-def run_loops(
-    task: Task,
-    rank: int,
-    outer: Sequence[Loop],
-    inner: Loop,
-    body: Callable[[Index, Lanes], object],
-) -> None:
     def element(positions: Index, position: Size, lanes: Lanes) -> None:
-        body(place_all([*outer, inner], (0,) * rank, (*positions, position)), lanes)
+        body(place_all([*outer, inner], (0,) * len(shape), (*positions, position)), lanes)
 
-    vector_nest(task, [loop.extent for loop in outer], inner.extent, task.cpu.lanes, element)
+    if 0 not in shape:
+        vector_nest(task, [loop.extent for loop in outer], inner.extent, task.cpu.lanes, element)

@@ -1,8 +1,9 @@
-"""Builds the entry function: it finds memory, checks sizes, and calls the kernels in order."""
+"""Builds an entry's function: it finds memory, checks sizes, and calls the kernels in order."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from onnxkiln.diagnostics import CompileError, ModelError
@@ -12,11 +13,12 @@ from onnxkiln.loops.ops import I64, INDEX
 from onnxkiln.loops.sizes import SCALAR, SizeBuilder
 from onnxkiln.loops.unused import remove_unused
 from onnxkiln.lower.buffers import Buffers
-from onnxkiln.lower.functions import KernelFunctions, OnKernel, buffer_type, kind_of, products_in
+from onnxkiln.lower.functions import KernelFunctions, OnKernel, buffer_type
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of
 from onnxkiln.prims.queries import beneath_reshapes, tensor_type
 from onnxkiln.prims.tensor import replaced
+from onnxkiln.schedules.kernels import kind_of, multiply_adds_in
 from onnxkiln.symbolic import Dim, Size
 from onnxkiln.target import Target
 
@@ -26,21 +28,26 @@ _FILLS_BUFFERS = kiln.OUTSIDE - kiln.NO_MEMORY - kiln.CONTROL
 def lower(
     module: Module, target: Target, profile: bool = False, on_kernel: OnKernel | None = None
 ) -> Module:
-    """From the `fused` stage to `loops`."""
-    program = _Program(module.main, KernelFunctions(target, on_kernel), profile)
+    """From the `fused` stage, with its schedules chosen, to `loops`."""
+    kernels = KernelFunctions(target, on_kernel)
+    entries = [_lower_entry(entry, kernels, profile) for entry in module.entries]
+    return Module([*entries, *kernels.all()], dict(module.attrs))
+
+
+def _lower_entry(entry: Function, kernels: KernelFunctions, profile: bool) -> Function:
+    program = _Program(entry, kernels, profile)
     try:
         program.build()
     except ModelError as error:
         raise CompileError([error.at(program.b.loc.leaves()[0])]) from None
-    main = Function(module.main.name, program.b.region, {}, module.main.loc, module.main.signature)
-    remove_unused(main.body, set())
-    return Module([main, *program.kernels.all()], dict(module.attrs))
+    remove_unused(program.b.region, set())
+    return replace(entry, body=program.b.region, attrs={})
 
 
 class _Program:
-    def __init__(self, main: Function, kernels: KernelFunctions, profile: bool) -> None:
-        self.body, self.profile = main.body, profile
-        self.b = SizeBuilder(main.loc, has_fma=kernels.target.cpus[0].has_fma)
+    def __init__(self, entry: Function, kernels: KernelFunctions, profile: bool) -> None:
+        self.body, self.profile = entry.body, profile
+        self.b = SizeBuilder(entry.loc, has_fma=kernels.target.cpus[0].has_fma)
         self.kernels, self.buffers = kernels, Buffers(self.b, self.body)
 
     def build(self) -> None:
@@ -164,15 +171,15 @@ class _Program:
     def launch(self, op: Op) -> None:
         b, callee, tensors = self.b, self.kernels.callee(op), [*op.operands, *op.results]
         arguments = [*map(b.size, callee.sizes), *self.buffers.of(tensors)]
-        if callee.tasks is None:
-            b.effect("func.call", arguments, callee=callee.name)
-        else:
-            shares = [b.size(callee.tasks), b.size(callee.scratch_bytes)]
+        if callee.is_launched:
+            shares = [b.size(op.attrs["tasks"]), b.size(callee.scratch_bytes)]
             b.effect("kiln.launch", shares + arguments, callee=callee.name)
+        else:
+            b.effect("func.call", arguments, callee=callee.name)
         cache = self.buffers.in_place.get(op.results[0])
         if cache is not None:  # most of it is not touched
             tensors = [each for each in op.operands if each is not cache]
-        self.measure(kind_of(op.regions[0]), 2 * products_in(op.regions[0]), tensors)
+        self.measure(kind_of(op.regions[0]), 2 * multiply_adds_in(op.regions[0]), tensors)
 
     def measure(self, kind: str, flops: Size, tensors: Sequence[Value]) -> None:
         if self.profile:

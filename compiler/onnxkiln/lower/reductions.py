@@ -13,17 +13,13 @@ from onnxkiln.ir import Op, Value, element_count
 from onnxkiln.loops.elementwise import scalar_function
 from onnxkiln.loops.ops import register_type, with_lanes
 from onnxkiln.loops.sizes import SCALAR, Lanes
-from onnxkiln.lower.kernel import Kernel, Output, Reader
+from onnxkiln.lower.kernel import Kernel, Reader
 from onnxkiln.lower.nests import (
-    NO_LOOP,
-    Loop,
     outer_loops,
-    place_all,
     summing_loop,
     vector_loop,
     vector_nest,
 )
-from onnxkiln.lower.reduction_schedule import ReductionSchedule, summed_product
 from onnxkiln.prims.index_maps import (
     Index,
     delinearize,
@@ -31,24 +27,34 @@ from onnxkiln.prims.index_maps import (
 )
 from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.scalar import reduction_identity
+from onnxkiln.schedules.kernels import Output
+from onnxkiln.schedules.nests import NO_LOOP, Loop, place_all
+from onnxkiln.schedules.reductions import ReduceSchedule, RowLoops, Rows, summed_product
 from onnxkiln.symbolic import Size, ceil_div, size_min
 
 Step = Callable[[list[Index], Lanes, Sequence[Value]], Sequence[Value]]
 
 
 class Reductions:
-    def __init__(self, kernel: Kernel, schedule: ReductionSchedule) -> None:
-        self.kernel, self.b, self.schedule = kernel, kernel.b, schedule
-        self.layout, self.along = schedule.layout, schedule.along
-        length = element_count(self.layout.space[axis] for axis in self.layout.axes)
+    def __init__(self, kernel: Kernel, given: Index = ()) -> None:
+        """It does only the rows whose indices start with `given`."""
+        self.kernel, self.b, self.given = kernel, kernel.b, given
+        self.schedule, self.rows = kernel.schedule(ReduceSchedule), Rows.of(kernel.body)
+        self.loops = RowLoops.of(self.schedule.loops, self.rows, len(given))
+        self.along = self.loops.along
+        costly = self.rows.costly_values() if self.schedule.saves else {}
+        length = element_count(self.rows.space[axis] for axis in self.rows.axes)
         self.saved = {
             value: (op, kernel.task.allocate(register_type(tensor_type(value).dtype), length))
-            for value, op in schedule.saved.items()
+            for value, op in costly.items()
         }
 
-    def run(self, given: Index = ()) -> None:
-        task, origin = self.kernel.task, (*given, *[0] * (len(self.layout.space) - len(given)))
-        kept, across, jam = self.schedule.kept, self.schedule.across, self.schedule.jam
+    def run(self) -> None:
+        task, origin = (
+            self.kernel.task,
+            (*self.given, *[0] * len(self.rows.space[len(self.given) :])),
+        )
+        kept, across, jam = self.loops.kept, self.loops.across, self.schedule.jam
         extents = [loop.extent for loop in kept]
         if jam > 1:
             extents[-1] = ceil_div(extents[-1], jam)
@@ -63,49 +69,49 @@ class Reductions:
         if self.along is not NO_LOOP:
             outer_loops(task, extents, lambda positions: body(positions, 0, SCALAR), shared=True)
             return
-        vector_nest(task, extents, across.extent, self.schedule.width, body)
+        vector_nest(task, extents, across.extent, self.schedule.lanes, body)
 
-    def rows(self, first: Size, count: Size) -> None:
+    def some_rows(self, first: Size, count: Size) -> None:
         """`count` rows of all, from `first` on."""
 
         def one(row: Size) -> None:
-            number = self.b.in_range(first + row, element_count(self.layout.kept_shape))
-            self.finish_rows([delinearize(number, self.layout.kept_shape)], SCALAR)
+            number = self.b.in_range(first + row, element_count(self.rows.kept_shape))
+            self.finish_rows([delinearize(number, self.rows.kept_shape)], SCALAR)
 
         self.b.each(count, one)
 
     def finish_rows(self, starts: list[Index], lanes: Lanes) -> None:
         """Everything for the rows that begin at `starts`."""
         totals: list[dict[Value, Value]] = [{} for _ in starts]
-        for op in self.layout.reduces:
+        for op in self.rows.reduces:
             for total, result in zip(totals, self.reduce(op, starts, lanes, totals), strict=True):
                 total[op.result] = result
         for start, total in zip(starts, totals, strict=True):
-            self.write(self.layout.short, Reader(self.kernel, lanes, total), start)
+            self.write(self.rows.short, Reader(self.kernel, lanes, total), start)
 
         def finish(indices: list[Index], lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
             for index, total in zip(indices, totals, strict=True):
-                self.write(self.layout.full, self.reader(index, lanes, total), index)
+                self.write(self.rows.full, self.reader(index, lanes, total), index)
             return carried
 
-        if self.layout.full:
-            self.sweep(self.schedule.reduced, starts, lanes, finish, ())
+        if self.rows.full:
+            self.sweep(self.loops.reduced, starts, lanes, finish, ())
 
     def write(self, outputs: Sequence[Output], reader: Reader, index: Index) -> None:
         for output in outputs:
-            reader.write(output, self.layout.place(output.core, index))
+            reader.write(output, self.rows.place(output.core, index))
 
     def reader(self, index: Index, lanes: Lanes, totals: dict[Value, Value]) -> Reader:
         reader = Reader(self.kernel, lanes, totals)
         for value, (op, memory) in self.saved.items():
             if op.result in totals:
                 element = self.b.load(memory, self.row_offset(index), lanes, settled=False)
-                reader.known[value, self.layout.place(value, index)] = element
+                reader.known[value, self.rows.place(value, index)] = element
         return reader
 
     def row_offset(self, index: Index) -> Size:
         return linearize(
-            [index[a] for a in self.layout.axes], [self.layout.space[a] for a in self.layout.axes]
+            [index[a] for a in self.rows.axes], [self.rows.space[a] for a in self.rows.axes]
         )
 
     def reduce(
@@ -126,17 +132,17 @@ class Reductions:
                     result = scalar_function(b, fn, dtype, reader.read(source, index), so_far)
                 for value, (first, memory) in self.saved.items():
                     if first is op:
-                        element = reader.read(value, self.layout.place(value, index))
+                        element = reader.read(value, self.rows.place(value, index))
                         b.store(memory, self.row_offset(index), lanes, element)
                 results.append(
                     b.select(lanes.mask, result, so_far) if is_along and lanes.mask else result
                 )
             return results
 
-        type = with_lanes(register_type(dtype), self.schedule.width if is_along else lanes.count)
+        type = with_lanes(register_type(dtype), self.schedule.lanes if is_along else lanes.count)
         nothing = b.constant(reduction_identity(fn, dtype), type)
         sums = self.sweep(
-            self.schedule.reduced,
+            self.loops.reduced,
             starts,
             lanes,
             step,
@@ -166,7 +172,7 @@ class Reductions:
             return vector_loop(
                 self.b,
                 self.along.extent,
-                self.schedule.width,
+                self.schedule.lanes,
                 lambda i, lanes, values: step(
                     [self.along.place(x, i) for x in indices], lanes, values
                 ),
@@ -179,8 +185,8 @@ class Reductions:
             return self.sweep(loops[1:], placed, lanes, step, values, sums=sums)
 
         extent, taps = loops[0].extent, element_count(loop.extent for loop in loops)
-        unrolled = self.kernel.task.cpu.tuning.unrolled_taps
-        if isinstance(extent, int) and taps in range(unrolled + 1) and self.along is NO_LOOP:
+        is_short = taps in range(self.schedule.unroll + 1)
+        if isinstance(extent, int) and is_short and self.along is NO_LOOP:
             for position in range(extent if taps else 0):
                 carried = body(position, carried)
             return carried

@@ -14,6 +14,7 @@ from onnxkiln.lower.kernel import Kernel, Reader
 from onnxkiln.lower.nests import outer_loops, vector_loop, vector_nest
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, delinearize, linearize, shape_of
+from onnxkiln.schedules.attributes import TransformSchedule
 from onnxkiln.symbolic import Size, less
 
 # A tile's rounding error is about 1e-6 of the sum of its pixels. A pixel that is this many times
@@ -25,6 +26,7 @@ class Transform:
     def __init__(self, kernel: Kernel) -> None:
         (self.op,) = kernel.ops_named(kiln.TRANSFORM)
         self.kernel, self.b = kernel, kernel.b
+        self.width = kernel.schedule(TransformSchedule).epilogue_lanes
         self.matrix, self.image = self.op.attrs["matrix"], self.op.attrs["image"]
         *outer, self.channels = shape_of(self.op.operands[0])
         self.rank = len(outer) // 3
@@ -50,14 +52,14 @@ class Transform:
                 if self.image:
                     self.b.store(self.tile, self.tile_offset(position, channel), lanes, value)
                 else:
-                    self.kernel.write_tail(
+                    self.kernel.write_epilogue(
                         self.op.result, (*place, *position, channel), lanes, value
                     )
 
         task = self.kernel.task
         vector_nest(task, [], self.channels, task.cpu.lanes, transform, shared=False)
         if self.image:
-            self.mend(place)
+            self.recompute_swamped(place)
             outer_loops(task, self.tile_shape, partial(self.one_pixel, place), shared=False)
 
     def multiply(self, place: Index, channel: Size, lanes: Lanes) -> dict[tuple[int, ...], Value]:
@@ -101,7 +103,7 @@ class Transform:
         pixel = tuple((block * step + i) * phases + phase for block, i, phases, phase in axes)
         return pixel, element_count(map(less, pixel, self.image))
 
-    def mend(self, place: Index) -> None:
+    def recompute_swamped(self, place: Index) -> None:
         """Computes again those pixels of the finished tile that its rounding error would swamp."""
         b, task, whole = self.b, self.kernel.task, self.b.lanes(self.kernel.task.cpu.lanes)
         positions = list(itertools.product(*map(range, self.tile_shape)))
@@ -158,20 +160,21 @@ class Transform:
             b.store(self.tile, self.tile_offset(position, channel), lanes, total)
 
         task = self.kernel.task
-        width = self.kernel.tail_width(self.op.result, 4 * task.cpu.lanes)
         b.when(
-            inside, lambda: vector_nest(task, [], self.channels, width, one_vector, shared=False)
+            inside,
+            lambda: vector_nest(task, [], self.channels, self.width, one_vector, shared=False),
         )
 
     def one_pixel(self, place: Index, position: Index) -> None:
-        """Takes a pixel of the finished tile, if the image has it, through the elementwise tail."""
+        """Takes a pixel of the finished tile, if the image has it, through the epilogue."""
         b, task = self.b, self.kernel.task
         pixel, inside = self.pixel(place, position)
 
         def finish(_: Index, channel: Size, lanes: Lanes) -> None:
             value = b.load(self.tile, self.tile_offset(position, channel), lanes, settled=False)
             index = (place[0], *map(b.in_range, pixel, self.image), channel)
-            self.kernel.write_tail(self.op.result, index, lanes, value)
+            self.kernel.write_epilogue(self.op.result, index, lanes, value)
 
-        width = self.kernel.tail_width(self.op.result, 4 * task.cpu.lanes)
-        b.when(inside, lambda: vector_nest(task, [], self.channels, width, finish, shared=False))
+        b.when(
+            inside, lambda: vector_nest(task, [], self.channels, self.width, finish, shared=False)
+        )

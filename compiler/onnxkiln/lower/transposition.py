@@ -1,4 +1,4 @@
-"""Copies whose reads and writes are dense along different axes, in blocks turned in registers."""
+"""Copies whose reads and writes are dense along different axes, in blocks held in registers."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from onnxkiln.loops.builder import LoopBuilder
 from onnxkiln.loops.ops import lanes_of
 from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.kernel import Task
-from onnxkiln.lower.nests import Loop, outer_loops, place_all
+from onnxkiln.lower.nests import outer_loops
 from onnxkiln.prims.index_maps import Index
+from onnxkiln.schedules.nests import Loop, place_all
 from onnxkiln.symbolic import ceil_div, size_min
 
 

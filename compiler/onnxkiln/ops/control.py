@@ -53,7 +53,8 @@ def constant(
         raise ModelError("invalid-attribute", f"Constant needs one value, but has {len(given)}")
     if isinstance(given[0], Elided):
         return placeholder(node.graph, given[0].type.dtype, given[0].type.shape)
-    return node.graph.constant(given[0])
+    loc = node.graph.loc
+    return node.graph.weight("/".join((*loc.path, loc.node or "")), given[0])
 
 
 @op("Identity", accepts_unranked=True)

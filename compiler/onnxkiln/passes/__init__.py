@@ -1,44 +1,46 @@
-"""Passes on primitives. They know no ONNX operator."""
+"""Passes on primitives. They know no ONNX operator, and each works on one entry at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnxkiln.ir import Module
+from onnxkiln.ir import Function, Module
 from onnxkiln.passes.appends import append_in_place
-from onnxkiln.passes.caches import share_caches
 from onnxkiln.passes.chains import form_chains
 from onnxkiln.passes.fusion import form_kernels
+from onnxkiln.passes.kv_caches import share_caches
 from onnxkiln.passes.layout import choose_layouts
-from onnxkiln.passes.narrow import expand_narrow_types
-from onnxkiln.passes.quantized import use_integer_products
-from onnxkiln.passes.rewrite import Rewriter
+from onnxkiln.passes.quantization.integer_products import use_integer_products
+from onnxkiln.passes.quantization.storage_types import expand_narrow_types
+from onnxkiln.passes.rewrite import Settings, simplify
+from onnxkiln.passes.scheduling.launches import choose_schedules
 from onnxkiln.passes.single_steps import split_single_steps
 from onnxkiln.passes.splitting import split_large_ops
 from onnxkiln.target import Target
 
-PASSES: dict[str, Callable[[Module, Target], Module]] = {
-    "simplify": lambda module, _: Rewriter(module).run(),  # folds, shares and drops ops
-    "expand-narrow-types": lambda module, _: expand_narrow_types(module),
-    "use-integer-products": lambda module, _: use_integer_products(module),
-    "share-caches": lambda module, _: share_caches(module),
-    "split-single-steps": lambda module, _: split_single_steps(module),
+Pass = Callable[[Function, Settings], Function]
+
+# The passes that lead to each stage, in order.
+TO_TENSOR: dict[str, Pass] = {"simplify": simplify}
+TO_FUSED: dict[str, Pass] = {
+    "use-integer-products": use_integer_products,
+    "share-caches": share_caches,
+    "split-single-steps": split_single_steps,
     "choose-layouts": choose_layouts,
-    "append-in-place": lambda module, _: append_in_place(module),
+    "expand-narrow-types": expand_narrow_types,
+    "append-in-place": append_in_place,
     "split-large-ops": split_large_ops,
-    "form-kernels": lambda module, _: form_kernels(module),
+    "form-kernels": form_kernels,
     "form-chains": form_chains,
+    "choose-schedules": choose_schedules,
 }
-# The passes that lead to each stage.
-TO_TENSOR = ("simplify",)
-TO_FUSED = (
-    "use-integer-products",
-    "share-caches",
-    "split-single-steps",
-    "choose-layouts",
-    "expand-narrow-types",
-    "append-in-place",
-    "split-large-ops",
-    "form-kernels",
-    "form-chains",
-)
+TO_LOOPS: dict[str, Pass] = {"choose-schedules": choose_schedules}  # for kernels from edited text
+PASSES = TO_TENSOR | TO_FUSED
+ON_KERNELS = ("form-kernels", "form-chains", "choose-schedules")
+
+
+def run_pass(name: str, module: Module, target: Target) -> Module:
+    """Gives `module` itself if the pass finds nothing to do."""
+    settings = Settings(target, module.attrs.get("kiln.precision", "f32"))
+    entries = [PASSES[name](entry, settings) for entry in module.entries]
+    return module if entries == module.entries else Module(entries, dict(module.attrs))

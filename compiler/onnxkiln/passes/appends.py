@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxkiln.ir import Module, Op
-from onnxkiln.passes.rewrite import Rewriter
+from onnxkiln.ir import Function, Op
+from onnxkiln.passes.rewrite import Rewriter, Settings
 from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.growth import growing_values
 
 
-def append_in_place(module: Module) -> Module:
-    joins = {value.op for value in growing_values(module.main.body) if value.op}
+def append_in_place(entry: Function, settings: Settings) -> Function:
+    joins = {value.op for value in growing_values(entry.body) if value.op}
     joins = {op for op in joins if op.name == kiln.CONCAT}
-    return _Appender(module, joins).run() if joins else module
+    return _Appender(entry, joins).run() if joins else entry
 
 
 class _Appender(Rewriter):
-    def __init__(self, module: Module, joins: set[Op]) -> None:
-        super().__init__(module)
+    def __init__(self, entry: Function, joins: set[Op]) -> None:
+        super().__init__(entry)
         self.joins = joins
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:

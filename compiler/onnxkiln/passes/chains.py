@@ -10,20 +10,22 @@ from __future__ import annotations
 from collections import Counter
 
 from onnxkiln.diagnostics import Location
-from onnxkiln.ir import Builder, DType, Module, Op, Region, Value
+from onnxkiln.ir import Builder, Function, Op, Region, Value
+from onnxkiln.microkernels.forms import form_of
 from onnxkiln.passes.fusion import clone_op, start_region
 from onnxkiln.passes.line_chains import find_line_chains
-from onnxkiln.passes.rewrite import with_body
+from onnxkiln.passes.rewrite import Settings, with_body
 from onnxkiln.prims import kiln
-from onnxkiln.prims.chain_rows import Rows, chain_rows, swaps_batch_and_rows
-from onnxkiln.prims.folding import constant_of
+from onnxkiln.prims.constants import is_constant
 from onnxkiln.prims.index_maps import count_of, typical_count, view_chain
 from onnxkiln.prims.queries import anchor_of, beneath_reshapes, inputs_of, tensor_type
+from onnxkiln.schedules.attributes import BY_LINES, BY_ROWS
+from onnxkiln.schedules.chain_rows import ChainRows, chain_rows, swaps_batch_and_rows
 from onnxkiln.target import Target, Tuning
 
 
-def form_chains(module: Module, target: Target) -> Module:
-    return with_body(module, _form_chains(module.main.body, {}, target))
+def form_chains(entry: Function, settings: Settings) -> Function:
+    return with_body(entry, _form_chains(entry.body, {}, settings.target))
 
 
 def _form_chains(region: Region, new: dict[Value, Value], target: Target) -> Region:
@@ -38,10 +40,10 @@ def _form_chains(region: Region, new: dict[Value, Value], target: Target) -> Reg
     chained = {kernel for kernels in by_lines.values() for kernel in kernels}
     for op in region.ops:
         kernels = by_lines.get(op) or _feeders(op, uses)
-        rows = chain_rows(kernels) if len(kernels) == 3 and chained.isdisjoint(kernels) else None
+        rows = chain_rows(kernels) if chained.isdisjoint(kernels) else None
         if op in by_lines or (rows and _pays(kernels, rows, target.tuning)):
             chained.update(kernels)
-            results = _build_chain(kernels, builder, new)
+            results = _build_chain(BY_LINES if op in by_lines else BY_ROWS, kernels, builder, new)
         else:
             regions = list(op.regions)
             if op.name in kiln.CONTROL:
@@ -99,7 +101,7 @@ def _keeps_order(body: Region) -> bool:
     return all(count_of(value) != count for op in moving for value in op.operands)
 
 
-def _pays(kernels: list[Op], rows: Rows, tuning: Tuning) -> bool:
+def _pays(kernels: list[Op], rows: ChainRows, tuning: Tuning) -> bool:
     """Each block of rows reads all the panels of its batch again.
 
     Weights must therefore stay in cache. Keys and values need not: the scores between them grow
@@ -108,7 +110,7 @@ def _pays(kernels: list[Op], rows: Rows, tuning: Tuning) -> bool:
     for kernel in kernels:
         (body,) = kernel.regions
         for op in (op for op in body.ops if op.name == kiln.CONTRACT):
-            if "encoding" in op.attrs and tensor_type(op.operands[0]).dtype is not DType.u16:
+            if form_of(op).has_codes:
                 return False  # each few rows would decode the weights again
             argument = view_chain(op.operands[1])[0]
             if argument not in body.args:
@@ -116,12 +118,14 @@ def _pays(kernels: list[Op], rows: Rows, tuning: Tuning) -> bool:
             panels = beneath_reshapes(kernel.operands[body.args.index(argument)])
             type = tensor_type(op.operands[1])
             size = typical_count(type.shape[len(rows.batch) :]) * type.dtype.itemsize
-            if constant_of(panels) is not None and size > tuning.chained_bytes:
+            if is_constant(panels) and size > tuning.chained_bytes:
                 return False
     return 0 not in (*rows.batch, rows.count, *rows.lengths)
 
 
-def _build_chain(kernels: list[Op], builder: Builder, new: dict[Value, Value]) -> tuple[Value, ...]:
+def _build_chain(
+    kind: str, kernels: list[Op], builder: Builder, new: dict[Value, Value]
+) -> tuple[Value, ...]:
     """The first kernels were copied already, and are now dead."""
     inner, operands = Builder(Region(), builder.loc), []
     inside: dict[Value, Value] = {}
@@ -141,4 +145,4 @@ def _build_chain(kernels: list[Op], builder: Builder, new: dict[Value, Value]) -
     inner.create(kiln.YIELD, copied.results)
     builder.loc = Location.fuse(kernel.loc for kernel in kernels)
     types = [result.type for result in copied.results]
-    return builder.create(kiln.CHAIN, operands, types, {}, [inner.region]).results
+    return builder.create(kiln.CHAIN, operands, types, {"kind": kind}, [inner.region]).results

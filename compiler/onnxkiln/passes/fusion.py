@@ -6,33 +6,36 @@ Outside the kernels remain only constants, reshapes, checks, sizes, control flow
 from __future__ import annotations
 
 from onnxkiln.diagnostics import CompileError, Location, ModelError
-from onnxkiln.ir import Builder, DType, Module, Op, Region, Value
+from onnxkiln.ir import Builder, DType, Function, Op, Region, Value
+from onnxkiln.microkernels.forms import check_form
 from onnxkiln.passes.grouping import Group, find_groups, users_beneath_views
-from onnxkiln.passes.rewrite import with_body
+from onnxkiln.passes.rewrite import Settings, with_body
 from onnxkiln.prims import kiln
+from onnxkiln.prims.constants import recipe_of
 from onnxkiln.prims.index_maps import count_of, view_chain
 from onnxkiln.prims.queries import beneath_reshapes, inputs_of, tensor_type
 
 _FREE = kiln.VIEWS | kiln.SOURCES
 
 
-def form_kernels(module: Module) -> Module:
-    main = module.main
-    if any(op.name in (*kiln.REPLACED, kiln.KERNEL) for op in main.body.walk()):
-        return module  # layouts have not been chosen yet, or kernels are formed already
-    for op in main.body.walk():
+def form_kernels(entry: Function, settings: Settings) -> Function:
+    if any(op.name in (*kiln.REPLACED, kiln.KERNEL) for op in entry.body.walk()):
+        return entry  # layouts have not been chosen yet, or kernels are formed already
+    for op in entry.body.walk():
         try:
-            for value in (*op.operands, *op.results):
-                require_wide_type(value)
+            check_kernel_op(op)
         except ModelError as error:
             raise CompileError([error.at(op.loc)]) from None
-    return with_body(module, _form_kernels(_store_views(main.body, {}), {}))
+    return with_body(entry, _form_kernels(_store_views(entry.body, {}), {}))
 
 
-def require_wide_type(value: Value) -> None:
-    if (dtype := tensor_type(value).dtype).is_narrow:
-        help = "run `expand-narrow-types` before `form-kernels`"
-        raise ModelError("type-mismatch", f"a kernel cannot hold {dtype}", help=help)
+def check_kernel_op(op: Op) -> None:
+    for value in (*op.operands, *op.results):
+        if (dtype := tensor_type(value).dtype).is_narrow:
+            help = "run `expand-narrow-types` before `form-kernels`"
+            raise ModelError("type-mismatch", f"a kernel cannot hold {dtype}", help=help)
+    if op.name == kiln.CONTRACT:
+        check_form(op)
 
 
 def clone_op(op: Op, builder: Builder, operands: list[Value], regions: list[Region]) -> Op:
@@ -158,5 +161,7 @@ def _kernel_body(
 
 
 def _is_immediate(op: Op) -> bool:
-    is_number = op.name == kiln.CONSTANT and tensor_type(op.result).dtype is not DType.string
-    return is_number and count_of(op.result) == 1
+    is_literal = op.name == kiln.CONSTANT and recipe_of(op.result) is None
+    return (
+        is_literal and tensor_type(op.result).dtype is not DType.string and count_of(op.result) == 1
+    )

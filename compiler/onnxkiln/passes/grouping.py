@@ -13,11 +13,13 @@ from dataclasses import dataclass, field
 from onnxkiln.ir import DType, Op, Shape, Value
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, matching_axes, shape_of, view_chain
-from onnxkiln.prims.queries import inputs_of, tensor_type
+from onnxkiln.prims.patterns import ANY, mapped, matches
+from onnxkiln.prims.queries import inputs_of
 from onnxkiln.symbolic import Size
 
 # Bounds the size of a loop body, and the depth of the recursion that lowers it.
 _MAX_OPS = 120
+_WIDENED_BYTES = mapped("cast", ANY.of_type(DType.u8), to=DType.f32)
 
 
 @dataclass(eq=False)
@@ -91,10 +93,10 @@ class _Grouper:
     def may_join(self, op: Op, group: Group) -> bool:
         if not group.is_open or group.size >= _MAX_OPS or count_of(op.result) == 0:
             return False
-        if group.anchor is not None and group.anchor.name in kiln.NO_TAIL:
+        if group.anchor is not None and group.anchor.name in kiln.NO_EPILOGUE:
             return False
         # Its user is in a later kernel, which had better read the bytes than the floats.
-        if _widens_bytes(op) and self.latest not in (group, None) and group.anchor is not None:
+        if matches(_WIDENED_BYTES, op.result) and self.latest not in (group, None) and group.anchor:
             return False
         return all(self.follows(op, *edge, group) for edge in self.edges(op, group))
 
@@ -150,10 +152,6 @@ class _Grouper:
             if (op.name, position) in ((kiln.GATHER, 0), (kiln.PAD, 1)):
                 return False
         return True
-
-
-def _widens_bytes(op: Op) -> bool:
-    return op.attrs.get("to") is DType.f32 and tensor_type(op.operands[0]).dtype is DType.u8
 
 
 def _same_rows(a: Op, b: Op) -> bool:

@@ -1,18 +1,12 @@
-"""Chooses layouts: convolutions go channels-last, and products become `kiln.contract` on panels.
-
-Narrow weights stay so where a product or a gather takes them. Any other use folds them.
-"""
+"""Chooses layouts: convolutions go channels-last, and products become GEMMs on packed panels."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 
-from onnxkiln.ir import DType, Module, Op, Region, Shape, Value
-from onnxkiln.passes import narrow_products
-from onnxkiln.passes.blockwise import CutsBlocks
-from onnxkiln.passes.narrow_layout import NarrowLayout
-from onnxkiln.passes.narrow_weights import unfolded_ops
+from onnxkiln.ir import DType, Function, Op, Region, Shape, Value
+from onnxkiln.microkernels.forms import BYTES, exact_form
+from onnxkiln.passes.exactness import exact_values
 from onnxkiln.passes.patches import (
     channels_first,
     channels_last,
@@ -21,40 +15,38 @@ from onnxkiln.passes.patches import (
     join_groups,
     patches_of,
 )
-from onnxkiln.passes.products import BYTE_RUN, contract, gather_columns, sum_of_products
-from onnxkiln.passes.rewrite import Rewriter
+from onnxkiln.passes.products import gather_columns, gemm, sum_of_products
+from onnxkiln.passes.quantization.layout import LowPrecisionLayout
+from onnxkiln.passes.quantization.weights import low_precision_form
+from onnxkiln.passes.rewrite import Rewriter, Settings
 from onnxkiln.passes.transposes import sink_transpose
 from onnxkiln.passes.winograd import choose_points, is_learned, winograd_conv
 from onnxkiln.prims import Tensor, kiln, split_bits
-from onnxkiln.prims.constants import same_elements
-from onnxkiln.prims.folding import constant_of
-from onnxkiln.prims.graph import SMALL_CONSTANT
+from onnxkiln.prims.constants import constant_of, is_constant, recipe_of, same_elements
+from onnxkiln.prims.folding import SMALL_CONSTANT
 from onnxkiln.prims.index_maps import shape_of, typical_count
-from onnxkiln.prims.queries import inputs_of
-from onnxkiln.target import Target
+from onnxkiln.prims.queries import inputs_of, tensor_type
 
 _MIXING = frozenset((kiln.MATMUL, kiln.CONV))
 _LEAST_ROUNDED_ROWS = 192  # for fewer, rounding the other side takes what its products gain
 
 
-def choose_layouts(module: Module, target: Target) -> Module:
-    return _Layout(module, target).run()
+def choose_layouts(entry: Function, settings: Settings) -> Function:
+    return _Layout(entry, settings).run()
 
 
 class _Layout(Rewriter):
-    def __init__(self, module: Module, target: Target) -> None:
-        super().__init__(module)
-        body = module.main.body
-        self.tuning, self.precision = target.tuning, module.attrs.get("kiln.precision", "f32")
-        self.activations, self.products = _computed_by_products(body), _by_weight_shape(body)
-        self.deferred, self.graph.keeps_weights_narrow = unfolded_ops(body), False
-        self.narrow = NarrowLayout(self, self.precision, self.products)
+    def __init__(self, entry: Function, settings: Settings) -> None:
+        super().__init__(entry)
+        self.tuning, self.precision = settings.target.tuning, settings.precision
+        self.activations, self.exact = _computed_by_products(entry.body), exact_values(entry.body)
+        self.products = _by_weight_shape(entry.body)
+        self.low_precision = LowPrecisionLayout(self, self.precision, self.products, self.exact)
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:
         points = self.winograd_points(op) if op.name == kiln.CONV else None
-        with suppress(CutsBlocks):
-            if not points and (result := self.narrow.rewrite(op)) is not None:
-                return [result]
+        if not points and (result := self.low_precision.rewrite(op)) is not None:
+            return [result]
         operands = [self.new[value] for value in op.operands]
         if op.name == kiln.MATMUL:
             return [self.matmul(*operands)]
@@ -75,53 +67,52 @@ class _Layout(Rewriter):
             and rows <= self.tuning.few_rows
             and (not shared or a.size == rows * a.shape[-1])
         )
-        if b.shape[-1] == 1 or (few_rows and b.const is None):
+        if b.shape[-1] == 1 or (few_rows and not b.is_constant):
             return sum_of_products(a.unsqueeze(-1), b.unsqueeze(-3), [-2])
         if shared:
             b, batch = b.reshape_unchecked(b.shape[-2:]), 0
-        may_round = self.precision == "bf16" and b.const is None and b.dtype is DType.f32
+        may_round = self.precision == "bf16" and not b.is_constant and b.dtype is DType.f32
         # An odd depth would need padding, which attention's chain cannot do.
         if may_round and b.shape[-2] % 2 == 0 and typical_count([rows]) >= _LEAST_ROUNDED_ROWS:
-            return narrow_products.bf16_contract(a, b, batch)
-        return contract(a, b, batch)
+            return gemm(a.cast(DType.bf16), b.cast(DType.bf16), batch)
+        return gemm(a, b, batch)
 
     def tied_rows(self, op: Op, operands: Sequence[Tensor]) -> Tensor | None:
         """Reads an embedding from the panels of a product by its transpose, to store it once."""
         table, *indices = operands
-        if table.const is None or table.rank != 2 or len(indices) != 1 or op.attrs["axis"] != 0:
+        if not table.is_constant or table.rank != 2 or len(indices) != 1 or op.attrs["axis"] != 0:
             return None
         for product in self.products.get(table.shape[::-1], ()):
-            matrix = constant_of(product.operands[1])
-            if matrix is not None:
-                matrix = matrix.reshape(matrix.shape[-2:])
-                if same_elements(matrix, table.const.T):
-                    return gather_columns(self.graph.constant(matrix), indices[0])
+            left, right = product.operands
+            form = exact_form(tensor_type(left).dtype, table.dtype)
+            if form and (known := recipe_of(right) or constant_of(right)) is not None:
+                matrix = self.graph.constant(known).reshape_unchecked(table.shape[::-1])
+                if same_elements(matrix.array, table.array.T):
+                    return gather_columns(matrix, indices[0], form)
         return None
 
     def conv(self, op: Op, points: int | None, x: Tensor, w: Tensor) -> Tensor:
         groups, count, (filters, *_) = op.attrs["groups"], x.rank - 2, w.shape
         if points:
-            assert w.const is not None
-            result = winograd_conv(channels_last(x), w.const, op.attrs["dilations"], points)
-            return channels_first(result)
+            return channels_first(winograd_conv(channels_last(x), w, op.attrs["dilations"], points))
         kernel = w.reshape_unchecked([groups, filters // groups, *w.shape[1:]])
-        run = BYTE_RUN if x.dtype is not w.dtype and not is_depthwise(op) else 1
+        run = BYTES.run if x.dtype is not w.dtype and not is_depthwise(op) else 1
         kernel, patches = kernel.transpose(filters_last(count)), patches_of(op, x, x.dtype, run)
         if not is_depthwise(op):
-            return join_groups(contract(patches, kernel, 1))
+            return join_groups(gemm(patches, kernel, 1))
         patches, kernel = patches.moveaxis(0, -2).unsqueeze(-1), kernel.moveaxis(0, -3)
         result = sum_of_products(patches, kernel, [*range(-3 - count, -3), -2])
         return channels_first(result.merge_axes(-2))
 
     def winograd_points(self, op: Op) -> int | None:
         x, w = op.operands
-        if (filters := constant_of(w)) is None or x not in self.activations:
+        may_differ = self.precision != "strict" and op.result not in self.exact
+        if not (may_differ and is_constant(w) and x in self.activations) or low_precision_form(w):
             return None
-        if self.precision == "strict":
-            return None
+        image, filters = channels_last(self.new[x]), self.new[w]
         strides, dilations = op.attrs["strides"], op.attrs["dilations"]
-        points = choose_points(channels_last(self.new[x]), filters, strides, dilations, self.tuning)
-        return points if points and is_learned(filters) else None
+        points = choose_points(image, filters, strides, dilations, self.tuning)
+        return points if points and is_learned(filters.array) else None
 
 
 def _computed_by_products(body: Region) -> set[Value]:

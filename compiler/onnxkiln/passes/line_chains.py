@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 
 from onnxkiln.ir import Op, Region, Value
+from onnxkiln.microkernels.forms import form_of
 from onnxkiln.prims import kiln
-from onnxkiln.prims.chain_lines import chain_links
 from onnxkiln.prims.index_maps import shape_of, typical_count
 from onnxkiln.prims.queries import beneath_reshapes, tensor_type
+from onnxkiln.schedules.chain_lines import chain_links
 from onnxkiln.target import Tuning
 
 
@@ -37,7 +38,7 @@ def _pays(kernels: list[Op], tuning: Tuning) -> bool:
         return False
     for op in products:
         rows = shape_of(op.result)[op.attrs["batch"] + 2 : -1]
-        if "encoding" in op.attrs or typical_count(rows) < tuning.chain_rows:
+        if form_of(op).has_codes or typical_count(rows) < tuning.chain_rows:
             return False
     rings = (link.span * _bytes(op.result, 2) for op, link in zip(kernels, links, strict=False))
     return sum(rings) + sum(_bytes(op.operands[1]) for op in products) <= tuning.chained_bytes

@@ -1,21 +1,20 @@
-"""Builds the two forms of a product: register tiles over packed panels, or a plain reduction.
-
-The packing is the same for every CPU, so a library holds each weight once. A panel is one cache
-line of sums wide, and a tile covers a part of one or several side by side.
-"""
+"""Builds the two forms of a product: a GEMM on packed panels, or a plain reduction."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
 
 from onnxkiln.ir import DType, element_count
+from onnxkiln.microkernels.forms import Form, exact_form
 from onnxkiln.prims import Tensor, clip, gather, kiln
+from onnxkiln.prims.encodings import code_shifts
 from onnxkiln.prims.index_maps import depth_strides
 from onnxkiln.symbolic import Size, ceil_div, less
-from onnxkiln.target import CACHE_LINE
 
-BYTE_RUN = 4  # neighbours along the depth that a dot product of bytes takes at once
-_LEAST_PANEL_BYTES = 16  # the shortest vector
 _EXACT_FLOAT_TERMS = 2**24 // (255 * 128)
 
 
@@ -28,63 +27,95 @@ def sum_of_products(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
     return (a.cast(dtype) * b.cast(dtype)).sum(axes).cast(DType.i32)
 
 
-def contract(a: Tensor, b: Tensor, batch: int) -> Tensor:
-    """[*B, *M, *K] by [*B, *K, N]. Packing a constant `b` folds away."""
-    depth_axes, columns = b.rank - batch - 1, b.shape[-1]
-    rows = a.rank - batch - depth_axes
-    if a.dtype is b.dtype and a.dtype.itemsize < 4:
-        return contract(a.cast(DType.i32), b.cast(DType.i32), batch).cast(a.dtype)
-    run = 1 if a.dtype is b.dtype else BYTE_RUN
-    a = left_side(a, ceil_div(a.shape[-1], run) * run, depth_axes)
-    panels = pack(b, batch, run, panel_width(columns, b.dtype.itemsize * run))
-    return a.graph.emit(kiln.CONTRACT, [a, panels], batch=batch, rows=rows, columns=columns)
+def gemm(a: Tensor, b: Tensor, batch: int) -> Tensor:
+    """[*B, *M, *K] by [*B, *K, N], in their own types. Packing a constant `b` is a recipe."""
+    if (form := exact_form(a.dtype, b.dtype)) is None:
+        return gemm(a.cast(DType.i32), b.cast(DType.i32), batch).cast(a.dtype)
+    a = left_side(a, ceil_div(a.shape[-1], form.run) * form.run, b.rank - batch - 1)
+    attrs = {"codes": b.dtype} if form.run > 1 else {}
+    return contract(form, [a, _panels_of(b, batch, form)], batch, b.shape[-1], **attrs)
+
+
+def contract(
+    form: Form, operands: Sequence[Tensor], batch: int, columns: Size, **attrs: Any
+) -> Tensor:
+    a, panels, *_ = operands
+    shape = {"batch": batch, "rows": a.rank - panels.rank + 2, "columns": columns}
+    return a.graph.emit(kiln.CONTRACT, operands, form=form.name, **shape, **attrs)
 
 
 def left_side(a: Tensor, length: Size, depth_axes: int) -> Tensor:
-    """With its last axis padded to `length`, and in a form that a tile can read in place."""
-    a = _padded(a, -1, length)
+    """With its last axis padded to `length`, and in a form that a GEMM can read in place."""
+    a = padded(a, -1, length)
     return _stored(a) if depth_strides(a.value, depth_axes) is None else a
 
 
-def gather_columns(matrix: Tensor, index: Tensor) -> Tensor:
-    """[*index, K]: columns of a [K, N] matrix, read from the panels that a product would use."""
-    run, (depth, columns) = BYTE_RUN if matrix.dtype.itemsize == 1 else 1, matrix.shape
-    panels = pack(matrix, 0, run, panel_width(columns, matrix.dtype.itemsize * run))
-    _, runs, width, _ = panels.shape
-    column = clip(index.cast(DType.i64), 0, columns - 1).unsqueeze(-1).unsqueeze(-1)
-    panel, iota = column / width, matrix.graph.iota
-    # Every axis is indexed, as a transpose of the panels would fold into a second copy.
-    picked = gather(panels, [panel, iota(runs, 0, 2), column - panel * width, iota(run)])
-    return picked.merge_axes(-2).slice(-1, 0, depth)
+def _panels_of(b: Tensor, batch: int, form: Form) -> Tensor:
+    with b.graph.folder.unlimited() if b.is_constant else nullcontext():
+        if form.run > 1:
+            b = padded(b, -2, ceil_div(b.shape[-2], form.run) * form.run)
+            b = joined(b, b.dtype.bits, DType.u32)
+        return pack(b, batch, form.panel_width(b.shape[-1]))
 
 
-def panel_width(columns: Size, sum_bytes: int) -> int:
-    width = CACHE_LINE // sum_bytes
-    while less(width // 2, columns) == 0 and width * sum_bytes > _LEAST_PANEL_BYTES:
-        width //= 2
-    return width
+def joined(codes: Tensor, bits: int, element: DType) -> Tensor:
+    """[..., K, N] codes of `bits` as [..., K / run, N] elements."""
+    codes, shifts = codes.bitcast(unsigned_storage(codes.dtype)), code_shifts(element.bits, bits)
+    count, run = codes.shape[-2] // len(shifts), len(shifts)
+    words, *others = (codes.slice(-2, step, count, run).cast(element) for step in range(run))
+    for part, shift in zip(others, shifts[1:], strict=True):
+        words |= part << shift
+    return words
 
 
-def pack(b: Tensor, batch: int, run: int, width: int) -> Tensor:
-    """[*B, *K, N] as [*B, panels, *K, width, run]."""
-    columns, runs = b.shape[-1], ceil_div(b.shape[-2], run)
+def unsigned_storage(dtype: DType) -> DType:
+    return DType[f"u{8 * dtype.itemsize}"]
+
+
+def pack(b: Tensor, batch: int, width: int) -> Tensor:
+    """[*B, *K, N] as [*B, panels, *K, width]."""
+    columns = b.shape[-1]
     # An open number of panels is even, so that a tile can take them in pairs.
     together = 1 if isinstance(columns, int) else 2
     panels = together * ceil_div(columns, together * width)
-    b = _padded(_padded(b, -2, runs * run), -1, panels * width)
-    b = b.reshape_unchecked([*b.shape[:-2], runs, run, panels, width])
-    last = b.rank - 1
-    return _stored(b.transpose([*range(batch), last - 1, *range(batch, last - 2), last, last - 2]))
+    b = padded(b, -1, panels * width).reshape_unchecked([*b.shape[:-1], panels, width])
+    return _stored(b.moveaxis(-2, batch))
+
+
+def gather_columns(matrix: Tensor, index: Tensor, form: Form) -> Tensor:
+    """[*index, K]: columns of a [K, N] matrix, read from the panels that a GEMM would use."""
+    panels = _panels_of(matrix, 0, form)
+    place = column_places(index, matrix.shape[1], panels)
+    return gather_codes(panels, place, matrix.dtype).slice(-1, 0, matrix.shape[0])
+
+
+def column_places(index: Tensor, columns: Size, panels: Tensor) -> tuple[Tensor, Tensor]:
+    """The panel and the lane of each, as [*index, 1]."""
+    column = clip(index.cast(DType.i64), 0, columns - 1).unsqueeze(-1)
+    panel = column / panels.shape[-1]
+    return panel, column - panel * panels.shape[-1]
+
+
+def gather_codes(panels: Tensor, place: tuple[Tensor, Tensor], codes: DType) -> Tensor:
+    """Every axis is indexed, as a transpose of the panels would fold into a second copy."""
+    elements = gather(panels, [place[0], panels.graph.iota(panels.shape[1]), place[1]])
+    if len(shifts := code_shifts(panels.dtype.bits, codes.bits)) > 1:
+        fields = elements.unsqueeze(-1) >> np.array(shifts, panels.dtype.numpy)
+        elements = (fields & ((1 << codes.bits) - 1)).merge_axes(-2)
+    if codes is panels.dtype:
+        return elements
+    storage = elements.cast(unsigned_storage(codes))
+    return storage if codes.kind == "unsigned" else storage.bitcast(codes)
 
 
 def _stored(x: Tensor) -> Tensor:
     return x.graph.emit(kiln.COPY, [x])
 
 
-def _padded(x: Tensor, axis: int, size: Size) -> Tensor:
+def padded(x: Tensor, axis: int, size: Size) -> Tensor:
     """Pads beneath a transpose, where the kernel that computes `x` can do it."""
     axis = x.axis(axis)
     if transpose := x.made_by(kiln.TRANSPOSE):
         perm = transpose.attrs["perm"]
-        return _padded(x.operand(0), perm[axis], size).transpose(perm)
-    return x.pad_axis(axis, 0, size - x.shape[axis])
+        return padded(x.operand(0), perm[axis], size).transpose(perm)
+    return x.pad_axis(axis, 0, size - x.shape[axis]) if size != x.shape[axis] else x

@@ -5,25 +5,33 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
-from onnxkiln.ir import Function, Module, Op, Region, TensorType, Value
+from onnxkiln.ir import Function, Op, Region, TensorType, Value
 from onnxkiln.prims import Graph, Tensor, kiln
 from onnxkiln.prims.queries import symbols_in, tensor_type
 from onnxkiln.symbolic import Symbol
+from onnxkiln.target import Target
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: Target
+    precision: str
 
 
 class Rewriter:
-    """Copies a module. A pass overrides `rewrite` and leaves what it cannot handle to `copy`."""
+    """Copies an entry. A pass overrides `rewrite` and leaves what it cannot handle to `copy`."""
 
-    def __init__(self, module: Module) -> None:
-        self.module = module
-        self.graph = Graph(Region(), module.main.loc)
+    def __init__(self, entry: Function) -> None:
+        self.entry = entry
+        self.graph = Graph(Region(), entry.loc)
         self.new: dict[Value, Tensor] = _OnDemand(self)
         self.deferred: Collection[Op] = ()  # rewritten only where their results are asked for
-        self.uses = Counter(value for op in module.main.body.walk() for value in op.operands)
+        self.uses = Counter(value for op in entry.body.walk() for value in op.operands)
 
-    def run(self) -> Module:
-        return with_body(self.module, self.rewrite_region(self.module.main.body))
+    def run(self) -> Function:
+        return with_body(self.entry, self.rewrite_region(self.entry.body))
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:
         """The new values of `op`'s results."""
@@ -71,13 +79,15 @@ class _OnDemand(dict[Value, Tensor]):
         return self._made[key]
 
 
-def with_body(module: Module, body: Region) -> Module:
-    """A module like `module`, whose function is `body` without its dead ops."""
+def simplify(entry: Function, settings: Settings) -> Function:
+    """Building each op again folds, shares and drops what it can."""
+    return Rewriter(entry).run()
+
+
+def with_body(entry: Function, body: Region) -> Function:
+    """Without the dead ops of `body`."""
     remove_dead_ops(body)
-    main = module.main
-    return Module(
-        [Function(main.name, body, main.attrs, main.loc, main.signature)], dict(module.attrs)
-    )
+    return replace(entry, body=body)
 
 
 def remove_dead_ops(region: Region, live: set[Value | Symbol] | None = None) -> None:

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from onnxkiln.ir import DType, Module, Op, Region
-from onnxkiln.passes.rewrite import Rewriter
+from onnxkiln.ir import DType, Function, Op, Region
+from onnxkiln.passes.rewrite import Rewriter, Settings
 from onnxkiln.prims import Tensor, if_else, kiln
 from onnxkiln.prims.index_maps import shape_of
 from onnxkiln.prims.tensor import replaced
@@ -18,20 +18,20 @@ from onnxkiln.symbolic import Dim, equal
 _MOST_OPS = 24  # from the product with the keys to that with the values
 
 
-def split_single_steps(module: Module) -> Module:
-    body = module.main.body
+def split_single_steps(entry: Function, settings: Settings) -> Function:
+    body = entry.body
     if all(op.name != kiln.CACHE for op in body.ops):
-        return module
-    return _Splitter(module).run()
+        return entry
+    return _Splitter(entry).run()
 
 
 class _Splitter(Rewriter):
     """What a branch needs is built inside it, as it would get a copy of a view from outside."""
 
-    def __init__(self, module: Module) -> None:
-        super().__init__(module)
-        views = _views_of_caches(module.main.body)
-        self.attentions = _attentions(module.main.body, views)
+    def __init__(self, entry: Function) -> None:
+        super().__init__(entry)
+        views = _views_of_caches(entry.body)
+        self.attentions = _attentions(entry.body, views)
         self.deferred = views.union(*self.attentions.values())
         self.has_one_row = False
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxkiln.ir import Module, Op, element_count
-from onnxkiln.passes.rewrite import Rewriter
+from onnxkiln.ir import Function, Op, element_count
+from onnxkiln.passes.rewrite import Rewriter, Settings
 from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.index_maps import count_of, shape_of, typical_count
 from onnxkiln.target import Target
@@ -15,14 +15,14 @@ _MOST_PIECES, _PIECES_IN_A_PART = 64, 16
 _PARTIAL_RESULTS = 16
 
 
-def split_large_ops(module: Module, target: Target) -> Module:
-    splitter = _Splitter(module, target)
-    return splitter.run() if any(map(splitter.is_large, module.main.body.walk())) else module
+def split_large_ops(entry: Function, settings: Settings) -> Function:
+    splitter = _Splitter(entry, settings.target)
+    return splitter.run() if any(map(splitter.is_large, entry.body.walk())) else entry
 
 
 class _Splitter(Rewriter):
-    def __init__(self, module: Module, target: Target) -> None:
-        super().__init__(module)
+    def __init__(self, entry: Function, target: Target) -> None:
+        super().__init__(entry)
         tuning = target.tuning
         self.least_shared_row = _PARTIAL_RESULTS * tuning.task_products // tuning.element_cost
 

@@ -1,25 +1,39 @@
-"""Verifies that each kernel of a `fused` module holds ops that can share one loop nest."""
+"""Verifies that the ops of each kernel can share their loops, and that its schedule fits them."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
 
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import Module, Op
 from onnxkiln.ir.verify import require
-from onnxkiln.passes.fusion import require_wide_type
+from onnxkiln.passes.fusion import check_kernel_op
 from onnxkiln.passes.grouping import find_groups
 from onnxkiln.prims import kiln
 from onnxkiln.prims.queries import beneath_reshapes
+from onnxkiln.schedules.attributes import check_schedules
+from onnxkiln.target import resolve_target
 
 
 def verify_kernels(module: Module) -> None:
     """Raises CompileError. The types must have been verified."""
+    launches = [
+        op for each in module.entries for op in each.body.walk() if op.name in kiln.LAUNCHES
+    ]
+    _check_all(launches, lambda op: (_check_kernel if op.name == kiln.KERNEL else _check_chain)(op))
+    _check_all(
+        launches, partial(check_schedules, target=resolve_target(module.attrs["kiln.target"]))
+    )
+
+
+def _check_all(launches: list[Op], check: Callable[[Op], None]) -> None:
     errors = []
-    for op in module.main.body.walk():
-        if op.name in kiln.LAUNCHES:
-            try:
-                (_check_kernel if op.name == kiln.KERNEL else _check_chain)(op)
-            except ModelError as error:
-                errors.append(error.at(op.loc))
+    for op in launches:
+        try:
+            check(op)
+        except ModelError as error:
+            errors.append(error.at(op.loc))
     if errors:
         raise CompileError(errors)
 
@@ -37,8 +51,8 @@ def _check_chain(chain: Op) -> None:
 def _check_kernel(kernel: Op) -> None:
     """The schedules rely on the rules that formed the kernel, so its ops must group again."""
     (body,) = kernel.regions
-    for value in (*body.args, *(result for op in body.ops for result in op.results)):
-        require_wide_type(value)
+    for op in (kernel, *body.ops):
+        check_kernel_op(op)
     computed = all(value.op and value.op.name in kiln.KERNEL_OPS for value in body.yielded)
     distinct = 0 < len(set(body.yielded)) == len(body.yielded)
     require(

@@ -12,15 +12,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from numpy.polynomial import polynomial
 
 from onnxkiln.ir import Array, DType, element_count
-from onnxkiln.passes.products import contract
+from onnxkiln.passes.products import gemm
 from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.index_maps import typical_count
-from onnxkiln.prims.type_rules import window_count
+from onnxkiln.prims.type_rules import Ints, window_count
 from onnxkiln.symbolic import ceil_div
 from onnxkiln.target import Tuning
 
@@ -48,12 +49,12 @@ def is_learned(w: Array) -> bool:
 
 
 def choose_points(
-    x: Tensor, w: Array, strides: Sequence[int], dilations: Sequence[int], tuning: Tuning
+    x: Tensor, w: Tensor, strides: Sequence[int], dilations: Sequence[int], tuning: Tuning
 ) -> int | None:
     """The best tile size for a channels-last `x`, or None where the direct form is as good."""
     if x.dtype is not DType.f32 or set(strides) != {1}:
         return None
-    (filters, channels, *taps), rank = w.shape, len(strides)
+    (filters, channels, *taps), rank = cast(Ints, w.shape), len(strides)
     if (
         len(set(taps)) > 1
         or min(filters, channels) < tuning.least_winograd_channels
@@ -78,9 +79,9 @@ def choose_points(
     )
 
 
-def winograd_conv(x: Tensor, w: Array, dilations: Sequence[int], points: int) -> Tensor:
+def winograd_conv(x: Tensor, w: Tensor, dilations: Sequence[int], points: int) -> Tensor:
     """[N, *space, C] by [M, C, *taps] gives [N, *space, M]."""
-    graph, rank, (filters, channels, taps) = x.graph, len(dilations), w.shape[:3]
+    graph, rank, (filters, channels, taps) = x.graph, len(dilations), cast(Ints, w.shape[:3])
     step = points - taps + 1
     of_image, of_filter, of_product = _matrices(points, taps)
     sizes = tuple(window_count(n, taps, 1, d) for n, d in zip(x.shape[1:], dilations, strict=False))
@@ -101,20 +102,19 @@ def winograd_conv(x: Tensor, w: Array, dilations: Sequence[int], points: int) ->
     samples = graph.emit(kiln.TRANSFORM, [tiles], matrix=of_image, image=())
     samples = samples.reshape_unchecked([element_count(grid), points**rank, channels])
 
-    both_axes = of_filter if rank == 1 else np.kron(of_filter, of_filter)
-    weights = both_axes.astype(np.float32) @ w.reshape(filters * channels, -1).T
-    weights = weights.reshape(-1, filters, channels).transpose(0, 2, 1)
-    products = contract(samples.transpose([1, 0, 2]), graph.constant(weights), 1)
+    with graph.folder.unlimited():
+        filter = w.transpose([*range(2, w.rank), 1, 0])
+        tile = filter.reshape_unchecked([*[1] * len(grid), *w.shape[2:], channels * filters])
+        weights = graph.emit(kiln.TRANSFORM, [tile], matrix=of_filter, image=())
+        weights = weights.reshape_unchecked([points**rank, channels, filters])
+    products = gemm(samples.transpose([1, 0, 2]), weights, 1)
     products = graph.emit(kiln.COPY, [products.transpose([1, 0, 2])])
     products = products.reshape_unchecked([*grid, *[points] * rank, filters])
-    direct = (
-        patches.moveaxis(1 + rank, -1),
-        graph.constant(np.moveaxis(w, (0, 1), (-1, -2))),
-    )
+    direct = patches.moveaxis(1 + rank, -1), filter
     return graph.emit(kiln.TRANSFORM, [products, *direct], matrix=of_product, image=sizes)
 
 
-def _matrices(count: int, taps: int) -> tuple[Matrix, Array, Matrix]:
+def _matrices(count: int, taps: int) -> tuple[Matrix, ...]:
     """The transforms of the image, the filter and the product: Toom-Cook's, transposed."""
     points = np.array([0, *_POINTS[count]], float)
 
@@ -128,4 +128,4 @@ def _matrices(count: int, taps: int) -> tuple[Matrix, Array, Matrix]:
         of_image[row, :-1] = polynomial.polyfromroots(others)
         of_filter[row] /= np.prod(point - others)
     of_product = evaluation(count - taps + 1).T
-    return tuple(map(tuple, of_image.tolist())), of_filter, tuple(map(tuple, of_product.tolist()))
+    return tuple(tuple(map(tuple, each.tolist())) for each in (of_image, of_filter, of_product))

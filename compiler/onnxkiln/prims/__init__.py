@@ -24,7 +24,6 @@ from onnxkiln.prims.functions import (
     tanh,
     where,
 )
-from onnxkiln.prims.graph import Graph
 from onnxkiln.prims.indexing import (
     argmax,
     argsort,
@@ -36,7 +35,7 @@ from onnxkiln.prims.indexing import (
     sort_keys,
     take_along,
 )
-from onnxkiln.prims.tensor import Operand, Tensor, align, apply
+from onnxkiln.prims.tensor import Graph, Operand, Tensor, align, apply
 
 __all__ = [
     "Graph",

@@ -11,26 +11,22 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxkiln.ir import DType, element_count
-from onnxkiln.prims import kiln
 from onnxkiln.prims.functions import matmul
+from onnxkiln.prims.patterns import equal_to, mapped, named
 from onnxkiln.prims.tensor import Tensor
 
 SIGN_BIT = 0x80
+_MOVED_FROM_U8 = mapped(
+    "bitcast", mapped("xor", named("codes").of_type(DType.u8), equal_to(SIGN_BIT))
+)
 
 
 def moved_to(dtype: DType, codes: Tensor) -> Tensor:
     """Bytes of `dtype` in the same order: 128 more or less, if `codes` has the other sign."""
     if codes.dtype is dtype:
         return codes
-    if (cast := codes.made_by(kiln.MAP)) and cast.attrs["fn"] == "bitcast":
-        flipped = codes.operand(0)
-        is_flip = (op := flipped.made_by(kiln.MAP)) and op.attrs["fn"] == "xor"
-        if (
-            is_flip
-            and flipped.dtype is dtype is DType.u8
-            and flipped.operand(1).uniform == SIGN_BIT
-        ):
-            return flipped.operand(0)
+    if dtype is DType.u8 and (found := codes.match(_MOVED_FROM_U8)):
+        return found["codes"]
     return (codes.bitcast(DType.u8) ^ SIGN_BIT).bitcast(dtype)
 
 

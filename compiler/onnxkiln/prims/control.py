@@ -13,8 +13,7 @@ from contextvars import ContextVar
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Region, TensorType
 from onnxkiln.prims import kiln
-from onnxkiln.prims.graph import Graph
-from onnxkiln.prims.tensor import Tensor
+from onnxkiln.prims.tensor import Graph, Tensor
 from onnxkiln.symbolic import Dim, Size, Symbol, free_symbols
 
 Branch = Callable[[], Sequence[Tensor]]

@@ -1,4 +1,4 @@
-"""How the panels of `kiln.contract` hold narrow weights.
+"""How the panels of `kiln.contract` hold low-precision weights.
 
 A weight is `(code - zero) * scale`. An element of a panel holds one column's codes for one step of
 depth, or for several if it is wider than a code. Scales and zero points have panels of their own,
@@ -36,8 +36,8 @@ class Parameters(NamedTuple, Generic[T]):
     zeros: T | None  # u8 or f32; without them, the attribute `zero` holds for all
 
     @staticmethod
-    def of(left: DType, operands: Sequence[T]) -> Parameters[T]:
-        padded = [*([] if left is DType.i8 else [None, None]), *operands, *[None] * 4]
+    def of(operands: Sequence[T], row_block: int | None) -> Parameters[T]:
+        padded = [*([] if row_block else [None, None]), *operands, *[None] * 4]
         return Parameters(*padded[:4])
 
 
@@ -49,20 +49,9 @@ def code_shifts(element_bits: int, bits: int) -> list[int]:
     ]
 
 
-def join_codes(codes: Array, bits: int, element: DType) -> Array:
-    """[..., K, N] unsigned codes as [..., K / run, N] elements."""
-    shifts = code_shifts(element.bits, bits)
-    if len(shifts) == 1:
-        return codes
-    joined = np.zeros_like(codes[..., :: len(shifts), :], element.numpy)
-    for step, shift in enumerate(shifts):
-        joined |= np.left_shift(codes[..., step :: len(shifts), :], shift, dtype=element.numpy)
-    return joined
-
-
 def split_codes(elements: Array, codes: DType) -> Array:
-    """The values of the codes that `join_codes` joined, in f32."""
+    """[..., K / run, N] elements as the [..., K, N] codes that they hold."""
     shifts = np.array(code_shifts(8 * elements.itemsize, codes.bits), elements.dtype)
     fields = elements[..., None, :] >> shifts[:, None] & (1 << codes.bits) - 1
-    values: Array = fields.astype(f"u{codes.itemsize}").view(codes.numpy).astype(np.float32)
+    values: Array = fields.astype(f"u{codes.itemsize}").view(codes.numpy)
     return values.reshape(*values.shape[:-3], -1, values.shape[-1])

@@ -9,7 +9,8 @@ import numpy as np
 
 from onnxkiln.ir import Array, Function, Op, Region, TensorType, Value
 from onnxkiln.prims import kiln
-from onnxkiln.prims.graph import fill_message
+from onnxkiln.prims.builder import fill_message
+from onnxkiln.prims.constants import constant_of
 from onnxkiln.symbolic import Dim, Size, Symbol, substitute
 
 
@@ -50,6 +51,8 @@ class _Evaluator:
 
     def step(self, op: Op, operands: list[Array]) -> Sequence[Array]:
         match op.name:
+            case kiln.CONSTANT:
+                return [np.asarray(constant_of(op.result))]
             case kiln.TO_DIM:
                 self.sizes[op.attrs["binds"][0].atom] = int(operands[0])
                 return []

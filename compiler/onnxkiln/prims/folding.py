@@ -4,48 +4,114 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
+from onnxkiln.basics.limits import Limits, advice_to_raise
+from onnxkiln.diagnostics import CompileError, Location, ModelError
 from onnxkiln.ir import Array, Attrs, DType, TensorType, Value
+from onnxkiln.ir.recipes import Recipe
 from onnxkiln.prims import kiln
+from onnxkiln.prims.constants import FEW_ELEMENTS, constant_of, is_constant, recipe_of
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.scalar import SCALAR_FUNCTIONS, cast_size, reduction_identity
 from onnxkiln.symbolic import Dim, Size
 
-MAX_SYMBOLIC_ELEMENTS = 64
+# Folding may always make a small constant, and a larger one of at most twice its operands. The rest
+# is computed at run time. A model whose large folds add more than FOLD_BUDGET elements is refused.
+SMALL_CONSTANT = 1 << 16
+FOLD_BUDGET = ContextVar("FOLD_BUDGET", default=Limits().max_folded_elements)
 _LONGEST_EXPRESSION = 1000
 I32 = np.iinfo(np.int32)
 _HUGE_FACTOR = 1 << 24
-_MOST_WIDENED = 64  # operators may need the values of so few
 SIZE_DTYPES = (DType.i64, DType.i32, DType.bool)
 
 
-def constant_of(value: Value) -> Array | None:
-    op = value.op
-    return op.attrs["value"] if op is not None and op.name == kiln.CONSTANT else None
+class ConstantFolder:
+    """What comes from a weight, or is large, becomes a recipe. The rest is computed at once."""
+
+    def __init__(self) -> None:
+        self.is_unlimited, self._budget = False, FOLD_BUDGET.get()
+        self._sources: dict[Value, dict[Value, int]] = {}  # of each large folded constant
+        self._literals: dict[Value, Recipe] = {}
+
+    @contextmanager
+    def unlimited(self) -> Iterator[None]:
+        """Meanwhile, any op on constants folds: for packing and decoding weights."""
+        before, self.is_unlimited = self.is_unlimited, True
+        try:
+            yield
+        finally:
+            self.is_unlimited = before
+
+    def fold(
+        self, name: str, operands: Sequence[Value], attrs: Attrs, type: TensorType, loc: Location
+    ) -> Array | Recipe | None:
+        """None if the result is too large. The operands are constants."""
+        count, is_free = _count(type), self.is_unlimited or name == kiln.UNPACK
+        given = sum(_count(tensor_type(each)) for each in operands)
+        if count > max(SMALL_CONSTANT, 2 * given) and not is_free:
+            return None
+        is_large = count > SMALL_CONSTANT and not is_free
+        sources = self._charge(operands, count, loc) if is_large else None
+        has_text = any(tensor_type(each).dtype is DType.string for each in operands)
+        is_worth_it = count > FEW_ELEMENTS or any(map(recipe_of, operands))
+        if has_text or name not in kiln.RECIPE_OPS or not (is_worth_it and may_be_weight(type)):
+            arrays = [array for array in map(constant_of, operands) if array is not None]
+            return kiln.compute(name, arrays, attrs)
+        recipe = Recipe(name, map(self._ingredient, operands), type, attrs, loc)
+        if sources:
+            self._sources[recipe.result] = sources
+        return recipe
+
+    def _ingredient(self, constant: Value) -> Value:
+        if (recipe := recipe_of(constant) or self._literals.get(constant)) is None:
+            op = constant.op
+            assert op is not None
+            recipe = self._literals[constant] = Recipe(op.name, (), constant.type, op.attrs, op.loc)
+        return recipe.result
+
+    def _charge(self, operands: Sequence[Value], count: int, loc: Location) -> dict[Value, int]:
+        """Gives the constants that a fold goes back to. Each pays for its own size, but once."""
+        sizes = {self._ingredient(each): _count(tensor_type(each)) for each in operands}
+        sources: dict[Value, int] = {}
+        for each, size in sizes.items():
+            sources |= self._sources.get(each, {each: size})
+        self._budget -= max(count - max([sum(sources.values()), *sizes.values()]), 0)
+        if self._budget < 0:
+            message = f"folded constants exceed the limit of {FOLD_BUDGET.get():,} elements"
+            help = advice_to_raise("max_folded_elements")
+            raise CompileError([ModelError("limit-exceeded", message, help=help).at(loc)])
+        return sources
+
+
+def may_be_weight(type: TensorType) -> bool:
+    """Scalars become part of the code, sizes part of the types, and strings part of a table."""
+    return _count(type) > 1 and type.dtype is not DType.string and not _may_be_sizes(type)
+
+
+def _may_be_sizes(type: TensorType) -> bool:
+    return type.dtype in SIZE_DTYPES and static_count(type) in range(FEW_ELEMENTS + 1)
+
+
+def _count(type: TensorType) -> int:
+    return static_count(type) or 0
 
 
 def sizes_of(value: Value) -> Array | None:
     """The elements as an object array of sizes, if the value is a small table of them."""
     if value.op is not None and value.op.name == kiln.FROM_DIMS:
         return _object_array(value.op.attrs["values"]).reshape(value.op.attrs["shape"])
-    array = constant_of(value)
-    if array is None or array.size > MAX_SYMBOLIC_ELEMENTS or DType.of(array) not in SIZE_DTYPES:
-        return None
-    return array.astype(np.int64).astype(object)
+    array = constant_of(value) if is_constant(value) and _may_be_sizes(tensor_type(value)) else None
+    return None if array is None else array.astype(np.int64).astype(object)
 
 
 def static_count(type: TensorType) -> int | None:
     sizes = [size for size in type.shape if isinstance(size, int)]
     return math.prod(sizes) if len(sizes) == len(type.shape) else None
-
-
-def widens(name: str, operand: TensorType, result: TensorType) -> bool:
-    """Whether an op with this first operand would make narrow weights larger."""
-    is_narrow = operand.dtype.itemsize < 4 and operand.dtype is not DType.bool
-    is_cast = name == kiln.MAP and is_narrow and result.dtype is DType.f32
-    return (is_cast or name == kiln.UNPACK) and (static_count(result) or 0) > _MOST_WIDENED
 
 
 def has_symbols(attrs: Attrs) -> bool:
@@ -63,7 +129,7 @@ def fold_sizes(
 ) -> list[Size] | None:
     """The result's elements as sizes, where the operands are sizes and the op keeps them so."""
     count = static_count(result)
-    if count is None or count > MAX_SYMBOLIC_ELEMENTS or result.dtype not in SIZE_DTYPES:
+    if count is None or not _may_be_sizes(result):
         return None
     tables = [table for table in map(sizes_of, operands) if table is not None]
     if not tables or len(tables) < len(operands) or has_symbols(attrs):

@@ -29,7 +29,7 @@ class Trait(Flag):
     OUTSIDE = auto()  # a step of the entry function, between kernels
     # More about that.
     TILED = auto()  # an anchor that reads its operands from memory, many times over
-    NO_TAIL = auto()  # an anchor that no later op may join
+    NO_EPILOGUE = auto()  # an anchor that no later op may join
     NO_MEMORY = auto()  # between kernels, its result takes no memory of its own
     CONTROL = auto()  # its regions hold whole programs
     LAUNCH = auto()  # its region becomes a function
@@ -65,6 +65,7 @@ T = Trait
 _MOVING_VIEW = T.VIEW | T.MOVES
 
 CONSTANT = _row("constant", T.OUTSIDE | T.NO_MEMORY, types.constant, arrays.constant)
+WEIGHT = _row("weight", T.OUTSIDE, types.weight, arrays.weight)
 IOTA = _row("iota", T.SOURCE, types.iota, arrays.iota)
 FROM_DIMS = _row("from_dims", T.SOURCE | T.NO_MEMORY, types.from_dims, arrays.from_dims)
 NONCE = _row("nonce", T.OUTSIDE | T.IMPURE, types.nonce, arrays.nonce)
@@ -76,12 +77,14 @@ BROADCAST = _row("broadcast", _MOVING_VIEW | T.AXIS_BLIND, types.broadcast, arra
 SLICE = _row("slice", _MOVING_VIEW | T.AXIS_BLIND, types.slice_, arrays.slice_)
 WINDOW = _row("window", T.VIEW | T.AXIS_BLIND, types.window, arrays.window)
 PAD = _row("pad", T.STORE | T.MOVES | T.AXIS_BLIND, types.pad, arrays.pad)
-CONCAT = _row("concat", T.ANCHOR | T.NO_TAIL | T.MOVES | T.AXIS_BLIND, types.concat, arrays.concat)
+CONCAT = _row(
+    "concat", T.ANCHOR | T.NO_EPILOGUE | T.MOVES | T.AXIS_BLIND, types.concat, arrays.concat
+)
 
 GATHER = _row("gather", T.ELEMENTWISE, types.gather, arrays.gather)
-SCATTER = _row("scatter", T.ANCHOR | T.NO_TAIL, types.scatter, arrays.scatter)
+SCATTER = _row("scatter", T.ANCHOR | T.NO_EPILOGUE, types.scatter, arrays.scatter)
 REDUCE = _row("reduce", T.ANCHOR | T.AXIS_BLIND, types.reduce, arrays.reduce)
-SCAN = _row("scan", T.ANCHOR | T.NO_TAIL | T.AXIS_BLIND, types.scan, arrays.scan)
+SCAN = _row("scan", T.ANCHOR | T.NO_EPILOGUE | T.AXIS_BLIND, types.scan, arrays.scan)
 SORT = _row("sort", T.OUTSIDE, types.sort, arrays.sort)
 ROUTINE = _row("routine", T.OUTSIDE, types.routine, arrays.routine)
 MATMUL = _row("matmul", T.NONE, types.matmul, arrays.matmul)
@@ -112,12 +115,13 @@ def having(traits: Trait) -> frozenset[str]:
 
 VIEWS, SOURCES, STORES = having(T.VIEW), having(T.SOURCE), having(T.STORE)
 ELEMENTWISE, ANCHORS = having(T.ELEMENTWISE), having(T.ANCHOR)
-TILED, NO_TAIL, NO_MEMORY = having(T.TILED), having(T.NO_TAIL), having(T.NO_MEMORY)
+TILED, NO_EPILOGUE, NO_MEMORY = having(T.TILED), having(T.NO_EPILOGUE), having(T.NO_MEMORY)
 OUTSIDE, CONTROL, LAUNCHES = having(T.OUTSIDE), having(T.CONTROL), having(T.LAUNCH)
 MOVES, AXIS_BLIND, IMPURE = having(T.MOVES), having(T.AXIS_BLIND), having(T.IMPURE)
 REPLACED = frozenset(name for name, each in PRIMITIVES.items() if not each.traits)
 KERNEL_OPS = ELEMENTWISE | STORES | ANCHORS
 TENSOR_OPS = frozenset(name for name, each in PRIMITIVES.items() if each.type_rule)
+RECIPE_OPS = TENSOR_OPS - {NONCE, ROUTINE, APPEND, PRESENT}
 
 
 def result_type(name: str, operands: Sequence[TensorType], attrs: Attrs) -> TensorType:

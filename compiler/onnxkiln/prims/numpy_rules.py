@@ -1,4 +1,7 @@
-"""What each primitive computes, in NumPy. Constant folding and the tests' oracle both use it."""
+"""What each primitive computes, in NumPy. Constant folding and the tests' oracle both use it.
+
+Results end up in libraries, so none may depend on the machine: no rule calls BLAS on floats.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from onnxkiln.prims.routines import ROUTINES
 from onnxkiln.prims.scalar import SCALAR_FUNCTIONS, cast_array, reduction_identity
 from onnxkiln.prims.type_rules import Ints, window_count
 
+_TERMS_AT_ONCE = 1 << 16  # which stay in cache
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
     "mul": np.multiply,
@@ -23,6 +27,10 @@ _UFUNCS: dict[str, np.ufunc] = {
 
 
 def constant(*, value: Array) -> Array:
+    return value
+
+
+def weight(*, name: str, value: Array) -> Array:
     return value
 
 
@@ -39,7 +47,7 @@ def nonce(*, reproducible: bool) -> Array:
     return np.array(secrets.randbits(64), np.uint64)
 
 
-def map_(*xs: Array, fn: str, to: DType | None = None) -> Array:
+def map_(*xs: Array, fn: str, to: DType | None = None, quantized: bool = False) -> Array:
     if to is not None:
         return cast_array(xs[0], to) if fn == "cast" else xs[0].view(to.numpy)
     return SCALAR_FUNCTIONS[fn].evaluate(*xs)
@@ -100,7 +108,7 @@ def scatter(x: Array, updates: Array, *indices: Array, fn: str, in_place: bool =
     return result
 
 
-def reduce(x: Array, *, fn: str, axes: Ints) -> Any:
+def reduce(x: Array, *, fn: str, axes: Ints, contracts: bool = False) -> Any:
     initial = reduction_identity(fn, DType.of(x))
     return _UFUNCS[fn].reduce(x, axes, x.dtype, keepdims=True, initial=initial)
 
@@ -117,30 +125,28 @@ def routine(*operands: Array, function: str, sizes: Ints, dtype: DType, shape: I
     return np.asarray(ROUTINES[function](*operands, sizes=sizes, shape=shape), dtype.numpy)
 
 
-def _factors(a: Array, b: Array) -> tuple[Array, Array]:
-    return (a, b) if a.dtype == b.dtype else (a.astype(np.int32), b.astype(np.int32))
+def matmul(a: Array, b: Array, *, least_type: DType | None = None) -> Array:
+    dtype = a.dtype if a.dtype == b.dtype else np.dtype(np.int32)
+    if dtype.kind != "f":
+        return np.asarray(np.einsum("...mk,...kn->...mn", a, b, dtype=dtype))
+    a, b = (np.ascontiguousarray(each, np.float64) for each in (a, b))
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    total, step = np.zeros(shape), max(_TERMS_AT_ONCE // max(math.prod(shape), 1), 1)
+    for k in range(0, a.shape[-1], step):
+        terms = a[..., k : k + step, None] * b[..., None, k : k + step, :]
+        total += terms.sum(-2) if step > 1 else terms[..., 0, :]
+    return total.astype(dtype)
 
 
-def matmul(a: Array, b: Array, *, least_type: DType | None = None) -> Any:
-    return np.matmul(*_factors(a, b))
-
-
-def conv(x: Array, w: Array, *, strides: Ints, dilations: Ints, groups: int) -> Any:
-    x, w = _factors(x, w)
+def conv(x: Array, w: Array, *, strides: Ints, dilations: Ints, groups: int) -> Array:
     for i, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
         x = window(x, axis=2 + i, size=w.shape[2 + i], stride=stride, dilation=dilation)
-    batch, group, channel, filter_ = range(4)
-    space = [4 + i for i in range(len(strides))]
-    taps = [axis + len(space) for axis in space]
-    result = np.einsum(
-        x.reshape(len(x), groups, w.shape[1], *x.shape[2:]),
-        [batch, group, channel, *space, *taps],
-        w.reshape(groups, len(w) // groups, *w.shape[1:]),
-        [group, filter_, channel, *taps],
-        [batch, group, filter_, *space],
-        optimize=True,
-    )
-    return result.reshape(len(x), len(w), *result.shape[3:])
+    rank, depth = len(strides), math.prod(w.shape[1:])
+    space = x.shape[2 : 2 + rank]
+    patches = np.moveaxis(x, range(2, 2 + rank), range(-rank, 0))
+    patches = patches.reshape(len(x), groups, depth, math.prod(space))
+    result = matmul(w.reshape(1, groups, len(w) // groups, depth), patches)
+    return result.reshape(len(x), len(w), *space)
 
 
 def unpack(x: Array, *, bits: int) -> Array:
@@ -162,46 +168,62 @@ def contract(
     a: Array,
     b: Array,
     *parameters: Array,
+    form: str,
     batch: int,
     rows: int,
     columns: int,
-    encoding: DType | None = None,
-    block: int = 0,
+    codes: DType | None = None,
+    block: int | None = None,
     zero: float = 0,
-) -> Any:
+    row_block: int | None = None,
+) -> Array:
     outer, depth = a.shape[batch : batch + rows], math.prod(a.shape[batch + rows :])
     left = a.reshape(*a.shape[:batch], math.prod(outer), depth)
 
     def side_by_side(panels: Array) -> Array:
-        lines = math.prod(panels.shape[batch + 1 :]) // panels.shape[-2]
-        width = panels.shape[batch] * panels.shape[-2]
-        return np.moveaxis(panels, (batch, -2), (-2, -1)).reshape(*b.shape[:batch], lines, width)
+        lines, width = math.prod(panels.shape[batch + 1 : -1]), panels.shape[batch] * b.shape[-1]
+        return np.moveaxis(panels, batch, -2).reshape(*b.shape[:batch], lines, width)
 
     def spread(panels: Array) -> Array:
-        wide = np.broadcast_to(panels, (*panels.shape[:-1], b.shape[-2]))[..., None]
-        return side_by_side(wide).astype(np.float32).repeat(block or depth, -2)[..., :depth, :]
+        wide = side_by_side(np.broadcast_to(panels, (*panels.shape[:-1], b.shape[-1])))
+        return wide.astype(np.float32).repeat(block or depth, -2)[..., :depth, :]
 
-    right = side_by_side(b)
-    if encoding:
-        row_scales, _, scales, zeros = Parameters.of(DType.of(a), parameters)
-        right = split_codes(right, encoding) - (
-            np.float32(zero) if zeros is None else spread(zeros)
-        )
+    right = split_codes(side_by_side(b), codes) if codes else side_by_side(b)
+    if block is not None:
+        row_scales, _, scales, zeros = Parameters.of(parameters, row_block)
+        right = right.astype(np.float32) - (np.float32(zero) if zeros is None else spread(zeros))
         if scales is not None:
             right *= spread(scales.view(np.float16) if scales.itemsize == 2 else scales)
-        left = (left.view(DType.bf16.numpy) if left.itemsize == 2 else left).astype(np.float32)
-        if row_scales is not None:
-            left *= row_scales.repeat(depth // row_scales.shape[-1], -1).reshape(left.shape)
+        if row_block and row_scales is not None:
+            left = left * row_scales.repeat(row_block, -1).reshape(left.shape)
+    elif codes is DType.bf16:
+        left, right = (each.view(codes.numpy).astype(np.float32) for each in (left, right))
     product = matmul(left, right)[..., :columns]
     return product.reshape(*product.shape[:batch], *outer, columns)
+
+
+def _combined(matrix: tuple[tuple[float, ...], ...], x: Array, axis: int) -> Array:
+    """`matrix` times `x` along `axis`, term by term."""
+    x = np.moveaxis(x, axis, 0)
+    result = np.zeros((len(matrix), *x.shape[1:]), x.dtype)
+    for total, factors in zip(result, matrix, strict=True):
+        for factor, term in zip(factors, x, strict=True):
+            if factor:
+                total += term * np.float32(factor)
+    return np.moveaxis(result, 0, axis)
 
 
 def transform(
     x: Array, *direct: Array, matrix: tuple[tuple[float, ...], ...], image: Ints
 ) -> Array:
     rank = (x.ndim - 2) // 3
-    for axis in range(-1 - rank, -1):
-        x = np.moveaxis(np.moveaxis(x, axis, -1) @ np.array(matrix, x.dtype).T, -1, axis)
+    source, x = x, np.empty((*x.shape[: -1 - rank], *[len(matrix)] * rank, x.shape[-1]), x.dtype)
+    step = max(_TERMS_AT_ONCE // len(matrix), 1)
+    for start in range(0, x.shape[-1], step):
+        part = source[..., start : start + step]
+        for axis in range(-1 - rank, -1):
+            part = _combined(matrix, part, axis)
+        x[..., start : start + step] = part
     if not image:
         return x
     order = [axis for i in range(rank) for axis in (1 + 2 * i, 1 + 2 * rank + i, 2 + 2 * i)]

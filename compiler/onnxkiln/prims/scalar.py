@@ -70,13 +70,21 @@ def _on_conditions(function: Callable[[Size, Size], Size]) -> Callable[..., Size
     return apply
 
 
-_FLOAT_FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "sqrt": np.sqrt,
+def _in_wider_type(function: Callable[..., Array]) -> Callable[..., Array]:
+    """NumPy picks its approximations by the CPU, so their last bits must be rounded away."""
+
+    def evaluate(*xs: Array) -> Array:
+        wider = np.float64 if xs[0].dtype == np.float32 else np.longdouble
+        return np.asarray(function(*(x.astype(wider) for x in xs)), xs[0].dtype)
+
+    return evaluate
+
+
+_APPROXIMATED: dict[str, Callable[..., Array]] = {
     "exp": np.exp,
     "expm1": np.expm1,
     "log": np.log,
     "log1p": np.log1p,
-    "erf": _erf,
     "sin": np.sin,
     "cos": np.cos,
     "tan": np.tan,
@@ -89,6 +97,11 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Array]] = {
     "asinh": np.arcsinh,
     "acosh": np.arccosh,
     "atanh": np.arctanh,
+}
+_FLOAT_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    **{name: _in_wider_type(function) for name, function in _APPROXIMATED.items()},
+    "erf": _erf,
+    "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,  # ties go to even

@@ -3,65 +3,68 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
-from onnxkiln.ir import Attrs, TensorType
+import numpy as np
+
+from onnxkiln.ir import Attrs, TensorType, Value
 from onnxkiln.prims import kiln
-from onnxkiln.prims.tensor import Tensor
+from onnxkiln.prims.constants import uniform_value
+from onnxkiln.prims.queries import tensor_type
 
+Build: TypeAlias = Callable[[str, Sequence[Value], Attrs], Value]
 _NEUTRAL = {"mul": 1, "div": 1, "sub": 0, "add": 0, "pow": 1}
 
 
 def find_shortcut(
-    name: str, operands: Sequence[Tensor], attrs: Attrs, type: TensorType
-) -> Tensor | None:
+    build: Build, name: str, operands: Sequence[Value], attrs: Attrs, type: TensorType
+) -> Value | None:
     """A simpler way to the same result, if there is one."""
     if not operands:
         return None
     x = operands[0]
-    unchanged = x.type == type
+    unchanged, inner = x.type == type, x.op if x.op and x.op.name == name else None
     match name:
         case kiln.RESHAPE | kiln.BROADCAST | kiln.PAD | kiln.REDUCE if unchanged:
             return x
-        case kiln.RESHAPE if x.made_by(kiln.RESHAPE):
-            return x.operand(0).reshape_unchecked(type.shape)
-        case kiln.PAD if (inner := x.made_by(name)) and inner.operands[1] is operands[1].value:
-            sides = (
-                map(operator.add, attrs[side], inner.attrs[side]) for side in ("before", "after")
-            )
-            before, after = sides
-            return x.operand(0).pad(before, after, operands[1])
-        case kiln.TRANSPOSE:
-            return _transpose(x, attrs["perm"], type)
+        case kiln.RESHAPE if inner:
+            return build(name, inner.operands, attrs)
+        case kiln.PAD if inner and inner.operands[1] is operands[1]:
+            sums = {
+                side: tuple(map(operator.add, attrs[side], inner.attrs[side])) for side in attrs
+            }
+            return build(name, inner.operands, sums)
+        case kiln.TRANSPOSE if attrs["perm"] == tuple(range(len(type.shape))):
+            return x
+        case kiln.TRANSPOSE if inner:
+            perm = tuple(inner.attrs["perm"][axis] for axis in attrs["perm"])
+            return build(name, inner.operands, {"perm": perm})
         case kiln.SLICE if unchanged and set(attrs["starts"]) <= {0}:
             return x if set(attrs["steps"]) <= {1} else None
         case kiln.CONCAT:
-            kept = [each for each in operands if each.shape[attrs["axis"]] != 0] or [x]
+            kept = [v for v in operands if tensor_type(v).shape[attrs["axis"]] != 0] or [x]
             if len(kept) == 1:
                 return kept[0]
-            return x.graph.emit(name, kept, **attrs) if len(kept) < len(operands) else None
+            return build(name, kept, attrs) if len(kept) < len(operands) else None
         case kiln.MAP:
-            return _map(attrs["fn"], operands, type)
+            result = _unchanged_operand(attrs["fn"], operands)
+            return result if result is not None and result.type == type else None
     return None
 
 
-def _transpose(x: Tensor, perm: tuple[int, ...], type: TensorType) -> Tensor | None:
-    if perm == tuple(range(x.rank)):
-        return x
-    if inner := x.made_by(kiln.TRANSPOSE):
-        return x.operand(0).transpose([inner.attrs["perm"][axis] for axis in perm])
-    return None
-
-
-def _map(fn: str, operands: Sequence[Tensor], type: TensorType) -> Tensor | None:
-    result = None
+def _unchanged_operand(fn: str, operands: Sequence[Value]) -> Value | None:
     if fn in ("cast", "bitcast"):
-        result = operands[0]
-    elif fn == "select" and (condition := operands[0].uniform) is not None:
-        result = operands[1 if condition else 2]
-    elif fn in _NEUTRAL and not (fn == "add" and type.dtype.is_float):  # -0.0 + 0.0 is 0.0
-        if operands[1].uniform == _NEUTRAL[fn]:
-            result = operands[0]
-        elif fn in ("add", "mul") and operands[0].uniform == _NEUTRAL[fn]:
-            result = operands[1]
-    return result if result is not None and result.type == type else None
+        return operands[0]
+    if fn == "select" and (condition := uniform_value(operands[0])) is not None:
+        return operands[1 if condition else 2]
+    if fn in _NEUTRAL and _is_neutral(fn, operands[1]):
+        return operands[0]
+    return operands[1] if fn in ("add", "mul") and _is_neutral(fn, operands[0]) else None
+
+
+def _is_neutral(fn: str, operand: Value) -> bool:
+    """Among floats, only adding -0 and subtracting +0 leave both zeros as they are."""
+    if (element := uniform_value(operand)) != _NEUTRAL[fn]:
+        return False
+    return not tensor_type(operand).dtype.is_float or np.signbit(element) == (fn == "add")

@@ -1,4 +1,4 @@
-"""`Tensor`: a NumPy-like facade over the primitives. Operators are written against it.
+"""`Tensor` and `Graph`: a NumPy-like facade over the primitives, for operators and passes.
 
 Arithmetic on a narrow float (f16, bf16, ...) happens in f32 and gives f32. Whoever needs the narrow
 type back casts to it, so that a chain of steps rounds only once.
@@ -8,24 +8,37 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType, Op, Shape, TensorType, Value, element_count
+from onnxkiln.ir.recipes import Recipe
 from onnxkiln.prims import kiln
-from onnxkiln.prims.folding import constant_of, sizes_of
-from onnxkiln.symbolic import Dim, Size, broadcast_size, ceil_div, equal, less, size_max
-
-if TYPE_CHECKING:
-    from onnxkiln.prims.graph import Graph
+from onnxkiln.prims.builder import PrimitiveBuilder
+from onnxkiln.prims.constants import constant_of, is_constant, uniform_value
+from onnxkiln.prims.folding import is_long, may_be_weight, sizes_of
+from onnxkiln.prims.patterns import Pattern, mapped, match
+from onnxkiln.symbolic import (
+    MAX_SIZE,
+    Dim,
+    Size,
+    bounds,
+    broadcast_size,
+    ceil_div,
+    equal,
+    less,
+    less_equal,
+    size_max,
+)
 
 Operand: TypeAlias = "Tensor | Array | np.generic | Dim | int | float | str"
 Axes: TypeAlias = int | Iterable[int] | None
 Subscript: TypeAlias = Size | slice | EllipsisType | None
 
 _MOST_DIMS = 4096
+_PRODUCT = mapped("mul")
 
 
 class Tensor:
@@ -49,19 +62,29 @@ class Tensor:
         return element_count(self.shape)
 
     @property
+    def is_constant(self) -> bool:
+        return is_constant(self.value)
+
+    @property
     def const(self) -> Array | None:
-        """The elements, if they are known at compile time."""
+        """The elements, if they are known at compile time. A weight's may take long to compute."""
         return constant_of(self.value)
+
+    @property
+    def array(self) -> Array:
+        """`const`, of what is known to be a constant."""
+        array = self.const
+        assert array is not None
+        return array
 
     @property
     def uniform(self) -> Any:
         """The value of every element, if it is known to be one and the same; else None."""
-        if self.made_by(kiln.BROADCAST) or self.made_by(kiln.RESHAPE):
-            return self.operand(0).uniform
-        array = self.const
-        if array is None or array.size == 0 or array.flat[0] != array.flat[-1]:
-            return None
-        return array.flat[0] if (array == array.flat[0]).all() else None
+        return uniform_value(self.value)
+
+    def match(self, pattern: Pattern) -> dict[str, Tensor] | None:
+        found = match(pattern, self.value)
+        return None if found is None else {k: self.graph.tensor(v) for k, v in found.items()}
 
     def made_by(self, name: str) -> Op | None:
         op = self.value.op
@@ -100,13 +123,15 @@ class Tensor:
     def cast(self, dtype: DType) -> Tensor:
         if dtype is self.dtype:
             return self
-        if dtype is DType.f32 and (wide := self.graph.unrounded.take(self)) is not None:
-            return wide
+        if dtype is DType.f32 and (wide := self.graph.unrounded.take(self.value)) is not None:
+            return self.graph.tensor(wide)
         return self.graph.emit(kiln.MAP, [self], fn="cast", to=dtype)
 
     def stored_as(self, dtype: DType) -> Tensor:
         """As a node's result. Unlike a cast, this need not round what later nodes compute with."""
-        return self.graph.unrounded.round(self, dtype)
+        if not self.graph.unrounded.applies(self.dtype, dtype):
+            return self.cast(dtype)
+        return self.graph.tensor(self.graph.build_rounded(self.value, dtype))
 
     def bitcast(self, dtype: DType) -> Tensor:
         return self.graph.emit(kiln.MAP, [self], fn="bitcast", to=dtype)
@@ -314,7 +339,10 @@ class Tensor:
     def reduce(self, fn: str, axes: Axes = None, keepdims: bool = False) -> Tensor:
         given = range(self.rank) if axes is None else [axes] if isinstance(axes, int) else axes
         chosen = tuple(sorted({self.axis(axis) for axis in given}))
-        result = self.graph.emit(kiln.REDUCE, [self.widened()], fn=fn, axes=chosen)
+        product = self.value.op if fn == "add" and self.match(_PRODUCT) is not None else None
+        # A product that is a node of its own is rounded, as the graph says.
+        attrs = {"contracts": True} if product and product.loc is self.graph.loc else {}
+        result = self.graph.emit(kiln.REDUCE, [self.widened()], fn=fn, axes=chosen, **attrs)
         if keepdims:
             return result
         return result.reshape(n for axis, n in enumerate(self.shape) if axis not in chosen)
@@ -339,6 +367,99 @@ class Tensor:
     def scan(self, fn: str, axis: int) -> Tensor:
         """The inclusive running reduction: `scan("add", axis)` is a cumulative sum."""
         return self.graph.emit(kiln.SCAN, [self.widened()], fn=fn, axis=self.axis(axis))
+
+
+class Graph(PrimitiveBuilder):
+    """The builder, as operators and passes use it."""
+
+    def tensor(self, value: Value) -> Tensor:
+        return Tensor(self, value)
+
+    def argument(self, dtype: DType, shape: Iterable[Size]) -> Tensor:
+        """Adds an argument to the current region."""
+        value = Value(TensorType(dtype, tuple(shape)))
+        self.region.args.append(value)
+        return self.tensor(value)
+
+    def emit(self, name: str, operands: Sequence[Tensor] = (), **attrs: Any) -> Tensor:
+        return Tensor(self, self.build(name, [operand.value for operand in operands], attrs))
+
+    def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
+        """Of a recipe, or of anything that NumPy makes an array of, which is not copied."""
+        if not isinstance(value, Recipe):
+            with np.errstate(over="ignore"):
+                value = np.asarray(value, dtype.numpy if dtype else None)
+            value = value.astype(object) if value.dtype.kind == "U" else value
+        return Tensor(self, self.build_constant(value))
+
+    def weight(self, name: str, array: Array) -> Tensor:
+        """A constant of the model's own. What is made from it keeps its name."""
+        type, attrs = TensorType(DType.of(array), array.shape), {"name": name, "value": array}
+        is_weight = may_be_weight(type)
+        return self.constant(Recipe(kiln.WEIGHT, (), type, attrs, self.loc) if is_weight else array)
+
+    def full(self, shape: Iterable[Size], value: Any, dtype: DType) -> Tensor:
+        return self.constant(value, dtype).broadcast_to(shape)
+
+    def iota(self, count: Size, axis: int = 0, rank: int = 1) -> Tensor:
+        """0, 1, ... as i64, along `axis` of a tensor whose other sizes are 1."""
+        shape = [count if i == axis % rank else 1 for i in range(rank)]
+        return self.emit(kiln.IOTA, count=count).reshape(shape)
+
+    def from_dims(
+        self, values: Iterable[Size], dtype: DType = DType.i64, shape: Shape | None = None
+    ) -> Tensor:
+        values = tuple(values)
+        shape = (len(values),) if shape is None else shape
+        return self.emit(kiln.FROM_DIMS, values=values, shape=shape, dtype=dtype)
+
+    def from_dim(self, size: Size, dtype: DType = DType.i64) -> Tensor:
+        return self.from_dims([size], shape=()).cast(dtype)
+
+    def to_dim(self, scalar: Tensor) -> Size:
+        """The value of a one-element integer tensor, as a new signed symbol if it is unknown."""
+        scalar = scalar.reshape(()).cast(DType.i64)
+        if (known := sizes_of(scalar.value)) is not None:
+            size: Size = known.item()
+            return size
+        return self.bind(scalar.value, signed=True)
+
+    def as_size(self, size: Size, what: str) -> Size:
+        """`size` in a form fit for a shape: checked, and a new symbol if it was read from data."""
+        low, high = bounds(size)
+        self.require(less_equal(0, size), f"{what} cannot be negative, but is {{}}", size)
+        bounded = low > -float("inf") and high < float("inf")
+        if isinstance(size, Dim) and bounded and not any(each.signed for each in size.symbols):
+            return self.abbreviated(size)
+        self.require(less_equal(size, MAX_SIZE), f"{what} is too large: {{}}", size)
+        if isinstance(size, int):
+            return size
+        return self.bind(self.from_dim(size).value, signed=False)
+
+    def abbreviated(self, size: Size) -> Size:
+        """A new symbol in place of a long expression for the size of an axis."""
+        return self.bind(self.from_dim(size).value, signed=False) if is_long(size) else size
+
+    def require(
+        self,
+        condition: Size | Tensor,
+        message: str,
+        *values: Size,
+        code: str = "shape-mismatch",
+        culprits: Sequence[tuple[Tensor, int]] = (),
+        help: str | None = None,
+    ) -> None:
+        """An error now if `condition` is known to fail, a check at run time if it is not known.
+
+        A tensor must hold everywhere. Each `{}` in `message` stands for one of `values`.
+        """
+        operands: tuple[Value, ...] = ()
+        if isinstance(condition, Tensor):
+            holds = condition.min().value
+            known = sizes_of(holds)
+            operands, condition = ((holds,), 1) if known is None else ((), known.item())
+        places = [(tensor.value, axis) for tensor, axis in culprits]
+        self.check(operands, condition, message, values, code, help=help, culprits=places)
 
 
 def replaced(sizes: Shape, axis: int, size: Size) -> Shape:
@@ -391,7 +512,7 @@ def align(tensors: Sequence[Tensor], skip: int = 0) -> list[Tensor]:
     return [stretch(tensor) if tensor.rank else tensor for tensor in tensors]
 
 
-def apply(fn: str, *operands: Operand) -> Tensor:
+def apply(fn: str, *operands: Operand, **attrs: bool) -> Tensor:
     """The scalar function `fn` on each element, with broadcasting."""
     tensors = align(unify(operands, widen=True))
-    return tensors[0].graph.emit(kiln.MAP, tensors, fn=fn)
+    return tensors[0].graph.emit(kiln.MAP, tensors, fn=fn, **attrs)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType, Shape, TensorType, element_count
+from onnxkiln.ir.recipes import Constant, Recipe
 from onnxkiln.prims.encodings import CODES, ROW_BLOCKS, Parameters
 from onnxkiln.prims.routines import ROUTINES
 from onnxkiln.prims.scalar import NUMBERS, ORDERED, SCALAR_FUNCTIONS
@@ -61,8 +62,16 @@ def window_count(length: Size, size: Size, stride: Size, dilation: int) -> Size:
     return size_max((length - (size - 1) * dilation - 1) // stride + 1, 0)
 
 
-def constant(*, value: Array) -> TensorType:
+def constant(*, value: Constant) -> TensorType:
+    if isinstance(value, Recipe):
+        assert isinstance(value.result.type, TensorType)
+        return value.result.type
     return TensorType(DType.of(value), value.shape)
+
+
+def weight(*, name: str, value: Array) -> TensorType:
+    """A constant of the model's own, from which recipes start."""
+    return constant(value=value)
 
 
 def iota(*, count: Size) -> TensorType:
@@ -82,7 +91,10 @@ def nonce(*, reproducible: bool) -> TensorType:
     return TensorType(DType.u64, ())
 
 
-def map_(*xs: TensorType, fn: str, to: DType | None = None) -> TensorType:
+def map_(
+    *xs: TensorType, fn: str, to: DType | None = None, quantized: bool | None = None
+) -> TensorType:
+    """`quantized` marks a quantiser's scaling and its rounding, between which work may be moved."""
     shape = joint_shape([x.shape for x in xs])
     if fn in ("cast", "bitcast"):
         _require(len(xs) == 1, f"{fn} takes one operand", "invalid-operands")
@@ -201,8 +213,9 @@ def _require_reduction(fn: str, dtype: DType) -> None:
     _require_kind(fn, dtype, ORDERED if fn in ("min", "max") else NUMBERS)
 
 
-def reduce(x: TensorType, *, fn: str, axes: Ints) -> TensorType:
-    """The reduced axes stay, with size 1."""
+def reduce(x: TensorType, *, fn: str, axes: Ints, contracts: bool | None = None) -> TensorType:
+    """The reduced axes stay, with size 1. A sum that `contracts` need not round its products."""
+    _require(fn == "add" or not contracts, "only a sum contracts", "invalid-attribute")
     _require_reduction(fn, x.dtype)
     for axis in axes:
         _require_axis(x, axis)
@@ -288,66 +301,71 @@ def contract(
     a: TensorType,
     b: TensorType,
     *parameters: TensorType,
+    form: str,
     batch: int,
     rows: int,
     columns: Size,
-    encoding: DType | None = None,
+    codes: DType | None = None,
     block: int | None = None,
     zero: float | None = None,
+    row_block: int | None = None,
 ) -> TensorType:
-    """[*B, *M, *K] by panels [*B, P, *K, width, run] gives [*B, *M, columns].
+    """A GEMM: [*B, *M, *K] by panels [*B, P, *K, width] gives [*B, *M, columns].
 
-    B has `batch` axes and M has `rows`. Each panel holds `width` of the columns, and `run`
-    neighbours from the last axis of K lie together, so that axis is so much shorter in `b`.
-    With an `encoding`, `b` and the `parameters` hold narrow weights, as encodings.py says.
+    B has `batch` axes and M has `rows`. Each panel holds `width` of the columns. With `codes`, its
+    elements each hold one or more of that type, from the last axis of K, which is so much shorter
+    in `b`. With a `block`, they are quantised, as encodings.py says. `form` names the micro-kernels
+    that can multiply these operands.
     """
     depth = a.shape[batch + rows :]
-    fits = min(batch, rows) >= 0 and len(b.shape) == batch + len(depth) + 3 and len(depth) > 0
+    fits = min(batch, rows) >= 0 and len(b.shape) == batch + len(depth) + 2 and len(depth) > 0
     _require(fits, f"{a} and {b} do not fit {batch} batch axes and {rows} row axes")
-    panels, *packed, last, width, run = b.shape[batch:]
-    _require(isinstance(width, int) and width > 0 and run in (1, 4), f"{b} holds no panels")
+    panels, *packed, last, width = b.shape[batch:]
+    _require(isinstance(width, int) and width > 0, f"{b} holds no panels")
     _require(less(panels * width, columns) != 1, f"{b} has fewer than {columns} columns")
-    if encoding is None:
-        _require(not parameters, "only encoded panels have parameters", "invalid-operands")
-        dtype = _product_dtype(a, b)
-        _require((run == 1) == (a.dtype is b.dtype), "only u8 by i8 go in runs", "type-mismatch")
+    is_words = b.dtype in (DType.u8, DType.u16, DType.u32)
+    holds_codes = codes is None or (is_words and b.dtype.bits % codes.bits == 0)
+    _require(holds_codes, f"{b} holds no codes of {codes}", "type-mismatch")
+    if block is not None:
+        valid = codes in CODES and block >= 0 and zero is not None
+        _require(valid, "quantised panels need codes, a block and a zero", "invalid-attribute")
+        _check_parameters(a, b, parameters, batch, rows, block, row_block)
+        dtype = DType.f32
     else:
-        valid = block is not None and block >= 0 and zero is not None and run == 1
-        _require(valid, "encoded panels need a block and a zero", "invalid-attribute")
-        _check_encoding(a, b, parameters, encoding, batch, rows, block or 0)
-        dtype, run = DType.f32, b.dtype.bits // encoding.bits
+        plain = not parameters and zero is None and row_block is None
+        _require(plain, "only quantised panels have parameters", "invalid-operands")
+        right = TensorType(codes or b.dtype, ())
+        dtype = DType.f32 if codes is DType.bf16 else _product_dtype(a, right)
+    run = b.dtype.bits // codes.bits if codes else 1
     _require(depth == (*packed, last * run), f"the inner sizes of {a} and {b} differ")
     shape = joint_shape([a.shape[:batch], b.shape[:batch]])
     return TensorType(dtype, (*shape, *a.shape[batch : batch + rows], columns))
 
 
-def _check_encoding(
+def _check_parameters(
     a: TensorType,
     b: TensorType,
     operands: Sequence[TensorType],
-    encoding: DType,
     batch: int,
     rows: int,
     block: int,
+    row_block: int | None,
 ) -> None:
-    row_scales, row_sums, scales, zeros = given = Parameters.of(a.dtype, operands)
-    holds_codes = b.dtype in (DType.u8, DType.u16, DType.u32) and b.dtype.bits >= encoding.bits
-    valid = encoding in CODES and holds_codes and len(operands) == sum(map(bool, given))
-    if a.dtype is DType.i8:
-        valid &= b.dtype is DType.u32 and encoding.is_integer and encoding.bits <= 8
-        valid &= scales is not None and len(a.shape) == batch + rows + 1
-        blocks = [TensorType(DType.f32, (*a.shape[:-1], a.shape[-1] // n)) for n in ROW_BLOCKS]
-        steps = [n for n, each in zip(ROW_BLOCKS, blocks, strict=True) if each == row_scales]
-        valid &= row_sums == row_scales and any(a.shape[-1] % n == block % n == 0 for n in steps)
-    elif a.dtype is not DType.f32:
-        valid &= a.dtype in (DType.bf16, DType.u16) and not operands
-        valid &= (encoding, b.dtype) == (DType.bf16, DType.u32)
+    row_scales, row_sums, scales, zeros = given = Parameters.of(operands, row_block)
+    valid = len(operands) == sum(map(bool, given))
+    valid &= a.dtype is (DType.f32 if row_block is None else DType.i8)
+    if row_block is not None:
+        valid &= row_block in ROW_BLOCKS and b.dtype is DType.u32 and scales is not None
+        valid = valid and len(a.shape) == batch + rows + 1
+        valid = valid and a.shape[-1] % row_block == block % row_block == 0
+        blocks = valid and TensorType(DType.f32, (*a.shape[:-1], a.shape[-1] // row_block))
+        valid &= row_scales == row_sums == blocks
     lines = ceil_div(element_count(a.shape[batch + rows :]), block) if block else 1
     for each, narrow in ((scales, DType.u16), (zeros, DType.u8)):
         if each and scales:
             valid &= each.dtype in (DType.f32, narrow) and each.shape == scales.shape
-            valid &= each.shape in [(*b.shape[: batch + 1], lines, n) for n in (1, b.shape[-2])]
-    _require(valid, f"the operands do not hold weights in {encoding}", "type-mismatch")
+            valid &= each.shape in [(*b.shape[: batch + 1], lines, n) for n in (1, b.shape[-1])]
+    _require(valid, "the operands are not the parameters of these panels", "type-mismatch")
 
 
 def transform(

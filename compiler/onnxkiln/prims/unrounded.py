@@ -6,13 +6,14 @@ rounding. So a square may pass 65504 on its way to a mean. What nobody needs is 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from onnxkiln.ir import DType, TensorType, Value
+from onnxkiln.ir import DType, Op, Value
 from onnxkiln.prims import kiln
-
-if TYPE_CHECKING:
-    from onnxkiln.prims.tensor import Tensor
+from onnxkiln.prims.constants import is_constant
+from onnxkiln.prims.queries import tensor_type
+from onnxkiln.prims.shortcuts import Build
 
 _HALVES = (DType.f16, DType.bf16)
 
@@ -20,38 +21,42 @@ _HALVES = (DType.f16, DType.bf16)
 class Unrounded:
     def __init__(self) -> None:
         self.is_allowed, self.was_taken = True, False
-        self._wide: dict[Value, Tensor] = {}
+        self._wide: dict[Value, Value] = {}
 
-    def round(self, x: Tensor, dtype: DType) -> Tensor:
-        if not (self.is_allowed and x.dtype is DType.f32 and dtype in _HALVES):
-            return x.cast(dtype)
-        # An op of its own: one shared with a Cast or a literal would take their rounding away.
-        graph, type, attrs = x.graph, TensorType(dtype, x.shape), {"fn": "cast", "to": dtype}
-        if x.const is None:
-            op = graph.create(kiln.MAP, [x.value], [type], attrs)
-        else:
-            rounded = kiln.compute(kiln.MAP, [x.const], attrs)
-            op = graph.create(kiln.CONSTANT, (), [type], {"value": rounded})
-        self._wide[op.result] = x
-        return graph.tensor(op.result)
+    def applies(self, source: DType, dtype: DType) -> bool:
+        return self.is_allowed and source is DType.f32 and dtype in _HALVES
 
-    def take(self, x: Tensor) -> Tensor | None:
-        self.was_taken |= x.value in self._wide
-        return self._wide.get(x.value)
+    def remember(self, rounded: Value, wide: Value) -> None:
+        self._wide[rounded] = wide
 
-    def follow(self, result: Tensor) -> None:
+    def take(self, x: Value) -> Value | None:
+        wide = self._wide.get(x)
+        self.was_taken |= wide is not None
+        return wide
+
+    @contextmanager
+    def withheld(self) -> Iterator[None]:
+        """Meanwhile, all values are rounded: for an operator that could tell the difference."""
+        earlier, self._wide = self._wide, {}
+        try:
+            yield
+        finally:
+            earlier |= self._wide
+            self._wide = earlier
+
+    def follow(self, op: Op, build: Build) -> None:
         """An op that only moves or picks elements also does so with the unrounded ones."""
-        op = result.value.op
-        if op is None or result.dtype not in _HALVES or self._wide.keys().isdisjoint(op.operands):
+        dtype = tensor_type(op.result).dtype
+        if dtype not in _HALVES or self._wide.keys().isdisjoint(op.operands):
             return
-        operands = [result.operand(position) for position in range(len(op.operands))]
-        halves = [each for each in operands if each.dtype is result.dtype]
-        is_mixed = any(each.value not in self._wide and each.const is None for each in halves)
-        # A cache is not worth a second copy.
-        if op.attrs.get("fn") == "bitcast" or (is_mixed and op.name in kiln.NO_TAIL):
+        halves = [each for each in op.operands if tensor_type(each).dtype is dtype]
+        is_mixed = any(each not in self._wide and not is_constant(each) for each in halves)
+        # A KV cache is not worth a second copy.
+        if op.attrs.get("fn") == "bitcast" or (is_mixed and op.name in kiln.NO_EPILOGUE):
             return
+        widening = {"fn": "cast", "to": DType.f32}
         wide = [
-            self._wide.get(each.value) or each.cast(DType.f32) if each in halves else each
-            for each in operands
+            self._wide.get(each) or build(kiln.MAP, [each], widening) if each in halves else each
+            for each in op.operands
         ]
-        self._wide[result.value] = result.graph.emit(op.name, wide, **op.attrs)
+        self._wide[op.result] = build(op.name, wide, op.attrs)

@@ -7,21 +7,28 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, get_type_hints
 
-from onnxkiln.diagnostics import ModelError
+from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import DType, Function, Module, Op, Region, Shape, TensorType, Type, Value
 from onnxkiln.ir.onnx_types import ANY_SIZE, Elided, UnrankedType, conflict
+from onnxkiln.ir.recipes import Recipe, recipes_in, weights_function
 from onnxkiln.ir.verify import Verifier, check_attributes, check_counts, require
 from onnxkiln.prims import kiln
 from onnxkiln.symbolic import Dim, Size, Symbol
 
 _BINDS = {"binds": tuple[Dim, ...]}
+_LAUNCH_ATTRIBUTES: dict[str, dict[str, Any]] = {
+    kiln.KERNEL: {"tasks": Size | None, "schedules": dict[str, dict[str, object]] | None},
+    kiln.CHAIN: {"tasks": Size | None, "kind": str},
+}
 _CONDITION = TensorType(DType.bool, ())
 _IN_KERNELS = kiln.KERNEL_OPS | kiln.VIEWS | kiln.SOURCES
 # The legal ops, by where they stand.
 _TENSOR, _FUSED = "in the `tensor` stage", "outside a kernel, in the `fused` stage"
+_RECIPE = "in a recipe"
 _LEGAL = {
-    _TENSOR: {*kiln.PRIMITIVES, "func.return"} - kiln.LAUNCHES,
-    _FUSED: {*kiln.OUTSIDE, *kiln.NO_MEMORY, "func.return"},
+    _TENSOR: {*kiln.PRIMITIVES, "func.return"} - kiln.LAUNCHES - {kiln.WEIGHT},
+    _RECIPE: {*kiln.RECIPE_OPS, "func.return"},
+    _FUSED: {*kiln.OUTSIDE, *kiln.NO_MEMORY, "func.return"} - {kiln.WEIGHT},
     "in kiln.chain": {kiln.KERNEL, kiln.RESHAPE, kiln.YIELD},
     "in kiln.kernel": {*_IN_KERNELS, kiln.CONSTANT, kiln.YIELD},
 }
@@ -40,8 +47,20 @@ class PrimitiveVerifier(Verifier):
         self._place = _FUSED if module.attrs["kiln.stage"] == "fused" else _TENSOR
         self._bound: set[Symbol] = set()
 
+    def run(self, module: Module) -> None:
+        self.verify_recipes(module)
+        super().run(module)
+
+    def verify_recipes(self, module: Module) -> None:
+        outer, self._place = self._place, _RECIPE
+        self.verify_region(weights_function(recipes_in(module)).body, "func.return")
+        self._place = outer
+        if self._errors:
+            raise CompileError(self._errors)
+
     def verify_function(self, function: Function, module: Module) -> None:
-        require(function is module.main, "this stage has only one function")
+        require(function in module.entries, "at this stage, every function must be an entry")
+        self._bound = set()
         for type in map(self._tensor, function.body.args):
             self._bound.update(_bare(size) for size in type.shape if isinstance(size, Dim))
         if self.verify_region(function.body, "func.return"):
@@ -104,12 +123,19 @@ class PrimitiveVerifier(Verifier):
         least, variadic, kinds = _parameters(op.name)
         check_counts(op, max(least, len(op.operands)) if variadic else least, 1)
         check_attributes(op.attrs, kinds)
+        is_inner = self._place not in (_TENSOR, _FUSED)
+        require(
+            not (is_inner and isinstance(op.attrs.get("value"), Recipe)),
+            f"no constant names a recipe {self._place}",
+        )
         self._require_bound(*op.attrs.values())
         if isinstance(elided := op.attrs.get("value"), Elided):
             type = elided.type
         else:
             type = kiln.result_type(op.name, list(map(self._tensor, op.operands)), op.attrs)
         self._check_result(op, op.result, type)
+        has_text = self._place == _RECIPE and type.dtype is DType.string
+        require(not has_text, "a recipe cannot hold strings", "type-mismatch")
         if op.name == kiln.SLICE:
             _check_slice(self._tensor(op.operands[0]), **op.attrs)
 
@@ -176,7 +202,8 @@ class PrimitiveVerifier(Verifier):
 
     def _verify_kernel(self, op: Op) -> None:
         check_counts(op, None, None, regions=1)
-        check_attributes(op.attrs, {})
+        check_attributes(op.attrs, _LAUNCH_ATTRIBUTES[op.name])
+        self._require_bound(op.attrs.get("tasks"))
         (body,) = op.regions
         self._match(body.args, [self._tensor(v) for v in op.operands], set(), "the arguments")
         inside = {*body.args, *(result for inner in body.ops for result in inner.results)}

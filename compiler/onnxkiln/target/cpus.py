@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from onnxkiln.target.tuning import KIB, Tuning
 
@@ -29,10 +30,11 @@ class Cpu:
     def extensions(self) -> list[str]:
         return [each for each in (self.byte_dot, self.bf16_dot) if each]
 
-    @property
-    def has_signed_dot(self) -> bool:
-        """Arm's dot product is of two signed bytes, and x86's of an unsigned and a signed one."""
-        return self.byte_dot == "dotprod"
+    @cached_property
+    def features(self) -> frozenset[str]:
+        """What a micro-kernel or an instruction may need. Both encodings of VNNI are `vnni`."""
+        named = ("vnni" if each.endswith("vnni") else each for each in self.extensions)
+        return frozenset((self.arch, *named, *["fma"] * self.has_fma))
 
     @property
     def converts_halves(self) -> bool:

@@ -21,7 +21,7 @@ from onnxkiln.frontend.explain.value_origins import short_list, trace_types, tra
 from onnxkiln.frontend.values import Known
 from onnxkiln.ir import Shape, TensorType, Value
 from onnxkiln.prims import Tensor, kiln
-from onnxkiln.prims.folding import constant_of
+from onnxkiln.prims.constants import constant_of
 from onnxkiln.symbolic import Size
 
 Axis: TypeAlias = tuple[Tensor, int]
@@ -137,9 +137,7 @@ class SizeOrigins:
                 # A layer's weight and bias change together, so they do not vouch for each other.
                 path.is_confirmed |= not path.makers and any(t.const is None for t, _ in earlier)
                 # The data, or else the weight, says more than a bias that was made to suit it.
-                earlier = [
-                    min(earlier, key=lambda each: (each[0].const is not None, -each[0].rank))
-                ]
+                earlier = [min(earlier, key=lambda each: (each[0].is_constant, -each[0].rank))]
             pending.extend(each for each in earlier if each not in seen)
             seen.update(earlier)
         path.sources.sort(key=lambda each: self._origins[each[0]].loc.op_type is not None)

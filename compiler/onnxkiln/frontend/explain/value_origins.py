@@ -95,7 +95,7 @@ def trace_types(origins: Origins, operands: Sequence[Known], found: Explanation)
                 break
             # A scalar is often made to suit its partner, and proves nothing.
             is_confirmed |= sum(x.rank > 0 for x in alike) > 1
-            tensor = min(alike, key=lambda x: x.const is not None)
+            tensor = min(alike, key=lambda x: x.is_constant)
         title = f"weight '{origin.loc.node}'" if origin.loc.op_type == "Constant" else origin.title
         verb = "is the type of" if origin.is_source else "comes from"
         found.notes.append(Note(f"{dtype} {verb} {title}", origin.loc, tuple(trail)))

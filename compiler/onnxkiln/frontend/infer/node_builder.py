@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -27,6 +27,7 @@ from onnxkiln.frontend.values import Known, Poison, Skipped, type_of
 from onnxkiln.ir import Attrs, DType, Function, Op, Region, Type, Value
 from onnxkiln.ir.onnx_types import NONE, POISON, conflict
 from onnxkiln.ops.registry import Node, Unranked
+from onnxkiln.ops.support.continuity import is_discontinuous
 from onnxkiln.ops.support.sequence_values import NothingToRead
 from onnxkiln.prims import Graph, Tensor
 from onnxkiln.symbolic import Size, Symbol
@@ -224,7 +225,9 @@ class NodeBuilder:
         poisons = [each for each in operands if isinstance(each, Poison)]
 
         def build(inputs: list[Known]) -> list[Known]:
-            results = self._build(definition, opset or 1, op, inputs, attrs, scope)
+            is_exact = is_discontinuous(name, dtypes)
+            with self.graph.unrounded.withheld() if is_exact else nullcontext():
+                results = self._build(definition, opset or 1, op, inputs, attrs, scope)
             pairs = zip(results, dtypes, strict=False)
             return [x.stored_as(to) if to and isinstance(x, Tensor) else x for x, to in pairs]
 

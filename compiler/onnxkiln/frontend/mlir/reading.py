@@ -12,6 +12,7 @@ from onnxkiln.frontend.mlir.upgrading import upgrade_dump
 from onnxkiln.frontend.mlir.verify import verify_onnx_stage
 from onnxkiln.ir import Attrs, Builder, Function, Module, Op, Region, TensorType, parse_module
 from onnxkiln.ir.onnx_types import ANY_SIZE, NONE, ONNX_STAGES
+from onnxkiln.ir.recipes import link_recipes
 from onnxkiln.ir.verify import check_attributes, require
 from onnxkiln.prims import kiln
 from onnxkiln.prims.completion import complete_types
@@ -44,8 +45,10 @@ def read_mlir(text: str, file: str) -> Module:
         verify_onnx_stage(module)
         for function in module.functions:
             _name_nodes(function.body)
-    elif stage in ("tensor", "fused") and is_current:
-        complete_types(module)
+    elif is_current:
+        link_recipes(module)
+        if stage in ("tensor", "fused"):
+            complete_types(module)
     return module
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxkiln.ir.core import Attrs
 from onnxkiln.ir.onnx_types import Elided
+from onnxkiln.ir.recipes import RecipeNumber
 from onnxkiln.ir.text.elements import (
     LARGE_CONSTANT,
     NUMBER,
@@ -92,6 +93,8 @@ def _format_simple(attr: Any) -> str:
         return f"#kiln.size<{quote(format_size(attr))}>"
     if isinstance(attr, DType):
         return DTYPE_NAMES[attr]
+    if isinstance(attr, RecipeNumber):
+        return f"#kiln.recipe<{attr.number}>"
     if isinstance(attr, Elided):
         return f"dense_resource<__elided__> : {format_type(attr.type)}"
     if isinstance(attr, ScalarType):
@@ -188,6 +191,8 @@ class AttributeParser:
             attr = self._types.parse_size()
         elif scanner.accept("#kiln.dict<"):
             attr = self.parse_dict()
+        elif scanner.accept("#kiln.recipe<"):
+            attr = RecipeNumber(int(scanner.take(INTEGER, "the number of a recipe")))
         elif scanner.accept("#kiln.type<"):
             attr = self._types.parse()
         elif scanner.accept("#kiln.scalar<"):

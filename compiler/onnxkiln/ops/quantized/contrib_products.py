@@ -156,7 +156,7 @@ def gather_block_quantized(
     count, flat = data.shape[along], indices.reshape([indices.size]).cast(DType.i64)
     rows = where(flat < 0, flat + count, flat)
     # Weights are picked from once they are dequantised, as a product may share them.
-    is_weight = all(each is None or each.const is not None for each in (data, scales, zeros))
+    is_weight = all(each is None or each.is_constant for each in (data, scales, zeros))
     picks_last = is_weight or along == across
     if not picks_last:
         data, scales = gather(data, [rows], along), gather(scales, [rows], along)

@@ -11,10 +11,10 @@ from collections.abc import Callable
 import numpy as np
 
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import DType, Region
+from onnxkiln.ir import DType
 from onnxkiln.ops.registry import op
 from onnxkiln.ops.support.arguments import element_type
-from onnxkiln.prims import Graph, Tensor, concat, gather, where
+from onnxkiln.prims import Tensor, concat, gather, where
 from onnxkiln.symbolic import equal
 
 Decoder = Callable[[Tensor], Tensor]
@@ -34,20 +34,9 @@ def dequantize_packed(x: Tensor, *, format: str, shape: list[int], output_dtype:
     blocks = math.prod(shape) // elements
     message = f"{shape} takes {{}} bytes as {format}, but there are {{}}"
     x.graph.require(equal(blocks * size, x.size), message, blocks * size, x.size)
-    values = _decoded(decode, x.reshape([blocks, size]))
+    with x.graph.folder.unlimited():
+        values = decode(x.reshape([blocks, size]))
     return values.reshape(shape).cast(element_type(output_dtype))
-
-
-def _decoded(decode: Decoder, x: Tensor) -> Tensor:
-    """Of a constant only the result is kept, as each step is as large."""
-    if x.const is None:
-        return decode(x)
-    scratch = Graph(Region(), x.graph.loc)
-    scratch.keeps_weights_narrow = False
-    result = decode(scratch.constant(x.const)).const
-    for step in scratch.region.ops:
-        step.attrs.clear()  # frees the arrays now; the ops wait for the cycle collector
-    return decode(x) if result is None else x.graph.constant(result)
 
 
 def _format(elements: int, size: int) -> Callable[[Decoder], Decoder]:

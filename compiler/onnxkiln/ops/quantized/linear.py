@@ -9,7 +9,7 @@ from onnxkiln.ir import DType
 from onnxkiln.ops.cast import convert
 from onnxkiln.ops.registry import op
 from onnxkiln.ops.support.arguments import element_type, require_positive, require_rank, with_shape
-from onnxkiln.prims import Tensor, clip, maximum, minimum, rint, where
+from onnxkiln.prims import Tensor, apply, clip, maximum, minimum, where
 from onnxkiln.symbolic import ceil_div, equal, size_max
 
 _PARAMETER = "a scale or zero point"
@@ -63,7 +63,7 @@ def with_parameters(
 
 def to_codes(steps: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
     """Rounds a number of quantisation steps, adds the zero point and saturates."""
-    steps = rint(steps) if dtype.is_integer else steps.widened()
+    steps = apply("round", steps, quantized=True) if dtype.is_integer else steps.widened()
     if zero is not None and zero.uniform != 0:
         steps += zero.cast(steps.dtype)
     if not dtype.is_integer:
@@ -77,7 +77,7 @@ def from_codes(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     if zero is not None and zero.uniform != 0:
         exact = DType.f32 if zero.dtype.is_float or x.dtype.bits <= 16 else DType.i32
         x = x.cast(exact) - zero.cast(exact)
-    return x.cast(DType.f32) * scale.cast(DType.f32)
+    return apply("mul", x.cast(DType.f32), scale.cast(DType.f32), quantized=True)
 
 
 @op("QuantizeLinear", since=10)

@@ -1,0 +1,300 @@
+"""The loops of `kiln.contract`: blocks of rows by spans of columns, in register tiles.
+
+The left side is read in place through a table of row offsets, so a convolution needs no im2col
+buffer. Each finished tile goes through the kernel's elementwise epilogue while it is in cache.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from onnxkiln.ir import Value, element_count
+from onnxkiln.loops.ops import storage_type
+from onnxkiln.loops.sizes import Lanes
+from onnxkiln.lower.kernel import Kernel
+from onnxkiln.lower.nests import outer_loops, vector_loop
+from onnxkiln.lower.row_table import RowTable
+from onnxkiln.microkernels.decoding import ParameterPlace
+from onnxkiln.microkernels.tiles import MOST_UNPREPARED_ROWS, Role, TileArguments
+from onnxkiln.prims import kiln
+from onnxkiln.prims.index_maps import (
+    Index,
+    delinearize,
+    generic_index,
+    linearize,
+    shape_of,
+    stretched_index,
+    view_chain,
+    view_offset,
+)
+from onnxkiln.schedules.gemm import GemmPlan, GemmSchedule
+from onnxkiln.symbolic import Size, ceil_div, equal, free_symbols, less, size_max, stride_of
+from onnxkiln.target import CACHE_LINE
+
+_PRECISION = 256  # of a fixed-point fraction, which saves a division for each tile
+
+
+class Corner(NamedTuple):
+    """The first result of a block."""
+
+    batch: Index
+    row: Size
+    column: Size
+
+
+class Gemm:
+    def __init__(self, kernel: Kernel, given: Index = ()) -> None:
+        """It does only the rows whose indices start with `given`."""
+        (op,) = kernel.ops_named(kiln.CONTRACT)
+        self.kernel, self.b, self.op = kernel, kernel.b, op
+        self.schedule = schedule = kernel.schedule(GemmSchedule)
+        self.plan = plan = GemmPlan.of(op, schedule, kernel.task.cpu)
+        self.tile, self.depth, self.height = plan.tile, plan.depth, schedule.block_rows
+        self.spans = ceil_div(plan.whole_groups, schedule.span) + (plan.narrow_tile is not None)
+        self.a, self.panels, *self.parameters = op.operands
+        task, batch, shape = kernel.task, op.attrs["batch"], shape_of(op.result)
+        self.batch_shape, self.columns = shape[:batch], shape[-1]
+        self.batches = () if plan.groups_are_batches else self.batch_shape  # to loop over
+        self.given, self.row_shape = given, shape[batch + len(given) : -1]
+        self.row_count = element_count(self.row_shape)
+        self.table = RowTable(task, self.a, given, self.row_shape, self.height)
+        kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
+        self.span_width = schedule.span * self.tile.width
+        result_stride = self.stride_in_result()
+        self.has_epilogue = result_stride is None
+        self.sum_stride = self.span_width if result_stride is None else result_stride
+        if self.has_epilogue:
+            self.sums = task.allocate(
+                storage_type(self.tile.panels.form.sums), kept_rows * self.span_width
+            )
+        self.prepares = plan.microkernel.emitter.prepared(plan.tile)
+        if self.prepares:
+            dtype, count = self.prepares
+            steps = schedule.span * self.depth.taps * self.depth.chunk
+            self.prepared = task.allocate(storage_type(dtype), steps * count)
+
+    def stride_in_result(self) -> Size | None:
+        """Between rows, if there is no epilogue and the tiles can write the result themselves."""
+        (output, *others), shape = self.kernel.outputs, shape_of(self.op.result)
+        if others or output.core is not self.op.result or self.columns % self.tile.lanes != 0:
+            return None
+        space = (*shape[: len(self.batch_shape) + len(self.given)], self.row_count, self.columns)
+        *outer, row, column = generic_index(space)
+        index = (*outer, *delinearize(row, self.row_shape), column)
+        offset = output.offset(stretched_index(index, shape))
+        if self.plan.groups_are_batches and stride_of(offset, outer[0]) != self.tile.width:
+            return None
+        stride = stride_of(offset, row)
+        if stride is None or stride_of(offset, column) != 1 or not isinstance(self.columns, int):
+            return None
+        return None if any(each.extent is not None for each in free_symbols(stride)) else stride
+
+    def run(self) -> None:
+        b, tiles = self.b, ceil_div(self.row_count, self.tile.rows)
+        even = b.quotient(tiles, ceil_div(self.row_count, self.height), rounds_up=True)
+        height = b.at_most(even * self.tile.rows, self.height)
+        # Interleaved batches share their rows' cache lines, so they take turns within a block.
+        outer, inner = ((), self.batches) if self.plan.interleaving else (self.batches, ())
+        units = (
+            *outer,
+            b.quotient(self.row_count, height, rounds_up=True),
+            *inner,
+            self.spans,
+        )
+        share = self.kernel.task.share(element_count(units))
+
+        def unit(number: Size) -> None:
+            *batch, span = map(self.b.in_range, delinearize(number, units), units)
+            first = batch.pop(len(outer)) * height
+            count = self.b.at_most(self.row_count - first, height)
+            is_first = equal(sum(batch[len(outer) :], span), 0)
+            is_new = size_max(is_first, equal(number, share[0]))
+            self.b.when(is_new, lambda: self.locate_rows(tuple(batch), first, count))
+            self.block(tuple(batch), first, count, span)
+
+        self.b.each(element_count(units), unit, share)
+
+    def rows(self, batch: Index, first: Size, count: Size) -> None:
+        """One block by all columns, and for all batches if none is given."""
+
+        def one_batch(index: Index) -> None:
+            if not self.plan.interleaving:
+                self.locate_rows(batch + index, first, count)
+            self.b.each(self.spans, partial(self.block, batch + index, first, count))
+
+        if self.plan.interleaving:
+            self.locate_rows(batch, first, count)
+        outer_loops(self.kernel.task, self.batches[len(batch) :], one_batch, shared=False)
+
+    def locate_rows(self, batch: Index, first: Size, count: Size) -> None:
+        self.table.fill((0,) if self.plan.interleaving else batch, first, count)
+
+    def block(self, batch: Index, first: Size, count: Size, span: Size) -> None:
+        """`count` rows from `first` on, by one span of columns."""
+        b, tile, depth, plan = self.b, self.tile, self.depth, self.plan
+        left, right, *parameters = (self.kernel.inputs[view_chain(v)[0]] for v in self.op.operands)
+        group, groups = span * self.schedule.span, self.groups_in(span)
+        if plan.groups_are_batches:
+            batch, group = (group,), 0
+        corner = Corner(batch, first, group * tile.width)
+        group_start, panel_stride = self.group_place(self.panels, batch, group)
+        tiles, line, step = ceil_div(count, tile.rows), tile.panels.line, tile.panels.step
+        share = b.quotient(line * _PRECISION, count)
+
+        def one_pass(number: Size) -> None:
+            sizes, strides = ([axis[i] for axis in depth.outer] for i in (0, 1))
+            *outer, chunk = delinearize(number, (*sizes, depth.chunks))
+            skipped = chunk * depth.chunk
+            steps = b.at_most(depth.steps - skipped, depth.chunk)
+            a_start = sum(map(operator.mul, outer, strides), skipped * step)
+            a_start += batch[0] * plan.interleaving if plan.interleaving else 0
+            done = linearize(outer, sizes) * depth.taps * depth.steps + skipped
+            panels = b.offset(right.memory, group_start - right.first + done * line)
+            length, is_last = depth.taps * steps, equal(number, depth.passes - 1)
+            other_panels = self.schedule.span * tile.panel_count - 1
+            following = length * line + is_last * other_panels * panel_stride
+            decoding = [each.memory for each in parameters]
+            if tile.panels.encoding:
+                decoding += map(b.size, self.parameter_place(batch, group, done * step))
+
+            def call(role: Role, top: Size, rows: Size) -> None:
+                # Each tile prefetches a part of what follows, in proportion to the time it takes.
+                given = TileArguments(
+                    left_start=a_start - left.first,
+                    panel_stride=panel_stride,
+                    sum_stride=self.sum_stride,
+                    groups=groups,
+                    group_stride=plan.groups_are_batches * (plan.interleaving or 0),
+                    taps=depth.taps,
+                    tap_stride=depth.line.stride,
+                    line_taps=depth.line.size,
+                    line_gap=depth.lines.stride - depth.line.size * depth.line.stride,
+                    steps=steps,
+                    resumes=number,
+                    prefetch_start=following + length * (share * top // _PRECISION),
+                    prefetch_stride=ceil_div(share * rows, _PRECISION),
+                )
+                table = b.offset(self.table.offsets, top)
+                buffers = [left.memory, table, panels, self.sums_from(corner, top)]
+                self.call(role, rows, span, [*buffers, *map(b.size, given), *decoding])
+
+            def one_tile(position: Size) -> None:
+                top = position * tile.rows
+                rows = b.at_most(count - top, tile.rows)
+                b.when(is_last, partial(self.prefetch, corner, top, rows))
+                for role, wanted in ((Role.WHOLE, 1 - is_shared), (Role.READS_PREPARED, is_shared)):
+                    b.when(wanted, partial(call, role, top, rows))
+                if self.has_epilogue:
+                    b.when(is_last, partial(self.finish, corner, top, rows, groups))
+
+            is_shared = less(MOST_UNPREPARED_ROWS, self.row_count) if self.prepares else 0
+            b.when(is_shared, partial(call, Role.PREPARES, 0, 1))
+            b.each(tiles, one_tile)
+
+        b.each(depth.passes, one_pass)
+
+    def is_narrow(self, span: Size) -> Size:
+        return equal(span, self.spans - 1) if self.plan.narrow_tile else 0
+
+    def groups_in(self, span: Size) -> Size:
+        most, whole = self.schedule.span, self.plan.whole_groups
+        if whole % most == 0:
+            return most - (most - 1) * self.is_narrow(span)
+        return self.b.at_most(whole - span * most, most)
+
+    def first_sum(self, top: Size) -> Size:
+        return 0 if self.depth.passes == 1 else top * self.span_width
+
+    def sums_from(self, corner: Corner, top: Size) -> Value:
+        if self.has_epilogue:
+            return self.b.offset(self.sums, self.first_sum(top))
+        (output,), origin = self.kernel.outputs, (*self.given, *[0] * len(self.row_shape))
+        buffer = self.kernel.results[output.value]
+        start = output.offset((*corner.batch, *origin, corner.column)) - buffer.first
+        return self.b.offset(buffer.memory, start + (corner.row + top) * self.sum_stride)
+
+    def group_place(self, panels: Value, batch: Index, group: Size) -> tuple[Size, Size]:
+        """Where a group's first column starts, and the stride of panels."""
+        shape, width = shape_of(panels), self.tile.panels.width
+        stride, column = element_count(shape[len(batch) + 1 :]), group * self.tile.width
+        corner = stretched_index((*batch, *[0] * (len(shape) - len(batch))), shape)
+        within = 0 if shape[-1] == 1 else column % width  # a panel's columns may share a scale
+        return view_offset(panels, corner) + column // width * stride + within, stride
+
+    def parameter_place(self, batch: Index, group: Size, depth: Size) -> ParameterPlace:
+        if not self.parameters:
+            return ParameterPlace(0, 0, depth)
+        return ParameterPlace(*self.group_place(self.parameters[-1], batch, group), depth)
+
+    def heights(self, role: Role) -> list[int]:
+        """Of the tiles that can occur."""
+        tallest = self.tile.rows
+        if role is Role.PREPARES:
+            return [1]
+        if isinstance(self.row_count, int):
+            return sorted({min(tallest, self.row_count), self.row_count % tallest} - {0})
+        if role is Role.WHOLE and self.prepares:
+            tallest = min(tallest, MOST_UNPREPARED_ROWS)
+        return list(range(1, tallest + 1))
+
+    def call(self, role: Role, rows: Size, span: Size, arguments: list[Value]) -> None:
+        """Calls the tile that has `rows` rows and the span's width."""
+        heights, widths = self.heights(role), [self.tile, self.plan.narrow_tile]
+        arguments = arguments if role is Role.WHOLE else [*arguments, self.prepared]
+        name_of = self.kernel.task.microkernel_name
+        names = tuple(
+            name_of(self.plan.microkernel, replace(tile, rows=height, role=role))
+            for tile in filter(None, widths)
+            for height in heights
+        )
+        if len(names) == 1:
+            self.b.effect("func.call", arguments, callee=names[0])
+            return
+        position = rows - 1 if len(heights) > 2 else less(heights[0], rows) * (len(heights) - 1)
+        choice = self.b.size(self.is_narrow(span) * len(heights) + position)
+        self.b.effect("kiln.call_one_of", [choice, *arguments], callees=names)
+
+    def prefetch(self, corner: Corner, top: Size, rows: Size) -> None:
+        """What the epilogue reads and writes then arrives while the tile is summed."""
+        line = CACHE_LINE // self.kernel.epilogue_itemsize
+
+        def one_row(row: Size) -> None:
+            outer = (*corner.batch, *self.table.index(corner.row, top + row))
+            for column in range(0, self.span_width, line):
+                self.kernel.prefetch_epilogue(self.op.result, (*outer, corner.column + column))
+
+        if any(buffer.settled for buffer in self.kernel.epilogue_buffers):
+            self.b.each(rows, one_row)
+
+    def finish(self, corner: Corner, top: Size, rows: Size, groups: Size) -> None:
+        """Takes the sums of one call through the elementwise epilogue into the results."""
+        b, kernel, result, start = self.b, self.kernel, self.op.result, corner.column
+        width = self.schedule.epilogue_lanes
+        batches: Size = 1
+        if self.plan.groups_are_batches:
+            batches, columns = groups, self.columns
+        elif self.columns % self.tile.width == 0:
+            columns = groups * self.tile.width
+        elif self.columns % width == 0:
+            columns = b.at_most((self.columns - start) // width, self.span_width // width) * width
+        else:
+            columns = b.at_most(self.columns - start, self.span_width)
+
+        def one_row(position: Index) -> None:
+            row, later = position
+            batch = tuple(each + later for each in corner.batch)
+            outer = (*batch, *self.table.index(corner.row, top + row))
+            sums = self.first_sum(top) + row * self.span_width + later * self.tile.width
+
+            def step(column: Size, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
+                total = b.load(self.sums, sums + column, lanes, settled=False)
+                kernel.write_epilogue(result, (*outer, start + column), lanes, total)
+                return carried
+
+            vector_loop(b, columns, width, step)
+
+        outer_loops(kernel.task, (rows, batches), one_row, shared=False)

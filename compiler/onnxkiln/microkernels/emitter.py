@@ -1,0 +1,209 @@
+"""The loops that all micro-kernels share, and the plain multiply-add that fills them by default.
+
+sums[r, :] (+)= a[rows[r] + start of t + k] * panels[:, t, k, :], for all taps t and depths k.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
+
+from onnxkiln.diagnostics import Location
+from onnxkiln.ir import DType, Function, Value
+from onnxkiln.ir.types import MemRefType
+from onnxkiln.loops.ops import I64, INDEX, storage_type, with_lanes
+from onnxkiln.loops.sizes import SCALAR, SizeBuilder
+from onnxkiln.microkernels.decoding import Decoder, ParameterPlace
+from onnxkiln.microkernels.tiles import Role, Tile, TileArguments
+from onnxkiln.symbolic import Size, equal
+
+
+class Cursor(NamedTuple):
+    """Where a step is."""
+
+    number: Size  # in its pass
+    offset: Size  # in a row
+    panels: Sequence[Value]  # each from that step on
+
+
+Range = tuple[Size, Size]
+Step = Callable[[Cursor, Sequence[Value]], Sequence[Value]]
+
+
+class Emitter:
+    """Builds the function of one tile, with `unroll` steps in each turn of its loop.
+
+    A subclass overrides `multiply_add`, or `step`, or all of `compute`.
+    """
+
+    # Whether its loops are left to LLVM's strength reduction. `sum_up` keeps its own counters.
+    is_hot: ClassVar[bool] = False
+
+    @staticmethod
+    def prepared(tile: Tile) -> tuple[DType, int] | None:
+        """The type of what `Role.PREPARES` writes, and how many for each step; None without it."""
+        return None
+
+    def __init__(self, tile: Tile, unroll: int) -> None:
+        self.tile, self.unroll, self.form = tile, unroll, tile.panels.form
+        self.b = b = SizeBuilder(Location(), has_fma=tile.cpu.has_fma)
+        self.a, self.row_table = self.buffer(self.form.left), b.argument(MemRefType(I64))
+        self.all_panels = self.buffer(tile.panels.element)
+        self.all_sums = self.buffer(self.form.sums)
+        self.given = given = TileArguments(*self.sizes(len(TileArguments._fields)))
+        self.lanes = b.lanes(tile.lanes)
+        if encoding := tile.panels.encoding:
+            buffers = encoding.named(list(map(self.buffer, encoding.parameters)))
+            place = ParameterPlace(*self.sizes(len(ParameterPlace._fields)))
+            width = tile.panels.width
+            self.decoder = Decoder(b, tile.cpu, encoding, width, self.lanes, buffers, place)
+        self.prepares = None if tile.role is Role.WHOLE else self.prepared(tile)
+        if self.prepares:
+            self.all_scratch = self.buffer(self.prepares[0])
+        self.row_starts = list(map(self.row_start, range(tile.rows)))
+        self.rows = [b.offset(self.a, start) for start in self.row_starts]
+        self.places = [
+            row * given.sum_stride + column + self.lanes.position
+            for row in range(tile.rows)
+            for column in tile.columns
+        ]
+
+    def build(self, name: str) -> Function:
+        b, tile = self.b, self.tile
+        b.each(self.given.groups if tile.repeats else 1, self.one_group)
+        b.effect("func.return")
+        is_hot = self.is_hot or tile.role is Role.PREPARES
+        return Function(name, b.region, {"kiln.hot": True} if is_hot else {})
+
+    # What subclasses change
+
+    def compute(self) -> None:
+        """One group of columns."""
+        self.store(self.sum_up(self.step, self.earlier_sums()))
+
+    def step(self, at: Cursor, totals: Sequence[Value]) -> Sequence[Value]:
+        right = self.right(at.panels)
+        return self.products(self.left(at.offset, self.tile.panels.step), right, totals)
+
+    def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        return self.b.multiply_add(left, right, total)
+
+    # Arguments
+
+    def buffer(self, dtype: DType) -> Value:
+        return self.b.argument(MemRefType(storage_type(dtype)))
+
+    def sizes(self, count: int) -> list[Size]:
+        return [self.b.name(self.b.argument(INDEX), None) for _ in range(count)]
+
+    def row_start(self, row: int) -> Size:
+        b = self.b
+        offset = b.resize(b.load(self.row_table, row, SCALAR), INDEX)
+        return b.name(b.add(offset, b.size(self.given.left_start)), None)
+
+    def one_group(self, group: Size) -> None:
+        b, tile, given = self.b, self.tile, self.given
+        self.first_panel = b.offset(self.all_panels, group * tile.panel_count * given.panel_stride)
+        self.left_start = group * given.group_stride
+        self.sums, steps = b.offset(self.all_sums, group * tile.width), given.taps * given.steps
+        if self.prepares:
+            self.scratch = b.offset(self.all_scratch, group * steps * self.prepares[1])
+        self.compute()
+
+    # The parts of a step
+
+    def left(self, offset: Size, count: int = 1) -> list[Value]:
+        run = self.b.lanes(count)
+        return [self.b.load(row, offset + run.position, run) for row in self.rows]
+
+    def panels(self, first: Value, steps: Size = 0) -> list[Value]:
+        """The tile's panels side by side, each so many steps on."""
+        b, tile = self.b, self.tile
+        starts = (b.offset(first, n * self.given.panel_stride) for n in range(tile.panel_count))
+        return [b.offset(each, steps * tile.panels.line) for each in starts]
+
+    def right(self, panels: Sequence[Value], start: Size = 0) -> list[Value]:
+        """Each vector of one line of the panels."""
+        b, lanes = self.b, self.lanes
+        places = (divmod(column, self.tile.panels.width) for column in self.tile.columns)
+        return [b.load(panels[n], start + at + lanes.position, lanes) for n, at in places]
+
+    def prefetch(self, panels: Sequence[Value], offset: Size = 0) -> None:
+        for panel in panels:
+            self.b.effect("kiln.prefetch", [panel, self.b.size(offset)])
+
+    def dot(self, total: Value, a: Value, b: Value, left: DType, right: DType) -> Value:
+        return self.b.pure("kiln.dot", [total, a, b], total.type, left=left, right=right)
+
+    def products(
+        self, left: Sequence[Value], right: Sequence[Value], totals: Sequence[Value]
+    ) -> list[Value]:
+        pairs = ((row, vector) for row in left for vector in right)
+        return [self.multiply_add(*pair, total) for pair, total in zip(pairs, totals, strict=True)]
+
+    # Sums that stay in registers for a whole pass
+
+    def zero(self) -> Value:
+        return self.b.constant(0, with_lanes(storage_type(self.form.sums), self.tile.lanes))
+
+    def earlier_sums(self) -> Sequence[Value]:
+        b, zero = self.b, self.zero()
+        return b.if_else(
+            b.condition(equal(self.given.resumes, 0)),
+            lambda: [zero] * len(self.places),
+            lambda: [b.load(self.sums, at, self.lanes, settled=False) for at in self.places],
+        )
+
+    def store(self, totals: Sequence[Value]) -> None:
+        for place, total in zip(self.places, totals, strict=True):
+            self.b.store(self.sums, place, self.lanes, total)
+
+    def sum_up(self, step: Step, initial: Sequence[Value], fields: int = 1) -> Sequence[Value]:
+        """With several `fields`, each of a step's is a step of its own."""
+        b, tile, given = self.b, self.tile, self.given
+        steps, depth = given.steps * fields, tile.panels.step // fields
+
+        def turns(
+            t: Size, start: Size, count: int, within: Range, state: Sequence[Value]
+        ) -> Sequence[Value]:
+            def turn(counter: Value, state: Sequence[Value]) -> Sequence[Value]:
+                # Left to itself, LLVM makes a counter for each panel, and runs out of registers.
+                line, ahead = map(b.opaque, state[:2])
+                offset, totals = b.name(counter, None), state[2:]
+                number = t * steps + b.in_range(offset - start, steps * depth) // depth
+                for k in range(count):
+                    if self.prefetches_at(k):
+                        self.prefetch(self.panels(b.offset(ahead, k * given.prefetch_stride)))
+                    panels = self.panels(line, k)
+                    totals = step(Cursor(number + k, offset + k * depth, panels), totals)
+                line = b.offset(line, count * tile.panels.line)
+                return [line, b.offset(ahead, count * given.prefetch_stride), *totals]
+
+            first, stop = (b.size(start + each * depth) for each in within)
+            return b.for_range(first, stop, state, turn, step=count * depth)
+
+        def tap(t: Size, state: Sequence[Value]) -> Sequence[Value]:
+            start, line_end = (b.name(each, None) for each in state[:2])
+            whole = steps // self.unroll * self.unroll
+            state = turns(t, start, self.unroll, (0, whole), state[2:])
+            state = state if self.unroll == 1 else turns(t, start, 1, (whole, steps), state)
+            wraps = b.condition(equal(t + 1, line_end))
+            onward = start + given.tap_stride
+            pairs = (onward + given.line_gap, onward), (line_end + given.line_taps, line_end)
+            return [*(b.select(wraps, *map(b.size, pair)) for pair in pairs), *state]
+
+        cursor = [b.size(self.left_start), b.size(given.line_taps)]
+        cursor += [self.first_panel, b.offset(self.first_panel, given.prefetch_start)]
+        return b.loop(given.taps, tap, [*cursor, *initial])[len(cursor) :]
+
+    def prefetches_at(self, step: int) -> bool:
+        """Tall tiles share that work. For one row and few panels, the CPU does it better."""
+        return step % 2 == 0 if self.tile.rows > 1 else self.tile.panel_count > 2
+
+
+class DotEmitter(Emitter):
+    """For a form whose runs are what one dot product takes."""
+
+    def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        assert self.form.right is not None
+        return self.dot(total, left, right, self.form.left, self.form.right)

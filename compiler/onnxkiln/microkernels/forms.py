@@ -1,0 +1,72 @@
+"""How the operands of a GEMM are typed and packed. `kiln.contract` names its form.
+
+The packing is the same for every CPU, so a library holds each weight once. The right side lies in
+panels that are one cache line of sums wide.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnxkiln.ir import DType, Op
+from onnxkiln.ir.verify import require
+from onnxkiln.prims.queries import tensor_type
+from onnxkiln.symbolic import Size, less
+from onnxkiln.target import CACHE_LINE
+
+_LEAST_PANEL_BYTES = 16  # the shortest vector
+
+
+@dataclass(frozen=True)
+class Form:
+    name: str
+    left: DType
+    right: DType | None  # None for codes of any width, which prims/encodings.py describes
+    sums: DType
+    run: int = 1  # neighbours along the depth that share a word, as a dot product takes them
+
+    @property
+    def has_codes(self) -> bool:
+        """Each block of rows decodes them again, so blocks should be large."""
+        return self.right is None
+
+    def panel_width(self, columns: Size) -> int:
+        width = CACHE_LINE // self.sums.itemsize
+        while less(width // 2, columns) == 0 and width * self.sums.itemsize > _LEAST_PANEL_BYTES:
+            width //= 2
+        return width
+
+
+PLAIN = {
+    dtype: Form(dtype.name, dtype, dtype, dtype)
+    for dtype in (DType.f32, DType.f64, DType.i32, DType.i64, DType.u32, DType.u64)
+}
+BYTES = Form("u8_i8", DType.u8, DType.i8, DType.i32, run=4)
+BF16 = Form("bf16", DType.bf16, DType.bf16, DType.f32, run=2)
+F32_BY_CODES = Form("f32_codes", DType.f32, None, DType.f32)
+# The left side has a scale for each block of its depth, as the codes do.
+BYTES_BY_CODES = Form("i8_codes", DType.i8, None, DType.f32)
+
+FORMS = {form.name: form for form in (*PLAIN.values(), BYTES, BF16, F32_BY_CODES, BYTES_BY_CODES)}
+
+
+def form_of(contraction: Op) -> Form:
+    return FORMS[contraction.attrs["form"]]
+
+
+def check_form(contraction: Op) -> None:
+    """Raises ModelError unless the operands are those of the form that it names."""
+    attrs, (left, right, *_) = contraction.attrs, map(tensor_type, contraction.operands)
+    message = f"the form must be one of {', '.join(FORMS)}"
+    require(attrs["form"] in FORMS, message, "invalid-attribute")
+    form, codes = form_of(contraction), attrs.get("codes", right.dtype)
+    fits = left.dtype in (form.left, DType.u16 if form is BF16 else None)
+    fits &= form.has_codes == ("block" in attrs) and form.right in (codes, None)
+    fits &= form.has_codes or right.dtype.bits == form.run * codes.bits
+    fits &= form.left is not DType.i8 or (codes.is_integer and codes.bits <= 8)
+    require(fits, f"these are not the operands of the form {form.name}", "type-mismatch")
+
+
+def exact_form(left: DType, right: DType) -> Form | None:
+    """The one that multiplies these types as they are."""
+    return next((f for f in FORMS.values() if (f.left, f.right) == (left, right)), None)

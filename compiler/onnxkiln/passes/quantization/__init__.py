@@ -1,0 +1,1 @@
+"""Quantised activations, low-precision weights, and the types that no CPU has."""

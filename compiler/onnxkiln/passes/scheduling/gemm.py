@@ -1,0 +1,85 @@
+"""Schedules `kiln.contract`: the cheapest micro-kernel, its tile, and its cache blocks."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from onnxkiln.ir import Op, Region, element_count
+from onnxkiln.microkernels.table import cheapest
+from onnxkiln.microkernels.tiles import Panels
+from onnxkiln.prims import kiln
+from onnxkiln.prims.index_maps import count_of, shape_of, typical_count, view_chain
+from onnxkiln.prims.queries import anchor_of
+from onnxkiln.schedules.gemm import GemmPlan, GemmSchedule, tile_widths, vectors_in_a_row
+from onnxkiln.schedules.kernels import ops_named
+from onnxkiln.target import Cpu
+
+
+def schedule_gemm(body: Region, cpu: Cpu) -> GemmSchedule:
+    (op,) = ops_named(body, kiln.CONTRACT)
+    panels, vectors = Panels.of(op), _tile_vectors(op, cpu)
+    microkernel, width = cheapest(panels.form, cpu), vectors * panels.lanes(cpu)
+    rows = microkernel.most_rows(vectors, cpu)
+    step_bytes = max(width, panels.width) * panels.step * panels.form.left.itemsize
+    depth, lanes = max(cpu.tuning.pass_bytes // step_bytes, 1), epilogue_lanes(body, width, cpu)
+    schedule = GemmSchedule(microkernel.name, rows, vectors, depth, 1, rows, lanes)
+    plan = GemmPlan.of(op, schedule, cpu)
+    return replace(schedule, span=_span(plan), block_rows=_tiles_per_block(op, plan) * rows)
+
+
+def epilogue_lanes(body: Region, most: int, cpu: Cpu) -> int:
+    """Several vectors at once hide latency, if no reshape cuts a row shorter than that."""
+    anchor = anchor_of(body)
+    assert anchor is not None
+    width = most if most <= 4 * cpu.lanes else math.gcd(most, 4 * cpu.lanes)
+    for value in (anchor.result, *(op.result for op in ops_named(body, kiln.RESHAPE))):
+        last = shape_of(value)[-1:]
+        if last and isinstance(last[0], int) and count_of(value) == count_of(anchor.result):
+            width = math.gcd(width, last[0])
+    return max(width, math.gcd(most, cpu.lanes))
+
+
+def _tile_vectors(op: Op, cpu: Cpu) -> int:
+    """The width at which a row is quickest."""
+    slowdown, needed = cpu.tuning.tile_slowdown, vectors_in_a_row(op, cpu)
+    row_count = element_count(shape_of(op.result)[op.attrs["batch"] : -1])
+    is_roomy = cpu.registers >= 32 or row_count in (1, 2)
+    widths = tile_widths(op, cpu, len(slowdown) if is_roomy else cpu.tuning.narrow_tile_vectors)
+    if not isinstance(needed, int):
+        return widths[0]
+
+    def time(vectors: int) -> float:
+        whole, rest = divmod(needed, vectors)
+        return whole * vectors * slowdown[vectors - 1] + rest * slowdown[rest - 1]
+
+    return min(widths, key=time)
+
+
+def _span(plan: GemmPlan) -> int:
+    """As many groups as keep their panels in the first cache, and divide the columns evenly."""
+    tile, groups, steps = plan.tile, plan.whole_groups, plan.depth.taps * plan.depth.chunk
+    if not plan.may_span:
+        return 1
+    assert isinstance(steps, int)
+    step_bytes = tile.panels.step * tile.width * tile.panels.form.left.itemsize
+    most = max(tile.cpu.tuning.span_bytes // (max(steps, tile.rows) * step_bytes), 1)
+    if not isinstance(groups, int):
+        return most
+    if plan.narrow_tile:
+        return max(span for span in range(1, most + 1) if groups % span == 0)
+    return math.ceil(groups / math.ceil(groups / most)) if groups else 1
+
+
+def _tiles_per_block(op: Op, plan: GemmPlan) -> int:
+    """Few if all panels stay in cache; else as many as can stay there while the panels stream."""
+    (a, right, *_), batch, tile = op.operands, op.attrs["batch"], plan.tile
+    tuning, itemsize = tile.cpu.tuning, tile.panels.form.left.itemsize
+    panel_bytes = typical_count(shape_of(right)[batch:]) * tile.panels.element.itemsize
+    if panel_bytes <= tuning.resident_panel_bytes and not plan.microkernel.emitter.prepared(tile):
+        return tuning.resident_tiles
+    # Overlapping windows take no more cache than the image beneath them.
+    elements = min(typical_count(shape_of(each)) for each in (a, view_chain(a)[0]))
+    rows = typical_count(shape_of(a)[: batch + op.attrs["rows"]])
+    fitting = tuning.block_bytes // max(elements // max(rows, 1) * tile.rows * itemsize, 1)
+    return min(max(fitting, tuning.least_streaming_tiles), tuning.most_streaming_tiles)

@@ -1,0 +1,68 @@
+"""Schedules the kernels that reduce."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnxkiln.ir import Region
+from onnxkiln.passes.scheduling.nests import nest_of, plan_loops, reads_of
+from onnxkiln.prims import kiln
+from onnxkiln.prims.index_maps import Index, shape_of, typical_count
+from onnxkiln.schedules.kernels import ops_named
+from onnxkiln.schedules.nests import NO_LOOP, Loop, Nest, fitted_width
+from onnxkiln.schedules.reductions import ReduceSchedule, RowLoops, Rows, summed_product
+from onnxkiln.symbolic import Size
+from onnxkiln.target import Cpu
+
+_MOST_JAMMED = 4
+
+
+def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedule:
+    """It has no loops for the first `given_axes`."""
+    rows = Rows.of(body)
+
+    def reads(index: Index) -> Iterator[Size]:
+        for op in rows.reduces:
+            yield from reads_of(op.operands[0], index)
+        for output in rows.full + rows.short:
+            yield from reads_of(output.core, rows.place(output.core, index))
+
+    def writes(index: Index) -> list[Size]:
+        return [each.offset(rows.place(each.core, index)) for each in rows.full + rows.short]
+
+    nest = nest_of(plan_loops(rows.covered(given_axes), reads, writes, cpu, rows.axes))
+    loops = RowLoops.of(nest, rows, given_axes)
+    if loops.along is not NO_LOOP:
+        return _along_rows(nest, rows, loops, cpu)
+    jam, lanes, last = 1, cpu.lanes, loops.kept[-1].extent if loops.kept else 1
+    if ops_named(body, kiln.WINDOW) and isinstance(last, int) and last >= 4:
+        # Neighbouring windows share most of their loads.
+        jam = min((4, 5, 3), key=lambda n: -(-last // n) * n if n <= last else 2 * last)
+    else:  # independent sums, to hide the adder's latency
+        is_product = len(rows.reduces) == 1 and summed_product(rows.reduces[0]) is not None
+        counts = (8, 4) if is_product else (4,)
+        lanes *= next((n for n in counts if loops.across.extent % (n * lanes) == 0), 1)
+    return ReduceSchedule(nest, lanes, jam, cpu.tuning.unrolled_taps, saves=False)
+
+
+def _along_rows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSchedule:
+    lanes, saves = fitted_width(loops.along.extent, 2 * cpu.lanes), bool(rows.costly_values())
+    if saves or (sharing := _loop_sharing_a_factor(rows, loops.kept)) is None:
+        return ReduceSchedule(nest, lanes, jam=1, unroll=0, saves=saves)
+    assert isinstance(sharing.extent, int)
+    nest = (*(axes for axes in nest[:-1] if axes != sharing.axes), sharing.axes, nest[-1])
+    jam = min(sharing.extent, _MOST_JAMMED)
+    return ReduceSchedule(nest, min(lanes, cpu.lanes), jam, unroll=0, saves=False)
+
+
+def _loop_sharing_a_factor(rows: Rows, kept: list[Loop]) -> Loop | None:
+    """One whose steps all read the same rows of the larger factor, as query heads read keys."""
+    product = summed_product(rows.reduces[0])
+    if product is None or len(rows.reduces) > 1 or rows.full:
+        return None
+    larger = max(map(shape_of, product.operands), key=typical_count)
+    for loop in kept:
+        is_shared = len(larger) == len(rows.space) and all(larger[a] == 1 for a in loop.axes)
+        if is_shared and isinstance(loop.extent, int) and loop.extent > 1:
+            return loop
+    return None

@@ -1,0 +1,88 @@
+"""The schedules of the kernels that are plain loop nests: maps, joins, scans and scatters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnxkiln.ir import Op, Region, Shape
+from onnxkiln.prims import kiln
+from onnxkiln.prims.index_maps import Index, reshape_index, shape_of
+from onnxkiln.prims.queries import anchor_of, beneath_reshapes, tensor_type
+from onnxkiln.prims.tensor import replaced
+from onnxkiln.schedules.kernels import Output, aligned_values, outputs_of
+from onnxkiln.schedules.nests import Axes, Nest, check_nest, require_schedule
+from onnxkiln.target import Cpu
+
+
+@dataclass(frozen=True)
+class MapSpace:
+    """The shape that a map's loops cover, and the results that they write."""
+
+    shape: Shape
+    outputs: list[Output]
+
+    @staticmethod
+    def of(body: Region) -> MapSpace:
+        outputs = outputs_of(body) if len(body.yielded) > 1 else outputs_of(body, through=())
+        shapes = [shape_of(value) for value in aligned_values([each.core for each in outputs])]
+        # Merging axes keeps offsets linear and splitting them does not, so start from the finest.
+        return MapSpace(max(shapes, key=lambda shape: sum(size != 1 for size in shape)), outputs)
+
+    def places(self, index: Index) -> list[tuple[Output, Index]]:
+        return [(o, reshape_index(index, self.shape, shape_of(o.core))) for o in self.outputs]
+
+    @property
+    def can_transpose(self) -> bool:
+        return len(self.outputs) == 1 and tensor_type(self.outputs[0].value).dtype.itemsize == 4
+
+
+@dataclass(frozen=True)
+class MapSchedule:
+    loops: Nest
+    # An outer loop that is dense to read. Blocks of it and the last are transposed in registers.
+    transposed: Axes
+
+    def check(self, body: Region, cpu: Cpu) -> None:
+        space = MapSpace.of(body)
+        check_nest(self.loops, space.shape)
+        fits = space.can_transpose and self.transposed in self.loops[:-1]
+        message = "`transposed` must be an outer loop of a kernel with one result of 32 bits"
+        require_schedule(fits or not self.transposed, message)
+
+
+@dataclass(frozen=True)
+class NestsSchedule:
+    """A nest for each of `nest_shapes`."""
+
+    nests: tuple[Nest, ...]
+
+    def check(self, body: Region, cpu: Cpu) -> None:
+        shapes = nest_shapes(body)
+        require_schedule(len(self.nests) == len(shapes), f"this kernel has {len(shapes)} nests")
+        for nest, shape in zip(self.nests, shapes, strict=True):
+            check_nest(nest, shape)
+
+
+def nest_shapes(body: Region) -> list[Shape]:
+    """Each piece of a join; the lines of a scan; the copy and one update of a scatter."""
+    op = anchor_of(body)
+    assert op is not None
+    shape = shape_of(op.result)
+    if op.name == kiln.CONCAT:
+        return list(map(shape_of, op.operands))
+    if op.name == kiln.SCAN:
+        return [replaced(shape, op.attrs["axis"], 1)]
+    return [shape, shape[len(op.operands) - 2 :]]
+
+
+def owned_axis(scatter: Op) -> int:
+    """Two updates may meet, so each task owns a part of this axis, and does those within it."""
+    indexed = shape_of(scatter.result)[: len(scatter.operands) - 2]
+    return next((axis for axis, size in enumerate(indexed) if size != 1), 0)
+
+
+def counting_axis(scatter: Op) -> int | None:
+    """The axis of the indices along which the one into the owned axis is 0, 1, 2 and so on."""
+    index = scatter.operands[2 + owned_axis(scatter)]
+    source, axes = beneath_reshapes(index).op, [i for i, n in enumerate(shape_of(index)) if n != 1]
+    return axes[0] if source is not None and source.name == kiln.IOTA and len(axes) == 1 else None

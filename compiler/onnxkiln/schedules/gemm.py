@@ -1,0 +1,175 @@
+"""The schedule of `kiln.contract`: its micro-kernel and register tile, and its cache blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from onnxkiln.diagnostics import ModelError
+from onnxkiln.ir import Op, Region, element_count
+from onnxkiln.microkernels.table import MICROKERNELS, MicroKernel
+from onnxkiln.microkernels.tiles import Panels, Tile
+from onnxkiln.prims import kiln
+from onnxkiln.prims.index_maps import (
+    depth_strides,
+    generic_index,
+    shape_of,
+    stretched_index,
+    view_chain,
+    view_offset,
+)
+from onnxkiln.schedules.kernels import ops_named
+from onnxkiln.schedules.nests import require_schedule
+from onnxkiln.symbolic import Size, ceil_div, less, size_max, stride_of
+from onnxkiln.target import Cpu
+
+_LIMITS = {"tile_rows": 16, "tile_vectors": 8, "depth": 1 << 20, "span": 1024, "block_rows": 4096}
+
+
+@dataclass(frozen=True)
+class GemmSchedule:
+    """The rows go in blocks, and the columns in groups of one tile's width."""
+
+    microkernel: str
+    tile_rows: int
+    tile_vectors: int
+    depth: int  # the most steps of one pass, which keeps that part of a panel in cache
+    span: int  # the groups that one call does, so that shallow products spend little on calls
+    block_rows: int
+    epilogue_lanes: int
+
+    def check(self, body: Region, cpu: Cpu) -> None:
+        (op,) = ops_named(body, kiln.CONTRACT)
+        panels = Panels.of(op)
+        usable = [n for n, k in MICROKERNELS.items() if k.form == panels.form and k.runs_on(cpu)]
+        message = f"on {cpu.name}, the micro-kernel must be one of {', '.join(usable)}"
+        require_schedule(self.microkernel in usable, message)
+        for name, most in _LIMITS.items():
+            require_schedule(0 < getattr(self, name) <= most, f"`{name}` must be 1 to {most}")
+        widths = tile_widths(op, cpu, _LIMITS["tile_vectors"])
+        require_schedule(self.tile_vectors in widths, f"`tile_vectors` must be one of {widths}")
+        # Only the last tile of all may be short: no other heights are built for a known row count.
+        require_schedule(self.block_rows % self.tile_rows == 0, "a block must be whole tiles")
+        plan = GemmPlan.of(op, self, cpu)
+        is_even = plan.narrow_tile is None or plan.whole_groups % self.span == 0
+        fits = self.span == 1 or (plan.may_span and is_even)
+        require_schedule(fits, f"one call cannot do {self.span} groups of these columns")
+        divides = self.epilogue_lanes > 0 and plan.tile.width % self.epilogue_lanes == 0
+        require_schedule(divides, f"`epilogue_lanes` must divide {plan.tile.width}")
+
+
+def vectors_in_a_row(op: Op, cpu: Cpu) -> Size:
+    panels, columns = Panels.of(op), op.attrs["columns"]
+    if isinstance(columns, int):
+        return ceil_div(columns, panels.lanes(cpu))
+    return shape_of(op.operands[1])[op.attrs["batch"]] * panels.width // panels.lanes(cpu)
+
+
+def tile_widths(op: Op, cpu: Cpu, widest: int) -> list[int]:
+    """In vectors, the widest first. A tile starts at the same place in a panel, or lies in one."""
+    panels, needed = Panels.of(op), vectors_in_a_row(op, cpu)
+    per_panel = panels.width // panels.lanes(cpu)
+    aligned = (n for n in range(widest, 0, -1) if n % per_panel == 0 or per_panel % n == 0)
+    if isinstance(needed, int):
+        return [n for n in aligned if n <= max(needed, 1)]
+    return [n for n in aligned if needed % n == 0]
+
+
+class Axis(NamedTuple):
+    size: Size = 1
+    stride: Size = 0
+
+
+@dataclass(frozen=True)
+class Depth:
+    """How the summed axes are walked: `outer` axes and `chunks` outside a tile, the rest inside."""
+
+    outer: tuple[Axis, ...]
+    lines: Axis  # of taps
+    line: Axis
+    steps: Size  # along the dense axis
+    chunk: Size
+    chunks: Size
+
+    @staticmethod
+    def of(sizes: Sequence[Size], strides: Sequence[Size], step: int, limit: int) -> Depth:
+        """With at most `limit` steps in a pass."""
+        axes = [Axis(sizes[-1], 1)]
+        for size, stride in zip(sizes[-2::-1], strides[-2::-1], strict=True):
+            if stride == axes[0].size * axes[0].stride:
+                axes[0] = Axis(size * axes[0].size, axes[0].stride)
+            elif size != 1:
+                axes.insert(0, Axis(size, stride))
+        steps = axes.pop().size // step
+
+        def next_that_fits(inner_steps: Size) -> Axis:
+            return axes.pop() if axes and less(limit, axes[-1].size * inner_steps) == 0 else Axis()
+
+        line = next_that_fits(steps)
+        lines = next_that_fits(line.size * steps)
+        chunks = size_max(ceil_div(steps, limit), 1)
+        chunk = ceil_div(steps, chunks) if isinstance(steps, int) else limit
+        return Depth(tuple(axes), lines, line, steps, chunk, chunks)
+
+    @property
+    def passes(self) -> Size:
+        return element_count(axis.size for axis in self.outer) * self.chunks
+
+    @property
+    def taps(self) -> Size:
+        return self.lines.size * self.line.size
+
+
+@dataclass(frozen=True)
+class GemmPlan:
+    """What follows from a schedule and the shapes."""
+
+    microkernel: MicroKernel
+    tile: Tile
+    narrow_tile: Tile | None  # for one more group, after the whole ones
+    whole_groups: Size
+    depth: Depth
+    # For batches that lie side by side within a row, as a convolution's groups do: their stride.
+    interleaving: int | None
+    groups_are_batches: bool  # if one tile has all the columns of such a batch
+
+    @staticmethod
+    def of(op: Op, schedule: GemmSchedule, cpu: Cpu) -> GemmPlan:
+        (a, right, *_), batch = op.operands, op.attrs["batch"]
+        sizes = shape_of(a)[batch + op.attrs["rows"] :]
+        strides = depth_strides(a, len(sizes))
+        if strides is None or any(view_chain(each)[0].op is not None for each in op.operands):
+            raise ModelError("unsupported", "the operands of a contraction must be strided views")
+        tile = Tile(cpu, Panels.of(op), schedule.tile_rows, schedule.tile_vectors)
+        rest = vectors_in_a_row(op, cpu) % tile.vectors
+        assert isinstance(rest, int)
+        groups = ceil_div(op.attrs["columns"], tile.width) - (rest > 0)
+        has_all = (groups, rest, shape_of(right)[batch]) == (1, 0, tile.panel_count)
+        interleaving = _interleaving(op)
+        groups_are_batches = (
+            tile.repeats and has_all and bool(interleaving) and shape_of(right)[0] == shape_of(a)[0]
+        )
+        return GemmPlan(
+            MICROKERNELS[schedule.microkernel],
+            tile,
+            replace(tile, vectors=rest) if rest else None,
+            shape_of(a)[0] if groups_are_batches else groups,
+            Depth.of(sizes, strides, tile.panels.step, schedule.depth),
+            interleaving,
+            groups_are_batches,
+        )
+
+    @property
+    def may_span(self) -> bool:
+        depth = self.depth
+        return self.tile.repeats and depth.passes == 1 and isinstance(depth.taps * depth.chunk, int)
+
+
+def _interleaving(op: Op) -> int | None:
+    shape = shape_of(op.operands[0])
+    if op.attrs["batch"] != 1 or shape[0] == 1:
+        return None
+    index = generic_index(shape)
+    stride = stride_of(view_offset(op.operands[0], stretched_index(index, shape)), index[0])
+    return stride if isinstance(stride, int) and stride == shape[-1] else None

@@ -1,0 +1,111 @@
+"""The schedule of a kernel that reduces: which way its vectors run, and what it keeps."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from onnxkiln.ir import Op, Region, Shape, Value, element_count
+from onnxkiln.loops.approximations import APPROXIMATIONS
+from onnxkiln.loops.ops import F32
+from onnxkiln.prims import kiln
+from onnxkiln.prims.index_maps import Index, count_of, reshape_index, shape_of
+from onnxkiln.prims.patterns import made_by, mapped, matches
+from onnxkiln.schedules.kernels import Output, aligned_values, ops_named, outputs_of
+from onnxkiln.schedules.nests import NO_LOOP, Loop, Nest, check_nest, loops_of, require_schedule
+from onnxkiln.target import Cpu
+
+_COSTLY = frozenset(APPROXIMATIONS[F32])
+_SUM_OF_PRODUCTS = made_by(kiln.REDUCE, mapped("mul"), contracts=True)
+_MOST_LANES, _MOST_JAMMED, _MOST_UNROLLED = 128, 8, 64
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A row is all that one result is reduced from: the `axes` of `space`."""
+
+    reduces: list[Op]
+    space: Shape
+    kept_shape: Shape
+    axes: tuple[int, ...]
+    short: list[Output]  # with one element for each row
+    full: list[Output]
+
+    @staticmethod
+    def of(body: Region) -> Rows:
+        reduces, outputs = ops_named(body, kiln.REDUCE), outputs_of(body)
+        first = reduces[0]
+        short = [each for each in outputs if count_of(each.core) == count_of(first.result)]
+        full = [each for each in outputs if each not in short]
+        space, kept_shape = shape_of(first.operands[0]), shape_of(first.result)
+        return Rows(reduces, space, kept_shape, first.attrs["axes"], short, full)
+
+    def place(self, value: Value, index: Index) -> Index:
+        if count_of(value) != element_count(self.kept_shape):
+            return reshape_index(index, self.space, shape_of(value))
+        kept = tuple(0 if axis in self.axes else each for axis, each in enumerate(index))
+        return reshape_index(kept, self.kept_shape, shape_of(value))
+
+    def covered(self, given_axes: int) -> Shape:
+        """The shape that its own loops cover, where a chain's cover the first `given_axes`."""
+        return (*[1] * given_axes, *self.space[given_axes:])
+
+    def costly_values(self) -> dict[Value, Op]:
+        """Those that several passes need, each with the first of those."""
+        passes = [aligned_values([op.operands[0]]) for op in self.reduces]
+        last = aligned_values([output.core for output in self.full])
+        needs = Counter(value for values in (*passes, last) for value in values)
+        found: dict[Value, Op] = {}
+        for op, values in zip(self.reduces, passes, strict=True):
+            for value in values:
+                if value.op and value.op.attrs.get("fn") in _COSTLY and needs[value] > 1:
+                    found.setdefault(value, op)
+        return found
+
+
+@dataclass(frozen=True)
+class RowLoops:
+    """Vectors run either `along` a row, or `across` as many rows as they have lanes."""
+
+    kept: list[Loop]
+    reduced: list[Loop]
+    along: Loop
+    across: Loop
+
+    @staticmethod
+    def of(nest: Nest, rows: Rows, given_axes: int) -> RowLoops:
+        outer, inner = loops_of(nest, rows.covered(given_axes))
+        kept = [loop for loop in outer if loop.axes[0] not in rows.axes]
+        reduced = [loop for loop in outer if loop.axes[0] in rows.axes]
+        is_along = bool(inner.axes) and inner.axes[0] in rows.axes
+        return RowLoops(kept, reduced, *((inner, NO_LOOP) if is_along else (NO_LOOP, inner)))
+
+
+@dataclass(frozen=True)
+class ReduceSchedule:
+    loops: Nest
+    lanes: int
+    jam: int  # steps of the last kept loop that go through the reduced ones together
+    unroll: int  # reduced loops with at most so many steps in all are spelt out
+    saves: bool  # whether a row's costly values are kept from one pass to the next
+
+    def check(self, body: Region, cpu: Cpu, given_axes: int = 0) -> None:
+        rows = Rows.of(body)
+        check_nest(self.loops, rows.space)
+        is_sorted = all(len({axis in rows.axes for axis in axes}) == 1 for axes in self.loops)
+        require_schedule(is_sorted, "no loop may have both kept and reduced axes")
+        is_own = all(min(axes) >= given_axes for axes in self.loops)
+        require_schedule(is_own, "the chain has the loops over images and lines")
+        is_vector = 0 < self.lanes <= _MOST_LANES and self.lanes.bit_count() == 1
+        require_schedule(is_vector, f"`lanes` must be a power of two up to {_MOST_LANES}")
+        require_schedule(0 <= self.unroll <= _MOST_UNROLLED, f"`unroll` passes {_MOST_UNROLLED}")
+        loops = RowLoops.of(self.loops, rows, given_axes)
+        last = loops.kept[-1].extent if loops.kept else 1
+        most = min(last, _MOST_JAMMED) if isinstance(last, int) else 1
+        require_schedule(self.jam == 1 or 1 < self.jam <= most, f"`jam` must be 1 to {most}")
+        has_one_row = self.jam == 1 and loops.along is not NO_LOOP
+        require_schedule(has_one_row or not self.saves, "`saves` needs vectors along one row")
+
+
+def summed_product(reduce: Op) -> Op | None:
+    return reduce.operands[0].op if matches(_SUM_OF_PRODUCTS, reduce.result) else None
