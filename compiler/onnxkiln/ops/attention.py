@@ -215,8 +215,8 @@ def attend(
     output = _weighted_sum(weights, grouped(v).cast(weights.dtype), used)
     if biases and may_hide_all:
         # After the second product, so that the backend still sees plain attention.
-        blind = bias.max(-1, keepdims=True).eq(-math.inf)
-        output, weights = where(blind, 0, output), where(blind, 0, weights)
+        sees_no_key = bias.max(-1, keepdims=True).eq(-math.inf)
+        output, weights = where(sees_no_key, 0, output), where(sees_no_key, 0, weights)
     return Attended(*map(ungrouped, (output, scaled, capped, biased, weights)))
 
 

@@ -221,14 +221,14 @@ def _resize(x: Tensor, plan: Sequence[_Axis], method: _Method) -> Tensor:
             y = _interpolate(y.widened(), axis, places, method)
         if axis.region:
             within = (places >= 0) & (places <= axis.length - 1)
-            inside = inside & _lined_up(within, x, axis)
+            inside = inside & _along_axis(within, x, axis)
     y = in_type_of(x, y)
     if method.transform != _CROP:
         return y
     return where(inside, y, x.graph.constant(np.float32(method.extrapolation)).cast(y.dtype))
 
 
-def _lined_up(values: Tensor, x: Tensor, axis: _Axis) -> Tensor:
+def _along_axis(values: Tensor, x: Tensor, axis: _Axis) -> Tensor:
     return values.reshape([*values.shape, *[1] * (x.rank - axis.index - 1)])
 
 
@@ -276,7 +276,7 @@ def _interpolate(x: Tensor, axis: _Axis, places: Tensor, method: _Method) -> Ten
     indices = clip(taps, 0, MAX_SIZE).cast(DType.i64)
 
     def weighted(indices: Tensor, weights: Tensor) -> Tensor:
-        weights = _lined_up(weights.cast(x.dtype), x, axis)
+        weights = _along_axis(weights.cast(x.dtype), x, axis)
         product = gather(x, [indices], axis.index) * weights
         # An axis whose scale turns out to be 1 must not spread its infinities as NaNs.
         return product if axis.grown.const is not None else where(weights.eq(0), 0, product)

@@ -54,7 +54,7 @@ def in_type_of(x: Tensor, interpolated: Tensor) -> Tensor:
     return clip(rint(interpolated), limits.min, greatest).cast(x.dtype)
 
 
-def _confined(place: Tensor, size: Size, padding: str, corners: bool) -> Tensor:
+def _within_image(place: Tensor, size: Size, padding: str, corners: bool) -> Tensor:
     if padding == "reflection":
         margin = 0 if corners else 0.5
         period = place.graph.from_dim(2 * size - 2 * corners, place.dtype)
@@ -81,13 +81,13 @@ def weighted_neighbours(
     indices = [chosen]
     for axis, (place, size) in enumerate(zip(places, images.shape[2:], strict=True)):
         if mode == "nearest":
-            taps = rint(_confined(place, size, padding, corners)).with_rank(rank)
+            taps = rint(_within_image(place, size, padding, corners)).with_rank(rank)
         else:
             reach = 1 if mode == "linear" else 2
             taps = floor(place) + (graph.iota(2 * reach, axis, rank) + 1 - reach).cast(place.dtype)
             kernel = linear_weight if mode == "linear" else cubic_weight
             weight = weight * kernel(abs(taps - place))
-            taps = _confined(taps, size, padding, corners)
+            taps = _within_image(taps, size, padding, corners)
         if padding == "zeros":
             inside = inside & (taps >= 0) & (taps < size)
         indices.append(clip(taps, 0, MAX_SIZE).cast(DType.i64))

@@ -10,6 +10,7 @@ from onnxkiln.ops.registry import Node, op
 from onnxkiln.ops.support.arguments import (
     Integers,
     checked_shape,
+    clamped_size,
     distinct_axes,
     integers,
     of_length,
@@ -17,7 +18,6 @@ from onnxkiln.ops.support.arguments import (
     require_length,
     scalar,
     spread,
-    tamed,
 )
 from onnxkiln.prims import Graph, Operand, Tensor, apply, clip, concat, gather, minimum
 from onnxkiln.symbolic import (
@@ -58,7 +58,7 @@ def slice_axes(
     )
     for axis, (start, end, step) in enumerate(ranges):
         if (start, end, step) != (0, MAX_SIZE, 1):
-            x = _slice_axis(x, axis, start, end, tamed(step))
+            x = _slice_axis(x, axis, start, end, clamped_size(step))
     return x
 
 
@@ -82,7 +82,7 @@ def _position(graph: Graph, index: Size, size: Size, *, lowest: Size) -> Size:
     """`index` counted from the front, and at least `lowest`. It may lie past the end."""
     if isinstance(index, int) and abs(index) >= MAX_SIZE:
         return size if index > 0 else lowest
-    index = tamed(index)
+    index = clamped_size(index)
     from_end = size - _least(graph, -index, size - lowest)
     return size_select(graph.simplified(less(index, 0)), from_end, index)
 
@@ -172,7 +172,7 @@ def pad(
 ) -> Tensor:
     require_choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
     chosen = distinct_axes(x.graph, range(x.rank) if axes is None else axes.dims(), x.rank)
-    amounts = [tamed(amount) for amount in of_length("pads", pads, 2 * len(chosen))]
+    amounts = [clamped_size(amount) for amount in of_length("pads", pads, 2 * len(chosen))]
     require_length("pads", amounts, 2 * len(chosen))
     before = spread(chosen, amounts[: len(chosen)], [0] * x.rank)
     after = spread(chosen, amounts[len(chosen) :], [0] * x.rank)

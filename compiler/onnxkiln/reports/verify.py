@@ -145,7 +145,7 @@ class Verification:
 def _first_run(
     reference: Reference, names: Sequence[str], candidates: Iterable[Inputs]
 ) -> tuple[Inputs, list[Any]]:
-    """Inputs that give only NaNs show nothing, so any others are preferred."""
+    """Inputs that give only NaNs, or no elements, show little, so any others are preferred."""
     refusals, last_resort = [], None
     for inputs in candidates:
         try:
@@ -153,7 +153,8 @@ def _first_run(
         except InputsRefused as refusal:
             refusals.append(refusal)
             continue
-        if not any(map(_is_all_nan, expected)):
+        is_empty = all(isinstance(each, np.ndarray) and not each.size for each in expected)
+        if not (is_empty or any(map(_is_all_nan, expected))):
             return inputs, expected
         last_resort = last_resort or (inputs, expected)
     if last_resort is None:

@@ -23,7 +23,7 @@ from onnxkiln.symbolic import Dim, Size, Symbol, free_symbols, less, substitute,
 
 # Sizes that change together: axes of inputs as (position, axis), or names that `dim` has fixed.
 _Place = tuple[int, int] | Symbol
-_Knob = tuple[_Place, ...]
+_SizeGroup = tuple[_Place, ...]
 _Options = tuple[tuple[str, str], ...]
 
 _ABOUT_SIZES = ("shape-mismatch", "invalid-value", "invalid-axis", "unsupported")
@@ -73,27 +73,27 @@ def _settings_to_try(
     suspects = dict.fromkeys(failed.builder.origins.suspects.get(loc, ()))
     for position in dict.fromkeys(setting.names.index(name) for name, _ in suspects):
         yield from _with_channels_moved(setting, failed, position)
-    knobs = list(_knobs(setting, failed, loc))
+    candidates = list(_size_groups(setting, failed, loc))
     # What the options have set is likelier to be wrong than what the model states.
-    knobs = [knob for knob in knobs if _is_set_by_option(setting, knob)] or knobs
+    candidates = [group for group in candidates if _is_set_by_option(setting, group)] or candidates
     # Tracing bakes the batch into constants more often than any other size.
-    for knob in sorted(knobs, key=lambda knob: not _is_batch(setting, knob)):
-        size = _find_size(setting, loc, knob)
-        yield None if size is None else _turned(setting, knob, size)
+    for group in sorted(candidates, key=lambda group: not _is_batch(setting, group)):
+        size = _find_size(setting, loc, group)
+        yield None if size is None else _with_size(setting, group, size)
 
 
-def _is_set_by_option(setting: Setting, knob: _Knob) -> bool:
+def _is_set_by_option(setting: Setting, group: _SizeGroup) -> bool:
     def is_set(position: int, axis: int) -> bool:
         stated = inputs_outputs.sizes_in(setting.entry.body.args[position].type)
         return not stated or stated[axis] != inputs_outputs.sizes_in(setting.types[position])[axis]
 
-    return all(isinstance(place, Symbol) or is_set(*place) for place in knob)
+    return all(isinstance(place, Symbol) or is_set(*place) for place in group)
 
 
-def _is_batch(setting: Setting, knob: _Knob) -> bool:
+def _is_batch(setting: Setting, group: _SizeGroup) -> bool:
     shapes = map(inputs_outputs.sizes_in, setting.types)
     leading = {each[0].atom for each in shapes if each and isinstance(each[0], Dim)}
-    return all(place in leading if isinstance(place, Symbol) else place[1] == 0 for place in knob)
+    return all(place in leading if isinstance(place, Symbol) else place[1] == 0 for place in group)
 
 
 def _with_channels_moved(setting: Setting, failed: Inference, position: int) -> Iterator[Setting]:
@@ -183,7 +183,7 @@ def _find_rank(setting: Setting, failed: Inference, loc: Location) -> _Options:
     return tuple(fitting) if len(fitting) == 1 else ()
 
 
-def _knobs(setting: Setting, failed: Inference, loc: Location) -> Iterator[_Knob]:
+def _size_groups(setting: Setting, failed: Inference, loc: Location) -> Iterator[_SizeGroup]:
     """Equal sizes, such as an image's height and width, are tried together first."""
     groups: dict[int, list[_Place]] = {}
     for name, axis in dict.fromkeys(failed.builder.origins.suspects.get(loc, ())):
@@ -207,9 +207,9 @@ def _knobs(setting: Setting, failed: Inference, loc: Location) -> Iterator[_Knob
             yield tuple(equal)
 
 
-def _turned(setting: Setting, knob: _Knob, size: Size) -> Setting:
+def _with_size(setting: Setting, group: _SizeGroup, size: Size) -> Setting:
     types, fixed = list(setting.types), dict(setting.fixed)
-    for place in knob:
+    for place in group:
         if isinstance(place, Symbol):
             fixed[place] = size
             continue
@@ -220,12 +220,12 @@ def _turned(setting: Setting, knob: _Knob, size: Size) -> Setting:
     return replace(setting, types=types, fixed=fixed)
 
 
-def _find_size(setting: Setting, loc: Location, knob: _Knob) -> int | None:
+def _find_size(setting: Setting, loc: Location, group: _SizeGroup) -> int | None:
     """With the size left open, the run-time checks are the equations for it."""
-    opened = Inference(_turned(setting, knob, _SOUGHT))
+    opened = Inference(_with_size(setting, group, _SOUGHT))
     if any(error.location == loc for error in opened.errors):
         return None
-    if isinstance(place := knob[0], Symbol):
+    if isinstance(place := group[0], Symbol):
         current = setting.fixed[place]
     else:
         current = inputs_outputs.sizes_in(setting.types[place[0]])[place[1]]

@@ -22,11 +22,11 @@ from onnxkiln.ops.quantized.contrib_products import matmul_integer_to_float
 from onnxkiln.ops.registry import Node
 from onnxkiln.ops.rotary import angles_at, rotate
 from onnxkiln.ops.support.arguments import (
+    clamped_size,
     integer,
     require_length,
     require_rank,
     scalar,
-    tamed,
     with_shape,
 )
 from onnxkiln.prims import Tensor, concat, matmul, stack
@@ -234,7 +234,7 @@ def _split_buffer(name: str, past: Tensor, filled: Size, new: Tensor) -> tuple[T
     past = with_shape(name, past, [*new.shape[:2], past.shape[2], new.shape[3]])
     graph, capacity, count = past.graph, past.shape[2], new.shape[2]
     message = "a cache of {} positions has no room for {} past and {} new ones"
-    fits = less_equal(tamed(filled) + count, capacity)
+    fits = less_equal(clamped_size(filled) + count, capacity)
     graph.require(fits, message, capacity, filled, count, code="invalid-value")
     filled = graph.as_size(filled, "past_sequence_length")
     rest = graph.as_size(capacity - filled - count, "the spare capacity")

@@ -28,14 +28,18 @@ def iterate_appending(
     """
     added: dict[int, tuple[Pattern, ...]] = {}
 
-    def blind_step(index: Tensor, state: list[Data]) -> tuple[Tensor, list[Data], list[Tensor]]:
+    def step_without_patterns(
+        index: Tensor, state: list[Data]
+    ) -> tuple[Tensor, list[Data], list[Tensor]]:
         again, results, rows = step(index, state)
         for i in unread:
             added[i], results[i] = _packed(results[i]).patterns, _with_patterns(results[i], ())
         return again, results, rows
 
     state = [_with_patterns(x, ()) if i in unread else x for i, x in enumerate(initial)]
-    final, stacked = iterate(start, limit, list(map(_expected_to_grow, state)), blind_step)
+    final, stacked = iterate(
+        start, limit, list(map(_expected_to_grow, state)), step_without_patterns
+    )
     for i in unread:
         final[i] = _with_patterns(final[i], merge_patterns(_packed(initial[i]).patterns + added[i]))
     return final, stacked

@@ -107,7 +107,7 @@ def element_type(code: int) -> DType:
     return dtype
 
 
-def tamed(value: Size) -> Size:
+def clamped_size(value: Size) -> Size:
     """`value`, clamped to just beyond any size: it compares alike, and sums cannot overflow."""
     if isinstance(value, Dim) and all(map(math.isfinite, bounds(value))):
         return value  # computed from sizes
