@@ -2,8 +2,8 @@
 
 import grimp
 
-# `Dim`'s operators are defined by functions of `Dim`s. `Tensor` and `Graph` build each other.
-KNOWN_CIRCLES = ("onnxkiln.symbolic", "onnxkiln.prims")
+# `Dim`'s operators are defined by functions of `Dim`s.
+KNOWN_CIRCLE = "onnxkiln.symbolic"
 
 
 def test_there_is_no_circle_of_imports():
@@ -13,4 +13,4 @@ def test_there_is_no_circle_of_imports():
         for module in sorted(graph.modules)
         if graph.find_upstream_modules(module) & graph.find_downstream_modules(module)
     ]
-    assert [module for module in in_circles if not module.startswith(KNOWN_CIRCLES)] == []
+    assert [module for module in in_circles if not module.startswith(KNOWN_CIRCLE)] == []
