@@ -49,8 +49,8 @@ def test_schemathesis_finds_no_500_and_no_reply_outside_the_description(server, 
 def test_the_docs_page_needs_nothing_but_the_server(server):
     page = server.http.get("/docs").text
     assert "://" not in page
-    for path in re.findall(r'(?:src|href)="(/[^"]*)"', page):
-        assert len(server.http.get(path).raise_for_status().content) > 10_000
+    paths = re.findall(r'(?:src|href)="([^"]*)"', page)
+    assert paths and all(server.http.get(path).is_success for path in paths)
 
 
 def test_targets_and_operators_are_listed(server):

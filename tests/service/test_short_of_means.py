@@ -109,5 +109,6 @@ def test_the_linkers_cache_is_filled_again_and_readiness_says_if_it_cannot_be(po
     wait_until(lambda: status_of(poor, "/readyz") == 503)
     cache.unlink()
     os.kill(pid, signal.SIGCONT)
-    assert poor.finished(id)["status"] == "succeeded"
+    job = poor.finished(id)
+    assert job["status"] == "succeeded" and job["timings"]["preparing"] > 0
     assert status_of(poor, "/readyz") == 200

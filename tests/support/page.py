@@ -2,9 +2,14 @@
 
 import re
 
+import numpy as np
 import onnx
+from onnx import numpy_helper
 from playwright.sync_api import expect
 
+from support.server import wait_until
+
+WEIGHT = np.arange(200, dtype=np.float32)
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "mine" : 1]>\n'
 SMALL = f"""{HEADER}g (float[n, 4] x) => (float[n, 4] y) {{
   [flip] t = Neg(x)
@@ -76,3 +81,37 @@ def copied(page, name):
     control.click()
     expect(control).not_to_have_attribute("aria-busy", "true")
     return page.evaluate("navigator.clipboard.readText()")
+
+
+def editor(page, side=0):
+    return page.locator(".code-editor").nth(side)
+
+
+def text_in(editor):
+    editor.locator(".ace_line").first.wait_for(state="attached")
+    return editor.evaluate("it => it.env.editor.getValue()")
+
+
+def replace(editor, old, new):
+    """Selects `old`, and types over it."""
+    wait_until(lambda: old in text_in(editor))
+    editor.evaluate("(it, old) => { it.env.editor.find(old); it.env.editor.focus(); }", old)
+    editor.page.keyboard.insert_text(new)
+
+
+def with_weights(text, *names):
+    model = onnx.parser.parse_model(HEADER + text)
+    model.graph.initializer.extend(numpy_helper.from_array(WEIGHT, name) for name in names)
+    return model
+
+
+def drop(page, *paths):
+    """Through the browser itself, as only that can drop a folder; on the bar, which stays."""
+    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+    session = page.context.new_cdp_session(page)
+    for type in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": type, "x": 400, "y": 20, "data": data})
+
+
+def job_of(page):
+    return re.search(r"jobs/(\w+)", page.url)[1]

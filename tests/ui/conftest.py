@@ -36,7 +36,7 @@ def window():
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("data")) as running:
+    with Server(tmp_path_factory.mktemp("data"), workers=1) as running:
         yield running
 
 

@@ -5,47 +5,28 @@ import re
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import numpy_helper
+import pytest
 from playwright.sync_api import expect
 
 from support.page import (
-    HEADER,
     SMALL,
+    WEIGHT,
     binary,
     button,
     choose,
     download,
+    drop,
+    editor,
     expect_status,
     marked,
     open_tab,
     paste,
+    replace,
     start_new_job,
+    text_in,
+    with_weights,
 )
 from support.server import wait_until
-
-WEIGHT = np.arange(200, dtype=np.float32)
-
-
-def editor(page, side=0):
-    return page.locator(".code-editor").nth(side)
-
-
-def text_in(editor):
-    editor.locator(".ace_line").first.wait_for(state="attached")
-    return editor.evaluate("it => it.env.editor.getValue()")
-
-
-def replace(editor, old, new):
-    """Selects `old`, and types over it."""
-    wait_until(lambda: old in text_in(editor))
-    editor.evaluate("(it, old) => { it.env.editor.find(old); it.env.editor.focus(); }", old)
-    editor.page.keyboard.insert_text(new)
-
-
-def with_weights(text, *names):
-    model = onnx.parser.parse_model(HEADER + text)
-    model.graph.initializer.extend(numpy_helper.from_array(WEIGHT, name) for name in names)
-    return model
 
 
 def result_of(page, folder):
@@ -123,14 +104,6 @@ def test_functions_are_defined_changed_and_removed_beside_an_edited_dump(page, t
     expect(page.locator(".problem .code")).to_have_text(["error · unknown-operator"] * 2)
 
 
-def drop(page, *paths):
-    """Through the browser itself, as only that can drop a folder; on the bar, which stays."""
-    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
-    session = page.context.new_cdp_session(page)
-    for type in ("dragEnter", "dragOver", "drop"):
-        session.send("Input.dispatchDragEvent", {"type": type, "x": 400, "y": 20, "data": data})
-
-
 def test_files_join_the_job_that_lacks_them_or_come_as_a_folder(page, tmp_path):
     text = "g (float[200] x) => (float[200] y) { y = Sum(x, v, w) }"
     apart = {"all_tensors_to_one_file": False, "size_threshold": 0}
@@ -164,3 +137,12 @@ def test_a_file_that_is_no_model_is_named(page):
     expect(page.locator(".problem")).to_contain_text("a PyTorch file")
     choose(page, {"cat.png": b"\x89PNG\r\n\x1a\n" + bytes(64)})
     expect(page.locator(".problem")).to_contain_text("a picture")
+
+
+@pytest.mark.parametrize("file", ["ace.js", "ace.css", "ext-searchbox.js"])
+def test_the_editor_loads_on_a_second_try(page, file):
+    page.route(f"**/{file}", lambda route: route.abort(), times=1)
+    paste(page, SMALL)
+    open_tab(page, "Edit")
+    button(page, "Try again").click()
+    assert "Softmax" in text_in(editor(page))

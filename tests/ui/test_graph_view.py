@@ -186,3 +186,58 @@ def test_nodes_in_functions_are_found_and_followed(page):
     )
     found, right = wait_until(lambda: page.evaluate(match))[0]
     assert found == "output_names" and 0 < right < 1400
+
+
+def test_after_fit_a_chosen_node_can_be_read_and_its_panel_starts_at_the_top(page):
+    users = " ".join(f"[use{n}] u{n} = Neg(t)" for n in range(49))
+    chain = " ".join(f"[step{b}] v{b} = Relu(v{a})" for a, b in pairwise(range(120)))
+    ports = "(float[3] v0, float[4] z) => (float[?] y)"
+    paste(page, f"{HEADER}g {ports} {{ [fan] t = Abs(z) {users} {chain} y = Add(v119, z) }}")
+
+    def is_readable():
+        selected = page.locator(".node.selected")
+        expect(selected).to_be_in_viewport()
+        return selected.bounding_box()["height"] > 20
+
+    button(page, "Fit the graph").click()
+    page.locator(".problem .summary").click()
+    wait_until(is_readable)
+    button(page, "Fit the graph").click()
+    page.get_by_label("Find a node").fill("fan")
+    page.get_by_role("option").filter(has_text="fan").click()
+    wait_until(is_readable)
+    inspector = page.locator(".inspector")
+    button(page, "Show all 49").click()
+    inspector.get_by_role("button", name="use48").click()
+    expect(inspector.locator(".name")).to_have_text("use48")
+    assert inspector.evaluate("it => it.scrollTop") == 0
+
+
+def test_touching_a_search_result_does_not_choose_it_yet(page):
+    paste(page, SMALL)
+    open_tab(page, "Graph")
+    page.get_by_label("Find a node").fill("flip")
+    result = page.locator("#node-results").get_by_role("option").first
+    result.dispatch_event("pointerdown", {"pointerType": "touch"})
+    expect(result).to_be_visible()
+    expect(page.locator(".node.selected")).to_have_count(0)
+
+
+def test_a_pane_scrolls_back_after_a_search(page):
+    paste(page, SMALL)
+    open_tab(page, "Stages")
+    pane = page.locator(".split .pane").first
+    pane.locator(".line").first.wait_for()
+    pane.get_by_label("Find in text").fill("output_names")
+    wait_until(lambda: pane.locator(".lines").evaluate("it => it.scrollLeft"))
+    pane.get_by_label("Find in text").fill("")
+    assert pane.locator(".lines").evaluate("it => it.scrollLeft") == 0
+
+
+def test_a_value_that_a_branch_takes_from_outside_stays_in_the_address(page):
+    paste(page, BRANCHES)
+    node(page, "w").click()
+    expect(page).to_have_url(re.compile("nodes="))
+    page.reload()
+    expect(page.locator(".trail")).to_contain_text("else_branch")
+    expect(page.locator(".node.outside.selected .title")).to_have_text("w")

@@ -1,5 +1,6 @@
 """Jobs and what they hand over, in Chromium against a real server."""
 
+import json
 import re
 import subprocess
 import sys
@@ -26,6 +27,7 @@ from support.page import (
 )
 from support.programs import require_program
 from support.server import Server, clean_environment
+from support.server_jobs import start_frozen
 
 # It refuses sizes of 1 and has an input of strings.
 CHOOSY = f"""{HEADER}g (float[n, 1, h, w] x, string[n] s) => (float[n, 1, ?, ?] y, string[n] t) {{
@@ -113,6 +115,67 @@ def test_try_it_out_gives_the_library(page, server):
         button(page, "Execute").click()
     assert reply.value.status == 200, reply.value.text()
     expect(page.get_by_role("link", name="Download file")).to_have_attribute("download", "m.so")
+
+
+def test_the_text_example_of_try_it_out_compiles(page, server):
+    page.goto(f"{server.url}/docs")
+    page.get_by_text("Compile a model, and wait").click()
+    button(page, "Try it out").click()
+    page.get_by_label("Request content type").select_option("text/plain")
+    expect(page.locator("textarea.body-param__text")).to_have_value(re.compile("^<ir_version"))
+    with page.expect_response(re.compile("v1/compile")) as reply:
+        button(page, "Execute").click()
+    assert reply.value.status == 200, reply.value.text()
+
+
+def test_a_snippet_passes_no_zeros_as_divisors_or_shapes(page, tmp_path):
+    ports = "(float[2, 3] x, int64[2] s, int32[3] a, int64[3] d) => (float[?, ?] y, int32[3] q)"
+    paste(page, f"{HEADER}g {ports} {{ y = Reshape(x, s) e = Cast<to = 6>(d) q = Div(a, e) }}")
+    unpack_bundle(page, tmp_path)
+    assert (
+        run(tmp_path, sys.executable, "-c", code := snippet(page, "Python")) == "y (1, 6)\nq (3,)\n"
+    )
+    assert '"a": np.zeros' in code and '"d": np.resize(np.array([1]' in code
+
+
+def test_namesakes_are_told_apart_and_a_job_is_kept(page, server):
+    job = server.finished(server.submit(files={"model": ("model.onnx", binary(SMALL))}))
+    server.http.post(f"/v1/jobs/{job['id']}/share")
+    page.reload()
+    expect(page.locator(".job-row").first).to_contain_text(re.compile(r"shared.*x f32\[n, 4\]"))
+    page.locator(".job-row").first.click()
+    expect(button(page, f"model-{job['id'][-6:]}.so")).to_be_visible()
+    prompts = []
+    page.once("dialog", lambda dialog: (prompts.append(dialog.message), dialog.dismiss()))
+    button(page, "Delete").click()
+    assert "x f32[n, 4]" in prompts[0]
+    button(page, "Keep past").click()
+    expect(button(page, "Kept")).to_have_attribute("aria-pressed", "true")
+    assert server.job(job["id"])["kept"]
+
+
+def test_the_options_of_a_cancelled_job_open_at_once_and_start_with_the_target(page, server):
+    inputs = ", ".join(f"float[n] past{n}" for n in range(60))
+    text = f"{HEADER}g ({inputs}) => (float[n] y) {{ y = Neg(past0) }}"
+    blocker, _ = start_frozen(server)
+    id = server.submit(text, emit="tensor", dim="n=3")
+    page.goto(f"{server.url}/#/jobs/{id}")
+    expect(page.locator(".facts")).to_contain_text("n=3")
+    button(page, "Cancel").click()
+    button(page, "Sizes and target").click()
+    expect(page.get_by_label("n", exact=True)).to_have_value("3")
+    server.http.delete(f"/v1/jobs/{blocker}")
+    expect(page.get_by_text("54 more")).to_be_visible()
+    expect(page.get_by_role("combobox", name="Target")).to_be_in_viewport()
+
+
+def test_the_preparation_of_a_platform_is_a_step_before_the_link(page, server):
+    job = server.finished(server.submit(SMALL, emit="tensor"))
+    job |= {"status": "running", "stage": "preparing windows"}
+    page.route(f"**/{job['id']}", lambda route: route.fulfill(json=job), times=1)
+    page.route(f"**/{job['id']}/events", lambda it: it.fulfill(body=f"data: {json.dumps(job)}\n\n"))
+    page.goto(f"{server.url}/#/jobs/{job['id']}")
+    expect(page.locator(".steps li:not(.done)")).to_have_text(["preparing windows", "obj", "so"])
 
 
 def test_an_upload_that_is_cancelled_after_its_last_byte_leaves_no_job(page, server):

@@ -61,7 +61,10 @@ def profile_library(library: Path, request: Request, outcome: Outcome) -> None:
         model = _load(library, request, outcome)
         samples = _samples(model, request)
         candidates = candidate_inputs(model) if samples is None else [next(samples).inputs]
-        if report := profile_model(model, first_accepted(model, candidates)):
+        inputs = first_accepted(model, candidates)
+        if report := profile_model(model, inputs):
+            report["inputs"] = "seeded" if samples is None else "given"
+            report["shapes"] = {n: list(x.shape) for n, x in inputs.items() if hasattr(x, "shape")}
             for kernel in report["kernels"]:  # the library itself has them only with `debug`
                 sources = filter(None, map(outcome.sources.get, kernel["nodes"]))
                 kernel["sources"] = list(dict.fromkeys(sources))

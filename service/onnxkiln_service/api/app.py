@@ -43,7 +43,6 @@ def create_app(
             about.capabilities,
         ):
             app.include_router(router, responses=openapi.problems(400, 401, 403, 500, 503))
-        app.include_router(openapi.pages)
         app.include_router(ui.pages)
         app.include_router(ui.helpers, dependencies=[Depends(authenticate)])
     app.include_router(about.operations, responses=openapi.problems(403))

@@ -55,6 +55,7 @@ class File(BaseModel):
 class Job(BaseModel):
     id: str = Field(examples=[EXAMPLE_ID])
     name: str = Field(description="The model's file name.", examples=["model.onnx"])
+    edited: bool = Field(description="Whether its model replaced an earlier one of that name.")
     status: records.Status
     stage: str | None = Field(description="The stage under way.", examples=[None])
     cached: bool = Field(description="Whether it shares the compile of an earlier request.")
@@ -100,6 +101,7 @@ class Job(BaseModel):
         return Job(
             id=job.id,
             name=job.request.title,
+            edited=job.request.edit_of is not None,
             status=job.status,
             stage=job.stage,
             cached=job.cached,

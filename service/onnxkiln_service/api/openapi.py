@@ -1,13 +1,11 @@
-"""The parts of the OpenAPI description that FastAPI cannot infer, and the page that shows it."""
+"""The parts of the OpenAPI description that FastAPI cannot infer."""
 
 from __future__ import annotations
 
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import APIRouter, FastAPI
-from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import HTMLResponse
+from fastapi import FastAPI
 
 from onnxkiln import Options
 from onnxkiln.target import PLATFORMS, TARGET_NAMES
@@ -132,18 +130,3 @@ def _example(status: int) -> Description:
         "detail": MEANINGS[status],
         "diagnostics": diagnostics,
     }
-
-
-pages = APIRouter(prefix="/docs", include_in_schema=False)
-
-
-@pages.get("")
-async def docs_page() -> HTMLResponse:
-    return get_swagger_ui_html(
-        openapi_url="/openapi.json",
-        title="onnxkiln API",
-        swagger_js_url="/ui/vendor/swagger-ui/swagger-ui-bundle.js",
-        swagger_css_url="/ui/vendor/swagger-ui/swagger-ui.css",
-        swagger_favicon_url="data:,",
-        swagger_ui_parameters={"validatorUrl": None},  # or it would send our address to its makers
-    )

@@ -95,7 +95,7 @@ async def _compile_again(
     }
     options = stored_options.checked(job.request.options).model_copy(update=changes)
     submission = Submission(
-        job.owner, job.request.uploads, options, job.request.title, job.id, previews=is_preview
+        job.owner, job.request.uploads, options, job.request.edit_of, job.id, previews=is_preview
     )
     helper = await service.with_storage(service.ledger.submit, submission)
     helper = await service.await_end(helper, request)

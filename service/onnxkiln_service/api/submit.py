@@ -52,10 +52,11 @@ async def _accept(
     try:
         body = await receive(request, service, owner, Path(scratch.name))
         uploads, staged = await resolve(service, owner, body)
-        title = earlier.request.title if earlier else None
+        title = earlier.request.edit_of if earlier else None
         if earlier and (model := next((each for each in uploads if each.role == "model"), None)):
             kept = _with_model_as_original(kept)
-            title = None if is_telling_name(model.name) else title
+            is_another = is_telling_name(model.name) and model.name != earlier.request.title
+            title = None if is_another else earlier.request.title
         sent = set(map(_place, uploads))
         # After the new ones, as the first library to define a function has it.
         uploads += [upload for upload in kept if _place(upload) not in sent]

@@ -35,7 +35,7 @@ class Submission:
     owner: str
     uploads: Sequence[Upload]
     options: Options
-    title: str | None = None  # where that is not the name of the model's file
+    title: str | None = None  # that of the job whose model this is an edit of
     parent: str | None = None  # the job for which it makes a stage on demand
     previews: bool = True
 
@@ -52,7 +52,7 @@ class Request(BaseModel):
     files: list[File]
     previews: bool
     compiler: str
-    inherited_title: str | None = None
+    inherited_title: str | None = None  # that of the job whose model this one is an edit of
     needs_all_files: bool = False  # known once the model has been read, and the rest dropped
 
     @property
@@ -64,6 +64,12 @@ class Request(BaseModel):
         """Before format 3, an inherited name was only that of one of the originals."""
         names = [self.model.name, *(file.name for file in self.files if file.role == "original")]
         return self.inherited_title or next(filter(is_telling_name, names), names[-1])
+
+    @property
+    def edit_of(self) -> str | None:
+        """The title that it has taken over, if it has."""
+        originals = {file.name for file in self.files if file.role == "original"}
+        return self.inherited_title or (self.title if self.title in originals else None)
 
     @property
     def uploads(self) -> list[Upload]:
@@ -81,7 +87,7 @@ class Request(BaseModel):
             for number, file in self.numbered_files.items()
             if not (number in unused and file.role in _NEEDED_AT_TIMES)
         ]
-        title = self.title if use.is_dump and self.title != self.model.name else None
+        title = self.edit_of if use.is_dump or self.edit_of == self.model.name else None
         changes = {"files": files, "inherited_title": title, "needs_all_files": use.is_complete}
         return self.model_copy(update=changes)
 
@@ -147,7 +153,6 @@ def cache_key(submission: Submission, options: Options) -> str:
     """Covers all that a result depends on. With the owner, no token learns of another's models."""
     files = [(each.role, each.name, each.content.digest) for each in submission.uploads]
     files.sort(key=lambda file: (file[0], file[1] if file[0] == "data" else ""))
-    title = submission.title or next(name for role, name, _ in files if role == "model")
-    given = [submission.owner, title, submission.previews, files, options.model_dump()]
+    given = [submission.owner, submission.title, submission.previews, files, options.model_dump()]
     parts = [*given, resolve_target(options.target).name, compiler_version()]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

@@ -8,11 +8,12 @@ import mmap
 import os
 import socket
 import tempfile
+import time
 import traceback
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
@@ -31,7 +32,6 @@ from onnxkiln.driver.hosting import (
     write_onnx,
 )
 from onnxkiln.driver.request import InternalError, Request
-from onnxkiln.driver.stages import STAGES
 from onnxkiln.target import resolve_target
 from onnxkiln_service.diagnostics import (
     disk_full,
@@ -40,9 +40,11 @@ from onnxkiln_service.diagnostics import (
     out_of_descriptors,
 )
 from onnxkiln_service.sandbox.confinement import MECHANISMS, confine
+from onnxkiln_service.sandbox.example_values import with_usable_values
 from onnxkiln_service.sandbox.forkserver import serve_forks
 from onnxkiln_service.sandbox.messages import (
     GRAPH,
+    LINKER_WAS_PREPARED,
     ONNX,
     WARM_UP,
     Order,
@@ -91,6 +93,9 @@ class _Compile:
         self.limits = Limits.model_validate(order.limits)
         self.progress = Progress()
         self.findings = self.progress.findings
+        self.target: str | None = None
+        self.graph: dict[str, Any] | None = None
+        self.waits: dict[str, float] = {}
 
     def run(self) -> None:
         limits = self.order.limits
@@ -146,7 +151,7 @@ class _Compile:
         if outcome.written:
             self.progress.products.append(product)
         findings = self.findings
-        findings.timings, findings.reached = outcome.timings, outcome.reached
+        findings.timings, findings.reached = outcome.timings | self.waits, outcome.reached
         findings.signature, findings.reports = outcome.signature, outcome.reports
         if outcome.used_files is not None:
             data = (path for _, path in self.files("data"))
@@ -164,20 +169,20 @@ class _Compile:
 
     def start_stage(self, stage: str) -> None:
         self.progress.stage = stage
-        _send(self.channel, self.progress)
+        if stage != "obj":
+            return _send(self.channel, self.progress)
+        start = time.perf_counter()
+        _send(self.channel, self.progress.model_copy(update={"link_target": self.target}))
+        if self.channel.recv(1) == LINKER_WAS_PREPARED:
+            self.waits["preparing"] = time.perf_counter() - start
 
     def see_module(self, stage: str, module: Module, diagnostics: Sequence[Diagnostic]) -> None:
         self.findings.reached.append(stage)
         self.record(diagnostics)
         if self.order.previews:
             self.write_preview(stage, module, diagnostics)
-        options = self.options
-        is_linked = STAGES[options.emit].position >= STAGES["obj"].position
-        links = is_linked or options.verify or options.profile
-        if stage == "loops" and links:  # only now is the target known: a dump may name its own
-            target = module.attrs["kiln.target"]
-            _send(self.channel, self.progress.model_copy(update={"link_target": target}))
-            self.channel.recv(1)
+        if stage == "loops":  # only now is the target known: a dump may name its own
+            self.target = module.attrs["kiln.target"]
 
     def write_preview(self, stage: str, module: Module, diagnostics: Sequence[Diagnostic]) -> None:
         try:
@@ -185,14 +190,17 @@ class _Compile:
                 write_dump(module, self.order.folder / _ELIDED_DUMP, elide=True)
                 self.progress.products.append(_ELIDED_DUMP)
             elif stage == "inferred":
-                graph = describe_graph(module, diagnostics)
-                (self.order.folder / GRAPH).write_text(json.dumps(graph))
+                self.graph = describe_graph(module, diagnostics)
+                (self.order.folder / GRAPH).write_text(json.dumps(self.graph))
                 self.progress.products.append(GRAPH)
                 is_sound = not self.findings.error_codes and self.is_dump()
                 if is_sound and write_onnx(module, self.order.folder / ONNX):
                     self.progress.products.append(ONNX)
             elif self.findings.example is None:
                 self.findings.example = example_inputs(module)
+                if self.graph:
+                    self.findings.example = with_usable_values(self.findings.example, self.graph)
+                    self.graph = None
         except (OSError, MemoryError):
             raise
         except Exception:  # a fault in a view must not cost the library

@@ -16,6 +16,7 @@ Part = Literal["model", "data", "functions", "inputs"]
 Role = Literal[Part, "original"]
 
 WARM_UP = b"\n"  # said to a spare child, before its order
+LINKER_WAS_READY, LINKER_WAS_PREPARED = b".", b"!"  # the answers to `link_target`
 GRAPH = "graph"
 ONNX = "onnx"  # a model that was sent as MLIR text, as an ONNX file
 

@@ -26,6 +26,8 @@ from onnxkiln_service.diagnostics import (
 from onnxkiln_service.logs import log
 from onnxkiln_service.sandbox.forkserver import Child, ForkServer
 from onnxkiln_service.sandbox.messages import (
+    LINKER_WAS_PREPARED,
+    LINKER_WAS_READY,
     PREVIEWS,
     WARM_UP,
     Order,
@@ -96,9 +98,10 @@ class Sandbox:
                 watch(progress.stage)
                 if progress.link_target:  # the linker's warm-up is not this model's time
                     target = resolve_target(progress.link_target, order.options.platform)
-                    deadline += self._await_linker(target, watch)
+                    if not (was_ready := is_warm(target)):
+                        deadline += self._await_linker(target, watch)
                     progress.link_target = None
-                    child.channel.sendall(b".")
+                    child.channel.sendall(LINKER_WAS_READY if was_ready else LINKER_WAS_PREPARED)
                 if not progress.done and time.monotonic() > deadline:
                     message = f"the compile took longer than {seconds:g} s"
                     failure = limit_exceeded(message, "max_compile_seconds")
@@ -145,8 +148,8 @@ class Sandbox:
 
     def _await_linker(self, target: Target, watch: Callable[[str | None], None]) -> float:
         start = time.monotonic()
-        preparation = None if is_warm(target) else self._prepare(target)
-        while preparation and preparation.is_alive():
+        preparation = self._prepare(target)
+        while preparation.is_alive():
             watch(f"preparing {target.platform.name}")
             preparation.join(_LOOK_SECONDS)
         return time.monotonic() - start

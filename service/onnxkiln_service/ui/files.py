@@ -49,6 +49,11 @@ async def index() -> FileResponse:
     return await static_file("index.html")
 
 
+@pages.get("/docs")
+async def api_page() -> FileResponse:
+    return FileResponse(_FILES["docs.html"])  # Swagger UI does not run under the policy
+
+
 @pages.get("/ui/{name:path}")
 async def static_file(name: str) -> FileResponse:
     if (path := _FILES.get(name)) is None:

@@ -1,9 +1,10 @@
 // The HTTP API. Addresses are relative, so that the page also works behind a path prefix.
 
+import { announce } from "./dom.js";
 import { replaceToken, storedToken } from "./token.js";
 
 const UNREACHABLE = "The server cannot be reached.";
-const BYTES_IN_FLIGHT = 32_000_000;
+const LEAST_IN_FLIGHT = 256_000; // bytes
 
 class ApiError extends Error {
   constructor(status, body) {
@@ -57,14 +58,20 @@ export async function createJob(options, form, onProgress, signal) {
       let unsent = [...form?.values() ?? []].reduce((sum, file) => sum + file.size, 0);
       upload.open("POST", `v1/jobs?${query(options)}`);
       for (const header of Object.entries(headers)) upload.setRequestHeader(...header);
+      // Between two reports of progress, as much again may have left. If that is all the rest,
+      // breaking off would leave a job that nobody knows of.
+      let step = 0;
+      const stopIfCancelled = () =>
+        signal.aborted && unsent > Math.max(2 * step, LEAST_IN_FLIGHT) && upload.abort();
       upload.upload.onprogress = (event) => {
-        unsent = event.total - event.loaded;
+        step = unsent - (event.total - event.loaded);
+        unsent -= step;
         onProgress(event);
+        stopIfCancelled();
       };
       upload.onload = () => resolve(new Response(upload.response, { status: upload.status }));
       upload.onerror = upload.onabort = () => reject(new Error(UNREACHABLE));
-      // Between two reports of progress, a fast connection may have sent all the rest.
-      signal.onabort = () => unsent > BYTES_IN_FLIGHT && upload.abort();
+      signal.onabort = stopIfCancelled;
       upload.send(form);
     })
   );
@@ -89,6 +96,8 @@ export async function download(path, name) {
   link.href = URL.createObjectURL(await response.blob());
   link.download = name ?? response.headers.get("Content-Disposition").match(/"(.*)"/)[1];
   link.click();
+  const warning = response.headers.get("Onnxkiln-Warning");
+  if (warning) announce(`This file was ${warning}.`);
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 

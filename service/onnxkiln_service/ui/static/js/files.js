@@ -1,14 +1,14 @@
 // Works out what the files that a user hands over are, and which job they belong to.
 
-import { button, h, showDialog } from "./dom.js";
+import { announce, button, h, loadingState, showDialog } from "./dom.js";
+import { filesAt, locationsOf, namedLocations } from "./external-data.js";
 import { bytes, looksLikeText, SNIFFED_BYTES } from "./format.js";
 import { resubmit, submit } from "./submit.js";
 
 const MAX_FILES = 10_000;
 const MODEL_NAME = /\.(onnx|mlir|onnxtxt|onnxtext)(\.gz)?$/i;
-// What lies beside a model in a download or a checkout, and is never its external data.
-const CLUTTER =
-  /\.(json|md|txt|ya?ml|toml|py|ipynb|pth?|ckpt|safetensors|h5|gguf|png|jpe?g|gif|svg|pdf)$|(^|\/)(LICENSE|pytorch_model[^/]*)$/i;
+// Nearly every exporter's default, which tells no model from another.
+const USUAL_NAME = /^(model|encoder|decoder)(_\w+)?\.onnx$/;
 
 /** The files of a drop. Those from a folder have their path in it as their name. */
 export async function droppedFiles({ items }) {
@@ -39,58 +39,71 @@ export async function takeFiles(files, context) {
   if (!files.length) return;
   const roles = new Map(await Promise.all(files.map(async (file) => [file, await roleOf(file)])));
   const having = (role) => files.filter((file) => roles.get(file) === role);
-  const extras = files.filter((file) => ["data", "functions", "inputs"].includes(roles.get(file)));
-  const parts = (chosen, folder) => chosen.map((file) => [roles.get(file), within(folder, file)]);
   const models = having("model").sort((a, b) => b.size - a.size);
-  if (having("inputs").length > 1) throw new Error("Give one .npz of inputs, not several.");
+  // An .npz that merely lies in a folder may hold anything.
+  const inputs = having("inputs").filter((file) => !folderOf(file));
+  const libraries = having("functions");
 
   if (!models.length && context?.job.own) {
-    const usable = extras.filter((file) =>
-      roles.get(file) !== "data" || takesData(context.job, file)
-    );
-    const verify = having("inputs").length > 0;
-    const folder = usable[0]?.name.match(/^[^/]*\//)?.[0];
-    if (usable.length) {
-      return resubmit(
-        context,
-        verify ? { verify } : {},
-        parts(usable, folder),
-        verify ? "profile" : "",
-      );
+    const folder = files[0].name.match(/^[^/]*\//)?.[0] ?? "";
+    const parts = extras(filesAt(locationsOf(context.job), files, folder), libraries, inputs);
+    if (inputs.length > 1) throw new Error("Give one .npz of inputs, not several.");
+    if (parts.size) {
+      const [changes, tab] = inputs.length ? [{ verify: true }, "profile"] : [{}, ""];
+      return resubmit(context, changes, chosen(parts, files), tab);
     }
   }
   // With nothing that looks like a model, the server says what the largest file is.
-  if (!models.length) {
-    const largest = files.reduce((a, b) => b.size > a.size ? b : a);
-    const others = extras.filter((file) => file !== largest && roles.get(file) !== "data");
-    return submit([["model", within(folderOf(largest), largest)], ...parts(others, "")]);
-  }
-  const { model, libraries } = models.length > 1 ? await askForModel(models) : { model: models[0] };
-  const rivals = models.filter((file) => file !== model);
-  const isOfRival = ({ name }) =>
-    !name.startsWith(model.name) && rivals.some((it) => name.startsWith(it.name));
-  const folder = folderOf(model);
-  const own = extras.filter((file) =>
-    roles.get(file) !== "data" || file.name.startsWith(folder) && !isOfRival(file)
+  const largest = files.reduce((a, b) => b.size > a.size ? b : a);
+  const { model, hasLibraries } = models.length > 1
+    ? await askForModel(models)
+    : { model: models[0] ?? largest };
+  const others = (all) => all.filter((file) => file !== model);
+  const locations = files.length > 1 ? await whileReading(model, namedLocations(model)) : [];
+  const parts = extras(
+    filesAt(locations, others(files), folderOf(model)),
+    others([...libraries, ...hasLibraries ? models : []]),
+    others(inputs),
   );
-  return submit([
-    ["model", within(folder, model)],
-    ...parts(own, folder),
-    ...libraries ? rivals.map((file) => ["functions", within(folder, file)]) : [],
-  ]);
+  const base = model.name.slice(folderOf(model).length);
+  const name = USUAL_NAME.test(base) ? model.name : base;
+  return submit(chosen(new Map([[model, ["model", name]], ...parts]), files));
 }
 
 const folderOf = ({ name }) => name.replace(/[^/]*$/, "");
 
-const within = (folder, file) =>
-  folder && file.name.startsWith(folder) ? new File([file], file.name.slice(folder.length)) : file;
-
-function takesData({ diagnostics, files }, { name }) {
-  const isMissing = diagnostics.some(({ code }) => code === "external-data");
-  return isMissing || files.some((file) => file.role === "data" && name.endsWith(file.name));
+/** The role and the name under which each file goes. */
+function extras(data, libraries, inputs) {
+  const as = (role) => (file) => [file, [role, file.name.split("/").at(-1)]];
+  return new Map([
+    ...libraries.map(as("functions")),
+    ...inputs.length === 1 ? inputs.map(as("inputs")) : [],
+    ...[...data].map(([file, location]) => [file, ["data", location]]),
+  ]);
 }
 
-/** A part of the API, or null for a file that is of no use. */
+/** The parts to send. Says which of the `files` stay behind. */
+function chosen(parts, files) {
+  const left = files.filter((file) => !parts.has(file)).map(({ name }) => name.split("/").at(-1));
+  const more = left.length > 4 ? ` and ${left.length - 4} more` : "";
+  if (left.length) {
+    announce(`Not sent, as the model does not name them: ${left.slice(0, 4).join(", ")}${more}.`);
+  }
+  return [...parts].map(([file, [role, name]]) => [role, new File([file], name)]);
+}
+
+async function whileReading({ name }, work) {
+  const dialog = showDialog("Reading", loadingState(`Reading ${name}…`));
+  try {
+    const result = await work;
+    if (!dialog.open) throw new Error("The upload was cancelled.");
+    return result;
+  } finally {
+    dialog.close();
+  }
+}
+
+/** A part of the API, or null for a file that is data if the model names it. */
 async function roleOf(file) {
   if (/\.npz$/i.test(file.name)) return "inputs";
   const start = await file.slice(0, SNIFFED_BYTES).arrayBuffer();
@@ -99,8 +112,7 @@ async function roleOf(file) {
   const isFunction = /^\s*<(?![^>]*ir_version)[^>]*\bdomain\s*:/.test(text) ||
     !text && MODEL_NAME.test(file.name) && new Uint8Array(start)[0] === 0x0a;
   if (isFunction) return "functions";
-  if (MODEL_NAME.test(file.name) || /ir_?version|func\.func/i.test(text)) return "model";
-  return CLUTTER.test(file.name) ? null : "data";
+  return MODEL_NAME.test(file.name) || /ir_?version|func\.func/i.test(text) ? "model" : null;
 }
 
 /** Never resolves if the user leaves the question open. */
@@ -110,7 +122,7 @@ function askForModel(models) {
     const choice = (model) =>
       button([model.name, h("span", { class: "muted" }, ` ${bytes(model.size)}`)], () => {
         dialog.close();
-        resolve({ model, libraries: libraries.checked });
+        resolve({ model, hasLibraries: libraries.checked });
       });
     const title = "Which model is to be compiled?";
     const dialog = showDialog(

@@ -6,7 +6,7 @@ import { ago } from "./format.js";
 import { isFinished, statusChip } from "./progress.js";
 import { jobAddress, newPage } from "./router.js";
 import { submit } from "./submit.js";
-import { variantOf } from "./variant.js";
+import { describe } from "./variant.js";
 
 const PAGE_SIZE = 10;
 const REFRESH_MS = 1500;
@@ -42,7 +42,7 @@ function dropZone() {
     "div",
     { class: "drop-zone" },
     h("strong", {}, "Drop a model or its folder here"),
-    h("p", {}, "Bring its data files, a function library or an .npz of inputs along with it."),
+    h("p", {}, "Only the data that it names is sent, with any function library."),
     button("Choose files", () => document.getElementById("model").click(), { class: "primary" }),
   );
 }
@@ -83,7 +83,7 @@ async function jobList(after) {
 
 function jobRow(job) {
   const error = job.diagnostics.find(({ severity }) => severity === "error");
-  const about = [variantOf(job).join(" · "), error?.message].filter(Boolean).join(" — ");
+  const about = [describe(job).join(" · "), error?.message].filter(Boolean).join(" — ");
   const row = h(
     "a",
     { class: "job-row", href: jobAddress(job.id) },

@@ -9,7 +9,7 @@ import { editorView } from "./edit/view.js";
 import { graphView } from "./graph/view.js";
 import { problemList } from "./problems.js";
 import { Products } from "./products.js";
-import { isFinished, stageSteps } from "./progress.js";
+import { activity, isFinished, stageSteps } from "./progress.js";
 import { reportsView } from "./reports.js";
 import { resultView } from "./result.js";
 import { currentRoute, newPage, setTitle } from "./router.js";
@@ -18,6 +18,7 @@ import { resubmit } from "./submit.js";
 import { Tabs } from "./tabs.js";
 import { titleBar } from "./title.js";
 import { storedToken } from "./token.js";
+import { describe } from "./variant.js";
 
 const RECONNECT_MS = 1500;
 
@@ -32,7 +33,7 @@ export async function showJob(id) {
   try {
     let job = await json(jobPath(id), { signal });
     setTitle(job.name);
-    const drafts = await Drafts.of(job);
+    const drafts = await Drafts.of(job, signal);
     shown = { job, drafts };
     if (!isFinished(job)) job = await follow(job, page, signal);
     if (!signal.aborted) await showFinished(job, drafts, page);
@@ -57,10 +58,10 @@ async function follow(job, page, signal) {
   );
   const status = h("div", { role: "status" });
   const show = (note) => {
-    const doing = job.status === "queued" ? "Waiting for a worker…" : "Compiling…";
-    fill(status, h("p", { class: "muted" }, note ?? doing), stageSteps(job));
+    fill(status, h("p", { class: "muted" }, note ?? activity(job)), stageSteps(job));
   };
-  fill(page, h("div", { class: "state" }, h("h1", {}, job.name), status, job.own && cancel));
+  const facts = h("p", { class: "muted facts" }, describe(job).join(" · "));
+  fill(page, h("div", { class: "state" }, h("h1", {}, job.name), facts, status, job.own && cancel));
   show();
   while (!signal.aborted) {
     try {

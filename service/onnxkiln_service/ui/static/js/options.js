@@ -3,6 +3,7 @@
 import { json } from "./api.js";
 import { button, field, fill, h, select, showDialog, withCode } from "./dom.js";
 import { showSize } from "./ports.js";
+import { currentRoute } from "./router.js";
 import { resubmit } from "./submit.js";
 
 /** "a:b:1" gives ["a:b", "1"], as names may hold the separator. */
@@ -11,21 +12,27 @@ function splitLast(text, separator) {
   return [text.slice(0, position), text.slice(position + 1)];
 }
 
+const MOST_OPEN_FIELDS = 6;
+
 export async function showOptions(context) {
   const { job, products, drafts, tabs } = context;
-  const [targets, api, graph] = await Promise.all([
-    json("v1/targets"),
-    json("openapi.json"),
-    products.graph(),
-  ]);
-  const inputs = graph?.inputs ?? [];
-  const symbols = inputs.flatMap(({ dims }) => dims ?? []).filter((dim) => !/^(\d+$|\?)/.test(dim));
-  const dims = textFields(job.options.dim, "=", symbols.map((name) => [name, "any size"]));
-  const shapes = textFields(
-    job.options.shape,
+  const [targets, api] = await Promise.all([json("v1/targets"), json("openapi.json")]);
+  if (currentRoute().id !== job.id) return;
+  const dims = new TextFields("Named dimensions", drafts.options.dim, "=");
+  const shapes = new TextFields(
+    "Input shapes, as sizes or names between commas",
+    drafts.options.shape,
     ":",
-    inputs.map(({ node, dims }) => [node, dims?.map(showSize).join(",")]),
   );
+  // A cancelled job's graph has yet to be made, and may wait behind the queue.
+  const waiting = h("p", { class: "hint", role: "status" }, "Reading the model's inputs…");
+  products.graph().then((graph) => {
+    const inputs = graph?.inputs ?? [];
+    const sizes = inputs.flatMap(({ dims }) => dims ?? []);
+    dims.offer(sizes.filter((size) => !/^(\d+$|\?)/.test(size)).map((name) => [name, "any size"]));
+    shapes.offer(inputs.map(({ node, dims }) => [node, dims?.map(showSize).join(",")]));
+    waiting.remove();
+  }, (error) => fill(waiting, `The model's inputs are not known: ${error.message}`));
   const code = codeFields(job.options, targets, api.components.schemas.Options.properties);
   const checks = checkFields(job.options);
   const onsubmit = (event) => {
@@ -40,15 +47,15 @@ export async function showOptions(context) {
     const keepsTab = job.status === "succeeded" && tabs.current !== "result";
     resubmit(context, changes, [], keepsTab ? tabs.current : "");
   };
-  const group = (title, fields) =>
-    fields.length > 0 && h("fieldset", {}, h("legend", {}, title), fields);
+  const group = (title, fields) => h("fieldset", {}, h("legend", {}, title), fields);
   const form = h(
     "form",
     { onsubmit },
     h("h2", {}, "Sizes and target"),
-    group("Named dimensions", dims.fields),
-    group("Input shapes, as sizes or names between commas", shapes.fields),
     group("Code", code.fields),
+    waiting,
+    dims.element,
+    shapes.element,
     group("Checks, which run the library on the server", checks.fields),
     drafts.names.length > 0 &&
       h("p", { class: "muted" }, `With your edits of ${drafts.names.join(" and ")}.`),
@@ -136,19 +143,36 @@ function checkFields(options) {
   };
 }
 
-/** A field for each name that is in `given` (as NAME, separator, VALUE) or has a placeholder. */
-function textFields(given, separator, placeholders) {
-  const values = new Map(given.map((text) => splitLast(text, separator)));
-  const hints = new Map(placeholders);
-  const inputs = [...new Set([...hints.keys(), ...values.keys()])].map((name) => [
-    name,
-    h("input", { value: values.get(name), placeholder: hints.get(name), spellcheck: "false" }),
-  ]);
-  return {
-    fields: inputs.map(([name, input]) => field(name, input)),
-    values: () =>
-      inputs
-        .filter(([name, input]) => input.value.trim() || values.get(name) === "")
-        .map(([name, input]) => name + separator + input.value.trim()),
-  };
+/** A field for each name that is in `given`, as NAME, separator, VALUE, or is offered later. */
+class TextFields {
+  #inputs = new Map();
+  element = h("fieldset");
+
+  constructor(title, given, separator) {
+    Object.assign(this, { title, separator });
+    this.given = new Map(given.map((text) => splitLast(text, separator)));
+    this.offer([...this.given.keys()].map((name) => [name, ""]));
+  }
+
+  offer(placeholders) {
+    for (const [name, placeholder] of placeholders) {
+      if (!this.#inputs.has(name)) {
+        this.#inputs.set(name, h("input", { value: this.given.get(name), spellcheck: "false" }));
+      }
+      this.#inputs.get(name).placeholder = placeholder ?? "";
+    }
+    const fields = [...this.#inputs].map(([name, input]) => field(name, input));
+    const rest = fields.slice(MOST_OPEN_FIELDS);
+    const more = rest.length > 0 && h("details", {}, h("summary", {}, `${rest.length} more`), rest);
+    const focused = document.activeElement;
+    fill(this.element, h("legend", {}, this.title), fields.slice(0, MOST_OPEN_FIELDS), more);
+    if (this.element.contains(focused)) focused.focus();
+    this.element.hidden = !fields.length;
+  }
+
+  values() {
+    return [...this.#inputs]
+      .filter(([name, input]) => input.value.trim() || this.given.get(name) === "")
+      .map(([name, input]) => name + this.separator + input.value.trim());
+  }
 }

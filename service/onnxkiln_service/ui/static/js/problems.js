@@ -80,11 +80,11 @@ function splitHelp(help) {
 }
 
 function cures({ code, options }, skeleton, context) {
-  const { job, tabs } = context;
+  const { drafts, tabs } = context;
   const found = [];
   if (options.length) {
     const label = `Apply ${options.map(([name, value]) => `${name} ${value}`).join(", ")}`;
-    found.push([label, () => resubmit(context, withCure(job.options, options))]);
+    found.push([label, () => resubmit(context, withCure(drafts.options, options))]);
   }
   if (skeleton) {
     found.push(["Define it", () => tabs.show("edit", () => editorView(context, { skeleton }))]);

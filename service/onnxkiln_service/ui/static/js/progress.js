@@ -13,11 +13,19 @@ export function statusChip({ status }) {
   return h("span", { class: `chip ${status}` }, status);
 }
 
+const isPreparing = ({ stage }) => stage?.startsWith("preparing");
+
+export function activity(job) {
+  if (job.status === "queued") return "Waiting for a worker…";
+  return isPreparing(job) ? "The first build for a platform takes up to a minute…" : "Compiling…";
+}
+
 export function stageSteps(job) {
-  const known = STEPS.indexOf(job.stage);
-  // The stages that are not listed, such as `verify`, all come last.
-  const current = known < 0 && job.stage ? STEPS.length : known;
-  const steps = current === STEPS.length ? [...STEPS, job.stage] : STEPS;
+  const steps = [...STEPS];
+  // A platform is prepared before the link. Other stages that are not listed come last.
+  if (isPreparing(job)) steps.splice(steps.indexOf("obj"), 0, job.stage);
+  else if (job.stage && !steps.includes(job.stage)) steps.push(job.stage);
+  const current = steps.indexOf(job.stage);
   const step = (name, position) =>
     h(
       "li",

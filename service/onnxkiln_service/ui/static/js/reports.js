@@ -1,8 +1,9 @@
 // The Profile tab: each kernel's time, beside the comparison with ONNX Runtime.
 
 import { button, card, emptyState, fill, h, table } from "./dom.js";
-import { duration, plural } from "./format.js";
+import { duration, head, plural } from "./format.js";
 import { bar } from "./result.js";
+import { markInHistory } from "./router.js";
 import { resubmit } from "./submit.js";
 
 const FIRST_KERNELS = 25;
@@ -20,6 +21,10 @@ export function reportsView(context) {
     onchange: () => run([["inputs", chooser.files[0]]]),
   });
   const ownInputs = button("Run on your own inputs (.npz)…", () => chooser.click());
+  const randomInputs = inputsFile(job) && button(
+    `Run without ${inputsFile(job).name}`,
+    () => resubmit(context, { without: ["inputs"] }, [], "profile"),
+  );
   const missing = (name, title, about) =>
     job.options[name]
       ? emptyState(`There is no ${name} report`, "A warning of this job says why.")
@@ -47,12 +52,13 @@ export function reportsView(context) {
         "Not verified yet",
         "The server can compare its outputs with ONNX Runtime's.",
       ),
-      job.own && h("div", { class: "row" }, ownInputs),
+      job.own && h("div", { class: "row" }, ownInputs, randomInputs),
     ),
   );
 }
 
-function showNodes({ selection, tabs }, names) {
+function showNodes({ job, selection, tabs }, names) {
+  markInHistory(job, tabs.current);
   selection.set(names.map((node) => ({ node })));
   tabs.show("graph");
 }
@@ -65,7 +71,15 @@ function kernelName({ label, nodes, sources = [] }) {
 
 const range = (spread) => spread && spread.map(duration).join(" – ");
 
-function kernelChart({ runs, seconds, spread, kernels }, context) {
+const inputsFile = ({ files }) => files.find(({ role }) => role === "inputs");
+
+function describeInputs(kind, shapes, job) {
+  const sizes = Object.entries(shapes).map(([name, dims]) => `${name} [${dims.join(", ")}]`);
+  const source = kind === "given" ? `the first inputs in ${inputsFile(job).name}` : "random inputs";
+  return `It ran on ${source}: ${head(sizes.join(", "), 400)}.`;
+}
+
+function kernelChart({ runs, seconds, spread, kernels, inputs, shapes }, context) {
   const row = (kernel) => {
     const rate = kernel.gflops >= 1
       ? `${kernel.gflops.toFixed(0)} GFLOP/s`
@@ -91,6 +105,7 @@ function kernelChart({ runs, seconds, spread, kernels }, context) {
   const isNoisy = spread?.[1] > NOISY * seconds;
   return [
     h("p", { class: "muted" }, summary, spread && method, "Choose a kernel to see its nodes."),
+    inputs && h("p", { class: "muted" }, describeInputs(inputs, shapes, context.job)),
     isNoisy &&
     h("p", { class: "notice" }, `Whole runs took ${range(spread)}: the server was busy.`),
     chart,

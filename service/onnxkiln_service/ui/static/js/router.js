@@ -18,6 +18,12 @@ export function remember(job, changes) {
   history.replaceState(null, "", jobAddress(id, tab) + (query && `?${query}`));
 }
 
+/** Lets Back return to what the job's page shows now. */
+export function markInHistory(job, tab) {
+  remember(job, { tab });
+  history.pushState(null, "", location.href);
+}
+
 /** Ends the current page. Gives the element to fill, and a signal for when this one ends too. */
 export function newPage(className, title) {
   leaving.abort();

@@ -7,10 +7,16 @@ import { jobAddress } from "./router.js";
 
 /** Compiles a job again, with its edits. `parts` are added to its files, or replace namesakes. */
 export function resubmit({ job, drafts }, changes = {}, parts = [], tab = "") {
-  const [edits, options] = drafts.request({ ...job.options, ...changes });
-  const isReplaced = ([, edit]) => parts.some(([, file]) => file.name === edit.name);
-  const kept = edits.filter((edit) => !isReplaced(edit));
-  return submit([...parts, ...kept], { ...options, from: job.id }, tab);
+  if (drafts.stages.size > 1) {
+    const names = [...drafts.stages.keys()].join(" and ");
+    return announce(`You have edited ${names}. Only one can be compiled, so revert the others.`);
+  }
+  const [edits, emptied] = drafts.request();
+  const without = [...emptied, ...changes.without ?? []];
+  const gone = [...without, ...parts.map(([, file]) => file.name)];
+  const kept = edits.filter(([, file]) => !gone.includes(file.name));
+  const options = { ...drafts.options, ...changes, without, from: job.id };
+  return submit([...parts, ...kept], options, tab);
 }
 
 /** The upload is shown over the page, which keeps any edits should the server refuse them. */

@@ -1,5 +1,8 @@
 // What tells one build of a model from another: in words, and in the names of its files.
 
+import { bytes, head } from "./format.js";
+import { portType } from "./ports.js";
+
 const EXTENSIONS = { windows: ".dll", macos: ".dylib" };
 
 export const isForTheWeb = ({ options }) => options.target === "wasm32";
@@ -8,10 +11,9 @@ export const libraryExtension = (job) =>
   isForTheWeb(job) ? ".wasm" : EXTENSIONS[job.options.platform] ?? ".so";
 
 /** The options that change the library. */
-function build({ name, files, options }) {
+function build({ edited, options }) {
   const { target, platform, precision, shape, dim, tag, debug, profile } = options;
-  const isEdited = files.some((file) => file.role === "original" && file.name === name);
-  const words = [isEdited && "edited", target, platform, precision !== "f32" && precision];
+  const words = [edited && "edited", target, platform, precision !== "f32" && precision];
   return [...words, ...shape, ...dim, tag, debug && "debug", profile && "profile"].filter(Boolean);
 }
 
@@ -20,9 +22,20 @@ export function variantOf(job) {
   return [...build(job), verify && "verify", emit !== "so" && `emit ${emit}`].filter(Boolean);
 }
 
+/** Enough to tell a job from its namesakes: its options, its model's size and its inputs. */
+export function describe(job) {
+  const inputs = job.signature?.inputs.map((port) => `${port.name} ${portType(port)}`).join(", ");
+  const size = job.files
+    .filter(({ role }) => role !== "inputs")
+    .reduce((sum, file) => sum + file.size, 0);
+  const states = [job.shared && "shared", job.kept && "kept"];
+  return [...states, ...variantOf(job), bytes(size), inputs && head(inputs, 90)].filter(Boolean);
+}
+
 /** The name that a job's downloads go by, safe in a file system, a shell and a C comment. */
 export function fileStem(job) {
   const safe = (text) => text.replace(/[^\w.-]+|^[.-]/g, "_");
   const words = build(job).map((word) => safe(word.replaceAll(",", "x")));
+  if (job.name === "model.onnx") words.push(job.id.slice(-6));
   return [safe(job.name.replace(/\.\w+$/, "")) || "model", ...words].join("-").slice(0, 200);
 }

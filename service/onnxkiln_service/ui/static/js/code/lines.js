@@ -3,6 +3,7 @@
 import { fill, h, whenSized } from "../dom.js";
 import { head } from "../format.js";
 import { colour } from "./highlight.js";
+import { LongLists } from "./long-lists.js";
 
 const LINE_HEIGHT = 20; // as in code.css
 const BLOCK_LINES = 64;
@@ -24,12 +25,16 @@ export class LineView {
   #ranges = [];
 
   /** `onPick` gets the index of a line that is clicked, or reached with the keyboard. */
-  constructor({ lines, language }, label, onPick) {
-    Object.assign(this, { lines, language, onPick });
+  constructor(listing, label, onPick) {
+    const lists = new LongLists();
+    const shown = (line) =>
+      line.length > MAX_COLUMNS ? head(lists.shorten(line), MAX_COLUMNS) : line;
+    const lines = listing.lines.map(shown);
+    Object.assign(this, { lines, language: listing.language, onPick });
     const columns = lines.reduce((most, line) => Math.max(most, line.length), 0);
     this.sheet = h("div", { class: "sheet" });
     this.sheet.style.height = `${lines.length * LINE_HEIGHT}px`;
-    this.sheet.style.width = `${Math.min(columns, MAX_COLUMNS) + 12}ch`;
+    this.sheet.style.width = `${columns + 12}ch`;
     this.sheet.style.setProperty("--digits", String(lines.length).length);
     this.element = h("div", {
       class: "lines",
@@ -49,6 +54,7 @@ export class LineView {
 
   /** `marks` gives the class of each marked line, by index. `sought` is highlighted in them. */
   mark(marks = this.#marks, sought = this.#sought) {
+    if (sought !== this.#sought) this.element.scrollLeft = 0; // which only a match has moved
     [this.#marks, this.#sought] = [marks, sought];
     for (const row of this.sheet.querySelectorAll(".line")) this.#paint(row);
     this.#highlight();
@@ -68,7 +74,8 @@ export class LineView {
     const row = this.sheet.querySelector(".cursor");
     const match = row && this.#sought && rangesOf(row, this.#sought)[0]?.getBoundingClientRect();
     const frame = element.getBoundingClientRect();
-    if (match && (match.left < frame.left + GUTTER || match.right > frame.right - GUTTER)) {
+    if (!match) element.scrollLeft = 0;
+    else if ((match.left < frame.left + GUTTER || match.right > frame.right - GUTTER)) {
       element.scrollLeft += match.left - frame.left - frame.width / 3;
     }
   }
@@ -121,7 +128,7 @@ export class LineView {
   #block(number) {
     const start = number * BLOCK_LINES;
     const rows = this.lines.slice(start, start + BLOCK_LINES).map((line, offset) =>
-      h("div", { "data-line": start + offset + 1 }, head(line, MAX_COLUMNS))
+      h("div", { "data-line": start + offset + 1 }, line)
     );
     rows.forEach((row) => this.#paint(row));
     const block = h("div", { class: "block" }, rows);

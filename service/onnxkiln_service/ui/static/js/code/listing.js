@@ -80,6 +80,8 @@ function strings(text) {
   return [...text.matchAll(STRING)].map(([, body]) => body.replace(/(\\[0-9A-F]{2})+/g, decode));
 }
 
+export const inputNames = (header) => strings(header.match(INPUT_NAMES)?.[1] ?? "");
+
 /** What is inside the `loc(...)` that ends a line. A name in there may itself hold " loc(". */
 function locationOf(line) {
   let start = line.length;
@@ -110,10 +112,7 @@ function locationOrigins(lines) {
     }
     const indent = line.search(/\S|$/);
     if (line.startsWith("func.func", indent)) {
-      origins[index] = strings(line.match(INPUT_NAMES)?.[1] ?? "").map((node) => ({
-        node,
-        path: [],
-      }));
+      origins[index] = inputNames(line).map((node) => ({ node, path: [] }));
     } else if (location) origins[index] = closers[indent] = known.get(location);
     else if (/[{:]$/.test(line)) origins[index] = closers[indent];
   }

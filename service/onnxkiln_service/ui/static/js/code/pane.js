@@ -100,7 +100,7 @@ export class CodePane {
   #matches() {
     const wanted = this.search.value.toLowerCase();
     const marks = new Map();
-    this.#listing.lines.forEach((line, index) => {
+    this.#view.lines.forEach((line, index) => {
       if (line.toLowerCase().includes(wanted)) marks.set(index, "marked");
     });
     return marks;

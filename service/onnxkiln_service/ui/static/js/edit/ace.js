@@ -18,17 +18,35 @@ const RULES = [
 ];
 
 let loading;
+let failures = 0;
+
+// Ace empties elements through innerHTML. Any real markup is still refused.
+globalThis.trustedTypes?.createPolicy("default", { createHTML: (text) => text ? null : "" });
 
 async function loadAce() {
-  // Ace empties elements through innerHTML. Any real markup is still refused.
-  globalThis.trustedTypes?.createPolicy("default", { createHTML: (text) => text ? null : "" });
-  const styles = h("link", { rel: "stylesheet", href: "ui/vendor/ace/ace.css" });
-  const styled = new Promise((resolve) => styles.onload = styles.onerror = resolve);
+  // A browser remembers that a module has failed to load, so each try needs another address.
+  const suffix = failures ? `?try=${failures}` : "";
+  const styles = h("link", { rel: "stylesheet", href: `ui/vendor/ace/ace.css${suffix}` });
+  const styled = new Promise((onload, onerror) => Object.assign(styles, { onload, onerror }));
   document.head.prepend(styles);
-  await Promise.all([import("../../vendor/ace/ace.js"), styled]);
-  globalThis.ace.config.set("useStrictCSP", true);
-  await import("../../vendor/ace/ext-searchbox.js");
-  return globalThis.ace;
+  try {
+    await Promise.all([globalThis.ace ?? import(`../../vendor/ace/ace.js${suffix}`), styled]);
+    globalThis.ace.config.set("useStrictCSP", true);
+    await import(`../../vendor/ace/ext-searchbox.js${suffix}`);
+    return globalThis.ace;
+  } catch {
+    [loading, failures] = [null, failures + 1];
+    styles.remove();
+    throw new Error("The editor's files did not arrive.");
+  }
+}
+
+/** Each function in ONNX's text: its domain and name, and where its name ends. */
+function definitionsIn(text) {
+  const heading = /<[^<>]*\bdomain\s*:\s*("[^"]*")[^<>]*>(?:\s|#.*)*("[^"]*"|[^\s<(]+)/g;
+  return [...text.matchAll(heading)].map(({ index, 0: whole, 1: domain, 2: name }) => (
+    { key: domain + name, end: index + whole.length }
+  ));
 }
 
 function highlightingMode(ace) {
@@ -98,15 +116,16 @@ export class CodeEditor {
     this.editor.setValue(this.lines.join("\n"), -1);
   }
 
-  /** Adds a function unless its two lines of heading are there already, and goes to its body. */
+  /** Adds a function unless one of its domain and name is there already, and goes to its body. */
   append(text) {
     const { session } = this.editor;
-    const heading = text.split("\n", 2).join("\n");
-    if (!session.getValue().includes(heading)) {
+    const [{ key }] = definitionsIn(text);
+    const find = () => definitionsIn(session.getValue()).find((each) => each.key === key);
+    if (!find()) {
       const gap = session.getValue().trim() ? "\n" : "";
       session.insert({ row: session.getLength(), column: 0 }, `${gap}${text}\n`);
     }
-    this.#show(session.doc.indexToPosition(session.getValue().indexOf(heading)).row + 2, true);
+    this.#show(session.doc.indexToPosition(find().end).row + 1, true);
   }
 
   /** `line` counts from 1, in the text as it was before any edit. */

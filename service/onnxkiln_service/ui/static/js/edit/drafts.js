@@ -32,14 +32,32 @@ export const discardAllDrafts = () => transact((store) => store.clear()).catch((
 
 export class Drafts {
   #listeners = [];
+  #otherTabs = new BroadcastChannel("onnxkiln.drafts");
+  /** Each edited text, by name. */
+  stages = new Map();
+  libraries = new Map();
+  /** The inputs whose type the edited stage has changed. */
+  resized = [];
 
-  /** `stages` and `libraries` hold each edited text by name. The last of `stages` is compiled. */
-  constructor(job, { stages = new Map(), libraries = new Map() } = {}) {
-    Object.assign(this, { job, stages, libraries });
+  constructor(job) {
+    this.job = job;
   }
 
-  static async of(job) {
-    return new Drafts(job, await transact((store) => store.get(job.id)).catch(() => undefined));
+  /** Until `signal`, they follow what is edited in any other tab. */
+  static async of(job, signal) {
+    const drafts = new Drafts(job);
+    drafts.#otherTabs.onmessage = ({ data }) => data === job.id && drafts.#load();
+    signal.addEventListener("abort", () => drafts.#otherTabs.onmessage = null);
+    await drafts.#load();
+    return drafts;
+  }
+
+  async #load() {
+    const stored = await transact((store) => store.get(this.job.id)).catch(() => undefined);
+    this.stages = stored?.stages ?? new Map();
+    this.libraries = stored?.libraries ?? new Map();
+    this.resized = stored?.resized ?? [];
+    for (const listener of this.#listeners) listener({ isFromElsewhere: true });
   }
 
   get stage() {
@@ -48,26 +66,39 @@ export class Drafts {
 
   /** What a compile would take from the editor. */
   get names() {
-    return [this.stage, ...this.libraries.keys()].filter(Boolean);
+    return [...this.stages.keys(), ...this.libraries.keys()];
   }
 
-  /** `texts` is `stages` or `libraries`. A null `text` is the job's own again. */
-  set(texts, name, text) {
-    texts.delete(name);
-    if (text !== null) texts.set(name, text);
-    const { job, stages, libraries } = this;
-    const isEmpty = !this.names.length;
-    transact((store) => isEmpty ? store.delete(job.id) : store.put({ stages, libraries }, job.id))
-      .catch(() => announce("This browser cannot store your edit. Compile it before you leave."));
-    for (const listener of this.#listeners) listener();
+  /** `kind` is "stages" or "libraries". A null `text` is the job's own again. */
+  set(kind, name, text, resized = []) {
+    if ((this[kind].get(name) ?? null) === text) return;
+    if (text === null) this[kind].delete(name);
+    else this[kind].set(name, text);
+    if (kind === "stages") this.resized = resized;
+    const { job: { id }, stages, libraries } = this;
+    const record = this.names.length > 0 && { stages, libraries, resized: this.resized };
+    transact((store) => record ? store.put(record, id) : store.delete(id)).then(
+      () => this.#otherTabs.postMessage(id),
+      () => announce("This browser cannot store your edit. Compile it before you leave."),
+    );
+    for (const listener of this.#listeners) listener({ isFromElsewhere: false });
   }
 
   onChange(listener) {
     this.#listeners.push(listener);
   }
 
-  /** The files to send, and `options` as they suit those. */
-  request(options) {
+  /** The job's options, less the sizes that the edited text has settled. */
+  get options() {
+    const { options } = this.job;
+    // The stages after the first have the job's sizes in them already.
+    if (IR_STAGES.indexOf(this.stage) > 0) return { ...options, shape: [], dim: [] };
+    const shape = options.shape.filter((text) => !this.resized.includes(inputOf(text)));
+    return { ...options, shape };
+  }
+
+  /** The files to send, and the names of those to leave out. */
+  request() {
     const { job, stage } = this;
     const [parts, without] = [[], []];
     if (stage) {
@@ -78,12 +109,11 @@ export class Drafts {
       if (text.trim()) parts.push(["functions", new File([text], name)]);
       else if (job.files.some((file) => file.name === name)) without.push(name);
     }
-    // The stages after the first have the job's sizes in them already.
-    const isSized = IR_STAGES.indexOf(stage) > 0;
-    const sizes = (name) =>
-      options[name].filter((it) => !isSized || !job.options[name].includes(it));
-    return [parts, { ...options, shape: sizes("shape"), dim: sizes("dim"), without }];
+    return [parts, without];
   }
 }
+
+/** Of a `shape` option. */
+export const inputOf = (text) => text.slice(0, text.lastIndexOf(":"));
 
 const isModel = ({ role }) => role === "model";

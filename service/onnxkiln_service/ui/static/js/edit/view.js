@@ -18,14 +18,14 @@ export async function editorView(context, { stage, line, skeleton } = {}) {
     label: "Stage to edit",
     names: (await products.stages()).filter(isEditable),
     drafts,
-    edits: drafts.stages,
+    kind: "stages",
     fetchText: (name) => stageText(context, name),
   });
   const library = new EditPane(await CodeEditor.create("Function library", compile), {
     label: "Library",
     names: await libraryNames(context),
     drafts,
-    edits: drafts.libraries,
+    kind: "libraries",
     fetchText: (name) => libraryText(context, name),
   });
   const openFirst = (pane, wishes) => {
@@ -69,13 +69,19 @@ export async function editorView(context, { stage, line, skeleton } = {}) {
 /** Says so whenever a compile would not do what the editor suggests. */
 function noticeFor({ job, drafts }, model) {
   if (model.refusal) return model.refusal;
-  if (drafts.stage && drafts.stage !== model.name) {
-    return `Compile takes your edit of ${drafts.stage}, not this text.`;
-  }
   const upload = IR_STAGES.find((name) => name in job.artifacts);
   const compiled = IR_STAGES.includes(drafts.stage) ? drafts.stage : upload;
-  return IR_STAGES.indexOf(compiled) > 1 && drafts.libraries.size > 0 &&
-    `Functions are inlined before ${compiled}, so the library has no effect on it.`;
+  if (IR_STAGES.indexOf(compiled) > 1 && drafts.libraries.size > 0) {
+    return `Functions are inlined before ${compiled}, so the library has no effect on it.`;
+  }
+  if (IR_STAGES.indexOf(model.name) > 0) return null; // it has the options' sizes in it
+  const { shape, dim } = drafts.options;
+  const dropped = job.options.shape.filter((text) => !shape.includes(text));
+  const kept = [...shape, ...dim];
+  return [
+    dropped.length > 0 && `Your edit takes the place of the option shape ${dropped.join(" ")}. `,
+    kept.length > 0 && `The job's options also set these sizes: ${kept.join(" ")}.`,
+  ];
 }
 
 async function goToSelection({ products, selection }, model, library) {

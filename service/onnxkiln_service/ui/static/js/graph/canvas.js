@@ -10,6 +10,7 @@ const SURROUNDINGS = 10; // of a trace or a kernel, which more nodes would only 
 const EXPANSION = 20;
 const MAX_SEEDS = 150;
 const READABLE_SCALE = 0.8;
+const LEGIBLE_SCALE = 0.6;
 const PAN_STEP = 80;
 
 export class GraphCanvas {
@@ -40,7 +41,8 @@ export class GraphCanvas {
     selection.onChange(() => this.#follow());
     this.#follow();
     if (graph in model.graphs && Number(graph) !== (this.selected[0]?.graph ?? 0)) {
-      this.open(Number(graph));
+      const isUsedThere = (node) => node.outgoing.some(({ target }) => target.graph === +graph);
+      this.open(Number(graph), this.selected.filter(isUsedThere));
     }
   }
 
@@ -117,7 +119,9 @@ export class GraphCanvas {
     const isDrawn = this.shown.has(first) && (origin === this || first.graph === this.graph);
     if (this.#drawing && (!first || isDrawn && !isNewProblem)) {
       this.#paint();
-      return this.#look(() => this.#revealSelected());
+      // After Fit, a node of a large graph is too small to be seen.
+      const needsZoom = first && origin !== this && this.viewport.scale < LEGIBLE_SCALE;
+      return this.#look(() => needsZoom ? this.#frame(this.selected) : this.#revealSelected());
     }
     const graph = first?.graph ?? 0;
     const belongs = (node) =>

@@ -1,6 +1,6 @@
 // One node in full: its types, attributes and operator documentation.
 
-import { button, h, withCode } from "../dom.js";
+import { button, fill, h, withCode } from "../dom.js";
 import { head, plural, tail } from "../format.js";
 
 const MAX_LISTED = 30;
@@ -25,7 +25,7 @@ export function inspect(canvas) {
   };
   const type = (text) => h("code", {}, text ?? "not known");
 
-  const inputs = node.inputs.slice(0, MAX_LISTED).map((input, position) => {
+  const inputRow = (input, position) => {
     if (!input) return [port("inputs", position), h("dd", { class: "muted" }, "omitted")];
     const source = model.nodes[input[0]];
     const value = source.kind === "constant" && source.attributes.value;
@@ -34,7 +34,7 @@ export function inspect(canvas) {
       port("inputs", position),
       h("dd", {}, type(source.outputs[input[1]]), known, h("div", {}, link(source))),
     ];
-  });
+  };
   const outputs = node.outputs.map((text, position) => {
     const name = node.names?.[position];
     return [
@@ -45,17 +45,11 @@ export function inspect(canvas) {
   const users = [
     ...new Set(node.outgoing.filter((edge) => !edge.isCapture).map((edge) => edge.target)),
   ];
-  const links = (title, nodes) =>
-    nodes.length > 0 && [
-      h("h3", {}, title),
-      h(
-        "ul",
-        {},
-        nodes.slice(0, MAX_LISTED).map((it) =>
-          h("li", {}, h("span", { class: "muted" }, `${it.op ?? it.kind} `), link(it))
-        ),
-      ),
-    ];
+  const links = (title, nodes) => {
+    const item = (it) =>
+      h("li", {}, h("span", { class: "muted" }, `${it.op ?? it.kind} `), link(it));
+    return nodes.length > 0 && [h("h3", {}, title), someOf("ul", nodes, item)];
+  };
   const attributes = Object.entries(node.attributes ?? {}).map(([name, value]) => [
     h("dt", { title: documentation?.attributes[name] }, name),
     h("dd", {}, h("code", {}, value ?? "many values")),
@@ -70,10 +64,10 @@ export function inspect(canvas) {
     h("p", { class: "name", role: "status" }, node.node),
     node.state && h("p", { class: `verdict ${node.state}` }, STATES[node.state]),
     subgraphs.length > 0 && h("div", { class: "cures" }, subgraphs),
-    node.source && sourceLines(node.source),
     links(`Selected with ${plural(others.length, "other node")}`, others),
-    section("Inputs", inputs),
+    node.inputs.length > 0 && [h("h3", {}, "Inputs"), someOf("dl", node.inputs, inputRow)],
     section("Outputs", outputs),
+    node.source && sourceLines(node.source),
     section("Attributes", attributes),
     links(`Used by ${plural(users.length, "node")}`, users),
     documentation && [
@@ -81,6 +75,16 @@ export function inspect(canvas) {
       paragraphs(documentation.text),
     ],
   ];
+}
+
+/** A list of the first few `items`, with a button for the rest. */
+function someOf(tag, items, row) {
+  const list = h(tag, {}, items.slice(0, MAX_LISTED).map(row));
+  const more = button(`Show all ${items.length}`, () => {
+    fill(list, items.map(row));
+    more.remove();
+  }, { class: "link" });
+  return [list, items.length > MAX_LISTED && more];
 }
 
 /** The Python that the node was exported from, and the user's own line if that is a library's. */

@@ -14,6 +14,7 @@ export function nodeSearch(model, onChoose) {
     id: "node-results",
     "aria-label": "Nodes found",
     hidden: true,
+    onmousedown: (event) => event.preventDefault(), // or the field would lose the focus, and close it
   });
   const input = h("input", {
     type: "search",
@@ -53,10 +54,7 @@ export function nodeSearch(model, onChoose) {
   }
 
   function option(node, index) {
-    const onpointerdown = (event) => {
-      event.preventDefault();
-      choose(node);
-    };
+    const onclick = () => choose(node);
     const content = [h("b", {}, node.op ?? node.kind), " ", tail(node.node, 48)];
     // Exporters mostly name an output after its node, which needs no repeating.
     const output = node.names?.find((name) => name && !name.startsWith(node.node));
@@ -65,7 +63,7 @@ export function nodeSearch(model, onChoose) {
       node.path.length && `in ${tail(node.path.join(" › "), 40)}`,
     ];
     content.push(h("span", { class: "muted" }, ` ${place.filter(Boolean).join(" ")}`));
-    return h("li", { role: "option", id: `node-result-${index}`, onpointerdown }, content);
+    return h("li", { role: "option", id: `node-result-${index}`, onclick }, content);
   }
 
   function activate(index) {

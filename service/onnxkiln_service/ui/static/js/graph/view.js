@@ -23,9 +23,13 @@ function graphPane(model, { job, selection }) {
   const trail = h("nav", { class: "trail", "aria-label": "Subgraphs" });
   const count = h("span", { class: "muted count push" });
   const inspector = h("aside", { class: "inspector", "aria-label": "Node", tabindex: 0 });
-  const canvas = new GraphCanvas(model, selection, currentRoute().graph, () => {
+  // A subgraph also draws the values that it takes from outside, so the node may not imply it.
+  const rememberGraph = () => {
     const isImplied = canvas.graph === (canvas.selected[0]?.graph ?? 0);
     remember(job, { graph: isImplied ? null : canvas.graph });
+  };
+  const canvas = new GraphCanvas(model, selection, currentRoute().graph, () => {
+    rememberGraph();
     const members = model.members(canvas.graph);
     const shown = members.filter((node) => canvas.shown.has(node)).length;
     fill(count, shown < members.length && `${shown} of `, plural(members.length, "node"));
@@ -35,10 +39,11 @@ function graphPane(model, { job, selection }) {
     const hadFocus = inspector.contains(document.activeElement);
     inspector.hidden = !canvas.selected.length;
     fill(inspector, !inspector.hidden && inspect(canvas));
+    inspector.scrollTop = 0;
     if (hadFocus) (inspector.hidden ? canvas.element : inspector).focus();
   };
   selection.onChange(showDetails);
-  selection.onChange(() => canvas.selected.length && remember(job, { graph: null }));
+  selection.onChange(rememberGraph);
   showDetails();
 
   const tool = (text, label, action) =>
