@@ -9,6 +9,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -70,6 +71,24 @@ def measure(name: str, rounds: int) -> list[object]:
     return row
 
 
+def call_overhead(rounds: int) -> str:
+    """Of the custom operator, beside ONNX Runtime's own cheapest node."""
+    import onnx
+    import onnxruntime
+
+    text = '<ir_version: 9, opset_import: ["": 19]> g (float[N] x) => (float[N] y) { y = Neg(x) }'
+    model = onnx.parser.parse_model(text).SerializeToString()
+    theirs = onnxruntime.InferenceSession(model)
+    onnxkiln.accelerate()
+    runs = {"ours": onnxruntime.InferenceSession(model), "theirs": theirs}
+    feeds = {"x": np.ones(4, np.float32)}
+    times = alternate(
+        {name: partial(each.run, None) for name, each in runs.items()}, feeds, rounds, 1
+    )
+    ours, plain = (f"{times[name] * 1e6:.1f}" for name in runs)
+    return f"A run of one Neg, in microseconds: {ours} as our operator, {plain} as ONNX Runtime's."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="PROGRAM", help=", ".join(PROGRAMS))
@@ -83,6 +102,8 @@ def main() -> None:
     for name in args.names or PROGRAMS:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             print_row(*process.submit(measure, name, args.rounds).result())
+    if args.rounds:
+        print(f"\n{call_overhead(args.rounds)}")
 
 
 if __name__ == "__main__":

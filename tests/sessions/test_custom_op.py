@@ -127,6 +127,25 @@ def test_one_buffer_may_be_an_input_and_an_output(square):
     assert_array_equal(state.numpy(), X @ X)
 
 
+def test_a_cache_that_is_bound_as_both_is_extended_in_place(tmp_path):
+    model = b"""<ir_version: 11, opset_import: ["" : 24]>
+        g (float[1, 2, 4, 3] past, float[1, 2, 1, 3] new, int64[1] at) => (float[1, 2, 4, 3] now) {
+            now = TensorScatter(past, new, at)
+        }"""
+    session, wanted = open_session(unpack(tmp_path, model)), np.zeros((1, 2, 4, 3), np.float32)
+    binding, cache = session.io_binding(), onnxruntime.OrtValue.ortvalue_from_numpy(wanted.copy())
+    binding.bind_ortvalue_input("past", cache)
+    binding.bind_ortvalue_output("now", cache)
+    for step in range(3):
+        wanted[:, :, step] = step + 1
+        binding.bind_cpu_input("new", new := wanted[:, :, step : step + 1].copy())
+        binding.bind_cpu_input("at", at := np.int64([step]))
+        session.run_with_iobinding(binding)
+        assert_array_equal(cache.numpy(), wanted)
+    (apart,) = session.run(None, {"past": wanted, "new": -new, "at": at})
+    assert (apart[:, :, 2] == -3).all() and (wanted[:, :, 2] == 3).all()
+
+
 def test_models_that_differ_only_in_their_weights_are_told_apart(tmp_path):
     libraries = [unpack(tmp_path / str(n), save_scaling(tmp_path / "m.onnx", n)) for n in (2, 3)]
     options = onnxruntime.SessionOptions()

@@ -145,7 +145,8 @@ static KilnGiven *given_for(KilnRun *run, int64_t i) {
 }
 
 /* Makes result `i`, in the caller's buffer or the host's memory if there is any. */
-static void *place_result(KilnRun *run, int64_t i, int64_t rank, const int64_t *shape) {
+static void *place_result(KilnRun *run, int64_t i, int64_t rank, const int64_t *shape,
+                          const void *past) {
     static int64_t nothing;
     for (int64_t axis = 0; axis < rank; axis++) {
         if (shape[axis] < 0) {
@@ -158,7 +159,7 @@ static void *place_result(KilnRun *run, int64_t i, int64_t rank, const int64_t *
     OM_DATA_TYPE type = ((const int64_t *)kiln_at(kiln_model.result_types))[i];
     omTensorDestroy(run->results[i]);
     void *data = given       ? given->tensor->data ?: &nothing
-                 : run->host ? run->host->place_result(run, i, rank, shape)
+                 : run->host ? run->host->place_result(run, i, rank, shape, past)
                              : NULL;
     run->results[i] = run->error ? NULL
                       : data     ? omTensorCreate(data, shape, rank, type)
@@ -172,7 +173,7 @@ void *kiln_output(KilnRun *run, int64_t i, int64_t rank, const int64_t *shape) {
     const KilnGiven *given = given_for(run, i);
     if (given && given->partner && !refuse_overlap(run, given)) return NULL;
     if (given && !is_dense(given->tensor) && !refuse(run, given->port, "is not dense")) return NULL;
-    return place_result(run, i, rank, shape);
+    return place_result(run, i, rank, shape, NULL);
 }
 
 /* Each of the sequences in a cache is `kept` bytes of the past, and then zeros up to `length`. It
@@ -222,9 +223,9 @@ void *kiln_cache(KilnRun *run, int64_t i, const void *past, int64_t axis, int64_
                  int64_t rank, const int64_t *sizes) {
     const int64_t past_length = sizes[0], kept = sizes[1], *shape = sizes + 2;
     const KilnGiven *given = given_for(run, i);
-    char *data = place_result(run, i, rank, shape);
+    char *data = place_result(run, i, rank, shape, past_length == shape[axis] ? past : NULL);
     if (!data || (given && !check_cache(run, given, past, axis, may_have_room))) return NULL;
-    if (given && given->partner) return data;
+    if ((given && given->partner) || data == past) return data;
     int64_t size = kiln_element_size(run->results[i]->type);
     int64_t row = kiln_byte_count(shape + axis + 1, rank - axis - 1, size);
     int64_t count = kiln_byte_count(shape, axis, 1), capacity = kiln_cache_capacity(run, i, axis);

@@ -54,8 +54,10 @@ struct KilnRun;
 
 /* Another engine that the run is a part of, and what that lends it. */
 typedef struct {
-    /* Memory for result `i`, or NULL for the run to allocate its own. */
-    void *(*place_result)(struct KilnRun *, int64_t i, int64_t rank, const int64_t *shape);
+    /* Memory for result `i`, or NULL for the run to allocate its own. It overlaps no input, but
+     * may be `past`, which a cache of unchanged sizes is extended in. */
+    void *(*place_result)(struct KilnRun *, int64_t i, int64_t rank, const int64_t *shape,
+                          const void *past);
     /* Calls `work` with each index below `count`. If it is NULL, the library's own pool serves. */
     void (*run_on_threads)(struct KilnRun *, void (*work)(void *, size_t), void *job, size_t count);
 } KilnHost;

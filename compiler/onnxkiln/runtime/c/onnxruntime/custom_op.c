@@ -128,7 +128,8 @@ static void *data_of(KilnRun *run, OrtValue *value) {
     return value && succeeds(run, ORT(GetTensorMutableData)(value, &data)) ? data : NULL;
 }
 
-static void *place_result(KilnRun *run, int64_t result, int64_t rank, const int64_t *shape) {
+static void *place_result(KilnRun *run, int64_t result, int64_t rank, const int64_t *shape,
+                          const void *past) {
     size_t i = 0;
     while (result >= kiln_part_count(output_port(i))) result -= kiln_part_count(output_port(i++));
     const KilnPort *port = output_port(i);
@@ -138,10 +139,11 @@ static void *place_result(KilnRun *run, int64_t result, int64_t rank, const int6
     char *data = data_of(run, output_value(run, i, rank, shape));
     /* A program may bind one buffer as both an input and an output, as for a recurrent state. */
     KilnExtent extent = {(uintptr_t)data, (uintptr_t)data + bytes};
+    int64_t overlaps = 0;
     for (int64_t input = 0; input < kiln_model.input_count; input++) {
-        if (kiln_overlap(extent, ((Call *)run->host)->input_extents[input])) return NULL;
+        overlaps += kiln_overlap(extent, ((Call *)run->host)->input_extents[input]);
     }
-    return data;
+    return overlaps <= (data == past) ? data : NULL;
 }
 
 /* For an output that `place_result` had no memory for. */
