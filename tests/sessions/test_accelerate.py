@@ -17,6 +17,7 @@ from support.libraries import COUNTING
 from support.server import Server
 from support.sessions import CLASSIFIER, ONES, SCALING, binary, described, save_scaling
 
+SECRET = "a-secret-of-the-test"
 pytestmark = pytest.mark.filterwarnings("error")
 
 
@@ -166,11 +167,11 @@ def test_a_wrong_option_is_refused_at_once(options):
 
 def test_a_server_compiles_for_any_thread(tmp_path, compiles, cache):
     path, sessions = save_scaling(tmp_path / "model.onnx", 3), []
-    with Server(tmp_path / "data", tokens="secret") as server:
+    with Server(tmp_path / "data", tokens=SECRET) as server:
         onnxkiln.accelerate(server=server.url, token="wrong")
         with pytest.warns(RuntimeWarning, match="the server answered 401"):
             InferenceSession(path)
-        onnxkiln.accelerate(server=server.url, token="secret", verify=True, inputs=[ONES])
+        onnxkiln.accelerate(server=server.url, token=SECRET, verify=True, inputs=[ONES])
         thread = threading.Thread(target=lambda: sessions.append(InferenceSession(binary(SCALING))))
         thread.start()
         thread.join()
