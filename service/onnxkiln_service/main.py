@@ -17,8 +17,8 @@ from onnxkiln_service.api.app import create_app
 from onnxkiln_service.api.connections import Listener, connection_limit
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.jobs.ledger import Ledger
+from onnxkiln_service.jobs.maintenance import HEARTBEATS_PER_SWEEP, Maintenance
 from onnxkiln_service.jobs.queues import VERSION
-from onnxkiln_service.jobs.upkeep import HEARTBEATS_PER_SWEEP, Upkeep
 from onnxkiln_service.jobs.worker import Worker
 from onnxkiln_service.logs import configure_logs, log
 from onnxkiln_service.sandbox.supervisor import Sandbox
@@ -53,6 +53,8 @@ def _run(settings: Settings, port: int | None, *, operations_only: bool) -> None
     tokens = Tokens(settings)
     if settings.workers:
         preflight.check_confinement(settings)
+        if settings.needs_confinement:
+            preflight.check_private_paths(settings)
     # Any thread may receive a signal. That wakes the main one from a read, but not from a lock.
     stopped, stop = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(stop, warn_on_full_buffer=False)
@@ -67,22 +69,22 @@ def _run(settings: Settings, port: int | None, *, operations_only: bool) -> None
         if sandbox:
             parts.callback(sandbox.close)
         ledger = Ledger(storage, settings, tokens)
-        upkeep = Upkeep(settings, storage)
-        parts.callback(upkeep.leave)
-        upkeep.start()
-        service = Service(settings, storage, tokens, ledger, upkeep.retention, sandbox)
+        maintenance = Maintenance(settings, storage)
+        parts.callback(maintenance.leave)
+        maintenance.start()
+        service = Service(settings, storage, tokens, ledger, maintenance.retention, sandbox)
         if listener:
             parts.enter_context(_serving(service, listener, stop, operations_only))
         if sandbox:
             worker = Worker(settings, storage, ledger.queues, sandbox)
             parts.callback(worker.stop)
             worker.start()
-            upkeep.repeat(worker.recover)
-            upkeep.repeat(sandbox.prepare)
+            maintenance.repeat(worker.recover)
+            maintenance.repeat(sandbox.prepare)
             fields = {"workers": settings.workers, "memory_bytes": int(settings.max_memory_bytes)}
             log.info("working", extra={**fields, "id": storage.process, "version": VERSION})
-        upkeep.repeat(ledger.pass_on_jobs, HEARTBEATS_PER_SWEEP)
-        upkeep.repeat(upkeep.retention.sweep, HEARTBEATS_PER_SWEEP)
+        maintenance.repeat(ledger.transfer_jobs, HEARTBEATS_PER_SWEEP)
+        maintenance.repeat(maintenance.retention.sweep, HEARTBEATS_PER_SWEEP)
         gc.freeze()  # or each full collection would stall every request while it walks the modules
         select.select([stopped], [], [])
         log.info("stopping")

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
+from onnxkiln.linking.toolchain import cache_folder
 from onnxkiln_service.logs import log
-from onnxkiln_service.sandbox.confinement import missing_mechanisms
+from onnxkiln_service.sandbox.confinement import missing_mechanisms, program_files
 from onnxkiln_service.settings import Settings, StartupError
 
 _PREFIX = "ONNXKILN_"
@@ -58,3 +61,20 @@ def check_confinement(settings: Settings) -> None:
             "`allow_unconfined` (ONNXKILN_ALLOW_UNCONFINED=true) if you trust every client"
         )
     log.warning("compiles are not fully confined", extra={"missing": missing})
+
+
+def check_private_paths(settings: Settings) -> None:
+    """Every compile may read the program and the linker's cache, so nothing private lies there."""
+    shared = [path.resolve() for path in (*program_files(), cache_folder())]
+    storage = urlsplit(settings.storage_url or "")
+    private = {
+        "data_dir": settings.data_dir,
+        "tokens_file": settings.tokens_file,
+        "storage_url": Path(unquote(storage.path)) if storage.scheme == "file" else None,
+    }
+    for setting, path in private.items():
+        place = path.expanduser().resolve() if path else Path()
+        if folder := next(filter(place.is_relative_to, shared), None):
+            raise StartupError(
+                f"`{setting}` lies in {folder}, which any model's compile can read: move it"
+            )

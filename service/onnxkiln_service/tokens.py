@@ -20,9 +20,9 @@ _DIGEST_LENGTH = 64
 
 
 @dataclass
-class Roster:
+class TokenTable:
     owners: dict[str, str] = field(default_factory=dict)  # by the digest of an accepted secret
-    heirs: dict[str, str] = field(default_factory=dict)  # the name that an owner's jobs go to
+    new_owners: dict[str, str] = field(default_factory=dict)  # the name that an owner's jobs go to
     faults: list[str] = field(default_factory=list)  # which never quote a secret
 
     @property
@@ -36,10 +36,10 @@ class Roster:
             self.faults.append(f"{place} is not NAME:SECRET, with a name such as ann or ci-2")
         elif not is_retired and (fault := _fault_of(secret)):
             self.faults.append(f"{place} {fault}")
-        elif name and self.heirs.setdefault(unnamed, name) != name:
-            self.faults.append(f"{place} has the secret of {self.heirs[unnamed]}")
+        elif name and self.new_owners.setdefault(unnamed, name) != name:
+            self.faults.append(f"{place} has the secret of {self.new_owners[unnamed]}")
         elif not is_retired:
-            self.owners[unnamed] = self.heirs.get(unnamed, unnamed)
+            self.owners[unnamed] = self.new_owners.get(unnamed, unnamed)
 
 
 class Tokens:
@@ -51,27 +51,27 @@ class Tokens:
         self._metrics_digest = _digest(metrics) if metrics else None
         if metrics and (fault := _fault_of(metrics)):
             faults.append(f"{name_setting('metrics_token')} {fault}")
-        if faults := faults + self.roster().faults:
+        if faults := faults + self.table().faults:
             raise StartupError("; ".join(faults))
 
-    def roster(self) -> Roster:
+    def table(self) -> TokenTable:
         """As the file is now. A fault in it never keeps a token that was taken out."""
         text, faults = self._read()
         if text != self._latest[0]:
-            self._latest = text, (roster := self._parse(text))
-            log.info("tokens changed", extra={"tokens": len(roster.owners)})
-            if faults := faults + roster.faults:
+            self._latest = text, (table := self._parse(text))
+            log.info("tokens changed", extra={"tokens": len(table.owners)})
+            if faults := faults + table.faults:
                 log.error("tokens are left out", extra={"faults": faults})
         return self._latest[1]
 
     def owner_of(self, secret: str) -> str | None:
         """Digests are compared, so the time taken tells nothing of a secret."""
-        return self.roster().owners.get(_digest(secret)) if self._settings.has_tokens else ""
+        return self.table().owners.get(_digest(secret)) if self._settings.has_tokens else ""
 
     def may_read_metrics(self, secret: str) -> bool:
         settings = self._settings
         if settings.has_tokens or self._metrics_digest:
-            return _digest(secret) in (self._metrics_digest, *self.roster().owners)
+            return _digest(secret) in (self._metrics_digest, *self.table().owners)
         return settings.on_loopback or settings.allow_anonymous
 
     def _read(self) -> tuple[str, list[str]]:
@@ -83,16 +83,16 @@ class Tokens:
         except UnicodeError:
             return "", [f"`tokens_file`, {path}, is not UTF-8 text"]
 
-    def _parse(self, text: str) -> Roster:
-        roster = Roster()
+    def _parse(self, text: str) -> TokenTable:
+        table = TokenTable()
         for setting in ("retired_tokens", "tokens"):
             for number, item in enumerate(getattr(self._settings, setting), 1):
                 place = f"item {number} of {name_setting(setting)}"
-                roster.add(item.get_secret_value(), place, is_retired=setting != "tokens")
+                table.add(item.get_secret_value(), place, is_retired=setting != "tokens")
         for number, line in enumerate(text.split("\n"), 1):
             for item in _items(line):
-                roster.add(item, f"line {number} of {self._settings.tokens_file}")
-        return roster
+                table.add(item, f"line {number} of {self._settings.tokens_file}")
+        return table
 
 
 def user_label(owner: str) -> str:

@@ -18,7 +18,7 @@ from onnxkiln.cli import client, remote
 from support.command_line import COMMAND, EXAMPLE, assert_is_the_example
 from support.flaky_proxy import FlakyProxy
 from support.server import wait_until
-from support.server_jobs import HEADER
+from support.server_jobs import HEADER, fresh_model
 
 
 @pytest.fixture
@@ -105,6 +105,16 @@ def test_a_broken_upload_resumes_and_nothing_is_sent_twice(cli, server, pauses):
     assert send() == (0, 0, 0)
     assert send("--tag", "other") == (0, 0, 1)
     assert send(uploads=[404]) == (0, 8, 1)  # as a server of release 0.2.0 answers
+
+
+def test_a_new_checkout_of_a_folder_of_inputs_comes_from_the_cache(cli, server):
+    Path("m.onnxtxt").write_text(fresh_model())
+    Path("samples").mkdir()
+    np.savez("samples/0.npz", x=np.ones((2, 3), "f"), y=np.ones(3, "f"))
+    for checkout in (1e9, 2e9):
+        os.utime("samples/0.npz", (checkout, checkout))
+        assert cli("compile", "m.onnxtxt", "--verify", "--inputs", "samples").status == 0
+    assert server.http.get("/v1/jobs").json()["jobs"][0]["cached"]
 
 
 @pytest.mark.parametrize("separator", ["\u2028", "\u0085"])

@@ -105,3 +105,16 @@ def test_the_default_limits_fit_the_memory(monkeypatch, memory):
     for settings in (Settings(), Settings(workers=7)):
         assert 2 * settings.workers * settings.max_memory_bytes < memory
     assert min(memory / 3, 1.7 * GIB) < Settings().max_memory_bytes <= 16 * GIB
+
+
+def test_nothing_private_may_lie_where_every_compile_reads(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXKILN_CACHE_DIR", str(tmp_path / "cache"))
+    preflight.check_private_paths(Settings(data_dir=tmp_path / "data"))
+    inside = tmp_path / "cache/private"
+    for name, value in (
+        ("data_dir", inside),
+        ("tokens_file", inside),
+        ("storage_url", inside.as_uri()),
+    ):
+        with pytest.raises(StartupError, match=name):
+            preflight.check_private_paths(Settings(**{"data_dir": tmp_path, name: value}))

@@ -19,9 +19,9 @@ from onnxkiln_service import main
 from onnxkiln_service.api.problems import failure_of
 from onnxkiln_service.jobs import tasks
 from onnxkiln_service.jobs.ledger import Ledger, QueueFull, TooMuchKept
+from onnxkiln_service.jobs.maintenance import Maintenance
 from onnxkiln_service.jobs.records import Result, Submission, Upload
 from onnxkiln_service.jobs.retention import Retention
-from onnxkiln_service.jobs.upkeep import Upkeep
 from onnxkiln_service.sandbox.messages import Findings
 from onnxkiln_service.settings import Settings, StartupError
 from onnxkiln_service.storage import Storage
@@ -66,7 +66,7 @@ class Shelf:
     def sweep(self, owner="", **settings):
         """The jobs that are left, oldest first."""
         settings = Settings(**{"retention_grace_seconds": 0, **settings})
-        Upkeep(settings, self.storage)  # which lists this process as the only one alive
+        Maintenance(settings, self.storage)  # which lists this process as the only one alive
         Retention(settings, self.storage, threading.Event()).sweep()
         return [job.id for job in reversed(self.ledger.page(owner, None, 100))]
 
@@ -136,7 +136,7 @@ def test_files_sent_ahead_go_if_no_job_comes(shelf):
 
 
 def test_heartbeats_that_cannot_be_written_kill_nobody(shelf):
-    upkeep, engine = Upkeep(Settings(), shelf.storage), shelf.storage.database.engine
+    maintenance, engine = Maintenance(Settings(), shelf.storage), shelf.storage.database.engine
     with shelf.storage.database.write() as db:
         db.run("INSERT INTO processes VALUES ('another', 0, NULL)")
 
@@ -146,10 +146,10 @@ def test_heartbeats_that_cannot_be_written_kill_nobody(shelf):
     event.listen(engine, "commit", fail)
     for _ in range(10):
         with pytest.raises(OSError, match="full"):
-            upkeep.beat()
+            maintenance.beat()
         engine.dispose()
     event.remove(engine, "commit", fail)
-    upkeep.beat()
+    maintenance.beat()
     with shelf.storage.database.read() as db:
         assert set(db.column("SELECT id FROM processes")) == {shelf.storage.process, "another"}
 
@@ -184,7 +184,7 @@ def test_a_blob_on_its_way_to_a_job_is_kept_only_while_its_process_lives(shelf):
             hold.hand_to("a task", db)
 
 
-def steps_of_upkeep(folder, count):
+def steps_of_maintenance(folder, count):
     """The instructions that SQLite runs for each chore, in a database of `count` jobs."""
     shelf, steps = Shelf(folder), []
     ids = add_finished_jobs(shelf.storage, count)
@@ -216,7 +216,7 @@ def steps_of_upkeep(folder, count):
 
 
 def test_no_chore_costs_more_for_there_being_more_jobs(tmp_path):
-    few, many = (steps_of_upkeep(tmp_path / str(count), count) for count in (100, 2000))
+    few, many = (steps_of_maintenance(tmp_path / str(count), count) for count in (100, 2000))
     assert all(few.values())
     assert [name for name in few if many[name] > 1.2 * few[name]] == []
 

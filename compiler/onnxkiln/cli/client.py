@@ -42,7 +42,7 @@ class ServerError(Exception):
         self.status, self.retry_after = status, retry_after
 
 
-class _PassingError(ServerError):
+class _TransientError(ServerError):
     """One that another try may not meet."""
 
 
@@ -197,7 +197,7 @@ class Client:
             reason = str(error).rstrip(".") or type(error).__name__
             message = f"the connection to {self._address} failed: {reason}"
             if not (tls_fault := _tls_fault(error)):
-                raise _PassingError(message) from None
+                raise _TransientError(message) from None
             if not isinstance(tls_fault, ssl.SSLCertVerificationError):
                 message += "; if the server has no TLS, and the network is safe, write http://"
             raise ServerError(message) from None
@@ -209,7 +209,7 @@ class Client:
             return first_failure() + self._patience_now - time.monotonic()
 
         return tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_PassingError),
+            retry=tenacity.retry_if_exception_type(_TransientError),
             wait=lambda state: min(_error_of(state).retry_after + _BACKOFF(state), seconds_left()),
             stop=lambda state: seconds_left() <= _error_of(state).retry_after,
             before_sleep=lambda state: self._say_pause(_error_of(state), state.upcoming_sleep),
@@ -229,7 +229,7 @@ class Client:
             try:
                 yield from items
                 return
-            except _PassingError as error:
+            except _TransientError as error:
                 self._say_pause(error, _FIRST_PAUSE_SECONDS)
                 time.sleep(_FIRST_PAUSE_SECONDS)
 
@@ -263,7 +263,7 @@ def _refusal(response: httpx.Response) -> ServerError:
     with suppress(ValueError, KeyError, TypeError):  # a proxy's error page is not JSON
         message += f": {json.loads(response.read())['detail']}"
     seconds = response.headers.get("Retry-After", "")
-    kind = _PassingError if response.status_code in _TRANSIENT else ServerError
+    kind = _TransientError if response.status_code in _TRANSIENT else ServerError
     return kind(message, response.status_code, float(seconds) if seconds.isdecimal() else 0)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ipaddress
+import shutil
 import signal
 import sys
 import tempfile
@@ -34,6 +35,8 @@ def build_on_server(
 ) -> Outcome:
     emit = request.options.emit if output else "tensor"
     options = request.options.model_dump(mode="json", exclude_defaults=True) | {"emit": emit}
+    if not output:
+        options["elide"] = True  # or a check would store the weights again, as text
     client = Client(_url(args.server), _token(args.token), progress, args.retry_for)
     try:
         with closing(client), tempfile.TemporaryDirectory(prefix="onnxkiln-") as scratch_folder:
@@ -46,7 +49,7 @@ def build_on_server(
                 raise ServerError(f"job {job['id']} was cancelled")
             outcome = _outcome(job, parts)
             if output and emit in job["artifacts"]:
-                if not _is_at(output, job["artifacts"][emit]):
+                if outcome.failed or not _is_at(output, job["artifacts"][emit]):
                     with replacing(output) as scratch:
                         client.download(job, emit, scratch)
                 outcome.written = True
@@ -98,11 +101,13 @@ def _parts(request: Request, folder: Path) -> Iterator[Part]:
     for path in request.functions:
         yield Part("functions", path.name, Span.of(path))
     if isinstance(request.inputs, Path) and request.inputs.is_dir():
-        with zipfile.ZipFile(
-            path := folder / "inputs.npz", "w", strict_timestamps=False
-        ) as archive:
+        with zipfile.ZipFile(path := folder / "inputs.npz", "w") as archive:
             for each in input_files(request.inputs):
-                archive.write(each, each.relative_to(request.inputs))
+                # Without its time, which each checkout changes and the server's cache would see.
+                entry = zipfile.ZipInfo(each.relative_to(request.inputs).as_posix())
+                entry.file_size = each.stat().st_size
+                with each.open("rb") as source, archive.open(entry, "w") as destination:
+                    shutil.copyfileobj(source, destination)
         yield Part("inputs", path.name, Span.of(path))
     elif isinstance(request.inputs, Path):
         yield Part("inputs", request.inputs.name, Span.of(request.inputs))

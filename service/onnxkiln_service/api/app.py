@@ -12,7 +12,7 @@ import onnxkiln
 from onnxkiln_service import metrics, ui
 from onnxkiln_service.api import about, jobs, openapi, results, staging, submit
 from onnxkiln_service.api.access import RefuseForeignSites, authenticate
-from onnxkiln_service.api.connections import PROBES, Listener, RefuseCrowds
+from onnxkiln_service.api.connections import PROBES, LimitConnections, Listener
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.api.problems import answer_errors
 from onnxkiln_service.logs import log
@@ -48,7 +48,7 @@ def create_app(
     app.include_router(about.operations, responses=openapi.problems(403))
     openapi.describe(app, has_tokens=service.settings.has_tokens)
     guarded = RefuseForeignSites(app, service.settings)
-    return _Observed(RefuseCrowds(guarded, listener, service.tokens) if listener else guarded)
+    return _Observed(LimitConnections(guarded, listener, service.tokens) if listener else guarded)
 
 
 class _Observed:

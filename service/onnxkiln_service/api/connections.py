@@ -90,7 +90,7 @@ class Listener(socket.socket):
                 self._open[client].shutdown(socket.SHUT_RD)
 
 
-class RefuseCrowds:
+class LimitConnections:
     """Requests that only wait for a job are refused first, so that others still get through.
 
     Among several owners, none may have as many under way as there is room left for.
@@ -108,7 +108,7 @@ class RefuseCrowds:
         owner = self.tokens.owner_of(secret)
         limit = self.listener.limit * (_SHARE_FOR_WAITING if only_waits else 1)
         room = limit - self.under_way.total()
-        if owner is None or self.tokens.roster().owner_count > 1:
+        if owner is None or self.tokens.table().owner_count > 1:
             room -= self.under_way[owner]
         app = self.app
         if room <= 0 and scope["path"] not in PROBES:

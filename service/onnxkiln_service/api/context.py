@@ -24,7 +24,7 @@ from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.errors import Unavailable
-from onnxkiln_service.tokens import Roster, Tokens
+from onnxkiln_service.tokens import Tokens, TokenTable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Service:
     retention: Retention
     sandbox: Sandbox | None  # where this process has workers
     stopping: bool = False
-    _passed_on: Roster | None = None
+    _transferred_for: TokenTable | None = None
     _storing: Executor = field(default_factory=lambda: ThreadPoolExecutor(_STORAGE_THREADS))
 
     @functools.cached_property
@@ -56,10 +56,10 @@ class Service:
 
     async def identify(self, secret: str) -> str | None:
         """Whose jobs the secret sees. One that has just been given a name takes its jobs along."""
-        owner, roster = self.tokens.owner_of(secret), self.tokens.roster()
-        if owner and roster is not self._passed_on:
-            await run_in_threadpool(self.ledger.pass_on_jobs)
-            self._passed_on = roster
+        owner, table = self.tokens.owner_of(secret), self.tokens.table()
+        if owner and table is not self._transferred_for:
+            await run_in_threadpool(self.ledger.transfer_jobs)
+            self._transferred_for = table
         return owner
 
     async def require_room(self, owner: str, size: int) -> None:

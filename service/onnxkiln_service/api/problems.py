@@ -23,7 +23,7 @@ from onnxkiln_service.storage.errors import (
     BlobLost,
     Unavailable,
     is_disk_full,
-    is_passing,
+    is_transient,
 )
 
 MEDIA_TYPE = "application/problem+json"
@@ -146,7 +146,7 @@ def _refusal(error: Exception) -> Refusal:
         case BlobDamaged():
             detail = "The stored upload was deleted or changed on the server. Send its files again."
             return Refusal(404, detail)
-    if is_passing(error):
+    if is_transient(error):
         log.warning("request put off", extra={"error": repr(error)})
         if isinstance(error, Unavailable):
             return Refusal(503, "The server cannot use its database or its storage.")

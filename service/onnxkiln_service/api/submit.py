@@ -21,7 +21,7 @@ from onnxkiln_service.api.problems import Refusal, failure_of, invalid, require_
 from onnxkiln_service.api.products import obtain
 from onnxkiln_service.api.staging import resolve
 from onnxkiln_service.api.uploads import SMALL_BYTES, receive
-from onnxkiln_service.jobs.records import Job, Submission, Upload, is_telling_name
+from onnxkiln_service.jobs.records import Job, Submission, Upload, is_descriptive_name
 from onnxkiln_service.sandbox.messages import Part, product_name
 
 router = APIRouter(prefix="/v1", tags=["compile"])
@@ -55,7 +55,7 @@ async def _accept(
         title = earlier.request.edit_of if earlier else None
         if earlier and (model := next((each for each in uploads if each.role == "model"), None)):
             kept = _with_model_as_original(kept)
-            is_another = is_telling_name(model.name) and model.name != earlier.request.title
+            is_another = is_descriptive_name(model.name) and model.name != earlier.request.title
             title = None if is_another else earlier.request.title
         sent = set(map(_place, uploads))
         # After the new ones, as the first library to define a function has it.

@@ -16,12 +16,12 @@ from onnxkiln_service.diagnostics import disk_full, internal_error, outdated_opt
 from onnxkiln_service.jobs import stored_options, tasks
 from onnxkiln_service.jobs.records import Request, Result
 from onnxkiln_service.logs import log
-from onnxkiln_service.sandbox.messages import Findings, Order, Progress
+from onnxkiln_service.sandbox.messages import CompileOrder, Findings, Progress
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.blobs import LocalFile
-from onnxkiln_service.storage.errors import BlobDamaged, Unavailable, is_disk_full, is_passing
+from onnxkiln_service.storage.errors import BlobDamaged, Unavailable, is_disk_full, is_transient
 
 _LOOK_SECONDS = 0.1
 _RETRY_SECONDS = 1
@@ -55,7 +55,7 @@ class Attempt:
         """Goes on until the database has the outcome, however long it or the storage is away."""
         try:
             try:
-                self.persist(self.compile, is_passing)
+                self.persist(self.compile, is_transient)
             except Exception as error:
                 log.exception("compile was cut short", extra=self.ids)
                 failure = Progress(findings=Findings(diagnostics=[_explain(error)]))
@@ -97,9 +97,9 @@ class Attempt:
             seconds = self.settings.max_compile_seconds
             progress = self.sandbox.compile(order, seconds, self.watch, self.jobs)
             products = [order.folder / name for name in progress.products]
-            self.persist(lambda: self.finish(progress, products), is_passing)
+            self.persist(lambda: self.finish(progress, products), is_transient)
 
-    def fetch(self, request: Request, folder: Path) -> Order:
+    def fetch(self, request: Request, folder: Path) -> CompileOrder:
         inputs, outputs = folder / "in", folder / "out"
         inputs.mkdir()
         outputs.mkdir()
@@ -109,7 +109,7 @@ class Attempt:
             self.storage.blobs.fetch(file.blob, inputs / str(number))
             files.append((file.role, file.name, inputs / str(number)))
         limits = {name: int(value) for name, value in self.settings if name.startswith("max_")}
-        return Order(
+        return CompileOrder(
             options=stored_options.checked(request.options),
             title=request.title,
             files=files,

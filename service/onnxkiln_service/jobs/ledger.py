@@ -12,7 +12,7 @@ from onnxkiln.driver.fingerprint import compiler_version
 from onnxkiln.target import resolve_target
 from onnxkiln_service import metrics
 from onnxkiln_service.jobs import stored_options, tasks
-from onnxkiln_service.jobs.queues import Queues, choose_queue, standing
+from onnxkiln_service.jobs.queues import Queues, choose_queue, queue_position
 from onnxkiln_service.jobs.records import (
     ID_PATTERN,
     File,
@@ -59,10 +59,10 @@ class Ledger:
             options = options.model_copy(update={"target": resolve_target("host").name})
         key, queue = cache_key(submission, options), choose_queue(uploads, options)
         contents = [upload.content for upload in uploads]
-        unfit = self._unfit_to_share(key, submission, fresh)
+        stale = self._stale_cached_task(key, submission, fresh)
         with self.database.write() as db:
-            if unfit:
-                tasks.uncache(unfit, db)
+            if stale:
+                tasks.uncache(stale, db)
             if task := _task_with(key, db):
                 return self._add(submission, task, db, cached=True)
             self._take_turn(owner, queue, db)  # so that a refusal comes before anything is stored
@@ -120,7 +120,7 @@ class Ledger:
         sql = """SELECT sum(size) FROM blobs WHERE name IN (SELECT blob FROM holds
             JOIN jobs ON jobs.task = holder
             WHERE jobs.owner = :owner AND kept_until > 0 AND kept_until = :end)"""
-        share = self.settings.retention_bytes / self.tokens.roster().owner_count
+        share = self.settings.retention_bytes / self.tokens.table().owner_count
         with self.database.write() as db:
             if kept != job.kept:
                 db.run("UPDATE jobs SET kept_until = :until WHERE id = :id", until=until, id=job.id)
@@ -153,20 +153,28 @@ class Ledger:
         self.blobs.purge()
         self.database.scrub()
 
-    def pass_on_jobs(self) -> None:
+    def transfer_jobs(self) -> None:
         """Gives the jobs of each secret that now has a name to that name."""
         sql = """SELECT 1 WHERE EXISTS (SELECT 1 FROM jobs WHERE owner = :owner)
             OR EXISTS (SELECT 1 FROM owners WHERE owner = :owner)"""
-        heirs = self.tokens.roster().heirs
+        new_owners = self.tokens.table().new_owners
         with self.database.read() as db:
-            due = {owner: heir for owner, heir in heirs.items() if db.value(sql, owner=owner)}
-        for owner, heir in due.items():
+            due = {
+                owner: new_owner
+                for owner, new_owner in new_owners.items()
+                if db.value(sql, owner=owner)
+            }
+        for owner, new_owner in due.items():
             with self.database.write() as db:
-                db.run("UPDATE jobs SET owner = :heir WHERE owner = :owner", owner=owner, heir=heir)
-                blobs.transfer(owner, heir, db)
-            log.info("jobs passed on", extra={"from": user_label(owner), "user": heir})
+                db.run(
+                    "UPDATE jobs SET owner = :new_owner WHERE owner = :owner",
+                    owner=owner,
+                    new_owner=new_owner,
+                )
+                blobs.transfer(owner, new_owner, db)
+            log.info("jobs transferred", extra={"from": user_label(owner), "user": new_owner})
 
-    def _unfit_to_share(self, key: str, submission: Submission, fresh: bool) -> str | None:
+    def _stale_cached_task(self, key: str, submission: Submission, fresh: bool) -> str | None:
         """The cached task, if it is stale for a `fresh` request, or lacks what this repairs."""
         with self.database.read() as db:
             rows = db.rows("SELECT id, request, result FROM tasks WHERE key = :key", key=key)
@@ -185,9 +193,9 @@ class Ledger:
 
     def _take_turn(self, owner: str, queue: str, db: Session) -> int:
         """Among several owners, none may have as many waiting as there is room left for."""
-        waiting, own, turn = standing(owner, queue, db)
+        waiting, own, turn = queue_position(owner, queue, db)
         room = self.settings.max_queued_jobs - waiting
-        if room <= 0 or (own >= room and self.tokens.roster().owner_count > 1):
+        if room <= 0 or (own >= room and self.tokens.table().owner_count > 1):
             raise QueueFull(only_for_owner=room > 0)
         return turn
 

@@ -11,6 +11,7 @@ from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 
 from onnxkiln import Options, __version__
 from onnxkiln.driver.stages import STAGES
+from onnxkiln.target import resolve_target
 from onnxkiln_service.jobs.records import Upload
 from onnxkiln_service.settings import MIB
 from onnxkiln_service.storage.database import Database, Session
@@ -18,9 +19,12 @@ from onnxkiln_service.storage.engines import setting_up
 from onnxkiln_service.storage.migrations import MIGRATIONS
 
 APPLICATION = "onnxkiln"
-_VOCABULARY = json.dumps([len(MIGRATIONS), Options.model_json_schema()]).encode()
+# With the default target, which would be another on a worker of another architecture.
+_CAPABILITIES = json.dumps(
+    [len(MIGRATIONS), resolve_target(None).name, Options.model_json_schema()]
+).encode()
 # DBOS gives a worker only the workflows of its own version. Up to release 0.2.0, that was "1".
-VERSION = f"{__version__}+{hashlib.sha256(_VOCABULARY).hexdigest()[:8]}"
+VERSION = f"{__version__}+{hashlib.sha256(_CAPABILITIES).hexdigest()[:8]}"
 WORKFLOW = "compile"
 QUEUES = ("compiles", "checks")
 
@@ -47,7 +51,7 @@ def task_of(workflow: str) -> str:
     return workflow.partition(".")[0]
 
 
-class Standing(NamedTuple):
+class QueuePosition(NamedTuple):
     """Where an owner stands in a queue."""
 
     waiting: int
@@ -55,7 +59,7 @@ class Standing(NamedTuple):
     next_turn: int
 
 
-def standing(owner: str, queue: str, db: Session) -> Standing:
+def queue_position(owner: str, queue: str, db: Session) -> QueuePosition:
     """An owner has one task in each turn, from the turn that is now being served.
 
     The turn is the workflow's priority. DBOS's partitions do not take turns: it draws one at
@@ -65,7 +69,7 @@ def standing(owner: str, queue: str, db: Session) -> Standing:
             max(turn) FILTER (WHERE sender = :owner)
         FROM tasks WHERE status = 'queued' AND queue = :queue"""
     ((waiting, current, own, last),) = db.rows(sql, owner=owner, queue=queue)
-    return Standing(waiting, own, last + 1 if own else current or 1)
+    return QueuePosition(waiting, own, last + 1 if own else current or 1)
 
 
 class Queues:

@@ -63,7 +63,7 @@ class Request(BaseModel):
     def title(self) -> str:
         """Before format 3, an inherited name was only that of one of the originals."""
         names = [self.model.name, *(file.name for file in self.files if file.role == "original")]
-        return self.inherited_title or next(filter(is_telling_name, names), names[-1])
+        return self.inherited_title or next(filter(is_descriptive_name, names), names[-1])
 
     @property
     def edit_of(self) -> str | None:
@@ -92,7 +92,7 @@ class Request(BaseModel):
         return self.model_copy(update=changes)
 
 
-def is_telling_name(filename: str) -> bool:
+def is_descriptive_name(filename: str) -> bool:
     """A dump, or a file without a name, goes by the name of the job before it."""
     return filename != "model" and not filename.endswith(".mlir")
 

@@ -39,9 +39,9 @@ class Retention:
         self.settings, self.storage, self._stop = settings, storage, stop
 
     def sweep(self) -> None:
-        self.storage.folder.remove_strays()
+        self.storage.folder.remove_orphans()
         with suppress(OSError, Unavailable):  # on a full disk, the rest makes room for this
-            self.storage.blobs.release_strays()
+            self.storage.blobs.release_orphans()
         self._free({})
         self.storage.folder.take_on_ballast()
 

@@ -14,7 +14,13 @@ from onnxkiln_service.storage.database import Session
 IS_UNFINISHED = "status IN ('queued', 'running')"
 # What another try, setting or machine may cure: a report also fails for want of memory. Results
 # with these errors or warnings are never served from the cache.
-_PASSING = {"internal-error", "disk-full", "limit-exceeded", "verify-failed", "report-skipped"}
+_TRANSIENT_CODES = {
+    "internal-error",
+    "disk-full",
+    "limit-exceeded",
+    "verify-failed",
+    "report-skipped",
+}
 
 
 def add(owner: str, key: str, queue: str, turn: int, request: Request, db: Session) -> str:
@@ -64,7 +70,7 @@ def finish(id: str, result: Result, db: Session, use: FileUse | None = None) -> 
     result.compiler = compiler_version()
     codes = {each.code for each in result.findings.diagnostics if each.severity != "note"}
     # During an upgrade, a worker's compiler may not be the one that the key was made for.
-    if codes & _PASSING or request.compiler != result.compiler:
+    if codes & _TRANSIENT_CODES or request.compiler != result.compiler:
         uncache(id, db)
     sql = """UPDATE tasks SET status = :status, stage = NULL, request = :request, result = :result,
         finished = :now WHERE id = :id"""

@@ -47,7 +47,7 @@ from onnxkiln_service.sandbox.messages import (
     LINKER_WAS_PREPARED,
     ONNX,
     WARM_UP,
-    Order,
+    CompileOrder,
     Preparation,
     Progress,
     product_name,
@@ -57,7 +57,7 @@ from onnxkiln_service.settings import GIB, MIB
 if TYPE_CHECKING:
     from onnxkiln.ir import Module
 
-_MESSAGE: TypeAdapter[Order | Preparation] = TypeAdapter(Order | Preparation)
+_MESSAGE: TypeAdapter[CompileOrder | Preparation] = TypeAdapter(CompileOrder | Preparation)
 _ELIDED_DUMP = product_name("imported", elide=True)
 _SPARE_BYTES = 16 << 20
 _MAX_DIAGNOSTICS = 1000
@@ -77,7 +77,7 @@ def run_child(channel: socket.socket) -> None:
     os.dup2(log, 2)
     os.chdir(message.folder)
     os.environ["TMPDIR"] = tempfile.tempdir = str(message.folder)
-    if isinstance(message, Order):
+    if isinstance(message, CompileOrder):
         _Compile(message, channel).run()
         return
     if message.target:
@@ -87,7 +87,7 @@ def run_child(channel: socket.socket) -> None:
 
 
 class _Compile:
-    def __init__(self, order: Order, channel: socket.socket) -> None:
+    def __init__(self, order: CompileOrder, channel: socket.socket) -> None:
         self.order, self.options, self.channel = order, order.options, channel
         self.name, self.model = self.files("model")[0]
         self.limits = Limits.model_validate(order.limits)

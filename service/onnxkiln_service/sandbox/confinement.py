@@ -54,7 +54,9 @@ def confine(
 def program_files() -> list[Path]:
     """What every compile may read: the system's libraries, Python's, and our own code."""
     ours = [Path(onnxkiln.__file__).parent, Path(__file__).parents[1]]
-    return [*map(Path, (*_SYSTEM, *sys.path)), Path(sys.base_prefix, "lib"), *ours]
+    # Unless Python ran with -P, as a compile does, the first is only where the command was given.
+    imports = sys.path if sys.flags.safe_path else sys.path[1:]
+    return [*map(Path, (*_SYSTEM, *imports)), Path(sys.base_prefix, "lib"), *ours]
 
 
 def _lower(kind: int, limit: int) -> None:

@@ -29,7 +29,7 @@ def product_name(emit: str, elide: bool) -> str:
 PREVIEWS = (GRAPH, ONNX, product_name("imported", elide=True))
 
 
-class Order(BaseModel):
+class CompileOrder(BaseModel):
     """Compile `files`, and write each product to the file of its name in `folder`."""
 
     options: Options

@@ -30,7 +30,7 @@ from onnxkiln_service.sandbox.messages import (
     LINKER_WAS_READY,
     PREVIEWS,
     WARM_UP,
-    Order,
+    CompileOrder,
     Preparation,
     Progress,
     product_name,
@@ -75,7 +75,7 @@ class Sandbox:
         return None
 
     def compile(
-        self, order: Order, seconds: float, watch: Callable[[str | None], None], ids: object
+        self, order: CompileOrder, seconds: float, watch: Callable[[str | None], None], ids: object
     ) -> Progress:
         """`watch` is told the stage several times a second, and raises to stop the compile."""
         progress = self._try(order, seconds, watch, ids)
@@ -87,14 +87,14 @@ class Sandbox:
         return progress
 
     def _try(
-        self, order: Order, seconds: float, watch: Callable[[str | None], None], ids: object
+        self, order: CompileOrder, seconds: float, watch: Callable[[str | None], None], ids: object
     ) -> Progress:
         progress, failure = Progress(), None
         self._prepare(None).join()
         child = self._take_child()
         deadline = time.monotonic() + seconds
         try:
-            for progress in _converse(child, order):
+            for progress in _exchange(child, order):
                 watch(progress.stage)
                 if progress.link_target:  # the linker's warm-up is not this model's time
                     target = resolve_target(progress.link_target, order.options.platform)
@@ -172,7 +172,7 @@ class Sandbox:
             message = Preparation(target=name, platform=platform, folder=Path(folder))
             child = self._forks.fork()
             with suppress(ConnectionError):
-                *_, progress = _converse(child, message)
+                *_, progress = _exchange(child, message)
             child.stop()
             output = _last_output(Path(folder))
         if progress.done and target is None:
@@ -193,7 +193,7 @@ class _Garbled(Exception):
     pass
 
 
-def _converse(child: Child, message: Order | Preparation) -> Iterator[Progress]:
+def _exchange(child: Child, message: CompileOrder | Preparation) -> Iterator[Progress]:
     """The child's latest message, as each comes and during silences, until its last."""
     child.channel.sendall(message.model_dump_json().encode() + b"\n")
     child.channel.settimeout(_LOOK_SECONDS)

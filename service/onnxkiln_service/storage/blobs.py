@@ -154,7 +154,7 @@ class Blobs:
             db.run("""INSERT INTO owners SELECT owner, sum(size) FROM blobs
                 WHERE digest IS NOT NULL AND owner IS NOT NULL GROUP BY owner""")
 
-    def release_strays(self) -> None:
+    def release_orphans(self) -> None:
         """The holds of dead processes, of jobs that never came, and those left in an outage."""
         with self.database.write() as db:
             for name in db.column("SELECT blob FROM staged WHERE expires < :now", now=time.time()):
@@ -220,11 +220,13 @@ def stored_bytes(db: Session) -> dict[str, int]:
     return dict(db.rows(sql))
 
 
-def transfer(owner: str, heir: str, db: Session) -> None:
-    db.run("UPDATE blobs SET owner = :heir WHERE owner = :owner", owner=owner, heir=heir)
+def transfer(owner: str, new_owner: str, db: Session) -> None:
+    db.run(
+        "UPDATE blobs SET owner = :new_owner WHERE owner = :owner", owner=owner, new_owner=new_owner
+    )
     sql = "DELETE FROM owners WHERE owner = :owner RETURNING stored_bytes"
     for size in db.column(sql, owner=owner):
-        _add_to_total(heir, size, db)
+        _add_to_total(new_owner, size, db)
 
 
 def _unstage(name: str, db: Session) -> None:

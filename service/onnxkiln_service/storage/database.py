@@ -71,7 +71,7 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        with engines.telling_outages(), self.engine.connect() as connection:
+        with engines.translating_errors(), self.engine.connect() as connection:
             yield Session(connection)
 
     @contextmanager
@@ -81,7 +81,7 @@ class Database:
         SQLite does not wait for the disk unless it is `durable`. A power cut can then undo it,
         until the next that is.
         """
-        with self._turn_to_write(), engines.telling_outages(), self.engine.begin() as connection:
+        with self._turn_to_write(), engines.translating_errors(), self.engine.begin() as connection:
             session = Session(connection)
             if self.is_shared:
                 session.run(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
@@ -165,9 +165,9 @@ class Database:
             stop=tenacity.stop_when_event_set(self._closed),
             before_sleep=say_why,
             retry_error_callback=lambda _: None,
-        )(self._relay_news)
+        )(self._relay_notifications)
 
-    def _relay_news(self) -> None:
+    def _relay_notifications(self) -> None:
         _, address = self.engine.dialect.create_connect_args(self.engine.url)
         with psycopg.connect(**address, autocommit=True) as connection:
             connection.execute("LISTEN onnxkiln")

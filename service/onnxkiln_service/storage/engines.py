@@ -96,7 +96,7 @@ def is_in_the_clear(connection: sa.Connection) -> bool:
 
 
 @contextmanager
-def telling_outages() -> Iterator[None]:
+def translating_errors() -> Iterator[None]:
     """Raises Unavailable, or the system's error for a full disk, where the SQL is not at fault."""
     try:
         yield
@@ -114,7 +114,7 @@ def telling_outages() -> Iterator[None]:
 
 @contextmanager
 def setting_up() -> Iterator[None]:
-    """A database that cannot be opened, or given its tables, is the operator's to mend."""
+    """A database that cannot be opened, or given its tables, is the operator's to repair."""
     try:
         yield
     except Unavailable as error:

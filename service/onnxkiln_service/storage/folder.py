@@ -34,7 +34,7 @@ class DataFolder:
             raise StartupError(message) from None
         except OSError as error:
             raise StartupError(f"cannot use {self.path} as `data_dir`: {error.strerror}") from None
-        self.remove_strays()  # of a process that was killed
+        self.remove_orphans()  # of a process that was killed
         self.drop_ballast_if_full()
 
     def scratch(self) -> tempfile.TemporaryDirectory[str]:
@@ -46,12 +46,12 @@ class DataFolder:
             self._in_use.add(folder)
         return folder
 
-    def remove_strays(self) -> None:
+    def remove_orphans(self) -> None:
         """Even removing a scratch folder can fail, as it does without a descriptor to spare."""
         with self._making:
             in_use = {Path(folder.name) for folder in self._in_use}
-            strays = set(self._temporary.glob("onnxkiln-*")) - in_use
-        for folder in strays:
+            orphans = set(self._temporary.glob("onnxkiln-*")) - in_use
+        for folder in orphans:
             shutil.rmtree(folder, ignore_errors=True)
 
     def has_room(self, size: int) -> bool:
@@ -81,5 +81,5 @@ class DataFolder:
 
     def close(self) -> None:
         self._in_use.clear()
-        self.remove_strays()
+        self.remove_orphans()
         self._lock.release()

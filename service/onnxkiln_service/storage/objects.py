@@ -21,7 +21,7 @@ from onnxkiln_service.storage.errors import Unavailable, first_line, is_disk_ful
 
 
 @contextmanager
-def _telling_outages() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # obstore raises its own errors and several of Python's
@@ -34,16 +34,16 @@ class Objects:
     def __init__(self, store: LocalStore | S3Store, impatient: S3Store | None = None) -> None:
         self.store, self._impatient = store, impatient or store
 
-    @_telling_outages()
+    @_translating_errors()
     def put(self, sources: Mapping[str, Path]) -> None:
         for name, source in sources.items():
             self.store.put(name, source, chunk_size=8 * MIB, max_concurrency=2)
 
-    @_telling_outages()
+    @_translating_errors()
     def read(self, name: str) -> bytes:
         return bytes(self.store.get(name).bytes())
 
-    @_telling_outages()
+    @_translating_errors()
     def fetch(self, name: str, destination: Path) -> None:
         with destination.open("wb") as file:
             for chunk in self.store.get(name).stream(MIB):
@@ -51,11 +51,11 @@ class Objects:
 
     async def stream(self, name: str, span: range) -> AsyncIterator[Any]:
         """Opens the object at once, so that a failure comes before any reply has begun."""
-        with _telling_outages():
+        with _translating_errors():
             part = await self.store.get_async(name, options={"range": (span.start, span.stop)})
         return part.stream(MIB)
 
-    @_telling_outages()
+    @_translating_errors()
     def stamp(self, name: str) -> str | None:
         """A text that changes whenever the object is written. None if there is no such object."""
         try:
@@ -65,14 +65,14 @@ class Objects:
             return None
         return f"{found['size']} {found['e_tag']}"
 
-    @_telling_outages()
+    @_translating_errors()
     def digest(self, name: str) -> str:
         digest = hashlib.sha256()
         for chunk in self.store.get(name).stream(MIB):
             digest.update(chunk)
         return digest.hexdigest()
 
-    @_telling_outages()
+    @_translating_errors()
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
             self.store.delete(name)
@@ -81,7 +81,7 @@ class Objects:
         """None for a store that does not fill."""
         return None
 
-    @_telling_outages()
+    @_translating_errors()
     def check(self) -> None:
         """Raises unless the store answers within seconds, and accepts our keys."""
         self._impatient.list_with_delimiter("absent")
@@ -95,7 +95,7 @@ class FolderObjects(Objects):
         self.folder, self._is_shared = folder, is_shared
         self._syncing = ThreadPoolExecutor(8)  # a disk serves several at once as fast as one
 
-    @_telling_outages()
+    @_translating_errors()
     def put(self, sources: Mapping[str, Path]) -> None:
         self.check()
         for name, source in sources.items():
@@ -103,19 +103,19 @@ class FolderObjects(Objects):
             _link_or_copy(source, self.folder / name)
         list(self._syncing.map(_sync, [*(self.folder / name for name in sources), self.folder]))
 
-    @_telling_outages()
+    @_translating_errors()
     def read(self, name: str) -> bytes:
         return (self.folder / name).read_bytes()
 
-    @_telling_outages()
+    @_translating_errors()
     def fetch(self, name: str, destination: Path) -> None:
         _link_or_copy(self.folder / name, destination)
 
-    @_telling_outages()
+    @_translating_errors()
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.folder).free
 
-    @_telling_outages()
+    @_translating_errors()
     def check(self) -> None:
         if not self._is_shared:  # a shared one that is gone is more likely not mounted
             self.folder.mkdir(exist_ok=True)

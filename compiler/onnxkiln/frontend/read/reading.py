@@ -84,12 +84,18 @@ def external_files(model: Path, limits: Limits | None = None) -> dict[str, Path]
     limits = limits or Limits()
     tensors = TensorReader({}, model, limits)
     with suppress(CompileError):
-        _read(model, model.name, tensors, limits, is_library=False)
+        _read(model, model.name, tensors, limits, is_library=False, hashes=False)
     return tensors.paths
 
 
 def _read(
-    source: Source, file: str, tensors: TensorReader, limits: Limits, *, is_library: bool
+    source: Source,
+    file: str,
+    tensors: TensorReader,
+    limits: Limits,
+    *,
+    is_library: bool,
+    hashes: bool = True,
 ) -> Module:
     if isinstance(source, ModelProto):
         return Importer(limits, tensors).model(source, lambda: _proto_digest(source))
@@ -97,7 +103,9 @@ def _read(
         content = formats.load(source, limits)
         if (text := formats.decode(content)) is None:
             with ThreadPoolExecutor(1) as pool:
-                hashing = pool.submit(lambda: hashlib.sha256(content).hexdigest())
+                hashing = pool.submit(
+                    lambda: hashlib.sha256(content).hexdigest() if hashes else None
+                )
                 tensors.add_own_bytes(content)
                 model = parsing.parse_binary(content, is_library=is_library)
                 return Importer(limits, tensors).model(model, hashing.result)

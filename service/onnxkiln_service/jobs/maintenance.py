@@ -18,7 +18,7 @@ _MISSED_HEARTBEATS = 5
 HEARTBEATS_PER_SWEEP = 10
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, settings: Settings, storage: Storage) -> None:
         self.settings, self.storage, self.database = settings, storage, storage.database
         self._stop = threading.Event()
@@ -62,7 +62,9 @@ class Upkeep:
                 try:
                     chore()
                 except Exception as error:
-                    log.warning("upkeep failed", extra={"in": chore.__name__, "error": str(error)})
+                    log.warning(
+                        "maintenance failed", extra={"in": chore.__name__, "error": str(error)}
+                    )
                 self._stop.wait(heartbeats * self.settings.heartbeat_seconds)
 
         self._threads.append(threading.Thread(target=loop, daemon=True))
