@@ -42,6 +42,9 @@ COUNTING = """
     first = Constant <value_int = 0> ()  end = Constant <value_int = 60000> ()
     step = Constant <value_int = 1> ()  v0 = Range(first, end, step)
 """
+HUGE_RESULT = HEADER + (
+    "g (float[1] x) => (float[?] y) <int64[1] size = {200000000}> { y = Expand(x, size) }"
+)
 BOB = bearer(BOBS_SECRET)
 
 
@@ -78,13 +81,13 @@ def nested_ifs(depth):
         ({"content": gzip.compress(b" " * 300_000)}, 422, "max_unpacked_bytes"),
         ({"content": slow_model(1501)}, 422, "max_nodes"),
         ({"content": nested_ifs(3)}, 422, "max_nesting"),
-        ({"content": large_constants(3)}, 422, "max_output_bytes"),
-        ({"content": large_constants(1400)}, 422, "max_memory_bytes"),
+        ({"content": large_constants(3), "params": {"emit": "so"}}, 422, "max_output_bytes"),
+        ({"content": HUGE_RESULT, "params": {"verify": True}}, 422, "max_memory_bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_refusal_names_its_setting(strict, body, status, setting):
-    reply = strict.http.post("/v1/compile?emit=tensor", **body)
+    reply = strict.http.post("/v1/compile", **{"params": {"emit": "tensor"}, **body})
     assert reply.status_code == status
     assert setting in reply.text
     wait_until_tidy(strict)

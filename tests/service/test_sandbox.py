@@ -128,6 +128,7 @@ def test_the_fork_server_is_started_again(server):
 def test_each_compile_gets_a_new_process_even_if_the_spare_has_died(server):
     server.finished(server.submit(fresh_model(), emit="tensor"))
     (fork_server,) = children_of(server.process.pid)
+    wait_until(lambda: len(children_of(fork_server)) == 1)
     (spare,) = children_of(fork_server)
     id, pid = start_frozen(server)
     assert pid == spare

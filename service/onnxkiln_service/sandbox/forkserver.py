@@ -44,6 +44,11 @@ class Child:
             return True
         return False
 
+    def dismiss(self) -> None:
+        """Kills it like `stop`, but does not wait for its memory to be freed."""
+        self.channel.close()
+        self._lifeline.close()
+
     def stop(self) -> int:
         """Kills it and all that it started. Returns its exit code, or minus its signal."""
         with self.channel, self._lifeline:

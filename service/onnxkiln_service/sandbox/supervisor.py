@@ -89,7 +89,7 @@ class Sandbox:
     def _try(
         self, order: CompileOrder, seconds: float, watch: Callable[[str | None], None], ids: object
     ) -> Progress:
-        progress, failure = Progress(), None
+        progress, failure, code = Progress(), None, 0
         self._prepare(None).join()
         child = self._take_child()
         deadline = time.monotonic() + seconds
@@ -111,10 +111,14 @@ class Sandbox:
         except _Garbled:
             failure = internal_error("the compile process gave an unreadable or oversized reply")
         finally:
-            code = child.stop()
             with self._lock:
                 self._compiling -= 1
-        if failure or not progress.done or "internal-error" in progress.findings.error_codes:
+            has_ended = progress.done and "internal-error" not in progress.findings.error_codes
+            if has_ended:
+                child.dismiss()
+            else:
+                code = child.stop()
+        if failure or not has_ended:
             output = _last_output(order.folder)
             log.error("compile broke off", extra={"jobs": ids, "exit": code, "output": output})
             if failure := failure or _explain(progress, code, output, order.folder):
