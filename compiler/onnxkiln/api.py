@@ -8,10 +8,13 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from onnxkiln.basics.files import replacing
+from onnxkiln.basics.weights_names import place_for_weights, weights_beside
 from onnxkiln.basics.wheel_names import wheel_name
 from onnxkiln.diagnostics import CompileError, Diagnostic
 from onnxkiln.driver.build import build
@@ -37,17 +40,20 @@ class Artifact:
     def save(self, path: PathLike) -> Path:
         """Writes it to `path`, and returns that. A library that is loaded from there keeps working.
 
-        A wheel may be given a folder, and gets the name there that pip needs.
+        A wheel may be given a folder, and gets the name there that pip needs. Separate weights go
+        beside their library, with the extension .safetensors.
         """
         path = Path(path)
         if self._temporary_file.suffix == ".whl" and path.is_dir():
             path /= wheel_name(self._temporary_file)
-        with (
-            replacing(path) as scratch,
-            open(self._temporary_file, "rb") as source,
-            open(scratch, "wb") as copy,
-        ):
-            shutil.copyfileobj(source, copy, HUGE_PAGE)  # to be cached, and mapped, in huge pages
+        files = {self._temporary_file: path}
+        if (weights := weights_beside(self._temporary_file)) not in files and weights.exists():
+            files[weights] = place_for_weights(path)
+        with ExitStack() as stack:  # neither takes its place unless both are written
+            for file, place in files.items():
+                scratch = stack.enter_context(replacing(place))
+                with open(file, "rb") as source, open(scratch, "wb") as copy:
+                    shutil.copyfileobj(source, copy, HUGE_PAGE)  # to be mapped in huge pages
         return path
 
 
@@ -57,14 +63,16 @@ def compile(
     data: Mapping[str, PathLike] | None = None,
     functions: Any = None,
     inputs: Samples | None = None,
+    library: PathLike | Artifact | None = None,
     **options: Any,
 ) -> Artifact:
     """Compiles a model given as a path, bytes or an `onnx.ModelProto`.
 
     `data` maps external-data locations to files, where they do not lie beside the model.
     `functions` is a library of ONNX functions, or a list of them. `inputs` serves `verify` and
-    `profile`: arrays by name, a list of such samples, or their file or folder. `options` are the
-    fields of `Options`, and limits such as `max_nodes`.
+    `profile`: arrays by name, a list of such samples, or their file or folder. `library` is the
+    one that `emit="weights"` must fit. `options` are the fields of `Options`, and limits such as
+    `max_nodes`.
 
     Raises CompileError for a model that cannot be compiled or fails `verify`, and ValueError for a
     wrong option.
@@ -72,6 +80,11 @@ def compile(
     if platform.system() != "Linux":
         raise NotImplementedError(f"{NEEDS_LINUX}: use `onnxkiln compile --server URL`")
     request = _request(model, data, functions, inputs, options)
+    if library is not None:
+        if request.options.emit != "weights":
+            raise ValueError('`library` is for `emit="weights"`')
+        file = library._temporary_file if isinstance(library, Artifact) else Path(library)
+        request = replace(request, library=file)
     artifact = Artifact(request.options.extension)
     outcome = build(request, artifact._temporary_file)
     if outcome.failed:

@@ -14,7 +14,7 @@ COMPILE_KEYWORDS = (
     *LimitSettings.model_fields,
     *("data", "functions", "inputs"),
 )
-_NOT_FOR_RUNNING = ("emit", "elide", "profile")
+_NOT_FOR_RUNNING = ("emit", "elide", "profile", "weights")
 _LIKENESS = 0.75
 
 

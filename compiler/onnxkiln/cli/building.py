@@ -7,7 +7,7 @@ import os
 import platform
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
@@ -88,11 +88,19 @@ def make_request(args: argparse.Namespace, model: Path, options: Options) -> Req
 
 
 def build(args: argparse.Namespace, request: Request, output: Path | None) -> Outcome:
-    """Writes `output`, or with None only checks. What fails `verify` does not take its place."""
-    if not (output and request.options.verify):
+    """Writes `output`, or with None only checks.
+
+    What fails `verify` does not take its place, and nor do weights without their library.
+    """
+    weights = request.weights_output
+    if not (output and (request.options.verify or weights)):
         return _build(args, request, output)
-    with suppress(_Withheld), replacing(output) as unverified:
-        outcome = _build(args, request, unverified)
+    with (
+        suppress(_Withheld),
+        replacing(output) as unverified,
+        replacing(weights) if weights else nullcontext() as new_weights,
+    ):
+        outcome = _build(args, replace(request, weights_output=new_weights), unverified)
         outcome.written &= not outcome.failed
         if not outcome.written:
             raise _Withheld

@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxkiln import Options
+from onnxkiln.basics.weights_names import place_for_weights
 from onnxkiln.basics.wheel_names import wheel_name
 from onnxkiln.cli import building, onnx_mlir_flags
 from onnxkiln.cli.arguments import existing_file, existing_file_or_folder, require_writable
@@ -26,7 +27,7 @@ from onnxkiln.reports.text import format_report
 from onnxkiln.target import host_platform, resolve_target
 
 _STANDARD_OUTPUT = Path("-")
-_BINARY = ("obj", "so", "bundle", "wheel", "onnxruntime")
+_BINARY = ("obj", "so", "bundle", "wheel", "onnxruntime", "weights")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,6 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: seeded random ones)",
     )
     parser.add_argument(
+        "--library",
+        type=existing_file,
+        metavar="FILE",
+        help="for --emit weights: the library, bundle or wheel that they must fit",
+    )
+    parser.add_argument(
         "--reports", type=Path, metavar="FILE", help="also write their reports there, as JSON"
     )
     add_fields(parser, "compile", Options)
@@ -61,6 +68,8 @@ def run(args: argparse.Namespace) -> Exit:
     output, elided_output = _outputs(args, request)
     tag = onnx_mlir_flags.chosen_tag(args, request.options, output)
     request = replace(request, options=request.options.model_copy(update={"tag": tag}))
+    if request.options.has_weights_beside:
+        request = replace(request, weights_output=_weights_output(output))
     # Standard output holds one thing: the artifact, else diagnostics for a tool, else reports.
     is_piped, is_for_tool = output == _STANDARD_OUTPUT, args.format != "text"
     if output.is_dir() and not is_piped:
@@ -80,7 +89,9 @@ def run(args: argparse.Namespace) -> Exit:
         args.reports.write_text(json.dumps(outcome.reports, indent=2) + "\n")
     if outcome.written and not (is_piped or args.quiet) and output.is_file():
         size, seconds = format_bytes(output.stat().st_size), time.perf_counter() - start
-        tell(f"wrote {output} ({size}) in {seconds:.1f} s")
+        weights = request.weights_output
+        also = f" and {weights} ({format_bytes(weights.stat().st_size)})" if weights else ""
+        tell(f"wrote {output} ({size}){also} in {seconds:.1f} s")
         if request.options.emit == "wheel" and (needed := wheel_name(output)) != output.name:
             tell(f"pip needs it to be named {needed}; give -o a folder to get that name")
     return building.status_of(outcome)
@@ -104,7 +115,22 @@ def _request(args: argparse.Namespace) -> Request:
         raise CommandError("--inputs is for --verify and --profile")
     if options.tolerance and not options.verify:
         raise CommandError("--tolerance is for --verify")
-    return replace(request, options=options, inputs=args.inputs)
+    if args.library and options.emit != "weights":
+        raise CommandError("--library is for --emit weights")
+    if options.emit == "weights" and not (args.library or options.weights == "separate"):
+        raise CommandError("--emit weights needs --library: one compiled with --weights separate")
+    return replace(request, options=options, inputs=args.inputs, library=args.library)
+
+
+def _weights_output(output: Path) -> Path:
+    if output == _STANDARD_OUTPUT or (output.exists() and not output.is_file()):
+        raise CommandError(
+            f"--weights separate makes two files, so -o {output} needs --emit bundle"
+        )
+    try:
+        return place_for_weights(output)
+    except FileExistsError as error:
+        raise CommandError(f"{error.filename}: {error.strerror} with -o") from None
 
 
 def _this_machine(options: Options) -> dict[str, str | None]:
@@ -135,7 +161,9 @@ def _outputs(args: argparse.Namespace, request: Request) -> tuple[Path, Path | N
         output, files = folder, [args.reports]
     inputs = (request.model, request.inputs, *request.functions, *(request.data or {}).values())
     for path in filter(None, files):
-        require_writable(path, inputs)
+        require_writable(path, (*inputs, request.library))
+    if emit == "weights" and not args.output:
+        output = _weights_output(Path(args.model.stem + ".so"))
     return output, elided_output
 
 

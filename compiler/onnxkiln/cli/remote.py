@@ -18,6 +18,7 @@ from typing import Any
 import httpx
 
 from onnxkiln.basics.files import replacing
+from onnxkiln.basics.weights_names import weights_beside
 from onnxkiln.cli.client import Client, Job, ServerError
 from onnxkiln.cli.exits import CommandError, Exit
 from onnxkiln.cli.progress import Progress
@@ -52,6 +53,9 @@ def build_on_server(
                 if outcome.failed or not _is_at(output, job["artifacts"][emit]):
                     with replacing(output) as scratch:
                         client.download(job, emit, scratch)
+                if request.options.has_weights_beside:
+                    with replacing(request.weights_output or weights_beside(output)) as scratch:
+                        client.download(job, "weights", scratch)
                 outcome.written = True
             return outcome
     except ServerError as error:
@@ -100,6 +104,8 @@ def _parts(request: Request, folder: Path) -> Iterator[Part]:
         yield Part("data", location, Span.of(path))
     for path in request.functions:
         yield Part("functions", path.name, Span.of(path))
+    if request.library:
+        yield Part("library", request.library.name, Span.of(request.library))
     if isinstance(request.inputs, Path) and request.inputs.is_dir():
         with zipfile.ZipFile(path := folder / "inputs.npz", "w") as archive:
             for each in input_files(request.inputs):

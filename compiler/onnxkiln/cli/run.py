@@ -40,6 +40,12 @@ _FIGURES: dict[str, Callable[[list[float]], float]] = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("library", type=existing_file, metavar="LIBRARY")
+    parser.add_argument(
+        "--weights",
+        type=existing_file,
+        metavar="FILE",
+        help="for a library with separate weights (default: the .safetensors file beside it)",
+    )
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
         "--inputs",
@@ -69,9 +75,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Exit:
     if args.output:
-        require_writable(args.output, (args.library, args.inputs))
+        require_writable(args.output, (args.library, args.inputs, args.weights))
     try:
-        model = load(args.library, threads=args.threads)
+        model = load(args.library, threads=args.threads, weights=args.weights)
     except RunError as error:
         raise CommandError(str(error)) from None
     try:

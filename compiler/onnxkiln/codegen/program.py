@@ -10,6 +10,7 @@ from dataclasses import replace
 from onnxkiln.codegen import llvm
 from onnxkiln.codegen.functions import translate_kernel, translate_main
 from onnxkiln.codegen.syntax import nodes_comment
+from onnxkiln.codegen.weights import Weights
 from onnxkiln.codegen.writer import Definition, ModuleText
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Function, Module
@@ -25,8 +26,11 @@ _WASM_FEATURES = "+simd128,+bulk-memory,+nontrapping-fptoint,+sign-ext"
 class Program:
     """With a `pool`, LLVM starts on each part as soon as its kernels have been added."""
 
-    def __init__(self, target: Target, pool: Executor | None = None) -> None:
-        self._target, self._pool, self._shared = target, pool, ModuleText(target)
+    def __init__(
+        self, target: Target, pool: Executor | None = None, weights: Weights | None = None
+    ) -> None:
+        self._target, self._pool = target, pool
+        self._shared = ModuleText(target, weights or Weights())
         self._definitions: dict[str, Definition] = {}
         self._parts: list[list[Definition]] = [[]]
         self._started: list[Future[bytes]] = []

@@ -41,9 +41,16 @@ class Weights:
         self.size = 0
         self._placed: dict[Recipe, Placed] = {}  # by the first recipe that gives its bytes
         self._firsts = _FirstRecipes()
+        self._literals: dict[int, tuple[Array, Recipe]] = {}  # by `id`, which the array keeps
+
+    @property
+    def placed(self) -> list[Placed]:
+        return list(self._placed.values())
 
     def add(self, constant: Constant) -> Placed:
-        recipe = constant if isinstance(constant, Recipe) else self.literal(constant)
+        if not isinstance(constant, Recipe) and id(constant) not in self._literals:
+            self._literals[id(constant)] = constant, self.literal(constant)
+        recipe = constant if isinstance(constant, Recipe) else self._literals[id(constant)][1]
         if (first := self._firsts.of(recipe)) not in self._placed:
             type = tensor_type(recipe.result)
             size = element_count(type.shape) * type.dtype.itemsize
@@ -88,7 +95,9 @@ class _FirstRecipes:
         for step in in_order([recipe], stop=self._is_seen):
             if self._is_seen(step):
                 continue
-            if (view := self._free_view(step)) is not None:
+            if step.is_learned and not step.operands:  # it equals another only by chance
+                self._first[step] = step
+            elif (view := self._free_view(step)) is not None:
                 self._views[step] = view
             else:
                 key = (step.name, repr(step.attrs), *map(self._settled, step.ingredients))

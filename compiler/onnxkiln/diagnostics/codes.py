@@ -33,6 +33,7 @@ CODES: dict[str, str] = {
     "unreadable-model": "The file is not a model in any form that the compiler reads.",
     "unsupported": "The model is valid, but uses something that the compiler does not implement.",
     "verify-failed": "The library's outputs differ from the reference's, or were not compared.",
+    "weights-misfit": "The model needs other code than the library that its weights are for has.",
 }
 
 # What to do about each, for tools that describe a rule apart from its findings.
@@ -69,4 +70,5 @@ CURES: dict[str, str] = {
     "unreadable-model": "Send the ONNX file itself, whole and unchanged.",
     "unsupported": "Export the model without this feature.",
     "verify-failed": "Check the inputs. If they are right, report the node that the report names.",
+    "weights-misfit": "Compile a new library for this model, with `weights=separate`.",
 }

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
+from onnxkiln.basics.weights_names import weights_beside
 from onnxkiln.driver.pipeline import run_stages
 from onnxkiln.driver.reporting import profile_library, verify_library
 from onnxkiln.driver.request import Outcome, Request, running_stage
@@ -18,10 +20,16 @@ def build(request: Request, output: Path | None) -> Outcome:
     options = request.options
     if output is None:
         return run_stages(request, {})
+    outputs = {options.emit: output}
+    if options.has_weights_beside:
+        outputs["weights"] = request.weights_output or weights_beside(output)
     if not (options.verify or options.profile):
-        return run_stages(request, {options.emit: output})
+        return run_stages(request, outputs)
     with tempfile.TemporaryDirectory(prefix="onnxkiln-") as folder:
-        outputs = {"so": Path(folder, "model.so"), options.emit: output}
+        outputs.setdefault("so", Path(folder, "model.so"))
+        if options.weights == "separate":
+            weights = outputs.setdefault("weights", Path(folder, "model.safetensors"))
+            request = replace(request, weights_output=weights)
         outcome = run_stages(request, outputs)
         if outcome.failed:
             return outcome

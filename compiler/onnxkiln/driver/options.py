@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from onnxkiln.driver.stages import STAGES, Emit
-from onnxkiln.target import PLATFORMS, TARGET_NAMES, resolve_target
+from onnxkiln.target import PLATFORMS, TARGET_NAMES, Target, resolve_target
 
 _LARGEST_SIZE = 2**63 - 1
 _INTEGER = re.compile(r"[+-]?[0-9]+")
@@ -56,6 +56,11 @@ class Options(BaseModel):
         description="Fixes a named dimension everywhere, as NAME=SIZE. Repeatable.",
         examples=[["batch=1"]],
     )
+    weights: Literal["embedded", "separate"] = Field(
+        default="embedded",
+        description="`separate` puts the weights in a safetensors file beside the library. "
+        "`emit=weights` then makes another such file from a retrained model.",
+    )
     elide: bool = Field(default=False, description="Leave large constants out of a dump.")
     tag: str | None = Field(
         default=None,
@@ -96,8 +101,17 @@ class Options(BaseModel):
     def extension(self) -> str:
         """Of the file that `emit` names."""
         if self.emit == "so":
-            return resolve_target(self.target, self.platform).platform.extension
+            return self.resolved_target.platform.extension
         return STAGES[self.emit].extension
+
+    @property
+    def resolved_target(self) -> Target:
+        return resolve_target(self.target, self.platform)
+
+    @property
+    def has_weights_beside(self) -> bool:
+        """Whether what `emit` names comes with a second file."""
+        return self.weights == "separate" and self.emit in ("obj", "so")
 
     @field_validator("target")
     @classmethod
@@ -111,6 +125,20 @@ class Options(BaseModel):
     def _served_platform(cls, name: str | None, info: ValidationInfo) -> str | None:
         resolve_target(info.data.get("target"), name)
         return name
+
+    @field_validator("weights")
+    @classmethod
+    def _separable(cls, value: str, info: ValidationInfo) -> str:
+        if value == "separate" and info.data.get("emit") == "onnxruntime":
+            raise ValueError("a library for ONNX Runtime always has its weights inside it")
+        return value
+
+    @field_validator("verify", "profile")
+    @classmethod
+    def _has_code_to_run(cls, value: bool, info: ValidationInfo) -> bool:
+        if value and info.data.get("emit") == "weights":
+            raise ValueError("`emit=weights` makes no code to run")
+        return value
 
     @field_validator("shape", mode="before")
     @classmethod

@@ -16,6 +16,7 @@ from onnxkiln.driver.private_details import remove_sources, sources_by_node, wit
 from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Outcome, Request, running_stage
 from onnxkiln.driver.resume import refuse_disguised_dump, resume
+from onnxkiln.driver.separate_weights import Record, SeparateWeights, for_library
 from onnxkiln.driver.signature import with_input_conditions
 from onnxkiln.driver.stages import EMITS, STAGES, Stage
 from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result, wants_verification
@@ -35,7 +36,8 @@ def run_stages(request: Request, outputs: Mapping[str, Path]) -> Outcome:
 
     The model's faults are in the outcome. One of ours raises InternalError.
     """
-    last = max(outputs or ["tensor"], key=EMITS.index)
+    needed = ["fused" if each == "weights" else each for each in outputs]
+    last = max(needed or ["tensor"], key=EMITS.index)
     with compiling(request, outputs) as compilation:
         compilation.run_to(last)
     return compilation.outcome
@@ -70,6 +72,8 @@ class Compilation:
         self.outcome = Outcome()
         self.verifies_ir = wants_verification()
         self._cleanup = cleanup
+        self._separate: SeparateWeights | None = None
+        self._wanted: Record | None = None  # of the library that `emit=weights` is for
         self._done = self._last = -1  # positions of stages: the one reached, and the goal
 
     def run_to(self, last: str) -> None:
@@ -94,6 +98,10 @@ class Compilation:
                 with running_stage(stage.name, self.request, self.outcome):
                     self._require_constants_of_dump()
                     steps[stage.name]()
+            # Machine code is made meanwhile, and archives take the file.
+            if stage.name == min(last, "llvm", key=EMITS.index) and self._owes_weights:
+                with running_stage("weights", self.request, self.outcome):
+                    self.write_weights()
 
     def is_due(self, stage: Stage) -> bool:
         return self._done < stage.position <= self._last
@@ -106,6 +114,8 @@ class Compilation:
     # The stages
 
     def read(self) -> None:
+        self.request, self._wanted = for_library(self.request)
+        self.options = self.request.options
         self.module, self.outcome.used_files = read_request(self.request)
         refuse_disguised_dump(self.module, self.request.model)
         self.target = resume(self.module, self.options, self.outputs)
@@ -117,12 +127,18 @@ class Compilation:
             self._finish_module(stage.name)
 
     def infer(self, *, decompose: bool) -> None:
+        learned: set[ir.Op] = set()
+        if self.options.weights == "separate":
+            learned = frontend.learned_constants(self.module)
+            self._separate = SeparateWeights(self.module, learned, self._wanted)
+            self._separate.repeat_choices(self.module)
         result = frontend.elaborate(
             self.module,
             shape=self.options.input_shapes,
             dim=self.options.dim_sizes,
             decompose=decompose,
             limits=self.request.limits,
+            learned=learned,
         )
         self.outcome.diagnostics += result.diagnostics
         self.module = result.inferred
@@ -145,7 +161,15 @@ class Compilation:
 
     def fuse(self) -> None:
         self.run_passes(passes.TO_FUSED)
+        if self._separate:
+            self._separate.place(self.module, self.options, self.target.name)
         self._finish_module("fused")
+
+    def write_weights(self) -> None:
+        assert self._separate is not None and self._weights_file is not None
+        self._separate.write(self._weights_file)
+        self.outcome.reached.append("weights")
+        self.outcome.written |= self.options.emit == "weights"
 
     def lower(self) -> None:
         self._withhold_sources()
@@ -173,18 +197,20 @@ class Compilation:
             self.request.on_preparing(self.target)
         self.linker = Linker(self._folder, self._description, self._code)
         if "obj" in self.outputs:
-            self.linker.link_object(self.outputs["obj"], self.program.weights())
+            self.linker.link_object(self.outputs["obj"], self._embedded())
         if self.target.platform.format == "elf":
             self._finish("obj")
 
     def link_library(self) -> None:
         if self.outputs.keys() & {"so", "bundle", "wheel"}:
-            self.linker.link_library(self._library, self.program.weights())
+            self.linker.link_library(self._library, self._embedded())
         self._finish("so")
 
     def bundle(self) -> None:
         if "bundle" in self.outputs:
-            write_bundle(self._library, self._description, self.outputs["bundle"])
+            write_bundle(
+                self._library, self._description, self.outputs["bundle"], self._weights_file
+            )
         self._finish("bundle")
 
     def pack_wheel(self) -> None:
@@ -195,7 +221,9 @@ class Compilation:
             or (model.name if isinstance(model, Path) else "")
         )
         if "wheel" in self.outputs:
-            write_wheel(self._library, self._description, file, self.outputs["wheel"])
+            write_wheel(
+                self._library, self._description, file, self.outputs["wheel"], self._weights_file
+            )
         self._finish("wheel")
 
     def pack_for_onnx_runtime(self) -> None:
@@ -213,11 +241,12 @@ class Compilation:
     @cached_property
     def program(self) -> codegen.Program:
         """LLVM works on the first kernels while the later ones are lowered."""
+        weights = self._separate.weights if self._separate else None
         if not self.is_due(STAGES["obj"]):
-            return codegen.Program(self.target)
+            return codegen.Program(self.target, None, weights)
         pool = codegen.thread_pool()
         self._cleanup.callback(pool.shutdown, cancel_futures=True)
-        return codegen.Program(self.target, pool)
+        return codegen.Program(self.target, pool, weights)
 
     @cached_property
     def _folder(self) -> Path:
@@ -228,6 +257,21 @@ class Compilation:
         return self.outputs.get("so", self._folder / "model.so")
 
     @property
+    def _weights_file(self) -> Path | None:
+        """Where separate weights are written, if any output needs them."""
+        if self._separate is None or self.outputs.keys().isdisjoint({"weights", "bundle", "wheel"}):
+            return None
+        return self.outputs.get("weights") or self._folder / "model.safetensors"
+
+    @property
+    def _owes_weights(self) -> bool:
+        is_placed = self._done >= STAGES["fused"].position and not self.outcome.failed
+        return is_placed and bool(self._weights_file) and "weights" not in self.outcome.reached
+
+    def _embedded(self) -> Iterable[memoryview]:
+        return [memoryview(self._separate.stand_in())] if self._separate else self.program.weights()
+
+    @property
     def _description(self) -> Description:
         assert self._signature is not None
         return Description(
@@ -236,7 +280,8 @@ class Compilation:
             self.options.tag,
             self.program.strings,
             self.program.kernels,
-            self.program.weights_size,
+            len(self._separate.stand_in()) if self._separate else self.program.weights_size,
+            weights=self._separate.record if self._separate else None,
             source=self._source if self.options.debug else without_folders(self._source),
         )
 

@@ -83,7 +83,7 @@ def _load(library: Path, request: Request, outcome: Outcome) -> Model:
         reason = f"code from `{outcome.source_stage}` text is never run here"
         raise _CannotRun(reason, "send the model, or its `imported` or `inferred` dump")
     target = resolve_target(outcome.target, request.options.platform)
-    if not target.is_native or (model := load(library)).cpu is None:
+    if not target.is_native or (model := load(library, weights=request.weights_output)).cpu is None:
         help = "verify on a machine that can, or verify a second compile for this machine"
         raise _CannotRun(f"this machine cannot run code for {target.label}", help)
     return model

@@ -39,6 +39,8 @@ class Request:
     data: Mapping[str, Path] | None = None
     functions: Sequence[Any] = ()  # libraries: each a Path, bytes, or (name, either)
     inputs: Path | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None  # samples
+    library: Path | None = None  # which `emit=weights` must fit
+    weights_output: Path | None = None  # where the weights go, if the output has them beside it
     name: str | None = None  # what diagnostics call the model's file
     title: str | None = None  # the file to name a wheel after, if not that one
     # Earlier forms of the model, newest first, which have the constants that its dump lacks.

@@ -82,6 +82,8 @@ def _check_options(module: Module, stage: Stage, options: Options) -> None:
         message = "the dump keeps narrow floats in f32 between nodes, so it cannot be `strict`"
     elif options.precision not in ("f32", str(precision)):
         message = f"the dump's kernels were chosen for `{precision}`, not `{options.precision}`"
+    elif options.weights == "separate":
+        message = f"a `{stage.name}` dump may depend on its weights' values, so they stay inside"
     elif options.shape or options.dim:
         message = f"`shape` and `dim` cannot change a `{stage.name}` dump, as its sizes are settled"
     elif "kiln.debug" in module.attrs and not options.debug:

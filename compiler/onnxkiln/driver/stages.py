@@ -37,6 +37,7 @@ STAGES = {
         Stage("bundle", ".zip"),
         Stage("wheel", ".whl"),
         Stage("onnxruntime", ".zip"),
+        Stage("weights", ".safetensors", has_timers=False),  # which needs only `fused` before it
     )
 }
 EMITS = tuple(STAGES)

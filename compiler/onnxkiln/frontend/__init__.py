@@ -3,6 +3,7 @@
 from onnxkiln.frontend.custom_op_model import custom_op_model, require_tensor_ports
 from onnxkiln.frontend.exporting import NotOnnx, export_model
 from onnxkiln.frontend.infer.elaboration import Elaboration, elaborate
+from onnxkiln.frontend.learned_values import learned_constants
 from onnxkiln.frontend.read.outlining import read_outline, with_weights
 from onnxkiln.frontend.read.reading import external_files, is_mlir, read_model, source_text
 from onnxkiln.frontend.schemas.catalog import operators
@@ -15,6 +16,7 @@ __all__ = [
     "export_model",
     "external_files",
     "is_mlir",
+    "learned_constants",
     "operators",
     "read_model",
     "read_outline",

@@ -18,13 +18,15 @@ WEIGHTS_FUNCTION = "kiln.weights"
 
 
 class Recipe(Op):
-    __slots__ = ("known",)
+    __slots__ = ("is_learned", "known")
 
     def __init__(
         self, name: str, operands: Iterable[Value], type: Type, attrs: Attrs, loc: Location
     ) -> None:
         super().__init__(name, operands, (type,), attrs, (), loc)
         self.known: Array | None = None  # its result, once a pass has had to look at it
+        # Whether a weights file may give it other values, on which no code must then depend.
+        self.is_learned: bool = "learned" in attrs or any(e.is_learned for e in self.ingredients)
 
     @property
     def ingredients(self) -> list[Recipe]:

@@ -9,6 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from onnxkiln.basics.files import replacing
+from onnxkiln.basics.weights_names import EXTENSION
+from onnxkiln.linking.description import Description
+
+
+def large_members(library: Path, description: Description, weights: Path | None) -> dict[str, Path]:
+    """The library and its separate weights, by their names in an archive."""
+    members = {f"model{description.target.platform.extension}": library}
+    return members | ({f"model{EXTENSION}": weights} if weights else {})
 
 
 def library_digest(library: Path) -> bytes:
@@ -22,7 +30,8 @@ def write_archive(
     with replacing(output) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         archive.comment = comment.encode()
         for name, library in libraries.items():
-            entry = _entry(name, 0o755)  # stored: weights deflate slowly, and hardly at all
+            entry = _entry(name, 0o644 if name.endswith(EXTENSION) else 0o755)
+            # stored: weights deflate slowly, and hardly at all
             entry.file_size = library.stat().st_size
             with open(library, "rb") as source, archive.open(entry, "w") as member:
                 shutil.copyfileobj(source, member, 1 << 20)

@@ -7,10 +7,10 @@ import json
 import re
 from pathlib import Path
 
-from onnxkiln.linking.archives import library_digest, write_archive
+from onnxkiln.linking.archives import large_members, library_digest, write_archive
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.example_inputs import example_parts, quoted
-from onnxkiln.linking.exports import TAGGED_FUNCTIONS
+from onnxkiln.linking.exports import public_header, tagged_functions
 from onnxkiln.linking.link_pe import import_library, module_definition
 from onnxkiln.linking.toolchain import RUNTIME_SOURCES
 from onnxkiln.linking.web_files import web_files
@@ -23,12 +23,14 @@ _BUILD_COMMANDS = {
 }
 
 
-def write_bundle(library: Path, description: Description, output: Path) -> None:
-    name, files = f"model{description.target.platform.extension}", _companions(description)
-    digests = {name: library_digest(library).hex()}
+def write_bundle(
+    library: Path, description: Description, output: Path, weights: Path | None = None
+) -> None:
+    large, files = large_members(library, description, weights), _companions(description)
+    digests = {name: library_digest(path).hex() for name, path in large.items()}
     digests |= {each: hashlib.sha256(content).hexdigest() for each, content in files.items()}
     manifest = json.dumps({**description.info(), "sha256": digests}, indent=2) + "\n"
-    write_archive(output, {name: library}, {**files, "manifest.json": manifest})
+    write_archive(output, large, {**files, "manifest.json": manifest})
 
 
 def _companions(description: Description) -> dict[str, bytes]:
@@ -36,8 +38,8 @@ def _companions(description: Description) -> dict[str, bytes]:
     texts = web_files(description) if format == "wasm" else _c_files(description)
     files = {name: text.encode() for name, text in texts.items()}
     if format == "pe":
-        files["model.def"] = module_definition(description.tag).encode()
-        files["model.lib"] = import_library(description.tag)
+        files["model.def"] = module_definition(description).encode()
+        files["model.lib"] = import_library(description)
     return files
 
 
@@ -58,11 +60,11 @@ def _header(description: Description) -> str:
         for port in info[side]:
             dims = "of any rank" if port["dims"] is None else quoted(port["dims"])
             lines.append(f" *     {quoted(port['name'])}: {port['kind']} {port['dtype']} {dims}")
-    common = (RUNTIME_SOURCES / "onnxkiln.h").read_text()
+    common = public_header(description)
     lines += [" */", "", common]
     if suffix := _c_suffix(description):
         lines += ["#ifdef __cplusplus", 'extern "C" {', "#endif"]
-        for name in TAGGED_FUNCTIONS:
+        for name in tagged_functions(description):
             (prototype,) = re.findall(rf"^\w.*\b{name}\(.*;", common, re.MULTILINE)
             lines.append(prototype.replace(name, name + suffix))
         lines += ["#ifdef __cplusplus", "}", "#endif", ""]

@@ -39,6 +39,7 @@ class Description:
     weight_bytes: int = 0
     source: Mapping[str, Any] = field(default_factory=dict)  # the module's `kiln.source`
     stored_info: Mapping[str, Any] | None = None  # what a library that is already linked says
+    weights: Mapping[str, Any] | None = None  # what a file of them must fit, if they are separate
 
     def info(self) -> dict[str, Any]:
         """The answer of omCompilationInfo."""
@@ -57,6 +58,7 @@ class Description:
             "metadata": dict(self.source.get("metadata", {})),
             "conditions": list(self.signature.conditions),
             "takes_joined_strings": True,
+            **({"weights": self.weights} if self.weights else {}),
         }
 
     def encode(self) -> bytes:

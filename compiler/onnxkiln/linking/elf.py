@@ -148,7 +148,7 @@ def fill_weights(path: Path, chunks: Iterable[memoryview]) -> None:
             offset += (room.address - offset) % HUGE_PAGE
             _point_segment(elf, room, offset)
         file.seek(offset)
-        _write_in_huge_pages(file, chunks)
+        write_in_huge_pages(file, chunks)
         if file.tell() > offset + room.size:
             raise ValueError("the weights are larger than their room")
         file.truncate(offset + room.size)
@@ -164,7 +164,7 @@ def _point_segment(elf: _File, room: _Section, offset: int) -> None:
     elf.write(elf.header.segments_at + index * _SEGMENT.size, _SEGMENT.pack(*segment))
 
 
-def _write_in_huge_pages(file: BinaryIO, chunks: Iterable[memoryview]) -> None:
+def write_in_huge_pages(file: BinaryIO, chunks: Iterable[memoryview]) -> None:
     """Linux caches a file in pieces as large as the writes, and maps aligned ones as huge pages."""
     page = memoryview(bytearray(HUGE_PAGE))
     start = filled = file.tell() % HUGE_PAGE

@@ -28,7 +28,8 @@ class Linker:
         objects = [folder / f"code{number}.o" for number in range(len(code))]
         for path, content in zip(objects, code, strict=True):
             path.write_bytes(content)
-        self._parts = Parts(folder, description, [*objects, *shared.runtime], shared.libraries)
+        objects += [*shared.runtime, *(shared.separate if description.weights else shared.embedded)]
+        self._parts = Parts(folder, description, objects, shared.libraries)
 
     def link_library(self, output: Path, weights: Weights) -> None:
         _link_library(self._parts, output, weights)

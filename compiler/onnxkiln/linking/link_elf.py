@@ -47,7 +47,7 @@ def _model_object(parts: Parts) -> Path:
 
 
 def _link(parts: Parts, output: Path, *arguments: str | Path) -> None:
-    tagged = [f'--defsym="{new}"={old}' for new, old in aliases(parts.description.tag).items()]
+    tagged = [f'--defsym="{new}"={old}' for new, old in aliases(parts.description).items()]
     # A mapped output would turn a full disk into a crash.
     common = ("--threads=1", "--no-mmap-output-file", "-o", output)
     run_zig(["ld.lld", *arguments, *tagged, *common], parts.folder)

@@ -17,10 +17,10 @@ _FLAGS = (
 
 
 def link_library(parts: Parts, output: Path, weights: Weights) -> None:
-    target, tag = parts.description.target, parts.description.tag
+    target = parts.description.target
     jump = "jmp" if target.arch == "x86_64" else "b"
     lines = [".private_extern _kiln_model", ".private_extern _kiln_weights", ".text", ".p2align 2"]
-    for new, old in aliases(tag).items():
+    for new, old in aliases(parts.description).items():
         lines += [f'.globl "_{new}"', f'"_{new}": {jump} _{old}']
     model = parts.embed(weights, "__TEXT,__const", "_", lines)
     # The signature names the file, so the name must not be the output's scratch one.

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from onnxkiln.linking.description import Description
 from onnxkiln.linking.exports import CUSTOM_OP_FUNCTION, aliases, exported_data, exported_functions
 from onnxkiln.linking.parts import Parts, Weights
 from onnxkiln.linking.toolchain import run_zig
@@ -20,7 +21,7 @@ _FLAGS = (
 def link_library(parts: Parts, output: Path, weights: Weights) -> None:
     model = parts.embed(weights, '.rdata,"dr"', "")
     (parts.folder / "model.def").write_text(
-        module_definition(parts.description.tag, parts.is_custom_op)
+        module_definition(parts.description, parts.is_custom_op)
     )
     files = (model, *parts.objects, *parts.libraries)
     # A DLL holds its own name, so that must not be the output's scratch one.
@@ -28,18 +29,18 @@ def link_library(parts: Parts, output: Path, weights: Weights) -> None:
     shutil.move(parts.folder / "model.dll", output, shutil.copyfile)
 
 
-def module_definition(tag: str | None, is_custom_op: bool = False) -> str:
+def module_definition(model: Description, is_custom_op: bool = False) -> str:
     """The exports of model.dll, as Windows's linkers read them."""
-    functions = exported_functions() + ([CUSTOM_OP_FUNCTION] if is_custom_op else [])
+    functions = exported_functions(model) + ([CUSTOM_OP_FUNCTION] if is_custom_op else [])
     data = [f"{name} DATA" for name in exported_data()]
-    tagged = [f'"{new}"={old}' for new, old in aliases(tag).items()]
+    tagged = [f'"{new}"={old}' for new, old in aliases(model).items()]
     return "\n".join(["LIBRARY model.dll", "EXPORTS", *functions, *data, *tagged, ""])
 
 
-def import_library(tag: str | None) -> bytes:
+def import_library(model: Description) -> bytes:
     """What a program links against, to call model.dll."""
     with tempfile.TemporaryDirectory(prefix="onnxkiln-") as folder:
-        Path(folder, "model.def").write_text(module_definition(tag))
+        Path(folder, "model.def").write_text(module_definition(model))
         run_zig(
             ["dlltool", "-m", "i386:x86-64", "-d", "model.def", "-l", "model.lib"], Path(folder)
         )

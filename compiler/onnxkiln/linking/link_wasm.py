@@ -17,7 +17,7 @@ _NEEDS_A_SYSTEM = ("omTensorPrint",)
 
 def link_library(parts: Parts, output: Path, weights: Weights) -> None:
     model = parts.embed(weights, '.rodata.model,"",@', "")
-    names = [name for name in exported_functions() if name not in _NEEDS_A_SYSTEM]
+    names = [name for name in exported_functions(parts.description) if name not in _NEEDS_A_SYSTEM]
     exports = (f"--export={name}" for name in (*names, "kiln_seed", "malloc", "free"))
     files = (*parts.objects, model, *parts.libraries)
     run_zig(["wasm-ld", *_FLAGS, *exports, *files, "-o", output], parts.folder)

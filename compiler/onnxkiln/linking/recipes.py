@@ -27,6 +27,7 @@ class Recipe:
     libraries: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ("-shared",)  # of a link for which zig makes those libraries
     c_flags: tuple[str, ...] = ("-D_GNU_SOURCE",)
+    files: str = "posix_files.c"  # in runtime/c/weights
 
 
 _RECIPES = {
@@ -54,12 +55,14 @@ _RECIPES = {
             *(f"api-ms-win-crt-{part}-l1-1-0.lib" for part in (*_UCRT_PARTS, "string")),
         ),
         c_flags=("-D__USE_MINGW_ANSI_STDIO=0",),
+        files="windows_files.c",
     ),
     "wasm32": Recipe(
         "wasi",
         ("webassembly.c",),
         ("crt1-reactor.o", "libc.a", "libzigc.a", "libcompiler_rt.a"),
         ("-mexec-model=reactor",),
+        files="webassembly_files.c",
     ),
 }
 

@@ -54,7 +54,9 @@ def _description(info: dict[str, Any]) -> Description:
     """Release 0.1.0 recorded no platform, as it had only Linux, and no source."""
     target = resolve_target(info["target"], info.get("platform"))
     signature, source = signature_from_info(info), info.get("source", {})
-    return Description(signature, target, info["tag"], source=source, stored_info=info)
+    return Description(
+        signature, target, info["tag"], source=source, stored_info=info, weights=info.get("weights")
+    )
 
 
 def _port(info: Mapping[str, Any]) -> Port:

@@ -27,7 +27,6 @@ from onnxkiln.target import PREPARED_TARGETS, Target
 RUNTIME_SOURCES = Path(__file__).parent.parent / "runtime" / "c"
 
 _ZIG = Path(ziglang.__file__).with_name("zig")
-_CUSTOM_OP = "onnxruntime/custom_op.c"
 _TARGETS_AT_ONCE, _COMPILERS_AT_ONCE = 2, 4
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
@@ -43,7 +42,13 @@ class LinkInputs:
     folder: Path
     runtime: list[Path]
     custom_op: list[Path]  # what a library for ONNX Runtime has too
+    embedded: list[Path]  # each library has these, which find its weights,
+    separate: list[Path]  # or these
     libraries: list[Path]
+
+    @property
+    def objects(self) -> list[Path]:
+        return [*self.runtime, *self.custom_op, *self.embedded, *self.separate]
 
 
 def warm_up(targets: Iterable[Target] = PREPARED_TARGETS) -> None:
@@ -55,7 +60,7 @@ def warm_up(targets: Iterable[Target] = PREPARED_TARGETS) -> None:
 def is_warm(target: Target) -> bool:
     """Whether a link for the target would find all that it needs in the cache, and only read."""
     inputs = _places(target)
-    return _are_whole([*inputs.runtime, *inputs.custom_op, *inputs.libraries])
+    return _are_whole([*inputs.objects, *inputs.libraries])
 
 
 def cache_folder() -> Path:
@@ -97,16 +102,23 @@ def _places(target: Target) -> LinkInputs:
     tools = f"{_ZIG.stat().st_size} {c_compiler(target)} {recipe}"
     folder = cache_folder() / f"{zig_target(target)}-{_digest([tools.encode()])}"
     runtime = folder / f"runtime-{_runtime_digest()}"
-    objects = [runtime / f"{Path(source).stem}.o" for source in _sources(target)]
-    custom_op = [each for each in objects if each.stem == Path(_CUSTOM_OP).stem]
-    objects = [each for each in objects if each not in custom_op]
-    return LinkInputs(folder, objects, custom_op, [folder / name for name in recipe.libraries])
+    objects = {
+        group: [runtime / f"{Path(source).stem}.o" for source in sources]
+        for group, sources in _sources(target).items()
+    }
+    return LinkInputs(folder, libraries=[folder / name for name in recipe.libraries], **objects)
 
 
-def _sources(target: Target) -> list[str]:
+def _sources(target: Target) -> dict[str, list[str]]:
+    """By the field of `LinkInputs` that their objects go in."""
     common = sorted(path.name for path in RUNTIME_SOURCES.glob("*.c"))
     system = [f"system/{name}" for name in recipe_for(target).sources]
-    return [*common, *system, *([] if target.arch == "wasm32" else [_CUSTOM_OP])]
+    return {
+        "runtime": [*common, *system],
+        "custom_op": [] if target.arch == "wasm32" else ["onnxruntime/custom_op.c"],
+        "embedded": ["weights/embedded.c"],
+        "separate": ["weights/weights.c", f"weights/{recipe_for(target).files}"],
+    }
 
 
 @cache
@@ -130,7 +142,7 @@ def _fill(target: Target, inputs: LinkInputs) -> None:
 
     top, name = inputs.folder.parent, zig_target(target)
     top.mkdir(parents=True, exist_ok=True)
-    objects = [*inputs.runtime, *inputs.custom_op]
+    objects = inputs.objects
     with FileLock(top / f"{name}.lock"):
         for abandoned in top.glob(f"building-{name}-*"):
             shutil.rmtree(abandoned, ignore_errors=True)
@@ -155,7 +167,9 @@ def _build_runtime(target: Target, work: Path) -> list[Path]:
         return work / f"{source}.o"
 
     with ThreadPoolExecutor(_COMPILERS_AT_ONCE) as pool:
-        return list(pool.map(build, _sources(target)))
+        return list(
+            pool.map(build, [each for group in _sources(target).values() for each in group])
+        )
 
 
 def _build_libraries(target: Target, work: Path) -> list[Path]:

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path, PurePath
 
 from onnxkiln.basics.version import VERSION
-from onnxkiln.linking.archives import library_digest, write_archive
+from onnxkiln.linking.archives import large_members, library_digest, write_archive
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.toolchain import RUNTIME_SOURCES
 
@@ -41,9 +41,12 @@ __version__ = "{version}"
 __all__ = ["Model", "RunError", "load"]
 
 
-def load(threads: int | None = None) -> Model:
-    """`threads` defaults to ONNXKILN_THREADS, else the CPUs we may use."""
-    return loader.load(Path(__file__).with_name("{library}"), threads)
+def load(threads: int | None = None, weights: str | Path | None = None) -> Model:
+    """`threads` defaults to ONNXKILN_THREADS, else the CPUs we may use.
+
+    `weights` is a file to use in place of the package's own, if those are separate.
+    """
+    return loader.load(Path(__file__).with_name("{library}"), threads, weights)
 '''
 _METADATA = """Metadata-Version: 2.1
 Name: {name}
@@ -59,9 +62,18 @@ Tag: {tag}
 """
 
 
-def write_wheel(library: Path, description: Description, model_file: str, output: Path) -> None:
+def write_wheel(
+    library: Path,
+    description: Description,
+    model_file: str,
+    output: Path,
+    weights: Path | None = None,
+) -> None:
     """The zip file's comment is the filename that pip needs it to have."""
-    name, digest = _package_name(description.tag or model_file), library_digest(library)
+    name = _package_name(description.tag or model_file)
+    large = {f"{name}/{k}": v for k, v in large_members(library, description, weights).items()}
+    digests = list(map(library_digest, large.values()))
+    digest = hashlib.sha256(b"".join(digests)).digest() if weights else digests[0]
     # pip keeps an installed package whose version is the same, so the library's hash is a part.
     version = f"{_release(description.source.get('version'))}+h{digest.hex()[:10]}"
     target, info = description.target, f"{name}-{version}.dist-info"
@@ -74,11 +86,14 @@ def write_wheel(library: Path, description: Description, model_file: str, output
         f"{info}/METADATA": _METADATA.format(name=name, version=version),
         f"{info}/WHEEL": _WHEEL.format(compiler=VERSION, tag=tag),
     }
-    records = [_record(f"{name}/{member}", digest, library.stat().st_size)]
+    records = [
+        _record(path, each, file.stat().st_size)
+        for (path, file), each in zip(large.items(), digests, strict=True)
+    ]
     for path, text in texts.items():
         records.append(_record(path, hashlib.sha256(text.encode()).digest(), len(text.encode())))
     texts[f"{info}/RECORD"] = "".join([*records, f"{info}/RECORD,,\n"])
-    write_archive(output, {f"{name}/{member}": library}, texts, f"{name}-{version}-{tag}.whl")
+    write_archive(output, large, texts, f"{name}-{version}-{tag}.whl")
 
 
 def _package_name(model_file: str) -> str:

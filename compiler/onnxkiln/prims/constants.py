@@ -39,6 +39,23 @@ def constant_of(value: Value) -> Array | None:
     return recipe.known
 
 
+def learned_weights(*values: Value) -> set[Recipe]:
+    """The weights that the constants are made from, of those that a weights file can replace."""
+    recipes = [each for each in map(recipe_of, values) if each]
+    steps = in_order(recipes, stop=lambda each: not each.is_learned)
+    return {each for each in steps if each.is_learned and each.name == kiln.WEIGHT}
+
+
+def may_change(value: Value) -> bool:
+    """Whether a weights file can give this constant other values."""
+    return (recipe := recipe_of(value)) is not None and recipe.is_learned
+
+
+def always_equal(a: Value, b: Value) -> bool:
+    """Whether two constants that are equal now will be so with any weights file."""
+    return learned_weights(a) == learned_weights(b)
+
+
 def evaluate_recipes(recipes: Sequence[Recipe]) -> Iterator[Array]:
     """One at a time. A step that several share is done once, and dropped after its last use."""
     steps = list(in_order(recipes, stop=lambda each: each.known is not None))
@@ -63,7 +80,7 @@ def evaluate_recipes(recipes: Sequence[Recipe]) -> Iterator[Array]:
 def uniform_value(value: Value, depth: int = _DEEPEST_UNIFORM) -> Any:
     """What every element is, bit for bit, if that is plain to see; else None."""
     op = recipe_of(value) or value.op
-    if op is None or depth == 0:
+    if op is None or depth == 0 or may_change(value):
         return None
     if op.name in _KEEPS_VALUES:
         return uniform_value(op.operands[0], depth - 1)

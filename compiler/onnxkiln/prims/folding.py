@@ -15,7 +15,7 @@ from onnxkiln.diagnostics import CompileError, Location, ModelError
 from onnxkiln.ir import Array, Attrs, DType, TensorType, Value
 from onnxkiln.ir.recipes import Recipe
 from onnxkiln.prims import kiln
-from onnxkiln.prims.constants import FEW_ELEMENTS, constant_of, is_constant, recipe_of
+from onnxkiln.prims.constants import FEW_ELEMENTS, constant_of, is_constant, may_change, recipe_of
 from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.scalar import SCALAR_FUNCTIONS, cast_size, reduction_identity
 from onnxkiln.symbolic import Dim, Size
@@ -59,7 +59,10 @@ class ConstantFolder:
         sources = self._charge(operands, count, loc) if is_large else None
         has_text = any(tensor_type(each).dtype is DType.string for each in operands)
         is_worth_it = count > FEW_ELEMENTS or any(map(recipe_of, operands))
-        if has_text or name not in kiln.RECIPE_OPS or not (is_worth_it and may_be_weight(type)):
+        is_learned, can_wait = any(map(may_change, operands)), name in kiln.RECIPE_OPS
+        if is_learned and (has_text or not can_wait):
+            return None
+        if not is_learned and (has_text or not (can_wait and is_worth_it and may_be_weight(type))):
             arrays = [array for array in map(constant_of, operands) if array is not None]
             return kiln.compute(name, arrays, attrs)
         recipe = Recipe(name, map(self._ingredient, operands), type, attrs, loc)

@@ -30,7 +30,7 @@ def constant(*, value: Array) -> Array:
     return value
 
 
-def weight(*, name: str, value: Array) -> Array:
+def weight(*, name: str, value: Array, learned: bool | None = None) -> Array:
     return value
 
 

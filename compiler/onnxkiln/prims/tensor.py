@@ -398,6 +398,12 @@ class Graph(PrimitiveBuilder):
         is_weight = may_be_weight(type)
         return self.constant(Recipe(kiln.WEIGHT, (), type, attrs, self.loc) if is_weight else array)
 
+    def learned(self, name: str, array: Array) -> Tensor:
+        """A weight that a weights file can replace. Even a scalar stays out of the code."""
+        attrs = {"name": name, "value": array, "learned": True}
+        type = TensorType(DType.of(array), array.shape)
+        return self.constant(Recipe(kiln.WEIGHT, (), type, attrs, self.loc))
+
     def full(self, shape: Iterable[Size], value: Any, dtype: DType) -> Tensor:
         return self.constant(value, dtype).broadcast_to(shape)
 

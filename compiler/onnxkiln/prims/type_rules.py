@@ -69,7 +69,7 @@ def constant(*, value: Constant) -> TensorType:
     return TensorType(DType.of(value), value.shape)
 
 
-def weight(*, name: str, value: Array) -> TensorType:
+def weight(*, name: str, value: Array, learned: bool | None = None) -> TensorType:
     """A constant of the model's own, from which recipes start."""
     return constant(value=value)
 

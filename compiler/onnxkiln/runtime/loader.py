@@ -33,6 +33,7 @@ _SYSTEM = {"win32": "Windows", "darwin": "macOS"}.get(sys.platform, "Linux")
 _ABANDONED_SECONDS = 3600
 _COPIED_BYTES = 4 << 20
 _LIBRARY_NAMES = ("model.so", "model.dll", "model.dylib")
+_WEIGHTS_EXTENSION = ".safetensors"
 
 _MEMFD_CREATE = {"x86_64": 319, "aarch64": 279}  # the numbers of that system call
 _MAP_FIXED, _MADV_HUGEPAGE, _PT_LOAD = 0x10, 14, 1
@@ -110,6 +111,10 @@ class _Library:
         self.take_profile = find("kiln_take_profile", None, c_void_p)
         self.destroy_tensor = find("omTensorDestroy", None, c_void_p)
 
+        # Only a library with separate weights has these.
+        self.wrap_weights = find("kiln_wrap_weights", c_void_p, c_void_p, c_int64)
+        self.set_weights = find("kiln_set_default_weights", None, c_void_p)
+
         # Release 0.2 cannot be cancelled.
         self.set_cancel_check = find("kiln_set_cancel_check") or (lambda check, context: None)
 
@@ -120,6 +125,77 @@ class _Library:
         deallocator = find("kiln_deallocator", c_void_p)  # the `free` of the C library that it uses
         address = deallocator() if deallocator else ("free", ctypes.CDLL(None))
         self.free: _Free = ctypes.CFUNCTYPE(None, c_void_p)(address)
+
+
+class _Weights:
+    """A file of separate weights, in memory. With `is_lasting`, it is pickled as its path."""
+
+    def __init__(self, path: str, content: bytes | IO[bytes], is_lasting: bool = False) -> None:
+        self.path, self._is_lasting, self._file = path, is_lasting, None
+        self._content: mmap.mmap | bytes = b""
+        if isinstance(content, io.BufferedReader):
+            self._file = os.dup(content.fileno())
+            weakref.finalize(self, os.close, self._file)
+            self.stamp = _stamp(os.fstat(self._file))
+            if self.stamp[0]:
+                self._content = mmap.mmap(self._file, 0, access=mmap.ACCESS_READ)
+            return
+        source = io.BytesIO(content) if isinstance(content, bytes) else content
+        if size := source.seek(0, os.SEEK_END):
+            self._content = mmap.mmap(-1, size)  # which is aligned
+            source.seek(0)
+            while piece := source.read(1 << 20):
+                self._content.write(piece)
+
+    def give_to(self, library: _Library) -> None:
+        content = np.frombuffer(self._content, np.uint8)
+        if not (handle := library.wrap_weights(content.ctypes.data, content.size)):
+            raise RunError(library.last_error().decode().replace("the file of weights", self.path))
+        library.set_weights(handle)
+        weakref.finalize(self, library.free, handle).atexit = False
+
+    @property
+    def has_changed(self) -> bool:
+        return self._file is not None and _stamp(os.fstat(self._file)) != self.stamp
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with suppress(OSError):
+            if self._is_lasting and self.stamp == _stamp(os.stat(self.path)):
+                return _open_weights, (os.path.abspath(self.path), self.stamp)
+        if self.has_changed:
+            raise _written_into(self.path)
+        return _Weights, (self.path, self._content[:])
+
+
+def _open_weights(source: Any, stamp: tuple[int, int] | None = None) -> _Weights:
+    """Of a path, or of an Artifact that has weights."""
+    is_artifact = hasattr(source, "_temporary_file")
+    path = _beside(source._temporary_file) if is_artifact else os.path.abspath(source)
+    try:
+        with open(path, "rb") as file:
+            weights = _Weights(path, file, is_lasting=not is_artifact)
+    except OSError as error:
+        raise RunError(f"cannot read the weights {path}: {error.strerror}") from None
+    if stamp and weights.stamp != stamp:
+        raise RunError(f"{path} has changed since its Model was pickled")
+    return weights
+
+
+def _own_weights(path: str, file: IO[bytes], is_archive: bool) -> _Weights:
+    """Those that come with a library: in its bundle or wheel, or beside it."""
+    if not is_archive:
+        return _open_weights(_beside(path))
+    with _member_of(path, file, (f"model{_WEIGHTS_EXTENSION}",), "files of weights") as member:
+        return _Weights(f"the weights in {path}", member)
+
+
+def _beside(library: str | os.PathLike[str]) -> str:
+    return os.path.splitext(library)[0] + _WEIGHTS_EXTENSION
+
+
+def _written_into(path: str) -> RunError:
+    advice = "load it again, and in future rename a new file over it"
+    return RunError(f"{path} was written into while it was loaded: {advice}")
 
 
 class _ThreadState(threading.local):
@@ -150,28 +226,42 @@ def _cancel_answers(conditions: list[Callable[[], bool]], raised: list[BaseExcep
             raised.append(error)
 
 
-def load(path: str | os.PathLike[str] | Any, threads: int | None = None) -> Model:
+def load(
+    path: str | os.PathLike[str] | Any,
+    threads: int | None = None,
+    weights: str | os.PathLike[str] | Any = None,
+) -> Model:
     """Loads a library, a bundle, a wheel or an Artifact.
 
-    `threads` defaults to ONNXKILN_THREADS, else the CPUs we may use.
+    `threads` defaults to ONNXKILN_THREADS, else the CPUs we may use. `weights`, a file or an
+    Artifact, is for a library with separate weights, and defaults to those that came with it.
     """
     if threads is not None and threads < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
+    given = None if weights is None else _open_weights(weights)
     if hasattr(path, "_temporary_file"):
+        if given is None and os.path.exists(_beside(path._temporary_file)):
+            given = _open_weights(path)
         with open(path._temporary_file, "rb") as file:
-            return _load_copy("the artifact", file, threads)
-    return Model(os.fspath(path), threads)
+            return _load_copy("the artifact", file, threads, given)
+    return Model(os.fspath(path), threads, given)
 
 
-def _load_copy(name: str, content: bytes | IO[bytes], threads: int | None) -> Model:
+def _load_copy(
+    name: str, content: bytes | IO[bytes], threads: int | None, weights: _Weights | None = None
+) -> Model:
     model = Model.__new__(Model)
-    model._start(name, io.BytesIO(content) if isinstance(content, bytes) else content, threads)
+    file = io.BytesIO(content) if isinstance(content, bytes) else content
+    model._start(name, file, threads, weights)
     return model
 
 
-def _load_again(path: str, stamp: tuple[int, int], threads: int | None) -> Model:
+def _load_again(
+    path: str, stamp: tuple[int, int], threads: int | None, weights: _Weights | None = None
+) -> Model:
     """A pool unpickles a model for each task, and a forked worker has it loaded already."""
-    model = _models_by_file.get((path, _stamp(os.stat(path)), threads)) or Model(path, threads)
+    known = None if weights else _models_by_file.get((path, _stamp(os.stat(path)), threads))
+    model = known or Model(path, threads, weights)
     if model._stamp != stamp:
         raise RunError(f"{path} has changed since its Model was pickled")
     return model
@@ -180,13 +270,18 @@ def _load_again(path: str, stamp: tuple[int, int], threads: int | None) -> Model
 class Model:
     """A loaded library. Several threads may run it at once."""
 
-    def __init__(self, path: str, threads: int | None) -> None:
+    def __init__(self, path: str, threads: int | None, weights: _Weights | None = None) -> None:
         with open(path, "rb") as file:
-            self._start(path, file, threads, os.fstat(file.fileno()))
+            self._start(path, file, threads, weights, os.fstat(file.fileno()))
         _models_by_file[self._path, self._stamp, threads] = self
 
     def _start(
-        self, path: str, file: IO[bytes], threads: int | None, status: os.stat_result | None = None
+        self,
+        path: str,
+        file: IO[bytes],
+        threads: int | None,
+        weights: _Weights | None,
+        status: os.stat_result | None = None,
     ) -> None:
         """`status` is given for a file that lasts, which processes can share."""
         with _library_in(path, file) as content:
@@ -195,8 +290,14 @@ class Model:
         self._library = library = _Library(path, functions)
         self._path, self._threads, self._info = os.path.abspath(path), threads, library.info
         self._stamp = status and _stamp(status)
-        is_mapped = shared and isinstance(self._content, int) and _SYSTEM == "Linux"
-        self._next_file_check = 0.0 if is_mapped else None
+        if library.wrap_weights:
+            weights = weights or _own_weights(path, file, content is not file)
+            weights.give_to(library)
+        elif weights:
+            raise RunError(f"{path} has its weights inside it; compile it with `weights=separate`")
+        self._weights = weights
+        self._is_mapped = shared and isinstance(self._content, int) and _SYSTEM == "Linux"
+        self._next_file_check = 0.0 if self._is_mapped or weights else None
         library.set_threads(threads or 0)
 
         self.inputs = tuple(map(_port, self._info["inputs"]))
@@ -224,14 +325,14 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """A large library goes by its path, if that still leads to it, and any other whole."""
         if isinstance(self._content, bytes):
-            return _load_copy, (self._path, self._content, self._threads)
+            return _load_copy, (self._path, self._content, self._threads, self._weights)
         with suppress(OSError):
             if self._stamp == _stamp(os.stat(self._path)):
-                return _load_again, (self._path, self._stamp, self._threads)
+                return _load_again, (self._path, self._stamp, self._threads, self._weights)
         if self._next_file_check is not None:
             self._check_file()
         with mmap.mmap(self._content, 0, access=mmap.ACCESS_READ) as content:
-            return _load_copy, (self._path, content[:], self._threads)
+            return _load_copy, (self._path, content[:], self._threads, self._weights)
 
     @property
     def cpu(self) -> str | None:
@@ -315,10 +416,10 @@ class Model:
 
     def _check_file(self) -> None:
         """Weights are read from the file, so writing into it would change the results."""
-        assert isinstance(self._content, int)
-        if _stamp(os.fstat(self._content)) != self._stamp:
-            advice = "load it again, and in future rename a new file over it"
-            raise RunError(f"{self._path} was written into while it was loaded: {advice}")
+        if self._is_mapped and _stamp(os.fstat(int(self._content))) != self._stamp:
+            raise _written_into(self._path)
+        if self._weights and self._weights.has_changed:
+            raise _written_into(self._weights.path)
         self._next_file_check = time.monotonic() + _FILE_CHECK_SECONDS
 
     @contextmanager
@@ -387,15 +488,23 @@ def _library_in(path: str, file: IO[bytes]) -> Iterator[IO[bytes]]:
     if not is_archive:
         yield file
         return
+    with _member_of(path, file, _LIBRARY_NAMES, "libraries") as member:
+        yield member
+
+
+@contextmanager
+def _member_of(
+    path: str, file: IO[bytes], wanted: tuple[str, ...], what: str
+) -> Iterator[IO[bytes]]:
     import zipfile  # which takes longer than loading a library
 
     try:
         with zipfile.ZipFile(file) as archive:
-            names = [n for n in archive.namelist() if n.rpartition("/")[2] in _LIBRARY_NAMES]
+            names = [n for n in archive.namelist() if n.rpartition("/")[2] in wanted]
             if "model.wasm" in archive.namelist():
                 raise RunError(f"{path} was compiled for wasm32, which its model.mjs loads")
             if len(names) != 1:
-                raise RunError(f"{path} is a zip file with {len(names)} libraries, and no bundle")
+                raise RunError(f"{path} is a zip file with {len(names)} {what}, and no bundle")
             with archive.open(names[0]) as member:
                 yield member
     except (zipfile.BadZipFile, zipfile.zlib.error) as error:  # type: ignore[attr-defined]
@@ -493,9 +602,9 @@ def _find_weights(file: IO[bytes], header: bytes, size: int) -> tuple[int, int, 
 
 def _memory_file() -> int:
     """It can be run even where no folder's files can. Some builds of Python lack `memfd_create`."""
-    number, close_on_exec = _MEMFD_CREATE.get(platform.machine()), 1
-    if number is None:
-        raise RunError(f"onnxkiln makes no libraries for this machine's {platform.machine()}")
+    machine, close_on_exec = os.uname().machine, 1  # as the kernel spells it
+    if (number := _MEMFD_CREATE.get(machine)) is None:
+        raise RunError(f"onnxkiln makes no libraries for this machine's {machine}")
     descriptor = ctypes.CDLL(None, use_errno=True).syscall(number, b"onnxkiln", close_on_exec)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

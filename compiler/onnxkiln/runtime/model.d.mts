@@ -52,7 +52,13 @@ export interface Model {
 
 export class RunError extends Error {}
 
-type Source = URL | string | Response | BufferSource | WebAssembly.Module;
+type Content = URL | string | Response | BufferSource;
+type Source = Content | WebAssembly.Module;
+
+export interface LoadOptions {
+  /** For a module with separate weights. The default is the .safetensors file beside it. */
+  weights?: Content | Promise<Content>;
+}
 
 /** Each call gives a model with a memory of its own. The default is model.wasm, beside this file. */
-export function load(source?: Source | Promise<Source>): Promise<Model>;
+export function load(source?: Source | Promise<Source>, options?: LoadOptions): Promise<Model>;

@@ -4,6 +4,7 @@
 //     const outputs = await model.run({ x: { data: new Float32Array(6), dims: [2, 3] } });
 
 const SEQUENCE = 126, OPTIONAL = 127;
+const WEIGHTS_EXTENSION = ".safetensors", ALIGNMENT = 64;
 // By element type. Those that JavaScript lacks are given as their bits; the rest take one byte.
 const ARRAYS = {
   float32: Float32Array,
@@ -24,6 +25,7 @@ const ALSO_TAKEN = { uint8: "Uint8ClampedArray", float16: "Float16Array" };
 
 const arrayOf = (dtype) => ARRAYS[dtype] ?? Uint8Array;
 const kindOf = (value) => value?.[Symbol.toStringTag] ?? value?.constructor?.name ?? String(value);
+const isPlace = (source) => typeof source === "string" || source instanceof URL;
 const product = (dims) => dims.reduce((count, size) => count * size, 1);
 const numbersIn = (dims, dtype) => product(dims) * (dtype.startsWith("complex") ? 2 : 1);
 
@@ -32,18 +34,58 @@ export class RunError extends Error {
   name = "RunError";
 }
 
-/** `source` is a URL, a path in Node, a Response, bytes, or a WebAssembly.Module. */
-export async function load(source = new URL("model.wasm", import.meta.url)) {
-  const { exports } = await WebAssembly.instantiate(await compile(await source));
+/**
+ * `source` is a URL, a path in Node, a Response, bytes, or a WebAssembly.Module. Separate `weights`
+ * are any but the last. They default to the .safetensors file beside `source`.
+ */
+export async function load(source = new URL("model.wasm", import.meta.url), { weights } = {}) {
+  const { exports } = await WebAssembly.instantiate(await compile(source = await source));
   if (!exports.kiln_seed) throw new RunError("this module was not made by onnxkiln");
   exports._initialize();
   exports.kiln_seed(crypto.getRandomValues(new BigUint64Array(1))[0]);
-  return new Model(new Memory(exports));
+  const memory = new Memory(exports);
+  if (exports.kiln_wrap_weights) await giveWeights(memory, await weights ?? beside(source));
+  else if (weights) throw new RunError("this module has its weights inside it");
+  return new Model(memory);
+}
+
+function beside(source) {
+  const place = kindOf(source) === "Response" ? source.url : source;
+  if (!place || !isPlace(place) || /^(data|blob):/.test(place)) {
+    return new URL(`model${WEIGHTS_EXTENSION}`, import.meta.url);
+  }
+  return String(place).replace(/(\.wasm)?(\?[^/]*)?$/, `${WEIGHTS_EXTENSION}$2`);
+}
+
+async function giveWeights(memory, source) {
+  const name = isPlace(source) ? String(source) : source.url || "the file of weights";
+  const bytes = await bytesOf(source).catch((error) => {
+    throw new RunError(`cannot read the weights ${name}: ${error.message}`, { cause: error });
+  });
+  const { c } = memory,
+    room = bytes.length < 2 ** 31 - ALIGNMENT && c.malloc(bytes.length + ALIGNMENT);
+  if (!room) throw new RunError("out of memory: WebAssembly's weights have 2 GiB at most");
+  const address = Math.ceil((room >>> 0) / ALIGNMENT) * ALIGNMENT;
+  memory.view(Uint8Array, address, bytes.length).set(bytes);
+  const weights = c.kiln_wrap_weights(address, BigInt(bytes.length));
+  if (!weights) {
+    throw new RunError(memory.text(c.kiln_last_error()).replace("the file of weights", () => name));
+  }
+  c.kiln_set_default_weights(weights);
+}
+
+async function bytesOf(source) {
+  if (isPlace(source)) source = await read(source);
+  if (source.ok === false) throw new Error(`status ${source.status}`);
+  if (source.arrayBuffer) source = await source.arrayBuffer();
+  return ArrayBuffer.isView(source)
+    ? new Uint8Array(source.buffer, source.byteOffset, source.byteLength)
+    : new Uint8Array(source);
 }
 
 async function compile(source) {
   if (source instanceof WebAssembly.Module) return source;
-  if (typeof source === "string" || source instanceof URL) source = await read(source);
+  if (isPlace(source)) source = await read(source);
   if (kindOf(source) !== "Response") return WebAssembly.compile(source);
   if (!source.ok) throw new RunError(`cannot fetch ${source.url}: status ${source.status}`);
   // Streaming needs the right media type, which not every server sends.

@@ -22,7 +22,7 @@ from onnxkiln_service.storage.errors import BlobDamaged
 
 _SMALL_BYTES = 256 << 10  # read in one go, as streaming them would take longer
 BINARY = "application/octet-stream"
-MEDIA_TYPES = {"obj": BINARY, "so": BINARY} | dict.fromkeys(
+MEDIA_TYPES = {"obj": BINARY, "so": BINARY, "weights": BINARY} | dict.fromkeys(
     ("bundle", "wheel", "onnxruntime"), "application/zip"
 )
 

@@ -39,6 +39,7 @@ _PARTS = {
     "data": {**_FILES, "description": "External data, each named as its `location` in the model."},
     "functions": {**_FILES, "description": "Libraries of ONNX functions."},
     "inputs": {**_FILE, "description": "An .npz for `verify` and `profile`."},
+    "library": {**_FILE, "description": "The library, bundle or wheel that `emit=weights` fits."},
 }
 
 # As `properties`, the options would be shown twice, and "Try it out" would send both.

@@ -27,9 +27,11 @@ async def obtain(request: Request, service: Service, job: Job, emit: str, elide:
         return product
     was_stored, findings = job.product(name) is not None, job.result.findings
     is_in_reach = was_stored or job.status == "succeeded" or emit in (*findings.reached, GRAPH)
+    if not (was_stored or emit in findings.reached):
+        _refuse_impossible_stage(job, emit)
     if emit in _LIBRARY_FORMS:
         product = await service.with_storage(_from_library, service, job, emit)
-        if not product and is_in_reach and emit != "so":
+        if not product and is_in_reach and emit != "so" and job.options.weights != "separate":
             await obtain(request, service, job, "so", elide)
             job = await service.find(job.reader, job.id)
             product = await service.with_storage(_from_library, service, job, emit)
@@ -42,6 +44,16 @@ async def obtain(request: Request, service: Service, job: Job, emit: str, elide:
     if was_stored:
         await service.with_storage(service.ledger.keep_product, job, name, made.blob, made.compiler)
     return made
+
+
+def _refuse_impossible_stage(job: Job, emit: str) -> None:
+    is_separate = job.options.weights == "separate"
+    if job.options.emit == "weights" and not is_separate:
+        if emit not in (GRAPH, ONNX, "weights"):
+            raise Refusal(404, "The job made weights for a library that it was sent.", job=job.id)
+    elif emit == ("onnxruntime" if is_separate else "weights"):
+        needed = "embedded" if is_separate else "separate"
+        raise Refusal(404, f"Only a job with `weights={needed}` has `{emit}`.", job=job.id)
 
 
 def _stored(service: Service, job: Job, name: str) -> Product | None:
@@ -61,23 +73,33 @@ def _from_library(service: Service, job: Job, emit: str) -> Product | None:
     form, source = next((each for each in forms if each[1]), ("", None))
     if source is None:
         return None
-    service.retention.make_room(job.owner, 3 * source.blob.size)
+    is_separate = job.options.weights == "separate"
+    beside = _stored(service, job, "weights") if is_separate and form == "so" else None
+    if is_separate and form == "so" and beside is None:
+        return None
+    service.retention.make_room(job.owner, 3 * sum(e.blob.size for e in (source, beside) if e))
     with service.storage.folder.scratch() as folder:
         library, output = Path(folder, "so"), Path(folder, emit)
         service.storage.blobs.fetch(source.blob, Path(folder, form))
+        weights = Path(folder, "weights") if is_separate and emit != "so" else None
         if form != "so":
             _unwrap(service, job, Path(folder, form), library)
-        if emit != "so" and not pack_library(emit, library, job.request.title, output):
+        if weights and beside:
+            service.storage.blobs.fetch(beside.blob, weights)
+        elif weights:
+            _unwrap(service, job, Path(folder, form), weights)
+        if emit != "so" and not pack_library(emit, library, job.request.title, output, weights):
             return None
         return service.ledger.keep_product(job, emit, LocalFile.of(output), source.compiler)
 
 
-def _unwrap(service: Service, job: Job, archive: Path, library: Path) -> None:
-    extension = job.options.model_copy(update={"emit": "so"}).extension
+def _unwrap(service: Service, job: Job, archive: Path, output: Path) -> None:
+    """`output` is named after its stage."""
+    extension = job.options.model_copy(update={"emit": output.name}).extension
     with zipfile.ZipFile(archive) as files:
         (member,) = (f for f in files.infolist() if PurePosixPath(f.filename).suffix == extension)
         service.retention.make_room(job.owner, member.file_size)
-        with files.open(member) as source, library.open("wb") as destination:
+        with files.open(member) as source, output.open("wb") as destination:
             shutil.copyfileobj(source, destination)
 
 

@@ -138,6 +138,10 @@ class _Compile:
             data=dict(self.files("data")),
             functions=self.files("functions"),
             inputs=next((path for _, path in self.files("inputs")), None),
+            library=next((path for _, path in self.files("library")), None),
+            weights_output=self.order.folder / "weights"
+            if self.options.has_weights_beside
+            else None,
             name=self.name,
             title=self.order.title if self.progress.file_use.is_dump else None,
             originals=originals,
@@ -149,7 +153,7 @@ class _Compile:
         product = product_name(self.options.emit, self.options.elide)
         outcome = build(request, self.order.folder / product)
         if outcome.written:
-            self.progress.products.append(product)
+            self.progress.products += [product, *["weights"] * self.options.has_weights_beside]
         findings = self.findings
         findings.timings, findings.reached = outcome.timings | self.waits, outcome.reached
         findings.signature, findings.reports = outcome.signature, outcome.reports

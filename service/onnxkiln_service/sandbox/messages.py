@@ -11,7 +11,7 @@ from onnxkiln import Options
 from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.driver.stages import IR_STAGES
 
-Part = Literal["model", "data", "functions", "inputs"]
+Part = Literal["model", "data", "functions", "inputs", "library"]
 # An original is the model of an earlier job, kept for the constants that a dump of it lacks.
 Role = Literal[Part, "original"]
 

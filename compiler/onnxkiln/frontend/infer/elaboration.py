@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onnxkiln.basics.limits import Limits
@@ -32,6 +32,7 @@ def elaborate(
     dim: Mapping[str, int] | None = None,
     decompose: bool = True,
     limits: Limits | None = None,
+    learned: Collection[Op] = (),
 ) -> Elaboration:
     """Without `decompose` there is no `tensor` stage, and values may stay unranked or elided."""
     (entry,) = module.entries
@@ -44,7 +45,7 @@ def elaborate(
             raise conflict
     except ModelError as error:
         return Elaboration(_with_types(module, {}), None, [error.at(entry.loc)])
-    setting = Setting(module, names, shaped, fixed, limits or Limits(), decompose)
+    setting = Setting(module, names, shaped, fixed, limits or Limits(), decompose, learned)
     inference = Inference(setting)
     if _mark_misfit_branches(setting, inference):
         inference = Inference(setting)

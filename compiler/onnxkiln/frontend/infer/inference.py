@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,7 +16,7 @@ from onnxkiln.frontend.infer.node_builder import NodeBuilder
 from onnxkiln.frontend.infer.scopes import Scope
 from onnxkiln.frontend.infer.shared_sizes import SharedSizes
 from onnxkiln.frontend.values import Known, Poison, Skipped
-from onnxkiln.ir import Function, Module, Region, Signature, TensorType, Type, require_constants
+from onnxkiln.ir import Function, Module, Op, Region, Signature, TensorType, Type, require_constants
 from onnxkiln.ir.onnx_types import POISON, UnrankedType, conflict
 from onnxkiln.ops.registry import Unranked
 from onnxkiln.ops.support.branching import HOLD_FAULTS, merged
@@ -35,6 +35,7 @@ class Setting:
     fixed: Mapping[Symbol, Size]  # by `dim`
     limits: Limits
     decompose: bool
+    learned: Collection[Op] = ()  # the constants that a weights file can replace
 
     @property
     def entry(self) -> Function:
@@ -57,7 +58,14 @@ class Inference:
         given = [argument.type for argument in self._entry.body.args]
         checks_hints = not any(map(conflict, given, setting.types))
         self.builder = NodeBuilder(
-            graph, library, setting.limits, sizes, setting.decompose, checks_hints, visits
+            graph,
+            library,
+            setting.limits,
+            sizes,
+            setting.decompose,
+            checks_hints,
+            visits,
+            setting.learned,
         )
         self.signature: Signature | None = None
         refusals: list[Diagnostic] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -49,8 +49,9 @@ class NodeBuilder:
         needs_ranks: bool,
         checks_hints: bool,
         visits: Visits | None = None,
+        learned: Collection[Op] = (),
     ) -> None:
-        self._visits = visits
+        self._visits, self._learned = visits, learned
         self.graph, self._library, self._limits, self._sizes = graph, library, limits, sizes
         self._needs_ranks, self._checks_hints = needs_ranks, checks_hints
         self.origins = SizeOrigins()
@@ -177,6 +178,9 @@ class NodeBuilder:
             results = self._call(function, op, operands, attrs, scope)
         else:
             results = self._operator(op, operands, attrs, scope)
+        if op in self._learned and isinstance(weight := results[0], Tensor):
+            name = "/".join((*self.graph.loc.path, *(op.loc.names or [op.loc.node or ""])))
+            results = [self.graph.learned(name, weight.array)]
         named = max((i + 1 for i, v in enumerate(op.results) if v.type is not NONE), default=0)
         if len(results) < named:
             message = f"the node has {named} outputs, but its operator gives {len(results)} here"

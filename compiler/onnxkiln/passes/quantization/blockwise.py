@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxkiln.ir import Array
 from onnxkiln.prims import Tensor, gather
-from onnxkiln.prims.constants import is_uniform
+from onnxkiln.prims.constants import is_uniform, may_change
 from onnxkiln.prims.index_maps import matching_axes
 
 Ints = tuple[int, ...]
@@ -32,8 +32,9 @@ class Blockwise:
     @staticmethod
     def of(values: Tensor, shape: Ints) -> Blockwise:
         """From a constant that broadcasts to `shape`."""
-        if is_uniform(values.array):
+        if not may_change(values.value) and is_uniform(values.array):
             values = values.graph.constant(np.full((1,) * len(shape), values.array.flat[0]))
+        values = values.with_rank(len(shape))
         pairs = zip(values.shape, shape, strict=True)
         return Blockwise(values, tuple(size if have == 1 else 1 for have, size in pairs), shape)
 

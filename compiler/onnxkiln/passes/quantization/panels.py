@@ -13,7 +13,9 @@ from onnxkiln.passes import products
 from onnxkiln.passes.quantization.blockwise import Blockwise, alike
 from onnxkiln.passes.quantization.weights import QuantizedWeights
 from onnxkiln.prims import Tensor, gather, rint, where
+from onnxkiln.prims.constants import learned_weights
 from onnxkiln.prims.encodings import CODES, ROW_BLOCKS
+from onnxkiln.prims.queries import tensor_type
 
 _BYTE_STEPS = 127
 
@@ -141,7 +143,10 @@ def _parameter_panels(parameter: Blockwise, width: int) -> Tensor:
 
 
 def _narrowest(values: Tensor, narrow: DType) -> Tensor:
-    """As the bits of `narrow`, if that holds them all."""
+    """As the bits of `narrow`, if that holds them all, and will after any retraining."""
+    sources = [tensor_type(each.result).dtype for each in learned_weights(values.value)]
+    if DType.f32 in sources or DType.f64 in sources:
+        return values
     wide, narrowed = values.array, values.cast(narrow)
     is_exact = np.array_equal(narrowed.array, wide)
     return narrowed.bitcast(products.unsigned_storage(narrow)) if is_exact else values

@@ -8,7 +8,7 @@ from onnxkiln.ir import DType, Op, Region, Value
 from onnxkiln.passes.quantization.dequantized import Dequantized, Kind
 from onnxkiln.prims import Graph, Tensor, apply, concat, kiln
 from onnxkiln.prims.byte_products import moved_to
-from onnxkiln.prims.constants import uniform_value
+from onnxkiln.prims.constants import constant_of, learned_weights, recipe_of
 from onnxkiln.prims.patterns import CONSTANT, CONSTANT_SCALAR, mapped, matches, named
 
 BYTES = (DType.u8, DType.i8)
@@ -20,7 +20,7 @@ def _is_whole(value: Value) -> bool:
     return form is not None and form.dtype.is_integer and not form.count(Kind.SCALE)
 
 
-_POSITIVE = CONSTANT_SCALAR.where(lambda value: 0 < uniform_value(value) < np.inf)
+_POSITIVE = CONSTANT_SCALAR.where(lambda value: 0 < np.asarray(constant_of(value)) < np.inf)
 _DIVIDED = mapped("div", named("x").of_type(DType.f32), _POSITIVE.named("divisor"))
 _DEQUANTIZED = mapped(
     "mul", named("steps").where(_is_whole), CONSTANT.named("scale"), quantized=True
@@ -85,7 +85,7 @@ def _replayed(x: Tensor, steps: list[Tensor]) -> Tensor:
     for step in steps:
         op = step.value.op
         assert op is not None
-        others = [x.graph.constant(step.operand(i).const) for i in range(1, len(op.operands))]
+        others = [x.graph.constant(recipe_of(v) or constant_of(v)) for v in op.operands[1:]]
         x = x.graph.emit(op.name, [x, *others], **op.attrs)
     return x
 
@@ -95,6 +95,11 @@ def _is_identity(source: DType, maps: list[Tensor], target: DType) -> bool:
     scratch = Graph(Region(), maps[0].graph.loc) if maps else None
     if scratch is None:
         return False
+    weights = learned_weights(
+        *(v for each in maps if each.value.op for v in each.value.op.operands)
+    )
+    if len({each.result.type for each in weights}) < len(weights):
+        return False  # two scales, or two zero points, may be equal by chance
     codes = scratch.constant(np.arange(256, dtype=np.uint8).view(source.numpy))
     have, want = _replayed(codes, maps).cast(target).const, moved_to(target, codes).const
     return have is not None and want is not None and np.array_equal(have, want)

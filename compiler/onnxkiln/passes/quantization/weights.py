@@ -8,12 +8,12 @@ from typing import cast
 
 import numpy as np
 
-from onnxkiln.ir import Array, DType, Op, Value
+from onnxkiln.ir import DType, Op, Value
 from onnxkiln.ir.recipes import Recipe
 from onnxkiln.passes.quantization.blockwise import Blockwise, CutsBlocks, Ints
 from onnxkiln.passes.quantization.dequantized import Dequantized, Kind, Step
 from onnxkiln.prims import Graph, Tensor, kiln
-from onnxkiln.prims.constants import constant_of, recipe_of, same_elements
+from onnxkiln.prims.constants import always_equal, constant_of, may_change, recipe_of, same_elements
 from onnxkiln.prims.index_maps import shape_of, view_chain
 
 _CHECKED_AT_ONCE = 1 << 22
@@ -46,11 +46,14 @@ class QuantizedWeights:
         return bool(self.scales.uniform != 1)
 
     def equals(self, other: QuantizedWeights) -> bool:
-        def parts(each: QuantizedWeights) -> list[Array]:
-            return [each.scales.values.array, each.zeros.values.array, each.codes.array]
+        def parts(each: QuantizedWeights) -> list[Tensor]:
+            return [each.scales.values, each.zeros.values, each.codes]
+
+        def same(a: Tensor, b: Tensor) -> bool:
+            return always_equal(a.value, b.value) and same_elements(a.array, b.array)
 
         blocks = [(each.zeros.blocks, each.scales.blocks) for each in (self, other)]
-        return blocks[0] == blocks[1] and all(map(same_elements, parts(self), parts(other)))
+        return blocks[0] == blocks[1] and all(map(same, parts(self), parts(other)))
 
     def transposed(self, perm: Sequence[int]) -> QuantizedWeights:
         return self._moved(self.codes.transpose(perm), lambda each: each.transposed(perm))
@@ -126,7 +129,8 @@ def _after(weights: QuantizedWeights, step: Step) -> QuantizedWeights | None:
 def _in_graph(graph: Graph, result: Value) -> Tensor:
     """The result of a recipe, as a constant."""
     assert isinstance(result.op, Recipe)
-    return graph.constant(constant_of(result) if not shape_of(result) else result.op)
+    is_literal = not shape_of(result) and not may_change(result)
+    return graph.constant(constant_of(result) if is_literal else result.op)
 
 
 def _unpacked_bits(codes: Value) -> int:

@@ -140,6 +140,9 @@ bool kiln_execute(KilnRun *run, OMTensor *const *inputs, int64_t count, OMTensor
 void kiln_finish(KilnRun *run);
 const char *kiln_start_of_weights(void);
 
+/* weights/: what generated code reads them from; NULL, with the run's error set, if there are none. */
+const char *kiln_weights_for(KilnRun *run);
+
 /* cancel.c: the second gives non-zero, with the run's error set, if the run must end. */
 void kiln_start_cancel_checks(KilnRun *run);
 int64_t kiln_check_cancelled(KilnRun *run);

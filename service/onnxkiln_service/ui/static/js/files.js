@@ -67,7 +67,11 @@ export async function takeFiles(files, context) {
   );
   const base = model.name.slice(folderOf(model).length);
   const name = USUAL_NAME.test(base) ? model.name : base;
-  return submit(chosen(new Map([[model, ["model", name]], ...parts]), files));
+  // With a compiled library, the model is a retrained one, whose weights are wanted.
+  const [library] = others(having("library")).filter((file) => !folderOf(file) && !parts.has(file));
+  if (library) parts.set(library, ["library", library.name]);
+  const options = library ? { emit: "weights" } : {};
+  return submit(chosen(new Map([[model, ["model", name]], ...parts]), files), options);
 }
 
 const folderOf = ({ name }) => name.replace(/[^/]*$/, "");
@@ -106,6 +110,7 @@ async function whileReading({ name }, work) {
 /** A part of the API, or null for a file that is data if the model names it. */
 async function roleOf(file) {
   if (/\.npz$/i.test(file.name)) return "inputs";
+  if (/\.(so|dll|dylib|wasm|whl)$/i.test(file.name)) return "library";
   const start = await file.slice(0, SNIFFED_BYTES).arrayBuffer();
   const text = looksLikeText(start) ? new TextDecoder().decode(start).replace(/^\s*#.*/gm, "") : "";
   // A function's header has a domain and no IR version; as a proto, it begins with its name.

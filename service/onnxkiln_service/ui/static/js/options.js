@@ -77,6 +77,7 @@ function codeFields(options, targets, schema) {
   const platform = h("select", { onchange: describePlatform });
   const note = h("p", { class: "hint" });
   const precision = select(schema.precision.enum, options.precision);
+  const weights = select(schema.weights.enum, options.weights);
   const emit = select(schema.emit.enum, options.emit);
   const tag = h("input", { value: options.tag, placeholder: "none", spellcheck: "false" });
   const debug = h("input", { type: "checkbox", checked: options.debug });
@@ -105,6 +106,7 @@ function codeFields(options, targets, schema) {
       note,
       field("Precision", precision),
       h("p", { class: "hint" }, withCode(schema.precision.description)),
+      field("Weights", weights),
       field("Emit", emit),
       field("Symbol tag", tag),
       h("label", { class: "check" }, debug, "Debug: keep source paths and lines in the library"),
@@ -113,6 +115,7 @@ function codeFields(options, targets, schema) {
       target: target.value === usual && !options.target ? null : target.value,
       platform: isDefault() ? null : platform.value,
       precision: precision.value,
+      weights: weights.value,
       emit: emit.value,
       tag: tag.value.trim(),
       debug: debug.checked,

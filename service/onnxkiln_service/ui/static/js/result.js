@@ -49,17 +49,22 @@ function downloads(context) {
   const library = stem + libraryExtension(job);
   const size = job.artifacts.so?.size;
   const bundled = isForTheWeb(job) ? "JavaScript module" : "C header and loader";
+  const weights = "weights" in job.artifacts &&
+    offer(`${stem}.safetensors`, "artifacts/weights", `${stem}.safetensors`, "primary");
   const libraries = "so" in job.artifacts
     ? [
       offer(library + (size ? ` · ${bytes(size)}` : ""), "artifacts/so", library, "primary"),
+      weights,
       offer(`Bundle with ${bundled}`, "artifacts/bundle", `${stem}.zip`),
       // pip installs a wheel only under the name that the server gives it.
       !isForTheWeb(job) && offer("Python wheel", "artifacts/wheel"),
-      !isForTheWeb(job) &&
+      !isForTheWeb(job) && job.options.weights !== "separate" &&
       offer("For ONNX Runtime", "artifacts/onnxruntime", `${stem}-onnxruntime.zip`),
     ]
-    : job.own &&
-      button("Compile the library", () => resubmit(context, { emit: "so" }), { class: "primary" });
+    : weights || job.own &&
+        button("Compile the library", () => resubmit(context, { emit: "so" }), {
+          class: "primary",
+        });
   const stages = Object.entries(STAGE_EXTENSIONS)
     .filter(([emit]) => emit in job.artifacts)
     .map(([emit, extension]) => offer(emit, `artifacts/${emit}`, stem + extension, "link"));

@@ -14,6 +14,7 @@ export const libraryExtension = (job) =>
 function build({ edited, options }) {
   const { target, platform, precision, shape, dim, tag, debug, profile } = options;
   const words = [edited && "edited", target, platform, precision !== "f32" && precision];
+  if (options.weights === "separate") words.push("separate");
   return [...words, ...shape, ...dim, tag, debug && "debug", profile && "profile"].filter(Boolean);
 }
 

@@ -1,0 +1,8 @@
+/* For a library that has its weights inside it. */
+
+#include "../run.h"
+
+const char *kiln_weights_for(KilnRun *run) {
+    (void)run;
+    return kiln_start_of_weights();
+}
