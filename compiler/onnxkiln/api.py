@@ -20,7 +20,7 @@ from onnxkiln.diagnostics import CompileError, Diagnostic
 from onnxkiln.driver.build import build
 from onnxkiln.driver.limit_settings import LimitSettings
 from onnxkiln.driver.options import Options
-from onnxkiln.driver.request import NEEDS_LINUX, Request
+from onnxkiln.driver.request import NEEDS_LINUX, Entry, Request
 from onnxkiln.linking.elf import HUGE_PAGE
 
 PathLike = str | os.PathLike[str]
@@ -67,6 +67,8 @@ def compile(
     **options: Any,
 ) -> Artifact:
     """Compiles a model given as a path, bytes or an `onnx.ModelProto`.
+
+    A list of paths gives a library with an entry for each file's stem. A dict names the entries.
 
     `data` maps external-data locations to files, where they do not lie beside the model.
     `functions` is a library of ONNX functions, or a list of them. `inputs` serves `verify` and
@@ -120,14 +122,29 @@ def _request(
     files = None if data is None else {location: Path(file) for location, file in data.items()}
     limits = {name: value for name, value in options.items() if name in LimitSettings.model_fields}
     chosen = Options(**{name: value for name, value in options.items() if name not in limits})
+    entries = _entries(model)
     return Request(
-        _source(model),
+        entries[0].model if entries else _source(model),
         chosen,
         files,
         libraries,
         _source(inputs),
+        entries=entries,
         limits=LimitSettings(**limits),
     )
+
+
+def _entries(model: Any) -> list[Entry]:
+    if not isinstance(model, Mapping | list | tuple):
+        return []
+    if not model:
+        raise ValueError("there is no model to compile")
+    if isinstance(model, Mapping):
+        sources = {str(name): _source(each) for name, each in model.items()}
+        return [Entry(n, str(s) if isinstance(s, Path) else n, s) for n, s in sources.items()]
+    if not all(isinstance(each, str | os.PathLike) for each in model):
+        raise ValueError("models without files need names for their entries: give a dict of them")
+    return [Entry.of_file(os.fspath(each), Path(each)) for each in model]
 
 
 def _source(source: Any) -> Any:

@@ -43,3 +43,23 @@ def assert_computes(outputs, model, feeds=None, tolerance=1e-5):
         have, want = np.asarray(have, np.float64), np.asarray(want, np.float64)
         assert have.shape == want.shape
         assert np.linalg.norm(have - want) <= tolerance * np.linalg.norm(want)
+
+
+def encoder_and_decoder(seed):
+    """As exporters write them: each file has its own copy of the weights that they share."""
+    encoder = """g (int64[n] ids) => (float[n, 64] state) {
+        e = Gather(table, ids)
+        state = MatMul(e, w)
+    }"""
+    decoder = """g (int64[m] ids, float[m, 64] state) => (float[m, 1100] logits, float[m, 64] h) {
+        e = Gather(table, ids)
+        s = Add(e, state)
+        h = MatMul(s, w)
+        head = Transpose(table)
+        logits = MatMul(h, head)
+    }"""
+    weights = normal(seed, table=(1100, 64), w=(64, 64))
+    return {
+        "encoder": with_weights(encoder, **weights),
+        "decoder": with_weights(decoder, **weights),
+    }

@@ -17,12 +17,11 @@ from onnxkiln.basics.files import replacing
 from onnxkiln.cli.arguments import at_least, existing_file
 from onnxkiln.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
 from onnxkiln.cli.flags import add_fields, flag, read_fields
-from onnxkiln.cli.inspection import source_texts
+from onnxkiln.cli.inspection import data_files, source_texts
 from onnxkiln.cli.progress import is_terminal, showing_progress, tell
 from onnxkiln.diagnostics import Format, Report, render
 from onnxkiln.driver.limit_settings import LimitSettings
-from onnxkiln.driver.request import NEEDS_LINUX, InternalError, Outcome, Request
-from onnxkiln.frontend import external_files
+from onnxkiln.driver.request import NEEDS_LINUX, Entry, InternalError, Outcome, Request
 from onnxkiln.target import Target
 
 # A job can fail through no fault of the model.
@@ -79,12 +78,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def make_request(args: argparse.Namespace, model: Path, options: Options) -> Request:
+def make_request(
+    args: argparse.Namespace, model: Path, options: Options, others: Sequence[Path] = ()
+) -> Request:
     if args.server and (given := LimitSettings.model_fields.keys() & vars(args)):
         raise CommandError(f"{flag(min(given))} is for work here; a server has its own limits")
     limits = read_fields(LimitSettings, args)
-    data = external_files(model, limits) | dict(args.data) if args.data else None
-    return Request(model, options, data, args.functions, name=str(model), limits=limits)
+    entries = [Entry.of_file(str(each), each) for each in (model, *others) if others]
+    request = Request(
+        model, options, None, args.functions, entries=entries, name=str(model), limits=limits
+    )
+    return replace(request, data=data_files(request) | dict(args.data)) if args.data else request
 
 
 def build(args: argparse.Namespace, request: Request, output: Path | None) -> Outcome:

@@ -33,6 +33,14 @@ _BINARY = ("obj", "so", "bundle", "wheel", "onnxruntime", "weights")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=existing_file, metavar="MODEL")
     parser.add_argument(
+        "others",
+        type=existing_file,
+        nargs="*",
+        default=[],
+        metavar="MODEL",
+        help="several give one library, with an entry for each file's stem",
+    )
+    parser.add_argument(
         "-o",
         "--output",
         type=Path,
@@ -107,7 +115,7 @@ def _build_wheel_in(
 
 
 def _request(args: argparse.Namespace) -> Request:
-    request = building.make_request(args, args.model, read_fields(Options, args))
+    request = building.make_request(args, args.model, read_fields(Options, args), args.others)
     options = read_fields(Options, args, **onnx_mlir_flags.as_options(args, request))
     if options.target == "host" and args.server:
         options = read_fields(Options, args, **(options.model_dump() | _this_machine(options)))
@@ -161,7 +169,7 @@ def _outputs(args: argparse.Namespace, request: Request) -> tuple[Path, Path | N
         output, files = folder, [args.reports]
     inputs = (request.model, request.inputs, *request.functions, *(request.data or {}).values())
     for path in filter(None, files):
-        require_writable(path, (*inputs, request.library))
+        require_writable(path, (*inputs, *args.others, request.library))
     if emit == "weights" and not args.output:
         output = _weights_output(Path(args.model.stem + ".so"))
     return output, elided_output

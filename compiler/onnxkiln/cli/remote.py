@@ -21,11 +21,11 @@ from onnxkiln.basics.files import replacing
 from onnxkiln.basics.weights_names import weights_beside
 from onnxkiln.cli.client import Client, Job, ServerError
 from onnxkiln.cli.exits import CommandError, Exit
+from onnxkiln.cli.inspection import data_files, model_files
 from onnxkiln.cli.progress import Progress
 from onnxkiln.cli.uploading import Part, Span
 from onnxkiln.diagnostics import from_json
 from onnxkiln.driver.request import Outcome, Request
-from onnxkiln.frontend import external_files
 from onnxkiln.reports.sample_files import input_files
 
 _STATUSES = {400: Exit.USAGE, 401: Exit.USAGE, 403: Exit.USAGE, 413: Exit.MODEL, 422: Exit.MODEL}
@@ -98,8 +98,9 @@ def _token(text: str | None) -> str:
 
 
 def _parts(request: Request, folder: Path) -> Iterator[Part]:
-    yield Part("model", request.model.name, Span.of(request.model))
-    data = external_files(request.model) if request.data is None else request.data
+    for path in model_files(request):
+        yield Part("model", path.name, Span.of(path))
+    data = data_files(request) if request.data is None else request.data
     for location, path in data.items():
         yield Part("data", location, Span.of(path))
     for path in request.functions:

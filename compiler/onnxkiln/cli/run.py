@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="for a library with separate weights (default: the .safetensors file beside it)",
     )
+    parser.add_argument("--entry", metavar="NAME", help="for a library of several models")
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
         "--inputs",
@@ -80,6 +81,10 @@ def run(args: argparse.Namespace) -> Exit:
         model = load(args.library, threads=args.threads, weights=args.weights)
     except RunError as error:
         raise CommandError(str(error)) from None
+    if args.entry is not None or len(model.entries) > 1:
+        if args.entry not in model.entries:
+            raise CommandError(f"--entry must be one of: {printable(', '.join(model.entries))}")
+        model = model.entries[args.entry]
     try:
         inputs = (
             given_inputs(args.inputs, model.inputs) if args.inputs else _random_inputs(model, args)

@@ -12,15 +12,16 @@ from onnxkiln.loops.builder import constant_value
 
 # A longer entry function calls so many kernels that its own instructions do not count.
 _MOST_OPTIMISED_LINES = 500
+_MAIN = "@kiln_main"
 
 
-def translate_main(module: ModuleText, function: Function) -> Definition:
+def translate_main(module: ModuleText, function: Function, symbol: str = _MAIN) -> Definition:
     f = FunctionText(module, function)
     f.has_run = True
     _region(f, function.body)
     effort = " noinline optnone" if len(f.lines) > _MOST_OPTIMISED_LINES else ""
     lines = [
-        f"define hidden i64 @kiln_main(ptr %run, ptr %weights){effort} {_attributes(f)} {{",
+        f"define hidden i64 {symbol}(ptr %run, ptr %weights){effort} {_attributes(f)} {{",
         "entry:",
         f"  %words = alloca i64, i64 {max(f.stack_words, 1)}",
         *f.lines,
@@ -29,7 +30,25 @@ def translate_main(module: ModuleText, function: Function) -> Definition:
         "  ret i64 1",
         "}",
     ]
-    return Definition(("@kiln_main",), lines, f.needs)
+    return Definition((symbol,), lines, f.needs)
+
+
+def choose_entry(symbols: Sequence[str]) -> Definition:
+    """The `kiln_main` of a library with several entries."""
+    pointers = ", ".join(f"ptr {each}" for each in symbols)
+    lines = [
+        f"@kiln_entries = private constant [{len(symbols)} x ptr] [{pointers}]",
+        f"define hidden i64 {_MAIN}(ptr %run, ptr %weights) #0 {{",
+        "  %number = call i64 @kiln_entry_number(ptr %run)",
+        "  %place = getelementptr ptr, ptr @kiln_entries, i64 %number",
+        "  %entry = load ptr, ptr %place",
+        "  %status = call i64 %entry(ptr %run, ptr %weights)",
+        "  ret i64 %status",
+        "}",
+    ]
+    needs = {each: f"declare hidden i64 {each}(ptr, ptr)" for each in symbols}
+    needs["@kiln_entry_number"] = "declare i64 @kiln_entry_number(ptr)"
+    return Definition((_MAIN,), lines, needs)
 
 
 def translate_kernel(module: ModuleText, function: Function, is_launched: bool) -> Definition:

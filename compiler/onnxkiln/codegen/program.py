@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
+from functools import partial
 
 from onnxkiln.codegen import llvm
-from onnxkiln.codegen.functions import translate_kernel, translate_main
+from onnxkiln.codegen.functions import choose_entry, translate_kernel, translate_main
 from onnxkiln.codegen.syntax import nodes_comment
 from onnxkiln.codegen.weights import Weights
 from onnxkiln.codegen.writer import Definition, ModuleText
@@ -43,15 +44,15 @@ class Program:
         """Adds the rest of `module`."""
         shared = self._shared
         shared.add_versions(module.functions)
-        (entry,) = module.entries
-        main = translate_main(shared, entry)
+        mains = _translate_entries(shared, module.entries)
         for each in module.callees:
             if each.name not in self._definitions:
                 self.add_kernel(
                     [each], each.attrs.get("kiln.replaces", each.name) in shared.launched
                 )
-        self._add("", main)
-        self._comments = {"": nodes_comment(Location())}
+        for name, main in mains.items():
+            self._add(name, main)
+        self._comments = dict.fromkeys(mains, nodes_comment(Location()))
         self._comments |= {each.name: nodes_comment(each.loc) for each in module.callees}
         self.strings, self.kernels = tuple(shared.weights.strings), tuple(shared.profile_points)
         self.weights_size = shared.weights.size
@@ -103,6 +104,15 @@ class Program:
             frames = _FRAMES.get(self._target.platform.format, "")
             lines.append(f"attributes #{number} = {{ nounwind {frames}{_attributes(cpu)} }}")
         return "\n".join([*lines, ""])
+
+
+def _translate_entries(shared: ModuleText, entries: Sequence[Function]) -> dict[str, Definition]:
+    """By names that no kernel has."""
+    if len(entries) == 1:
+        return {"": translate_main(shared, entries[0])}
+    symbols = [f"@kiln_main.{number}" for number in range(len(entries))]
+    mains = map(partial(translate_main, shared), entries, symbols)
+    return {**dict(zip(symbols, mains, strict=True)), "": choose_entry(symbols)}
 
 
 def _attributes(cpu: Cpu) -> str:

@@ -96,7 +96,7 @@ class _FirstRecipes:
             if self._is_seen(step):
                 continue
             if step.is_learned and not step.operands:  # it equals another only by chance
-                self._first[step] = step
+                self._first[step] = self._by_steps.setdefault(id(step.attrs["value"]), step)
             elif (view := self._free_view(step)) is not None:
                 self._views[step] = view
             else:

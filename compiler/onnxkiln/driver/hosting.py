@@ -49,7 +49,7 @@ def write_onnx(module: Module, path: Path) -> bool:
 
 def example_inputs(module: Module) -> list[dict[str, Any]]:
     """For each input of a `tensor` module, `dims` and repeating `values` that it should accept."""
-    (entry,) = module.entries
+    entry = module.entries[0]
     assert entry.signature is not None
     guess = next(likely_inputs(entry.signature))
     return [{"dims": list(each.shape), "values": list(each.values)} for each in guess.inputs]

@@ -12,6 +12,7 @@ from onnxkiln import codegen, frontend, ir, lower, passes
 from onnxkiln.basics.files import replacing
 from onnxkiln.basics.outline import Outline
 from onnxkiln.diagnostics import CompileError
+from onnxkiln.driver.entries import Models
 from onnxkiln.driver.private_details import remove_sources, sources_by_node, without_folders
 from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Outcome, Request, running_stage
@@ -72,6 +73,7 @@ class Compilation:
         self.outcome = Outcome()
         self.verifies_ir = wants_verification()
         self._cleanup = cleanup
+        self._models: Models | None = None  # until they are inferred, if there are several
         self._separate: SeparateWeights | None = None
         self._wanted: Record | None = None  # of the library that `emit=weights` is for
         self._done = self._last = -1  # positions of stages: the one reached, and the goal
@@ -116,6 +118,12 @@ class Compilation:
     def read(self) -> None:
         self.request, self._wanted = for_library(self.request)
         self.options = self.request.options
+        if self.request.entries:
+            self._models = models = Models(self.request, self.outputs.keys())
+            self.module, self.outcome.used_files = models.joined(), models.used_files
+            self.target = models.target
+            self.outcome.target, self._done = self.target.name, STAGES["imported"].position
+            return
         self.module, self.outcome.used_files = read_request(self.request)
         refuse_disguised_dump(self.module, self.request.model)
         self.target = resume(self.module, self.options, self.outputs)
@@ -131,7 +139,9 @@ class Compilation:
         if self.options.weights == "separate":
             learned = frontend.learned_constants(self.module)
             self._separate = SeparateWeights(self.module, learned, self._wanted)
-            self._separate.repeat_choices(self.module)
+        if self._models:
+            self._join_models(self._models, learned)
+            return
         result = frontend.elaborate(
             self.module,
             shape=self.options.input_shapes,
@@ -151,6 +161,14 @@ class Compilation:
             if self.verifies_ir:
                 verify_result(self.module, "decompose")
 
+    def _join_models(self, models: Models, learned: set[ir.Op]) -> None:
+        module, diagnostics = models.elaborate(learned)
+        self.outcome.diagnostics += diagnostics
+        self._models, self._done = None, STAGES["inferred"].position
+        if module is not None:
+            self.module = module
+            mark_stage(module, "tensor", self.target)
+
     def simplify(self) -> None:
         if "onnxruntime" in self.outputs:  # before the work, as `accelerate` tries on each start
             frontend.require_tensor_ports(self.module.entries[0].signature)
@@ -160,6 +178,8 @@ class Compilation:
         self._finish_module("tensor")
 
     def fuse(self) -> None:
+        if self._separate:
+            self._separate.repeat_choices(self.module)
         self.run_passes(passes.TO_FUSED)
         if self._separate:
             self._separate.place(self.module, self.options, self.target.name)
@@ -182,8 +202,10 @@ class Compilation:
         if self.outcome.source_stage == "loops":
             self._withhold_sources()
         self.program.finish(self.module)
-        (entry,) = self.module.entries
-        self._signature, self._source = entry.signature, self.module.attrs.get("kiln.source", {})
+        self._signatures = {
+            each.name: each.signature for each in self.module.entries if each.signature
+        }
+        self._source = self.module.attrs.get("kiln.source", {})
         del self.module
         self._write_text("llvm", self.program.llvm)
 
@@ -273,14 +295,15 @@ class Compilation:
 
     @property
     def _description(self) -> Description:
-        assert self._signature is not None
+        first, *others = self._signatures.values()
         return Description(
-            self._signature,
+            first,
             self.target,
             self.options.tag,
             self.program.strings,
             self.program.kernels,
             len(self._separate.stand_in()) if self._separate else self.program.weights_size,
+            entries=self._signatures if others or self.request.entries else {},
             weights=self._separate.record if self._separate else None,
             source=self._source if self.options.debug else without_folders(self._source),
         )
@@ -306,6 +329,12 @@ class Compilation:
             verify_result(self.module, stage)
         if signature := self.module.entries[0].signature:
             self.outcome.signature = signature.ports_to_dict()
+        if self.outcome.signature and self.module.entries[1:]:
+            self.outcome.signature["entries"] = {
+                each.name: each.signature.ports_to_dict()
+                for each in self.module.entries
+                if each.signature
+            }
         if self.request.on_module:
             self.request.on_module(stage, self.module, self.outcome.diagnostics)
         if stage in self.outputs:

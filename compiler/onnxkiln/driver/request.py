@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from onnxkiln.basics.limits import Limits
@@ -32,6 +32,19 @@ class InternalError(Exception):
 
 
 @dataclass(frozen=True)
+class Entry:
+    """One of the models of a library that has several."""
+
+    name: str
+    file: str  # what diagnostics call it
+    model: Any
+
+    @staticmethod
+    def of_file(file: str, model: Any) -> Entry:
+        return Entry(PurePath(file.removesuffix(".gz")).stem, file, model)
+
+
+@dataclass(frozen=True)
 class Request:
     model: Any  # a Path, bytes or an onnx.ModelProto
     options: Options = field(default_factory=Options)
@@ -39,6 +52,7 @@ class Request:
     data: Mapping[str, Path] | None = None
     functions: Sequence[Any] = ()  # libraries: each a Path, bytes, or (name, either)
     inputs: Path | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None  # samples
+    entries: Sequence[Entry] = ()  # all the models, if there are several; `model` is the first
     library: Path | None = None  # which `emit=weights` must fit
     weights_output: Path | None = None  # where the weights go, if the output has them beside it
     name: str | None = None  # what diagnostics call the model's file

@@ -35,8 +35,9 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
             return _serving(resolve_target(options.target, options.platform), wanted)
         _check_version(module)
         _check_options(module, stage, options)
-        if module.entries[1:] and any(each not in IR_STAGES for each in wanted):
-            raise ModelError("unsupported", "a library has one entry, but the dump has several")
+        if module.entries[1:] and ("onnxruntime" in wanted or options.verify or options.profile):
+            message = "the dump has several entries, but reports and `emit=onnxruntime` take one"
+            raise ModelError("unsupported", message)
         for entry in module.entries:
             entry.signature = signature_in_dump(entry, stage.name)
         target = _serving(_choose_target(module, options), wanted)

@@ -43,12 +43,12 @@ class SeparateWeights:
 
     def __init__(self, model: Module, learned: Collection[Op], wanted: Record | None) -> None:
         self.wanted, self.weights = wanted, Weights()
-        self._learned = [op for op in learned if wanted and "value" in op.attrs]
+        self._learned = learned if wanted else ()
         nodes = node_digests(model, learned)
         self._nodes = _joined(dict.fromkeys(nodes.values()))
         known = set(_split(wanted["nodes"])) if wanted else set()
         new = (op for op, text in nodes.items() if wanted and text[:_SHORT] not in known)
-        self._difference = _explain(op, learned) if (op := next(new, None)) else None
+        self._first_new = next(new, None)
 
     def repeat_choices(self, module: Module) -> None:
         if self.wanted:
@@ -73,7 +73,9 @@ class SeparateWeights:
         if self.wanted and (self.wanted["fits"], self.wanted["bytes"]) != (self.fits, self.size):
             pairs = zip(steps, [*_split(self.wanted["steps"]), ""], strict=False)
             step = next((op for (op, text), old in pairs if text[:_SHORT] != old), None)
-            raise CompileError([self._difference or _explain_step(step, self._learned)])
+            if self._first_new:
+                raise CompileError([_explain(self._first_new, self._learned)])
+            raise CompileError([_explain_step(step, self._learned)])
 
     def stand_in(self) -> bytes:
         assert self.weights.size == self.size, "the code reads a constant that has no place"
@@ -174,9 +176,13 @@ def _explain(op: Op, learned: Collection[Op]) -> Diagnostic:
 
 def _explain_step(op: Op | None, learned: Collection[Op]) -> Diagnostic:
     if op is None or not (node := op.loc.leaves()[0]).node or op.name == "func.return":
-        return _misfit("the model's inputs or outputs have other names, types or sizes", Location())
+        return _misfit(
+            "its entries, inputs or outputs have other names, types or sizes", Location()
+        )
     problem = f"'{node.node}' needs other code: its sizes differ, or a value that it depends on"
-    suspects = {e.loc.node or "": e.loc for e in learned if not np.isfinite(e.attrs["value"]).all()}
+    suspects = {
+        e.loc.node or "": e.loc for e in learned if not np.isfinite(e.attrs.get("value", 0)).all()
+    }
     notes = [
         Note(f"the weight '{name}' is not finite", suspects[name]) for name in sorted(suspects)
     ]

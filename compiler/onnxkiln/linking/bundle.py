@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from itertools import product
 from pathlib import Path
 
 from onnxkiln.linking.archives import large_members, library_digest, write_archive
 from onnxkiln.linking.description import Description
-from onnxkiln.linking.example_inputs import example_parts, quoted
+from onnxkiln.linking.example_inputs import c_string, example_parts, quoted
 from onnxkiln.linking.exports import public_header, tagged_functions
 from onnxkiln.linking.link_pe import import_library, module_definition
 from onnxkiln.linking.toolchain import RUNTIME_SOURCES
@@ -55,9 +56,10 @@ def _c_files(description: Description) -> dict[str, str]:
 def _header(description: Description) -> str:
     info = description.info()
     lines = [f"/* Compiled by {info['compiler_version']} for {description.target.label}."]
-    for side in ("inputs", "outputs"):
-        lines += [" *", f" * The {side}, in order:"]
-        for port in info[side]:
+    entries = {f" of {quoted(name)}": ports for name, ports in info.get("entries", {}).items()}
+    for (entry, ports), side in product((entries or {"": info}).items(), ("inputs", "outputs")):
+        lines += [" *", f" * The {side}{entry}, in order:"]
+        for port in ports[side]:
             dims = "of any rank" if port["dims"] is None else quoted(port["dims"])
             lines.append(f" *     {quoted(port['name'])}: {port['kind']} {port['dtype']} {dims}")
     common = public_header(description)
@@ -79,6 +81,10 @@ def _c_suffix(description: Description) -> str:
 
 def _example(description: Description) -> str:
     parts = {**example_parts(description), "SUFFIX": _c_suffix(description)}
+    first = next(iter(description.entries), None)
+    parts["ENTRY"] = c_string(first or "run_main_graph")
+    call = f"kiln_run_entry{parts['SUFFIX']}({parts['ENTRY']}, " if first else None
+    parts["RUN"] = call or f"run_main_graph{parts['SUFFIX']}("
     template = Path(__file__).with_name("example.c").read_text()
     parts["BUILD"] = _BUILD_COMMANDS[description.target.platform.format]
     return re.sub(r"@(\w+)@", lambda placeholder: parts[placeholder[1]], template)

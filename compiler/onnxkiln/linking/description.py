@@ -40,57 +40,64 @@ class Description:
     source: Mapping[str, Any] = field(default_factory=dict)  # the module's `kiln.source`
     stored_info: Mapping[str, Any] | None = None  # what a library that is already linked says
     weights: Mapping[str, Any] | None = None  # what a file of them must fit, if they are separate
+    entries: Mapping[str, Signature] = field(default_factory=dict)  # all, if they have names
 
     def info(self) -> dict[str, Any]:
         """The answer of omCompilationInfo."""
         if self.stored_info is not None:
             return dict(self.stored_info)
+        entries = {name: _ports_info(each) for name, each in self.entries.items()}
         return {
             "compiler_version": f"onnxkiln {VERSION}",
             "format": FORMAT,
             "target": self.target.name,
             "platform": self.target.platform_option,
             "tag": self.tag,
-            "inputs": [_port_info(port) for port in self.signature.inputs],
-            "outputs": [_port_info(port) for port in self.signature.outputs],
+            **_ports_info(self.signature),
             "kernels": list(self.kernels),
             "source": {name: self.source.get(name, none) for name, none in _SOURCE.items()},
             "metadata": dict(self.source.get("metadata", {})),
             "conditions": list(self.signature.conditions),
             "takes_joined_strings": True,
+            **({"entries": entries} if entries else {}),
             **({"weights": self.weights} if self.weights else {}),
         }
 
     def encode(self) -> bytes:
         blob = _Blob()
-        inputs, outputs = self.signature.inputs, self.signature.outputs
-        result_types = [dtype.code for port in outputs for dtype in port.part_types]
-        table = _hash_table(self.strings)
-        header = [
-            blob.text(self.target.name),
-            len(self.target.cpus),
-            blob.words([blob.text(cpu.name) for cpu in self.target.cpus]),
-            len(inputs),
-            len(outputs),
-            blob.ports(inputs),
-            blob.ports(outputs),
-            sum(len(port.part_types) for port in inputs),
-            len(result_types),
-            blob.words(result_types),
-            len(blob.symbols),
-            len(self.strings),
-            blob.words([blob.text(text) * (-1 if "\0" in text else 1) for text in self.strings]),
-            len(table),
-            blob.words(table),
-            len(self.kernels),
-            self.weight_bytes,
-            blob.text(f"run_main_graph_{self.tag}" if self.tag else ""),
-            blob.text(json.dumps([_onnx_mlir_port(port) for port in inputs])),
-            blob.text(json.dumps([_onnx_mlir_port(port) for port in outputs])),
-            blob.text(json.dumps(self.info())),
-        ]
-        HEADER.pack_into(blob.content, 0, *header)
+        target, table = blob.text(self.target.name), _hash_table(self.strings)
+        cpus = blob.words([blob.text(cpu.name) for cpu in self.target.cpus])
+        strings = blob.words(
+            [blob.text(text) * (-1 if "\0" in text else 1) for text in self.strings]
+        )
+        shared = [len(self.strings), strings, len(table), blob.words(table)]
+        shared += [len(self.kernels), self.weight_bytes]
+        entries = self.entries or {"": self.signature}
+        names = blob.words([0] * (2 + 2 * len(entries)))
+        info = blob.text(json.dumps(self.info()))
+        listed: list[int] = []
+        for name, signature in entries.items():
+            header = [
+                target,
+                len(self.target.cpus),
+                cpus,
+                *blob.interface(signature),
+                *shared,
+                names,
+            ]
+            for ports in (signature.inputs, signature.outputs):
+                header.append(blob.text(json.dumps([_onnx_mlir_port(port) for port in ports])))
+            place = blob.words([*header, info]) if listed else 0
+            HEADER.pack_into(blob.content, place, *header, info)
+            listed += [blob.text(name), place]
+        words = [blob.text(f"run_main_graph_{self.tag}" if self.tag else ""), len(entries), *listed]
+        struct.pack_into(f"<{len(words)}q", blob.content, names, *words)
         return bytes(blob.content)
+
+
+def _ports_info(signature: Signature) -> dict[str, Any]:
+    sides = {"inputs": signature.inputs, "outputs": signature.outputs}
+    return {side: [_port_info(port) for port in ports] for side, ports in sides.items()}
 
 
 def _public_kind(port: Port) -> str:
@@ -114,6 +121,14 @@ class _Blob:
         offset = len(self.content)
         self.content += struct.pack(f"<{len(words)}q", *words)
         return offset
+
+    def interface(self, signature: Signature) -> list[int]:
+        """The words of a header from `input_count` to `symbol_count`."""
+        inputs, outputs, self.symbols = signature.inputs, signature.outputs, {}
+        types = [dtype.code for port in outputs for dtype in port.part_types]
+        words = [len(inputs), len(outputs), self.ports(inputs), self.ports(outputs)]
+        words += [sum(len(port.part_types) for port in inputs), len(types), self.words(types)]
+        return [*words, len(self.symbols)]
 
     def ports(self, ports: Sequence[Port]) -> int:
         words = []

@@ -39,7 +39,7 @@ static OMTensorList *run(const int64_t *sizes, int number) {
 @INPUTS@        NULL,
     };
     OMTensorList *inputs = omTensorListCreate(tensors, sizeof tensors / sizeof *tensors - 1);
-    OMTensorList *outputs = run_main_graph@SUFFIX@(inputs);
+    OMTensorList *outputs = @RUN@inputs);
     omTensorListDestroy(inputs);
     for (int i = 0; outputs && names[i]; i++) printf("%s = %lld\n", names[i], (long long)sizes[i]);
     (void)number;
@@ -47,7 +47,7 @@ static OMTensorList *run(const int64_t *sizes, int number) {
 }
 
 int main(int argc, char **argv) {
-    printf("inputs: %s\n", omInputSignature("run_main_graph"));
+    printf("inputs: %s\n", omInputSignature(@ENTRY@));
     size_t count = argc > 1 ? 1 : sizeof choices / sizeof *choices;
     for (int i = 0; argc > 1 && names[i]; i++) choices[0][i] = atoll(argv[1]);
 

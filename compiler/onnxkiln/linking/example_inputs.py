@@ -30,7 +30,7 @@ def example_parts(description: Description) -> dict[str, str]:
     length_at = {name: f"sizes[{i}]" for i, name in enumerate(lengths, len(names))}
     inputs = (_input(*each, size_at, length_at) for each in zip(ports, first, strict=True))
     return {
-        "NAMES": "".join(f"{_literal(name)}, " for name in [*names, *lengths]),
+        "NAMES": "".join(f"{c_string(name)}, " for name in [*names, *lengths]),
         "CHOICES": ", ".join(f"{{{', '.join(map(str, row or [0]))}}}" for row in rows),
         "INPUTS": "".join(f"        {each}\n" for each in inputs),
     }
@@ -58,7 +58,7 @@ def _input(
 
 def _values(dtype: DType, likely: Sequence[int | str], length: str | None) -> str:
     if dtype is DType.string:
-        texts = [_literal(str(each)) for each in likely]
+        texts = [c_string(str(each)) for each in likely]
         return _array("const char *", texts or ['number ? "1" : ""'])
     listed = [str(each) for each in likely if isinstance(each, int)]
     numbers = [length] if length else listed or ["number"]
@@ -74,7 +74,7 @@ def _array(type: str, elements: Sequence[str]) -> str:
     return f"({type}[]){{{', '.join(elements)}}}, {len(elements)}" if elements else "NULL, 0"
 
 
-def _literal(text: str) -> str:
+def c_string(text: str) -> str:
     content = text.encode(errors="surrogateescape")
     escaped = re.sub(rb'[^ -~]|["\\?]', lambda found: b"\\%03o" % found[0][0], content)
     return f'"{escaped.decode()}"'

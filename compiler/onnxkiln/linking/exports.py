@@ -15,6 +15,8 @@ TAGGED_FUNCTIONS = (
     "omOutputSignature",
     "omCompilationInfo",
     "kiln_run_into",
+    "kiln_run_entry",
+    "kiln_run_entry_into",
     "kiln_last_error",
     "kiln_set_threads",
     "kiln_set_cancel_check",

@@ -54,8 +54,15 @@ def _description(info: dict[str, Any]) -> Description:
     """Release 0.1.0 recorded no platform, as it had only Linux, and no source."""
     target = resolve_target(info["target"], info.get("platform"))
     signature, source = signature_from_info(info), info.get("source", {})
+    entries = {name: signature_from_info(each) for name, each in info.get("entries", {}).items()}
     return Description(
-        signature, target, info["tag"], source=source, stored_info=info, weights=info.get("weights")
+        signature,
+        target,
+        info["tag"],
+        source=source,
+        stored_info=info,
+        entries=entries,
+        weights=info.get("weights"),
     )
 
 

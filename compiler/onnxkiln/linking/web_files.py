@@ -16,6 +16,14 @@ def web_files(description: Description) -> dict[str, str]:
     for side, wrapper in (("inputs", "Input"), ("outputs", "Output")):
         fields = (f"  {_field(port, wrapper)};" for port in info[side])
         lines += [f"export interface {side.title()} {{", *fields, "}", ""]
+    lines.append("export interface Entries {")
+    for name, ports in info.get("entries", {"main_graph": info}).items():
+        sides = [("inputs", "Input"), ("outputs", "Output")]
+        types = (
+            "; ".join(_field(port, wrapper) for port in ports[side]) for side, wrapper in sides
+        )
+        lines.append("  {}: Entry<{{ {} }}, {{ {} }}>;".format(json.dumps(name), *types))
+    lines += ["}", ""]
     return {"model.mjs": (folder / "model.mjs").read_text(), "model.d.mts": "\n".join(lines)}
 
 

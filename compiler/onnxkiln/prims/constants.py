@@ -53,7 +53,8 @@ def may_change(value: Value) -> bool:
 
 def always_equal(a: Value, b: Value) -> bool:
     """Whether two constants that are equal now will be so with any weights file."""
-    return learned_weights(a) == learned_weights(b)
+    first, second = ({id(w.attrs["value"]) for w in learned_weights(each)} for each in (a, b))
+    return first == second
 
 
 def evaluate_recipes(recipes: Sequence[Recipe]) -> Iterator[Array]:

@@ -399,8 +399,11 @@ class Graph(PrimitiveBuilder):
         return self.constant(Recipe(kiln.WEIGHT, (), type, attrs, self.loc) if is_weight else array)
 
     def learned(self, name: str, array: Array) -> Tensor:
-        """A weight that a weights file can replace. Even a scalar stays out of the code."""
-        attrs = {"name": name, "value": array, "learned": True}
+        """A weight that a weights file can replace. Even a scalar stays out of the code.
+
+        The array object tells it from others, so the model's own, which may be shared, is not used.
+        """
+        attrs = {"name": name, "value": array.view(), "learned": True}
         type = TensorType(DType.of(array), array.shape)
         return self.constant(Recipe(kiln.WEIGHT, (), type, attrs, self.loc))
 

@@ -20,7 +20,8 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import addressof, c_bool, c_char, c_char_p, c_int, c_int64, c_void_p
-from typing import IO, Any, NamedTuple
+from functools import partial
+from typing import IO, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -115,7 +116,8 @@ class _Library:
         self.wrap_weights = find("kiln_wrap_weights", c_void_p, c_void_p, c_int64)
         self.set_weights = find("kiln_set_default_weights", None, c_void_p)
 
-        # Release 0.2 cannot be cancelled.
+        # Release 0.2 has one entry, and cannot be cancelled.
+        self.run_entry = find("kiln_run_packed_entry", c_int)
         self.set_cancel_check = find("kiln_set_cancel_check") or (lambda check, context: None)
 
         # Release 0.1 has code for one CPU of Linux, takes no buffers, and knows less of its model.
@@ -201,8 +203,9 @@ def _written_into(path: str) -> RunError:
 class _ThreadState(threading.local):
     """What each thread has of its own for a library: memory for replies, and a cancel check."""
 
-    def __init__(self) -> None:
-        self.idle_replies: list[Any] = []  # several, as a signal's handler may run the model too
+    def __init__(self, entry_count: int) -> None:
+        # Several for each entry, as a signal's handler may run the model too.
+        self.idle_replies: list[list[Any]] = [[] for _ in range(entry_count)]
         self.conditions: list[Callable[[], bool]] = []  # any of which cancels a run
         self.raised: list[BaseException] = []  # by a signal's handler, which cancels it too
         answers = _cancel_answers(self.conditions, self.raised)
@@ -267,6 +270,10 @@ def _load_again(
     return model
 
 
+def _entry_of(model: Model, name: str) -> Model:
+    return model.entries[name]
+
+
 class Model:
     """A loaded library. Several threads may run it at once."""
 
@@ -300,16 +307,38 @@ class Model:
         self._next_file_check = 0.0 if self._is_mapped or weights else None
         library.set_threads(threads or 0)
 
-        self.inputs = tuple(map(_port, self._info["inputs"]))
-        self.outputs = tuple(map(_port, self._info["outputs"]))
         self.metadata: dict[str, str] = self._info["metadata"]
         self.source: dict[str, Any] = self._info["source"]
+        named = self._info.get("entries", {})
+        self._thread = _ThreadState(len(named) or 1)
+        self._number, self._run, self._run_into = 0, library.run, library.run_into
+        self._plan(self._info)
+        self._whole: Model | None = None  # of which it is an entry
+        self._entries: dict[str, Model] = {}
+        if len(named) > 1:
+            self._entries = {name: self._entry(i, named[name]) for i, name in enumerate(named)}
+            self._plan({"inputs": [], "outputs": []})
+            self._run = self._run_into = self._ask_for_entry
+
+    def _entry(self, number: int, ports: Mapping[str, Any]) -> Model:
+        entry = Model.__new__(Model)
+        vars(entry).update(vars(self), _whole=self, _number=number)
+        entry._run, entry._run_into = (partial(self._library.run_entry, number, n) for n in (0, 1))
+        entry._plan(ports)
+        return entry
+
+    def _ask_for_entry(self, *_: Any) -> NoReturn:
+        raise RunError(f"run one of the library's `entries`: {', '.join(map(repr, self.entries))}")
+
+    def _plan(self, ports: Mapping[str, Any]) -> None:
+        self.inputs = tuple(map(_port, ports["inputs"]))
+        self.outputs = tuple(map(_port, ports["outputs"]))
         self.labels: dict[str, list[int] | list[str]] = {
-            port["name"]: port["labels"] for port in self._info["outputs"] if "labels" in port
+            port["name"]: port["labels"] for port in ports["outputs"] if "labels" in port
         }
         joins = self._info["takes_joined_strings"]
         self._joined = {p.name for p in self.inputs if joins and p.kind == "tensor"}
-        self._codes = {port["name"]: port["code"] for port in self._info["inputs"]}
+        self._codes = {port["name"]: port["code"] for port in ports["inputs"]}
         # All that `run` needs is worked out here, as it has only microseconds to spend.
         self._input_plan = [(p.name, p.dtype, _is_numeric(p), p) for p in self.inputs]
         self._output_plan = []
@@ -320,10 +349,17 @@ class Model:
             words = end
         self._unpack_reply = struct.Struct(f"{words}q").unpack_from
         self._reply_type = c_int64 * (_INLINE_BYTES // 8 + words)
-        self._thread = _ThreadState()
+
+    @property
+    def entries(self) -> dict[str, Model]:
+        """By name. They share the library's weights and threads."""
+        names = list(self._info.get("entries", ["main_graph"]))
+        return dict(self._entries) or {names[self._number]: self}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A large library goes by its path, if that still leads to it, and any other whole."""
+        if self._whole:
+            return _entry_of, (self._whole, *self.entries)
         if isinstance(self._content, bytes):
             return _load_copy, (self._path, self._content, self._threads, self._weights)
         with suppress(OSError):
@@ -369,9 +405,9 @@ class Model:
                 alive.append(x := np.asarray(x, order="C"))
                 address = x.ctypes.data
             request += (address, x.ndim, *x.shape)
-        run = self._add_buffers(out, request) if out else self._library.run
+        run = self._add_buffers(out, request) if out else self._run
 
-        idle_replies = self._thread.idle_replies
+        idle_replies = self._thread.idle_replies[self._number]
         reply = idle_replies.pop() if idle_replies else self._new_reply()
         if self._next_file_check is not None and time.monotonic() > self._next_file_check:
             self._check_file()
@@ -438,7 +474,7 @@ class Model:
 
     def _add_buffers(self, out: Mapping[str, Any], request: list[int]) -> Any:
         """Gives the entry that takes such a request."""
-        if not self._library.run_into:
+        if not self._run_into:
             raise RunError(f"a library of {self._info['compiler_version']} takes no `out`")
         waiting = dict(out)
         for port in self.outputs:
@@ -453,10 +489,12 @@ class Model:
         for name in waiting:
             known = ", ".join(repr(port.name) for port in self.outputs)
             raise RunError(f"the model has no output {name!r}; its outputs: {known}")
-        return self._library.run_into
+        return self._run_into
 
     def _complete(self, inputs: Any) -> dict[str, Any]:
         """Checks the names, and adds the optionals that were left out."""
+        if self._entries:
+            self._ask_for_entry()
         known = ", ".join(map(repr, self._codes)) or "none"
         if not isinstance(inputs, Mapping):
             given = type(inputs).__name__

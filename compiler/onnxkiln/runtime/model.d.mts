@@ -42,12 +42,17 @@ export interface Port {
   dims: (number | string)[] | null;
 }
 
-export interface Model {
+export interface Entry<Given, Results> {
   readonly inputs: Port[];
   readonly outputs: Port[];
-  readonly metadata: Record<string, string>;
   /** Computes on the calling thread. Rejects with a RunError. */
-  run(inputs: Inputs): Promise<Outputs>;
+  run(inputs: Given): Promise<Results>;
+}
+
+export interface Model extends Entry<Inputs, Outputs> {
+  readonly metadata: Record<string, string>;
+  /** By name. A module that has several runs only through these. */
+  readonly entries: Entries;
 }
 
 export class RunError extends Error {}

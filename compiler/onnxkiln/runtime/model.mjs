@@ -46,7 +46,7 @@ export async function load(source = new URL("model.wasm", import.meta.url), { we
   const memory = new Memory(exports);
   if (exports.kiln_wrap_weights) await giveWeights(memory, await weights ?? beside(source));
   else if (weights) throw new RunError("this module has its weights inside it");
-  return new Model(memory);
+  return new Model(memory, JSON.parse(memory.text(exports.omCompilationInfo())));
 }
 
 function beside(source) {
@@ -104,25 +104,38 @@ async function read(place) {
 
 class Model {
   #memory;
+  #entry;
 
-  constructor(memory) {
+  /** With an `entry`, it is that one alone. */
+  constructor(memory, info, entry = null) {
     this.#memory = memory;
-    const info = JSON.parse(memory.text(memory.c.omCompilationInfo()));
-    this.inputs = info.inputs;
-    this.outputs = info.outputs;
+    this.#entry = entry;
+    const ports = entry === null ? info : info.entries[entry];
+    this.inputs = ports.inputs;
+    this.outputs = ports.outputs;
     this.metadata = info.metadata;
+    if (entry !== null) return;
+    const named = Object.keys(info.entries ?? {}).map((
+      name,
+    ) => [name, new Model(memory, info, name)]);
+    this.entries = named.length ? Object.fromEntries(named) : { main_graph: this };
   }
 
   /** Takes and gives values by name. It computes on the calling thread. */
   // deno-lint-ignore require-await
   async run(feeds) {
+    const entries = Object.keys(this.entries ?? {});
+    if (entries.length > 1) throw new RunError(`run one of the entries: ${entries.join(", ")}`);
     this.#checkNames(feeds);
     const memory = this.#memory, { c } = memory;
     try {
       const given = (name) => Object.hasOwn(feeds, name) ? feeds[name] : null;
       const tensors = this.inputs.map((port) => write(memory, port, port.kind, given(port.name)));
       const list = c.omTensorListCreate(memory.copy(Uint32Array.from(tensors)), count(tensors));
-      const results = c.run_main_graph(memory.hold(list, c.omTensorListDestroyShallow));
+      memory.hold(list, c.omTensorListDestroyShallow);
+      const results = this.#entry === null
+        ? c.run_main_graph(list)
+        : c.kiln_run_entry(memory.copy(new TextEncoder().encode(`${this.#entry}\0`)), list);
       if (!results) throw new RunError(memory.text(c.kiln_last_error()));
       memory.hold(results, c.omTensorListDestroy);
       return Object.fromEntries(this.outputs.map(({ name, dtype }, index) => [

@@ -35,7 +35,11 @@ for _schema in _OPTIONS.values():
     _schema.pop("examples", None)  # "Try it out" would send them
 _FILES = {"type": "array", "items": _FILE, "example": []}
 _PARTS = {
-    "model": {**_FILE, "description": "In any input form, which is told by its content."},
+    "model": {
+        **_FILE,
+        "description": "In any input form, which is told by its content. "
+        "Several give one library, with an entry for each filename's stem.",
+    },
     "data": {**_FILES, "description": "External data, each named as its `location` in the model."},
     "functions": {**_FILES, "description": "Libraries of ONNX functions."},
     "inputs": {**_FILE, "description": "An .npz for `verify` and `profile`."},

@@ -209,7 +209,9 @@ class _FormReader:
 
 def _refuse_repeats(uploads: list[Upload]) -> None:
     labels = (
-        f"`data` {upload.name!r}" if upload.role == "data" else f"`{upload.role}`"
+        f"`{upload.role}` {upload.name!r}"
+        if upload.role in ("data", "model")
+        else f"`{upload.role}`"
         for upload in uploads
         if upload.role != "functions"
     )

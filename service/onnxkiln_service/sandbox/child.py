@@ -31,7 +31,7 @@ from onnxkiln.driver.hosting import (
     write_dump,
     write_onnx,
 )
-from onnxkiln.driver.request import InternalError, Request
+from onnxkiln.driver.request import Entry, InternalError, Request
 from onnxkiln.target import resolve_target
 from onnxkiln_service.diagnostics import (
     disk_full,
@@ -132,12 +132,14 @@ class _Compile:
         if (originals or self.order.title != self.name) and not self.is_dump():
             self.progress.file_use.is_dump = False
             self.note_unused(originals)
+        models = self.files("model")
         request = Request(
             self.model,
             self.options,
             data=dict(self.files("data")),
             functions=self.files("functions"),
             inputs=next((path for _, path in self.files("inputs")), None),
+            entries=[Entry.of_file(*each) for each in models if models[1:]],
             library=next((path for _, path in self.files("library")), None),
             weights_output=self.order.folder / "weights"
             if self.options.has_weights_beside
@@ -220,7 +222,7 @@ class _Compile:
 
     def sources(self) -> dict[str, str]:
         """The texts that diagnostics point into."""
-        files = [("imported.mlir", self.order.folder / _ELIDED_DUMP), (self.name, self.model)]
+        files = [("imported.mlir", self.order.folder / _ELIDED_DUMP), *self.files("model")]
         return {
             name: text
             for name, path in files + self.files("functions")

@@ -121,18 +121,18 @@ static bool bind_tensor(KilnRun *run, const KilnPort *port, const OMTensor *tens
 
 static bool refuse_count(KilnRun *run, const KilnPort *ports, int64_t count) {
     char names[KILN_MESSAGE_SIZE / 2] = "";
-    for (int64_t i = 0; i < kiln_model.input_count; i++) {
+    for (int64_t i = 0; i < run->entry->input_count; i++) {
         size_t length = strlen(names);
         snprintf(names + length, sizeof names - length, "%s'%s'%s", i ? ", " : " (",
-                 kiln_text(ports[i].name), i + 1 == kiln_model.input_count ? ")" : "");
+                 kiln_text(ports[i].name), i + 1 == run->entry->input_count ? ")" : "");
     }
     return kiln_error(run, EINVAL, "the model takes %" PRId64 " input%s%s, but got %" PRId64,
-                      kiln_model.input_count, kiln_model.input_count == 1 ? "" : "s", names, count);
+                      run->entry->input_count, run->entry->input_count == 1 ? "" : "s", names, count);
 }
 
 bool kiln_bind_inputs(KilnRun *run, OMTensor *const *inputs, int64_t count) {
-    const KilnPort *ports = kiln_at(kiln_model.inputs);
-    if (count != kiln_model.input_count) return refuse_count(run, ports, count);
+    const KilnPort *ports = kiln_at(run->entry->inputs);
+    if (count != run->entry->input_count) return refuse_count(run, ports, count);
     KilnArgument *arguments = run->arguments;
     for (int64_t i = 0; i < count; i++) {
         bool bound = ports[i].kind ? kiln_pack_container(run, &ports[i], inputs[i], arguments)

@@ -27,6 +27,16 @@ typedef struct {
 } KilnPort;
 
 typedef struct {
+    KilnOffset tagged_entry; /* empty without `tag` */
+    int64_t count;
+    struct {
+        KilnOffset name; /* empty for the one entry of most libraries */
+        KilnOffset model;
+    } entries[];
+} KilnNames;
+
+/* Each entry has one, with its own ports and signatures. `kiln_model` is the first entry's. */
+typedef struct {
     KilnOffset target;
     int64_t cpu_count;
     KilnOffset cpus; /* the offset of the name of each CPU that there is code for, least first */
@@ -41,7 +51,7 @@ typedef struct {
     KilnOffset string_table; /* their numbers by hash, and -1 in the vacant cells */
     int64_t kernel_count; /* 0 without `profile` */
     int64_t weight_bytes;
-    KilnOffset tagged_entry; /* empty without `tag` */
+    KilnOffset names;
     KilnOffset input_signature, output_signature, compilation_info;
 } KilnModel;
 
@@ -51,4 +61,6 @@ static inline const void *kiln_at(KilnOffset offset) {
     return (const void *)((uintptr_t)&kiln_model + offset);
 }
 
+static inline const KilnNames *kiln_names(void) { return kiln_at(kiln_model.names); }
+static inline const KilnModel *kiln_entry(int64_t i) { return kiln_at(kiln_names()->entries[i].model); }
 static inline const char *kiln_text(KilnOffset offset) { return kiln_at(offset); }

@@ -77,6 +77,9 @@ OMTensorList *run_main_graph(OMTensorList *inputs);
  * among them is replaced by a new tensor. A cache may start where its input does, and have the
  * strides of a longer one; it is then extended in place. On failure it returns false. */
 bool kiln_run_into(OMTensorList *inputs, OMTensorList *outputs);
+/* Those two for a library of several models. omCompilationInfo lists its `entries`. */
+OMTensorList *kiln_run_entry(const char *entry, OMTensorList *inputs);
+bool kiln_run_entry_into(const char *entry, OMTensorList *inputs, OMTensorList *outputs);
 /* Why this thread's last run failed; empty if it did not. */
 const char *kiln_last_error(void);
 /* With n below 1, the default: ONNXKILN_THREADS, else the CPUs that this process may use. */

@@ -82,8 +82,8 @@ static bool check_buffer(KilnRun *run, const KilnPort *port, const OMTensor *ten
 /* Only an input that starts where the buffer does may turn out to be its cache. */
 static bool find_partner(KilnRun *run, KilnGiven *given, KilnExtent extent, OMTensor *const *inputs,
                          const KilnExtent *input_extents) {
-    const KilnPort *ports = kiln_at(kiln_model.inputs);
-    for (int64_t i = 0; i < kiln_model.input_count; i++) {
+    const KilnPort *ports = kiln_at(run->entry->inputs);
+    for (int64_t i = 0; i < run->entry->input_count; i++) {
         if (!kiln_overlap(extent, input_extents[i])) continue;
         bool may_share = !given->partner && inputs[i]->data == given->tensor->data;
         given->partner = inputs[i];
@@ -94,12 +94,12 @@ static bool find_partner(KilnRun *run, KilnGiven *given, KilnExtent extent, OMTe
 }
 
 bool kiln_bind_outputs(KilnRun *run, OMTensor *const *inputs, OMTensor *const *outputs) {
-    const KilnPort *ports = kiln_at(kiln_model.outputs);
-    int64_t input_count = kiln_model.input_count, count = kiln_model.output_count;
+    const KilnPort *ports = kiln_at(run->entry->outputs);
+    int64_t input_count = run->entry->input_count, count = run->entry->output_count;
     KilnExtent *extents = kiln_temporary(run, (count + input_count) * sizeof *extents);
-    KilnGiven *given = kiln_temporary(run, kiln_model.result_count * sizeof *given);
+    KilnGiven *given = kiln_temporary(run, run->entry->result_count * sizeof *given);
     if (!extents || !given) return false;
-    run->given = memset(given, 0, kiln_model.result_count * sizeof *given);
+    run->given = memset(given, 0, run->entry->result_count * sizeof *given);
     for (int64_t i = 0; i < input_count; i++) {
         extents[count + i] = inputs[i] ? kiln_extent_of(inputs[i]) : (KilnExtent){0};
     }
@@ -118,7 +118,7 @@ bool kiln_bind_outputs(KilnRun *run, OMTensor *const *inputs, OMTensor *const *o
 }
 
 bool kiln_is_shared(const KilnRun *run, const OMTensor *input) {
-    for (int64_t i = 0; run->given && i < kiln_model.result_count; i++) {
+    for (int64_t i = 0; run->given && i < run->entry->result_count; i++) {
         if (run->given[i].partner == input) return true;
     }
     return false;
@@ -156,7 +156,7 @@ static void *place_result(KilnRun *run, int64_t i, int64_t rank, const int64_t *
     }
     const KilnGiven *given = given_for(run, i);
     if (given && !check_sizes(run, given, rank, shape)) return NULL;
-    OM_DATA_TYPE type = ((const int64_t *)kiln_at(kiln_model.result_types))[i];
+    OM_DATA_TYPE type = ((const int64_t *)kiln_at(run->entry->result_types))[i];
     omTensorDestroy(run->results[i]);
     void *data = given       ? given->tensor->data ?: &nothing
                  : run->host ? run->host->place_result(run, i, rank, shape, past)

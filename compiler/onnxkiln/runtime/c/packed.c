@@ -47,8 +47,8 @@ static int64_t *read_tensor(OMTensor *tensor, void *data, const KilnPort *port, 
  * With `has_buffers`, numeric tensors have strides too, and for each output there follows such a
  * tensor, or 0. Those come after the inputs in the result. */
 static OMTensor **read_request(KilnRun *run, int64_t *request, bool has_buffers) {
-    const KilnPort *ports = kiln_at(kiln_model.inputs), *output_ports = kiln_at(kiln_model.outputs);
-    int64_t count = kiln_model.input_count, all = count + has_buffers * kiln_model.output_count;
+    const KilnPort *ports = kiln_at(run->entry->inputs), *output_ports = kiln_at(run->entry->outputs);
+    int64_t count = run->entry->input_count, all = count + has_buffers * run->entry->output_count;
     OMTensor **tensors = kiln_temporary(run, 8 * all + all * sizeof(OMTensor));
     if (!tensors) return NULL;
     OMTensor *own = (OMTensor *)((int64_t *)tensors + all);
@@ -65,9 +65,9 @@ static OMTensor **read_request(KilnRun *run, int64_t *request, bool has_buffers)
 }
 
 static void write_reply(KilnRun *run, Reply *reply) {
-    const KilnPort *ports = kiln_at(kiln_model.outputs);
+    const KilnPort *ports = kiln_at(run->entry->outputs);
     int64_t *words = reply->words, offset = 0;
-    for (int64_t i = 0; i < kiln_model.output_count; i++) {
+    for (int64_t i = 0; i < run->entry->output_count; i++) {
         OMTensor *output = run->outputs[i];
         int64_t bytes = omTensorGetBufferSize(output);
         int64_t rank = is_numeric(&ports[i]) ? ports[i].rank : 0;
@@ -87,9 +87,10 @@ static void write_reply(KilnRun *run, Reply *reply) {
     }
 }
 
-static int run_request(int64_t *request, Reply *reply, bool has_buffers) {
+static int run_request(int entry, int64_t *request, Reply *reply, bool has_buffers) {
     KilnRun *run = kiln_acquire_run();
-    int64_t count = kiln_model.input_count;
+    if (run) kiln_choose_entry(run, entry);
+    int64_t count = kiln_entry(entry)->input_count;
     OMTensor **tensors = run ? read_request(run, request, has_buffers) : NULL;
     bool succeeded =
         tensors && kiln_execute(run, tensors, count, has_buffers ? tensors + count : NULL);
@@ -100,11 +101,15 @@ static int run_request(int64_t *request, Reply *reply, bool has_buffers) {
 
 /* These return 0, or else leave the reason to kiln_last_error. */
 KILN_EXPORT int kiln_run_packed(int64_t *request, Reply *reply) {
-    return run_request(request, reply, false);
+    return run_request(0, request, reply, false);
 }
 
 KILN_EXPORT int kiln_run_packed_into(int64_t *request, Reply *reply) {
-    return run_request(request, reply, true);
+    return run_request(0, request, reply, true);
+}
+
+KILN_EXPORT int kiln_run_packed_entry(int entry, int has_buffers, int64_t *request, Reply *reply) {
+    return run_request(entry, request, reply, has_buffers);
 }
 
 /* What frees an output's data, even once the library is gone. A process may hold several C

@@ -41,10 +41,19 @@ static void destroy(KilnRun *run) {
 static KilnRun *create(void) {
     KilnRun *run = calloc(1, sizeof *run);
     if (!run) return NULL;
-    run->arguments = calloc(kiln_model.argument_count + 1, sizeof *run->arguments);
-    run->results = calloc(kiln_model.result_count + 1, sizeof *run->results);
-    run->outputs = calloc(kiln_model.output_count + 1, sizeof *run->outputs);
-    run->bindings = calloc(kiln_model.symbol_count + 1, sizeof *run->bindings);
+    /* It serves any entry. */
+    int64_t arguments = 0, results = 0, symbols = 0;
+    for (int64_t i = 0; i < kiln_names()->count; i++) {
+        const KilnModel *entry = kiln_entry(i);
+        if (entry->argument_count > arguments) arguments = entry->argument_count;
+        if (entry->result_count > results) results = entry->result_count;
+        if (entry->symbol_count > symbols) symbols = entry->symbol_count;
+    }
+    run->entry = &kiln_model;
+    run->arguments = calloc(arguments + 1, sizeof *run->arguments);
+    run->results = calloc(results + 1, sizeof *run->results);
+    run->outputs = calloc(results + 1, sizeof *run->outputs);
+    run->bindings = calloc(symbols + 1, sizeof *run->bindings);
     run->totals = calloc(kiln_model.kernel_count + 1, sizeof *run->totals);
     if (run->arguments && run->results && run->outputs && run->bindings && run->totals) return run;
     destroy(run);
@@ -60,6 +69,13 @@ KilnRun *kiln_take_idle_run(void) {
 }
 
 KilnRun *kiln_acquire_run(void) { return kiln_take_idle_run() ?: create(); }
+
+void kiln_choose_entry(KilnRun *run, int64_t number) {
+    run->entry = kiln_entry(number);
+    run->entry_number = number;
+}
+
+int64_t kiln_entry_number(KilnRun *run) { return run->entry_number; }
 
 static void destroy_tensors(OMTensor **tensors, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
@@ -107,15 +123,16 @@ static void reset_arena(KilnRun *run) {
 }
 
 void kiln_release_run(KilnRun *run) {
-    destroy_tensors(run->results, kiln_model.result_count);
-    destroy_tensors(run->outputs, kiln_model.output_count);
+    destroy_tensors(run->results, run->entry->result_count);
+    destroy_tensors(run->outputs, run->entry->output_count);
     while (run->temporaries) {
         struct KilnTemporary *next = run->temporaries->next;
         free(run->temporaries);
         run->temporaries = next;
     }
     reset_arena(run);
-    for (int64_t i = 0; i < kiln_model.symbol_count; i++) run->bindings[i].port = NULL;
+    for (int64_t i = 0; i < run->entry->symbol_count; i++) run->bindings[i].port = NULL;
+    kiln_choose_entry(run, 0);
     run->strings = (KilnStrings){0};
     run->given = NULL;
     run->host = NULL;

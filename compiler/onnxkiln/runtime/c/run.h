@@ -64,6 +64,8 @@ typedef struct {
 
 /* It is kept for later runs, with its memory. */
 typedef struct KilnRun {
+    const KilnModel *entry;
+    int64_t entry_number;
     KilnArgument *arguments;
     OMTensor **results;
     OMTensor **outputs;
@@ -97,6 +99,7 @@ typedef void KilnTask(const void *args, int64_t index, void *scratch);
 int64_t kiln_main(KilnRun *run, const char *weights);
 
 /* and calls these. Those that can fail set the run's message, and return NULL or non-zero. */
+int64_t kiln_entry_number(KilnRun *run);
 void *kiln_input(KilnRun *run, int64_t i);
 int64_t kiln_input_size(KilnRun *run, int64_t i, int64_t axis);
 void *kiln_output(KilnRun *run, int64_t i, int64_t rank, const int64_t *shape);
@@ -124,7 +127,8 @@ uint64_t kiln_nonce(KilnRun *run, int64_t reproducible);
 void kiln_profile(KilnRun *run, int64_t point, int64_t flops, int64_t bytes);
 
 /* run.c */
-KilnRun *kiln_acquire_run(void);
+KilnRun *kiln_acquire_run(void); /* for the first entry */
+void kiln_choose_entry(KilnRun *run, int64_t number);
 void kiln_release_run(KilnRun *run);
 KilnRun *kiln_take_idle_run(void);
 void kiln_destroy_idle_runs(void);

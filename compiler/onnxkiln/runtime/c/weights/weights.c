@@ -101,13 +101,17 @@ KilnWeights *kiln_wrap_weights(const void *content, int64_t bytes) {
     return weights;
 }
 
+static void release(KilnWeights *weights) {
+    kiln_unmap_file(weights->content, weights->mapped_bytes);
+    free(weights);
+}
+
 void kiln_close_weights(KilnWeights *weights) {
     if (!weights) return;
     const KilnWeights *expected = weights;
     atomic_compare_exchange_strong(&chosen, &expected, NULL);
     if (chosen_by_thread == weights) chosen_by_thread = NULL;
-    kiln_unmap_file(weights->content, weights->mapped_bytes);
-    free(weights);
+    release(weights);
 }
 
 void kiln_set_default_weights(const KilnWeights *weights) { chosen = weights; }
@@ -119,7 +123,7 @@ const char *kiln_weights_for(KilnRun *run) {
     KilnWeights *opened = open_file(run, NULL), *first = NULL;
     if (!opened) return NULL;
     if (atomic_compare_exchange_strong(&beside, &first, opened)) return opened->data;
-    kiln_close_weights(opened);
+    release(opened);
     return first->data;
 }
 
