@@ -41,6 +41,6 @@ ON_KERNELS = ("form-kernels", "form-chains", "choose-schedules")
 
 def run_pass(name: str, module: Module, target: Target) -> Module:
     """Gives `module` itself if the pass finds nothing to do."""
-    settings = Settings(target, module.attrs.get("kiln.precision", "f32"))
+    settings = Settings(target, module.attrs.get("kiln.precision", "f32"), module.entries)
     entries = [PASSES[name](entry, settings) for entry in module.entries]
     return module if entries == module.entries else Module(entries, dict(module.attrs))

@@ -22,7 +22,13 @@ from onnxkiln.passes.rewrite import Rewriter, Settings
 from onnxkiln.passes.transposes import sink_transpose
 from onnxkiln.passes.winograd import choose_points, is_learned, winograd_conv
 from onnxkiln.prims import Tensor, kiln, split_bits
-from onnxkiln.prims.constants import constant_of, is_constant, recipe_of, same_elements
+from onnxkiln.prims.constants import (
+    always_equal,
+    constant_of,
+    is_constant,
+    recipe_of,
+    same_elements,
+)
 from onnxkiln.prims.folding import SMALL_CONSTANT
 from onnxkiln.prims.index_maps import shape_of, typical_count
 from onnxkiln.prims.queries import inputs_of, tensor_type
@@ -40,7 +46,7 @@ class _Layout(Rewriter):
         super().__init__(entry)
         self.tuning, self.precision = settings.target.tuning, settings.precision
         self.activations, self.exact = _computed_by_products(entry.body), exact_values(entry.body)
-        self.products = _by_weight_shape(entry.body)
+        self.products = _by_weight_shape(settings.entries or [entry])
         self.low_precision = LowPrecisionLayout(self, self.precision, self.products, self.exact)
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:
@@ -87,7 +93,7 @@ class _Layout(Rewriter):
             form = exact_form(tensor_type(left).dtype, table.dtype)
             if form and (known := recipe_of(right) or constant_of(right)) is not None:
                 matrix = self.graph.constant(known).reshape_unchecked(table.shape[::-1])
-                if same_elements(matrix.array, table.array.T):
+                if always_equal(right, table.value) and same_elements(matrix.array, table.array.T):
                     return gather_columns(matrix, indices[0], form)
         return None
 
@@ -112,7 +118,7 @@ class _Layout(Rewriter):
         image, filters = channels_last(self.new[x]), self.new[w]
         strides, dilations = op.attrs["strides"], op.attrs["dilations"]
         points = choose_points(image, filters, strides, dilations, self.tuning)
-        return points if points and is_learned(filters.array) else None
+        return points if points and is_learned(filters.value) else None
 
 
 def _computed_by_products(body: Region) -> set[Value]:
@@ -125,10 +131,10 @@ def _computed_by_products(body: Region) -> set[Value]:
     return found
 
 
-def _by_weight_shape(body: Region) -> dict[Shape, list[Op]]:
-    """The products by one large matrix."""
+def _by_weight_shape(entries: Sequence[Function]) -> dict[Shape, list[Op]]:
+    """The products by one large matrix. An entry's embedding may be tied to another's product."""
     found: dict[Shape, list[Op]] = {}
-    for op in body.walk():
+    for op in (op for entry in entries for op in entry.body.walk()):
         if op.name == kiln.MATMUL:
             *batch, depth, columns = shape_of(op.operands[1])
             size = depth * columns

@@ -18,6 +18,7 @@ from onnxkiln.target import Target
 class Settings:
     target: Target
     precision: str
+    entries: Sequence[Function] = ()  # all the module's, which share their weights
 
 
 class Rewriter:

@@ -17,9 +17,10 @@ from typing import cast
 import numpy as np
 from numpy.polynomial import polynomial
 
-from onnxkiln.ir import Array, DType, element_count
+from onnxkiln.ir import Array, DType, Value, element_count
 from onnxkiln.passes.products import gemm
 from onnxkiln.prims import Tensor, kiln
+from onnxkiln.prims.constants import constant_of, may_change
 from onnxkiln.prims.index_maps import typical_count
 from onnxkiln.prims.type_rules import Ints, window_count
 from onnxkiln.symbolic import ceil_div
@@ -36,7 +37,10 @@ _LONGEST_STEP = 4  # a longer one makes the weights larger for little gain
 _LEAST_DISTINCT_VALUES, _MOST_ZEROS, _SAMPLED_WEIGHTS = 64, 0.1, 4096
 
 
-def is_learned(w: Array) -> bool:
+def is_learned(filters: Value) -> bool:
+    w = np.asarray(constant_of(filters))
+    if may_change(filters):  # the code must serve whatever training makes of them
+        return bool(np.isfinite(w).all())
     # The golden ratio spreads the samples evenly, and in step with no axis.
     spread = np.arange(_SAMPLED_WEIGHTS) * (math.sqrt(5) - 1) / 2 % 1 * w.size
     sample = w.flat[spread.astype(int)]
