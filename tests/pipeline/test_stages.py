@@ -51,7 +51,7 @@ def dump(tmp_path):
     return text_of
 
 
-@pytest.mark.parametrize("emit", EMITS)
+@pytest.mark.parametrize("emit", [each for each in EMITS if each != "weights"])
 def test_stages_run_in_order_up_to_the_one_asked_for(tmp_path, emit):
     started = []
     outcome = build(GRAPH, tmp_path / "out", options={"emit": emit}, on_stage=started.append)
@@ -62,6 +62,12 @@ def test_stages_run_in_order_up_to_the_one_asked_for(tmp_path, emit):
     mark = {"llvm": b"define", "asm": b"kiln_main:", "obj": b"ELF", "so": b"ELF", "bundle": b"PK"}
     mark |= {"wheel": b".dist-info/WHEEL", "onnxruntime": b"RegisterCustomOps"}
     assert mark.get(emit, f'kiln.stage = "{emit}"'.encode()) in (tmp_path / "out").read_bytes()
+
+
+def test_weights_need_no_stage_after_fused(tmp_path):
+    outcome = build(GRAPH, tmp_path / "out", options={"emit": "weights", "weights": "separate"})
+    assert outcome.reached == ["imported", "inferred", "tensor", "fused", "weights"]
+    assert outcome.written and [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
 def test_a_model_may_be_a_path_bytes_or_a_proto(tmp_path):

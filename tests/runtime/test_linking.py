@@ -138,7 +138,7 @@ def test_a_damaged_cache_is_filled_again(tmp_path, monkeypatch, damage):
     folder = shutil.copytree(built.folder, tmp_path / "cache" / built.folder.name)
     monkeypatch.setenv("ONNXKILN_CACHE_DIR", str(folder.parent))
     # A real build takes seconds, and the test of a new cache makes one.
-    objects = [*built.runtime, *built.custom_op]
+    objects = built.objects
     for name, files in (("_build_libraries", built.libraries), ("_build_runtime", objects)):
         monkeypatch.setattr(toolchain, name, partial(_copies, files))
     assert toolchain.is_warm(DEFAULT)

@@ -111,13 +111,13 @@ def test_a_handler_that_returns_lets_the_run_finish():
 
 def test_a_signal_just_after_a_run_leaks_no_output(monkeypatch):
     model = load("g (float[N] x) => (float[N] a, float[N] b) { a = Neg(x) b = Abs(x) }")
-    x, run = np.ones(10 * MEGABYTE, np.float32), model._library.run
+    x, run = np.ones(10 * MEGABYTE, np.float32), model._run
 
     def interrupted(*arguments):
         run(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(model._library, "run", interrupted)
+    monkeypatch.setattr(model, "_run", interrupted)
     before = megabytes("RssAnon")
     for _ in range(4):
         with pytest.raises(KeyboardInterrupt):

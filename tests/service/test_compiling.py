@@ -106,7 +106,8 @@ def test_a_failed_job_keeps_the_stages_it_reached(server):
 def test_any_stage_is_made_on_demand(server, library_job):
     assert library_job["timings"].keys() >= {"imported", "loops", "so"}
     path = f"/v1/jobs/{library_job['id']}/artifacts"
-    made = {emit: server.http.get(f"{path}/{emit}").raise_for_status() for emit in EMITS}
+    emits = [each for each in EMITS if each != "weights"]  # which are inside this library
+    made = {emit: server.http.get(f"{path}/{emit}").raise_for_status() for emit in emits}
     for stage in IR_STAGES:
         assert f'"{stage}"' in made[stage].text
     assert "define " in made["llvm"].text and "kiln_main" in made["asm"].text

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("library", type=existing_file, metavar="LIBRARY")
     parser.add_argument(
         "--weights",
+        dest="weights_file",  # `weights` would be read as the option of a compile
         type=existing_file,
         metavar="FILE",
         help="for a library with separate weights (default: the .safetensors file beside it)",
@@ -76,9 +77,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Exit:
     if args.output:
-        require_writable(args.output, (args.library, args.inputs, args.weights))
+        require_writable(args.output, (args.library, args.inputs, args.weights_file))
     try:
-        model = load(args.library, threads=args.threads, weights=args.weights)
+        model = load(args.library, threads=args.threads, weights=args.weights_file)
     except RunError as error:
         raise CommandError(str(error)) from None
     if args.entry is not None or len(model.entries) > 1:

@@ -51,7 +51,7 @@ static bool collect_outputs(KilnRun *run) {
 }
 
 static bool compute(KilnRun *run) {
-    const char *constants = kiln_weights_for(run);
+    const char *constants = kiln_find_weights(run);
     if (!constants) return false;
     if (kiln_model.kernel_count) run->last_profile_time = kiln_nanoseconds();
     kiln_start_cancel_checks(run);

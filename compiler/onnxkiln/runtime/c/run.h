@@ -145,7 +145,7 @@ void kiln_finish(KilnRun *run);
 const char *kiln_start_of_weights(void);
 
 /* weights/: what generated code reads them from; NULL, with the run's error set, if there are none. */
-const char *kiln_weights_for(KilnRun *run);
+const char *kiln_find_weights(KilnRun *run);
 
 /* cancel.c: the second gives non-zero, with the run's error set, if the run must end. */
 void kiln_start_cancel_checks(KilnRun *run);

@@ -2,7 +2,7 @@
 
 #include "../run.h"
 
-const char *kiln_weights_for(KilnRun *run) {
+const char *kiln_find_weights(KilnRun *run) {
     (void)run;
     return kiln_start_of_weights();
 }

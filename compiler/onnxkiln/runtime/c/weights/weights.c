@@ -117,7 +117,7 @@ void kiln_close_weights(KilnWeights *weights) {
 void kiln_set_default_weights(const KilnWeights *weights) { chosen = weights; }
 void kiln_set_thread_weights(const KilnWeights *weights) { chosen_by_thread = weights; }
 
-const char *kiln_weights_for(KilnRun *run) {
+const char *kiln_find_weights(KilnRun *run) {
     const KilnWeights *weights = chosen_by_thread;
     if (weights || (weights = chosen) || (weights = beside)) return weights->data;
     KilnWeights *opened = open_file(run, NULL), *first = NULL;
