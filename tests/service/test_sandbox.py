@@ -128,12 +128,11 @@ def test_the_fork_server_is_started_again(server):
 def test_each_compile_gets_a_new_process_even_if_the_spare_has_died(server):
     server.finished(server.submit(fresh_model(), emit="tensor"))
     (fork_server,) = children_of(server.process.pid)
-    wait_until(lambda: len(children_of(fork_server)) == 1)
-    (spare,) = children_of(fork_server)
+    (spare,) = wait_until(lambda: len(found := children_of(fork_server)) == 1 and found)
     id, pid = start_frozen(server)
     assert pid == spare
+    server.http.delete(f"/v1/jobs/{id}")
     (spare,) = wait_until(lambda: set(children_of(fork_server)) - {pid})
     os.kill(spare, signal.SIGKILL)
-    server.http.delete(f"/v1/jobs/{id}")
     wait_until(lambda: not children_of(fork_server))
     assert server.finished(server.submit(fresh_model(), emit="tensor"))["status"] == "succeeded"

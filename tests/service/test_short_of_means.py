@@ -109,6 +109,12 @@ def test_the_linkers_cache_is_filled_again_and_readiness_says_if_it_cannot_be(po
     wait_until(lambda: status_of(poor, "/readyz") == 503)
     cache.unlink()
     os.kill(pid, signal.SIGCONT)
-    job = poor.finished(id)
-    assert job["status"] == "succeeded" and job["timings"]["preparing"] > 0
+    assert poor.finished(id)["status"] == "succeeded"
     assert status_of(poor, "/readyz") == 200
+
+
+@pytest.mark.slow
+def test_the_wait_for_the_linkers_cache_is_booked_apart(poor):
+    for each in poor.settings["cache_dir"].glob("*/runtime-*/*.o"):
+        each.unlink()
+    assert poor.finished(poor.submit(fresh_model()))["timings"]["preparing"] > 0

@@ -111,13 +111,12 @@ class Sandbox:
         except _Garbled:
             failure = internal_error("the compile process gave an unreadable or oversized reply")
         finally:
-            with self._lock:
-                self._compiling -= 1
             has_ended = progress.done and "internal-error" not in progress.findings.error_codes
             if has_ended:
                 child.dismiss()
             else:
                 code = child.stop()
+            self._note_end()
         if failure or not has_ended:
             output = _last_output(order.folder)
             log.error("compile broke off", extra={"jobs": ids, "exit": code, "output": output})
@@ -135,8 +134,6 @@ class Sandbox:
         self._forks.close()
 
     def _take_child(self) -> Child:
-        """A new child spends half of a small compile in page faults, so a spare one has taken those
-        already. A busy server makes none, as its CPUs have better things to do."""
         with self._lock:
             child, self._spare = self._spare, None
             if child and not child.is_alive:
@@ -144,11 +141,16 @@ class Sandbox:
                 child = None
             child = child or self._forks.fork()
             self._compiling += 1
-            if self._compiling == 1:
-                with suppress(OSError):
-                    self._spare = self._forks.fork()
-                    self._spare.channel.sendall(WARM_UP)
             return child
+
+    def _note_end(self) -> None:
+        """A new child spends half of a small compile in page faults, so a spare takes those ahead
+        of time. A busy server makes none, as its CPUs have better things to do."""
+        with self._lock, suppress(OSError):
+            self._compiling -= 1
+            if not (self._compiling or self._spare or self._closed):
+                self._spare = self._forks.fork()
+                self._spare.channel.sendall(WARM_UP)
 
     def _await_linker(self, target: Target, watch: Callable[[str | None], None]) -> float:
         start = time.monotonic()
