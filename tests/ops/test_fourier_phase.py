@@ -25,7 +25,8 @@ CONSTANTS = "int64 first = {0}, int64 second = {1}, float zero = {0}, float pi =
         (20, "frames = Reshape(x, shape)  s = DFT<onesided = 1>(frames)  parts = Mul(s, pi)"),
     ],
 )
-def test_real_and_silent_bins(tmp_path, length, nodes):
+@pytest.mark.parametrize("weights", ["embedded", "separate"])
+def test_real_and_silent_bins(length, nodes, weights):
     sizes = f"int64 n = {{{length}}}, int64[1] ns = {{{length}}}"
     sizes += f", int64[4] shape = {{1, -1, {length}, 1}}"
     graph = f"g (float[1, T, 1] x) => (float[] y) <{CONSTANTS}, {sizes}> {{ {nodes} {ANGLE} }}"
@@ -34,7 +35,7 @@ def test_real_and_silent_bins(tmp_path, length, nodes):
     spectrum = np.fft.rfft(frames.astype(float))
     expected = np.arctan2(spectrum.imag + 0.0, spectrum.real + 0.0)
     assert (expected[..., 0] == np.pi).any() and (expected[..., -1] == np.pi).any()
-    library = onnxkiln.compile(text_model(graph).encode(), target="host").save(tmp_path / "so")
+    library = onnxkiln.compile(text_model(graph).encode(), target="host", weights=weights)
     (y,) = onnxkiln.load(library).run({"x": frames.reshape(1, -1, 1)})
     np.testing.assert_allclose(y, expected, atol=1e-5)
 

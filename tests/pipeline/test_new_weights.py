@@ -184,6 +184,14 @@ def test_what_is_no_such_library_is_refused(tmp_path):
     assert "needs the library" in refusal(None, layers(2)).message
 
 
+def test_a_damaged_library_is_refused(library, tmp_path):
+    path = library.save(tmp_path / "model.so")
+    whole = path.read_bytes()
+    for content in (b"", whole[:100], whole.replace(b'"steps"', b'"stepz"')):
+        path.write_bytes(content)
+        assert refusal(path, layers(2)).code == "invalid-option"
+
+
 def test_an_early_dump_is_as_good_as_its_model(library):
     model = layers(2)
     dump = onnxkiln.compile(model, emit="inferred")

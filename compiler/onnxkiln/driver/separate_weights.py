@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import tempfile
 import zipfile
-from collections.abc import Collection, Mapping
+import zlib
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from shutil import copyfileobj
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from onnxkiln.basics.version import VERSION
 from onnxkiln.codegen.weights import Weights
@@ -35,7 +36,16 @@ _MOST_NOTES = 5
 _LIBRARY_NAMES = ("model.so", "model.dll", "model.dylib", "model.wasm")
 _COMPILE_AGAIN = "compile a new library for this model, with `weights=separate`"
 
-Record = Mapping[str, Any]  # `weights` in a library's omCompilationInfo
+
+class Record(BaseModel):
+    """`weights` in a library's omCompilationInfo."""
+
+    fits: str
+    bytes: int
+    options: dict[str, Any]
+    choices: dict[Literal["kiln.precision", "kiln.plan"], str | dict[str, str]]
+    nodes: str
+    steps: str
 
 
 class SeparateWeights:
@@ -46,14 +56,14 @@ class SeparateWeights:
         self._learned = learned if wanted else ()
         nodes = node_digests(model, learned)
         self._nodes = _joined(dict.fromkeys(nodes.values()))
-        known = set(_split(wanted["nodes"])) if wanted else set()
+        known = set(_split(wanted.nodes)) if wanted else set()
         new = (op for op, text in nodes.items() if wanted and text[:_SHORT] not in known)
         self._first_new = next(new, None)
 
     def repeat_choices(self, module: Module) -> None:
         if self.wanted:
             others = {name: each for name, each in module.attrs.items() if name not in _CHOICES}
-            module.attrs = others | self.wanted["choices"]
+            module.attrs = others | {str(name): each for name, each in self.wanted.choices.items()}
 
     def place(self, module: Module, options: Options, target: str) -> None:
         """Gives each constant of the scheduled module its offset. Raises if they do not fit."""
@@ -70,8 +80,8 @@ class SeparateWeights:
             "nodes": self._nodes,
             "steps": _joined(texts),
         }
-        if self.wanted and (self.wanted["fits"], self.wanted["bytes"]) != (self.fits, self.size):
-            pairs = zip(steps, [*_split(self.wanted["steps"]), ""], strict=False)
+        if self.wanted and (self.wanted.fits, self.wanted.bytes) != (self.fits, self.size):
+            pairs = zip(steps, [*_split(self.wanted.steps), ""], strict=False)
             step = next((op for (op, text), old in pairs if text[:_SHORT] != old), None)
             if self._first_new:
                 raise CompileError([_explain(self._first_new, self._learned)])
@@ -97,9 +107,10 @@ def for_library(request: Request) -> tuple[Request, Record | None]:
     if request.library is None:
         help = "give `library`: one that was compiled with `weights=separate`"
         raise _refusal("invalid-option", "`emit=weights` needs the library to fit them to", help)
-    record = _record_of(request.library, request.limits.max_unpacked_bytes)
     try:
-        own = Options(**record["options"], emit="weights", weights="separate")
+        record = _record_of(request.library, request.limits.max_unpacked_bytes)
+        chosen = {name: record.options[name] for name in _SHAPE_THE_CODE if name in record.options}
+        own = Options(**chosen, emit="weights", weights="separate")
     except ValidationError:
         raise _refusal("invalid-option", "the library is damaged", _COMPILE_AGAIN) from None
     for name in _SHAPE_THE_CODE:
@@ -133,8 +144,7 @@ def _record_of(library: Path, most_bytes: int) -> Record:
     if (version := info["compiler_version"]) != f"onnxkiln {VERSION}":
         message = f"the library was compiled by {version}, and this is {VERSION}"
         raise _refusal("weights-misfit", message, f"use that version, or {_COMPILE_AGAIN}")
-    record: Record = info["weights"]
-    return record
+    return Record.model_validate(info["weights"])
 
 
 def _unwrapped(library: Path, scratch: Path, most_bytes: int) -> Path:
@@ -148,7 +158,7 @@ def _unwrapped(library: Path, scratch: Path, most_bytes: int) -> Path:
                     with archive.open(each) as member, scratch.open("wb") as copy:
                         copyfileobj(member, copy)
                     return scratch
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, zlib.error, EOFError):
         pass
     return library
 

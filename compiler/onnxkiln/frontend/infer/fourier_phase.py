@@ -25,8 +25,8 @@ def true_phase(op: Op, values: Mapping[Value, Known]) -> Tensor | None:
 
     def is_constant(value: Value, number: float) -> bool:
         tensor = values.get(value)
-        found = tensor.uniform if isinstance(tensor, Tensor) and tensor.size == 1 else None
-        return found is not None and math.isclose(found, number, rel_tol=1e-3)
+        found = tensor.const if isinstance(tensor, Tensor) and tensor.size == 1 else None
+        return found is not None and math.isclose(found.item(), number, rel_tol=1e-3)
 
     def operand_of(value: Value, op_type: str, constant: float) -> Value | None:
         """`x`, if `value` is `op_type(x, constant)`."""
