@@ -138,6 +138,14 @@ def test_a_snippet_passes_no_zeros_as_divisors_or_shapes(page, tmp_path):
     assert '"a": np.zeros' in code and '"d": np.resize(np.array([1]' in code
 
 
+def test_a_download_says_if_a_later_compiler_made_it(page, tmp_path):
+    headers = {"Onnxkiln-Warning": "recompiled by onnxkiln 9"}
+    page.route("**/artifacts/so", lambda route: route.fulfill(body="x", headers=headers), times=1)
+    paste(page, SMALL)
+    download(page, "pasted.so", tmp_path)
+    expect(page.locator(".toast")).to_contain_text("was recompiled by onnxkiln 9")
+
+
 def test_namesakes_are_told_apart_and_a_job_is_kept(page, server):
     job = server.finished(server.submit(files={"model": ("model.onnx", binary(SMALL))}))
     server.http.post(f"/v1/jobs/{job['id']}/share")
