@@ -16,7 +16,16 @@ import onnx
 import engines
 import narrow_tables
 import onnxkiln
-from measuring import compile_model, milliseconds, print_heading, print_row, speedup, summarise
+from measuring import (
+    compile_model,
+    milliseconds,
+    print_heading,
+    print_row,
+    relative_error,
+    require_error,
+    speedup,
+    summarise,
+)
 from workbench import Workbench
 
 LARGE = ("resnet50", "mobilenetv2", "minilm", "dinov2", "distilgpt2", "whisper_encoder", "piper")
@@ -37,6 +46,28 @@ def large(bench: Workbench) -> None:
             print_row(name, *map(milliseconds, times.values()), *ratios[-1])
         means = map(statistics.geometric_mean, zip(*ratios, strict=True))
         print_row("geometric mean", "", "", "", *means)
+
+
+def i16(bench: Workbench) -> None:
+    for threads in bench.threads:
+        columns = "ours, ms", "x ONNX Runtime", "x our f32", "size", "error"
+        print_heading(f"precision=i16, {threads} thread{'s' * (threads > 1)}", "model", *columns)
+        ratios = []
+        for name in bench.chosen(LARGE):
+            model, feeds = bench.model(name), bench.feeds(name)
+            runs = {
+                "ours": bench.ours(name, threads, "--precision=i16"),
+                "ort": engines.onnx_runtime(model, threads),
+                "f32": bench.ours(name, threads),
+            }
+            error = relative_error(runs["ours"](feeds), runs["ort"](feeds))
+            require_error(name, error, 1e-2)
+            times = bench.time(feeds, threads, **runs)
+            ratios.append((speedup(times, "ort"), speedup(times, "f32")))
+            size = bench.library(name, "--precision=i16").stat().st_size / model.stat().st_size
+            print_row(name, milliseconds(times["ours"]), *ratios[-1], size, f"{error:.1e}")
+        means = map(statistics.geometric_mean, zip(*ratios, strict=True))
+        print_row("geometric mean", "", *means, "", "")
 
 
 def special(bench: Workbench) -> None:
@@ -147,7 +178,7 @@ def _deep_model(blocks: int) -> onnx.ModelProto:
 
 def main() -> None:
     narrow = narrow_tables.narrow, narrow_tables.language, narrow_tables.bf16
-    everything = large, special, trees, *narrow, cpus, sizes, peak, compiling, startup
+    everything = large, i16, special, trees, *narrow, cpus, sizes, peak, compiling, startup
     tables = {table.__name__: table for table in everything}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", default=Path(__file__).with_name("models"))

@@ -23,7 +23,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: api
-          image: onnxkiln:0.2.0
+          image: onnxkiln:0.3.0
           args: [serve, --workers, "0"]
           envFrom:
             - configMapRef: { name: onnxkiln }

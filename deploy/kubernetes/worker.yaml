@@ -22,7 +22,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: worker
-          image: onnxkiln:0.2.0
+          image: onnxkiln:0.3.0
           args: [worker, --workers, "1", --shutdown-seconds, "60"]
           envFrom:
             - configMapRef: { name: onnxkiln }

@@ -41,7 +41,7 @@ def library():
 
 
 @pytest.mark.parametrize(
-    ("precision", "tolerance"), [("f32", 1e-5), ("strict", 1e-5), ("bf16", 2e-2)]
+    ("precision", "tolerance"), [("f32", 1e-5), ("strict", 1e-5), ("bf16", 2e-2), ("i16", 1e-3)]
 )
 def test_each_precision(precision, tolerance):
     assert_refits(layers(1), layers(2), tolerance=tolerance, precision=precision)
@@ -70,7 +70,8 @@ def test_an_embedding_that_was_tied_by_chance_and_one_that_is_tied():
     assert weights._temporary_file.stat().st_size < 1.1 * first["table"].nbytes
 
 
-def test_filters_that_become_pruned():
+@pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-5), ("i16", 5e-3)])
+def test_filters_that_become_pruned(precision, tolerance):
     graph = """g (float[1, 64, 24, 24] x) => (float[1, 64, 24, 24] y) {
         a = Conv(x, w1)
         y = Conv<pads = [1, 1, 1, 1]>(a, w2)
@@ -78,7 +79,13 @@ def test_filters_that_become_pruned():
     old, new = (normal(seed, w1=(64, 64, 1, 1), w2=(64, 64, 3, 3)) for seed in (1, 2))
     new["w2"][new["w2"] < 0.5] = 0
     feeds = normal(0, x=(1, 64, 24, 24))
-    assert_refits(with_weights(graph, **old), with_weights(graph, **new), feeds)
+    assert_refits(
+        with_weights(graph, **old),
+        with_weights(graph, **new),
+        feeds,
+        tolerance,
+        precision=precision,
+    )
 
 
 QUANTIZED = """g (float[n, 40] x) => (float[n, 40] y) {

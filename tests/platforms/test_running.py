@@ -1,6 +1,7 @@
 """What must hold alike on every platform that can be run here."""
 
 import numpy as np
+import onnx
 import pytest
 
 from onnxkiln import RunError
@@ -123,3 +124,17 @@ def test_each_process_draws_its_own_random_numbers(system, bundle):
 def test_bad_inputs_are_refused(system, bundle, change, message):
     with pytest.raises(RunError, match=message):
         system.run(bundle, FEEDS | change)
+
+
+def test_products_of_16_bit_integers(system, tmp_path):
+    rng = np.random.default_rng(3)
+    weights = rng.standard_normal((256, 200), np.float32)
+    text = model_text("g (float[N, 256] x) => (float[N, 200] y) { y = MatMul(x, w) }")
+    model = onnx.parser.parse_model(text.decode())
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    bundle = unpack(tmp_path, model, precision="i16", **dict(system.options))
+    for rows in (1, 37):
+        x = rng.standard_normal((rows, 256), np.float32)
+        (got,), expected = system.run(bundle, {"x": x}), x.astype(np.float64) @ weights
+        error = np.linalg.norm(got - expected) / np.linalg.norm(expected)
+        assert 1e-5 < error < 5e-4  # f32 would be more exact

@@ -15,7 +15,7 @@ from support.libraries import run_program
 from support.programs import require_program
 
 
-def assert_matches_on_arm(module, sizes, folder, target=LEVELS["aarch64"]):
+def assert_matches_on_arm(module, sizes, folder, target=LEVELS["aarch64"], tolerance=1e-4):
     qemu = require_program("qemu-aarch64")
     root = Path(require_program("/usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1")).parents[1]
     link(module, target, folder / "model.so")
@@ -34,4 +34,4 @@ def assert_matches_on_arm(module, sizes, folder, target=LEVELS["aarch64"]):
             written = io.BytesIO(subprocess.check_output(command, input=stream, cwd=folder))
             for want in evaluate(module.entries[0], inputs):
                 got = np.frombuffer(written.read(want.nbytes), want.dtype).reshape(want.shape)
-                assert_close(got, want, tolerance=1e-4)
+                assert_close(got, want, tolerance)

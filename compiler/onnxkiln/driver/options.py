@@ -40,10 +40,11 @@ class Options(BaseModel):
         "The default is linux. The target wasm32 takes none.",
         examples=["linux"],
     )
-    precision: Literal["f32", "strict", "bf16"] = Field(
+    precision: Literal["f32", "strict", "bf16", "i16"] = Field(
         default="f32",
         description="`strict` computes each node as ONNX writes it, which is slower. "
-        "`bf16` lets products round their factors to bf16, which is faster on some CPUs.",
+        "`bf16` lets products round their factors to bf16, which is faster on some CPUs. "
+        "`i16` lets them round to 16-bit integers, which is faster and far more exact.",
     )
     shape: tuple[str, ...] = Field(
         default=(),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Function, Op, Value
@@ -21,8 +21,6 @@ from onnxkiln.lower.line_chains import LineChain
 from onnxkiln.lower.reductions import Reductions
 from onnxkiln.lower.sequential import lower_scan, lower_scatter
 from onnxkiln.lower.transforms import Transform
-from onnxkiln.microkernels.table import MicroKernel
-from onnxkiln.microkernels.tiles import Tile
 from onnxkiln.prims.queries import tensor_type
 from onnxkiln.schedules.attributes import BY_LINES, BY_ROWS, MOST_TASKS, versions_of
 from onnxkiln.schedules.kernels import fingerprint, is_empty, kind_of, renamed, sizes_in
@@ -66,7 +64,7 @@ class KernelFunctions:
     def __init__(self, target: Target, on_kernel: OnKernel | None) -> None:
         self.target, self._on_kernel = target, on_kernel
         self._callees: dict[Hashable, Callee] = {}
-        self._microkernels: dict[tuple[str, Tile], str] = {}
+        self._shared: dict[Hashable, str] = {}
         self._finished: list[tuple[Function, list[Location]]] = []
 
     def all(self) -> list[Function]:
@@ -112,7 +110,7 @@ class KernelFunctions:
             b.bind(size, b.argument(INDEX))
         inputs = {value: Buffer(b.argument(buffer_type(value))) for value in body.args}
         results = {value: Buffer(b.argument(buffer_type(value))) for value in body.yielded}
-        task = Task(b, cpu, self._microkernel_name, scratch=scratch)
+        task = Task(b, cpu, partial(self._shared_function, cpu), scratch=scratch)
         if count != 1:
             task.count = count if isinstance(count, int) else b.name(b.size(count), MOST_TASKS + 1)
             task.number = b.name(number, MOST_TASKS)
@@ -122,12 +120,12 @@ class KernelFunctions:
         b.effect("func.return")
         return task
 
-    def _microkernel_name(self, microkernel: MicroKernel, tile: Tile) -> str:
-        if (key := (microkernel.name, tile)) not in self._microkernels:
-            function = self._for_cpu(microkernel.build(tile), tile.cpu)
+    def _shared_function(self, cpu: Cpu, key: Hashable, build: Callable[[], Function]) -> str:
+        if (cpu.name, key) not in self._shared:
+            function = self._for_cpu(build(), cpu)
             self._finish([function], [], is_launched=False)
-            self._microkernels[key] = function.name
-        return self._microkernels[key]
+            self._shared[cpu.name, key] = function.name
+        return self._shared[cpu.name, key]
 
     def _for_cpu(self, function: Function, cpu: Cpu) -> Function:
         remove_unused(function.body, set())

@@ -13,10 +13,11 @@ from functools import partial
 from typing import NamedTuple
 
 from onnxkiln.ir import Value, element_count
-from onnxkiln.loops.ops import storage_type
-from onnxkiln.loops.sizes import Lanes
-from onnxkiln.lower.kernel import Kernel
+from onnxkiln.loops.ops import I64, storage_type
+from onnxkiln.loops.sizes import SCALAR, Lanes
+from onnxkiln.lower.kernel import Buffer, Kernel
 from onnxkiln.lower.nests import outer_loops, vector_loop
+from onnxkiln.lower.packed_rows import PackedRows
 from onnxkiln.lower.row_table import RowTable
 from onnxkiln.microkernels.decoding import ParameterPlace
 from onnxkiln.microkernels.tiles import MOST_UNPREPARED_ROWS, Role, TileArguments
@@ -32,7 +33,16 @@ from onnxkiln.prims.index_maps import (
     view_offset,
 )
 from onnxkiln.schedules.gemm import GemmPlan, GemmSchedule
-from onnxkiln.symbolic import Size, ceil_div, equal, free_symbols, less, size_max, stride_of
+from onnxkiln.symbolic import (
+    Size,
+    ceil_div,
+    equal,
+    free_symbols,
+    less,
+    size_max,
+    size_min,
+    stride_of,
+)
 from onnxkiln.target import CACHE_LINE
 
 _PRECISION = 256  # of a fixed-point fraction, which saves a division for each tile
@@ -61,6 +71,12 @@ class Gemm:
         self.batches = () if plan.groups_are_batches else self.batch_shape  # to loop over
         self.given, self.row_shape = given, shape[batch + len(given) : -1]
         self.row_count = element_count(self.row_shape)
+        # Packing is worth remembering from task to task, in the word that a launch clears.
+        packer, self.last_packed = plan.microkernel.emitter.packer, None
+        if packer and task.count != 1 and task.scratch_bytes == 0:
+            self.last_packed = task.allocate(I64, 1)
+        packed_rows = size_min(self.height, self.row_count)
+        self.packed = PackedRows(task, plan, packer, packed_rows) if packer else None
         self.table = RowTable(task, self.a, given, self.row_shape, self.height)
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
         self.span_width = schedule.span * self.tile.width
@@ -113,7 +129,14 @@ class Gemm:
             count = self.b.at_most(self.row_count - first, height)
             is_first = equal(sum(batch[len(outer) :], span), 0)
             is_new = size_max(is_first, equal(number, share[0]))
-            self.b.when(is_new, lambda: self.locate_rows(tuple(batch), first, count))
+            locate = partial(self.locate_rows, tuple(batch), first, count)
+            if self.last_packed:
+                mark = b.size(number - span + 1, I64)
+                known = b.load(self.last_packed, 0, SCALAR, settled=False)
+                b.store(self.last_packed, 0, SCALAR, mark)
+                b.if_else(b.compare("ne", known, mark), locate)
+            else:
+                b.when(is_new, locate)
             self.block(tuple(batch), first, count, span)
 
         self.b.each(element_count(units), unit, share)
@@ -132,6 +155,8 @@ class Gemm:
 
     def locate_rows(self, batch: Index, first: Size, count: Size) -> None:
         self.table.fill((0,) if self.plan.interleaving else batch, first, count)
+        if self.packed:
+            self.packed.fill(self.kernel.inputs[view_chain(self.a)[0]], self.table.offsets, count)
 
     def block(self, batch: Index, first: Size, count: Size, span: Size) -> None:
         """`count` rows from `first` on, by one span of columns."""
@@ -140,6 +165,11 @@ class Gemm:
         group, groups = span * self.schedule.span, self.groups_in(span)
         if plan.groups_are_batches:
             batch, group = (group,), 0
+        left, offsets = (
+            (Buffer(self.packed.codes), self.packed.offsets)
+            if self.packed
+            else (left, self.table.offsets)
+        )
         corner = Corner(batch, first, group * tile.width)
         group_start, panel_stride = self.group_place(self.panels, batch, group)
         tiles, line, step = ceil_div(count, tile.rows), tile.panels.line, tile.panels.step
@@ -178,9 +208,10 @@ class Gemm:
                     prefetch_start=following + length * (share * top // _PRECISION),
                     prefetch_stride=ceil_div(share * rows, _PRECISION),
                 )
-                table = b.offset(self.table.offsets, top)
+                table = b.offset(offsets, top)
                 buffers = [left.memory, table, panels, self.sums_from(corner, top)]
-                self.call(role, rows, span, [*buffers, *map(b.size, given), *decoding])
+                scales = [self.packed.parameters_of(number, top)] if self.packed else []
+                self.call(role, rows, span, [*buffers, *map(b.size, given), *decoding, *scales])
 
             def one_tile(position: Size) -> None:
                 top = position * tile.rows
@@ -228,7 +259,10 @@ class Gemm:
     def parameter_place(self, batch: Index, group: Size, depth: Size) -> ParameterPlace:
         if not self.parameters:
             return ParameterPlace(0, 0, depth)
-        return ParameterPlace(*self.group_place(self.parameters[-1], batch, group), depth)
+        start, stride = self.group_place(self.parameters[-1], batch, group)
+        if self.packed and (block := self.op.attrs["block"]):
+            start += depth // block * self.tile.panels.width
+        return ParameterPlace(start, stride, depth)
 
     def heights(self, role: Role) -> list[int]:
         """Of the tiles that can occur."""
@@ -245,12 +279,9 @@ class Gemm:
         """Calls the tile that has `rows` rows and the span's width."""
         heights, widths = self.heights(role), [self.tile, self.plan.narrow_tile]
         arguments = arguments if role is Role.WHOLE else [*arguments, self.prepared]
-        name_of = self.kernel.task.microkernel_name
-        names = tuple(
-            name_of(self.plan.microkernel, replace(tile, rows=height, role=role))
-            for tile in filter(None, widths)
-            for height in heights
-        )
+        microkernel, shared = self.plan.microkernel, self.kernel.task.shared_function
+        tiles = (replace(t, rows=n, role=role) for t in filter(None, widths) for n in heights)
+        names = tuple(shared((microkernel.name, t), partial(microkernel.build, t)) for t in tiles)
         if len(names) == 1:
             self.b.effect("func.call", arguments, callee=names[0])
             return

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
-from onnxkiln.ir import DType, Op, Region, Shape, Value
+from onnxkiln.ir import DType, Function, Op, Region, Shape, Value
 from onnxkiln.ir.types import ScalarType
 from onnxkiln.loops import elementwise
 from onnxkiln.loops.approximations.exponential import exp_of_negative
 from onnxkiln.loops.ops import I32, I64, register_type
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
-from onnxkiln.microkernels.table import MicroKernel
-from onnxkiln.microkernels.tiles import Tile
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
@@ -63,7 +61,8 @@ class Task:
 
     b: SizeBuilder
     cpu: Cpu
-    microkernel_name: Callable[[MicroKernel, Tile], str]  # of a function that it may then call
+    # The name of a function that kernels share, which is built the first time that its key comes.
+    shared_function: Callable[[Hashable, Callable[[], Function]], str]
     number: Size = 0
     count: Size = 1
     scratch: Value | None = None

@@ -37,7 +37,8 @@ class Encoding:
             return None
         element, *parameters = (tensor_type(each).dtype for each in op.operands[1:])
         is_by_column = bool(parameters) and shape_of(op.operands[-1])[-1] != 1
-        codes, block, zero = (op.attrs[name] for name in ("codes", "block", "zero"))
+        codes, zero = op.attrs["codes"], op.attrs.get("zero", 0.0)
+        block = 0 if "rounds" in op.attrs else op.attrs["block"]  # there, a pass lies in one block
         row_block = op.attrs.get("row_block", 0)
         return Encoding(codes, element, block, zero, tuple(parameters), is_by_column, row_block)
 

@@ -14,6 +14,7 @@ from onnxkiln.ir.types import MemRefType
 from onnxkiln.loops.ops import I64, INDEX, storage_type, with_lanes
 from onnxkiln.loops.sizes import SCALAR, SizeBuilder
 from onnxkiln.microkernels.decoding import Decoder, ParameterPlace
+from onnxkiln.microkernels.row_packing import RowPacker
 from onnxkiln.microkernels.tiles import Role, Tile, TileArguments
 from onnxkiln.symbolic import Size, equal
 
@@ -38,6 +39,7 @@ class Emitter:
 
     # Whether its loops are left to LLVM's strength reduction. `sum_up` keeps its own counters.
     is_hot: ClassVar[bool] = False
+    packer: ClassVar[type[RowPacker] | None] = None  # of the left side, if its form rounds that
 
     @staticmethod
     def prepared(tile: Tile) -> tuple[DType, int] | None:
@@ -47,7 +49,8 @@ class Emitter:
     def __init__(self, tile: Tile, unroll: int) -> None:
         self.tile, self.unroll, self.form = tile, unroll, tile.panels.form
         self.b = b = SizeBuilder(Location(), has_fma=tile.cpu.has_fma)
-        self.a, self.row_table = self.buffer(self.form.left), b.argument(MemRefType(I64))
+        self.a = self.buffer(self.packer.codes if self.packer else self.form.left)
+        self.row_table = b.argument(MemRefType(I64))
         self.all_panels = self.buffer(tile.panels.element)
         self.all_sums = self.buffer(self.form.sums)
         self.given = given = TileArguments(*self.sizes(len(TileArguments._fields)))

@@ -24,6 +24,7 @@ class Form:
     right: DType | None  # None for codes of any width, which prims/encodings.py describes
     sums: DType
     run: int = 1  # neighbours along the depth that share a word, as a dot product takes them
+    rounds_left: bool = False  # whether rows are rounded to integers, as row_packing.py packs them
 
     @property
     def has_codes(self) -> bool:
@@ -47,7 +48,20 @@ F32_BY_CODES = Form("f32_codes", DType.f32, None, DType.f32)
 # The left side has a scale for each block of its depth, as the codes do.
 BYTES_BY_CODES = Form("i8_codes", DType.i8, None, DType.f32)
 
-FORMS = {form.name: form for form in (*PLAIN.values(), BYTES, BF16, F32_BY_CODES, BYTES_BY_CODES)}
+# Floats that are rounded to integers, with a scale for each row or column and block of the depth.
+I16 = Form("i16", DType.f32, DType.i16, DType.f32, run=2, rounds_left=True)
+I8 = Form("i8", DType.f32, DType.i8, DType.f32, run=4, rounds_left=True)
+MOST_ROUNDED_DEPTH = 512
+# By Cauchy and Schwarz, no partial sum of blocks with these norms passes 2^31, though rounding adds
+# up to 12 to each. The left one also bounds each element, which saves a search for the greatest.
+LEFT_NORM, RIGHT_NORM = 32_700, 65_000
+MOST_BYTE_CODE = 64  # two products of such a code and a byte fit in 16 bits
+ROUNDING_OFFSET = 1.5 * 2**23  # added to a float, it leaves the nearest integer in the last bits
+
+FORMS = {
+    form.name: form
+    for form in (*PLAIN.values(), BYTES, BF16, F32_BY_CODES, BYTES_BY_CODES, I16, I8)
+}
 
 
 def form_of(contraction: Op) -> Form:
@@ -61,7 +75,11 @@ def check_form(contraction: Op) -> None:
     require(attrs["form"] in FORMS, message, "invalid-attribute")
     form, codes = form_of(contraction), attrs.get("codes", right.dtype)
     fits = left.dtype in (form.left, DType.u16 if form is BF16 else None)
-    fits &= form.has_codes == ("block" in attrs) and form.right in (codes, None)
+    fits &= form.has_codes == ("zero" in attrs) and form.right in (codes, None)
+    fits &= form.rounds_left == ("rounds" in attrs)
+    fits &= not form.rounds_left or (
+        attrs["block"] <= MOST_ROUNDED_DEPTH and attrs["block"] % 32 == 0
+    )
     fits &= form.has_codes or right.dtype.bits == form.run * codes.bits
     fits &= form.left is not DType.i8 or (codes.is_integer and codes.bits <= 8)
     require(fits, f"these are not the operands of the form {form.name}", "type-mismatch")
@@ -69,4 +87,5 @@ def check_form(contraction: Op) -> None:
 
 def exact_form(left: DType, right: DType) -> Form | None:
     """The one that multiplies these types as they are."""
-    return next((f for f in FORMS.values() if (f.left, f.right) == (left, right)), None)
+    exact = (form for form in FORMS.values() if not form.rounds_left)
+    return next((form for form in exact if (form.left, form.right) == (left, right)), None)

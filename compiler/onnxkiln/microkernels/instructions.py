@@ -37,6 +37,7 @@ INSTRUCTIONS = (
     DotInstruction(_U8, _I8, _I32, "vnni", _avx512_family("avx512.vpdpbusd.{}"), True),
     DotInstruction(_U8, _I8, _I16, "x86_64", _PMADDUBSW, False),  # saturates
     DotInstruction(_I8, _I8, _I32, "dotprod", {128: "llvm.aarch64.neon.sdot.v4i32.v16i8"}, True),
+    DotInstruction(_I16, _I16, _I32, "vnni", _avx512_family("avx512.vpdpwssd.{}"), True),
     DotInstruction(_I16, _I16, _I32, "x86_64", _PMADDWD, False),
     DotInstruction(_I16, _I16, _I32, "wasm32", {128: "llvm.wasm.dot"}, False),
     DotInstruction(DType.bf16, DType.bf16, DType.f32, "avx512bf16", _DPBF16PS, True),

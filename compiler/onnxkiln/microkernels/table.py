@@ -8,9 +8,19 @@ from typing import NamedTuple
 
 from onnxkiln.ir import Function
 from onnxkiln.microkernels import blockwise_bytes as blocks
+from onnxkiln.microkernels import rounded
 from onnxkiln.microkernels.emitter import DotEmitter, Emitter
 from onnxkiln.microkernels.exact_bytes import SaturationCheckEmitter, SignedDotEmitter
-from onnxkiln.microkernels.forms import BF16, BYTES, BYTES_BY_CODES, F32_BY_CODES, PLAIN, Form
+from onnxkiln.microkernels.forms import (
+    BF16,
+    BYTES,
+    BYTES_BY_CODES,
+    F32_BY_CODES,
+    I8,
+    I16,
+    PLAIN,
+    Form,
+)
 from onnxkiln.microkernels.tiles import Tile
 from onnxkiln.microkernels.weight_only import DecodingEmitter
 from onnxkiln.target import Cpu
@@ -87,6 +97,14 @@ _ROWS = (
         "i8_codes_sdot", BYTES_BY_CODES, "dotprod", 0.4, _UNPACKING, blocks.SignedBlockEmitter
     ),
     MicroKernel("i8_codes", BYTES_BY_CODES, None, 0.6, _UNPACKING, blocks.ShortSumBlockEmitter),
+    MicroKernel("i16_vnni", I16, "vnni", 0.5, _DOT, rounded.ShortEmitter),
+    MicroKernel("i16_pmaddwd", I16, "x86_64", 0.66, _SEPARATE, rounded.ShortEmitter),
+    MicroKernel("i16_dot", I16, "wasm32", 1.0, _SEPARATE, rounded.ShortEmitter),
+    MicroKernel("i16", I16, None, 2.0, _WIDENING, rounded.ShortEmitter),
+    MicroKernel("i8_vnni", I8, "vnni", 0.25, _DOT, rounded.ByteEmitter),
+    MicroKernel("i8_sdot", I8, "dotprod", 0.25, _DOT, rounded.SignedByteEmitter),
+    MicroKernel("i8_pmaddubsw", I8, "x86_64", 0.53, Registers(1, 3), rounded.PairedByteEmitter),
+    MicroKernel("i8", I8, None, 1.5, _WIDENING, rounded.ByteEmitter),
 )
 MICROKERNELS = {each.name: each for each in _ROWS}
 

@@ -52,6 +52,13 @@ class Panels:
         return (self.encoding and self.encoding.row_block) or self.run
 
     @property
+    def step_bytes(self) -> int:
+        """What a step reads of one row."""
+        return (
+            self.element.itemsize if self.form.rounds_left else self.step * self.form.left.itemsize
+        )
+
+    @property
     def line(self) -> int:
         """The elements of a panel that a step takes."""
         return self.width * self.step // self.run
@@ -91,14 +98,14 @@ class Tile:
     @property
     def repeats(self) -> bool:
         """Whether one call can do several groups of columns."""
-        return self.panels.encoding is None and self.width % self.panels.width == 0
+        return not self.panels.form.has_codes and self.width % self.panels.width == 0
 
 
 class TileArguments(NamedTuple):
     """What a tile takes after its buffers: the left side, the row table, the panels, the sums.
 
     For encoded panels there follow their parameters and a `ParameterPlace`. Unless the tile does
-    the whole work, the buffer of what is prepared comes last.
+    the whole work, the buffer of what is prepared comes last; for packed rows, their parameters do.
     """
 
     left_start: Size  # added to each row's offset

@@ -10,6 +10,7 @@ from onnxkiln.passes.chains import form_chains
 from onnxkiln.passes.fusion import form_kernels
 from onnxkiln.passes.kv_caches import share_caches
 from onnxkiln.passes.layout import choose_layouts
+from onnxkiln.passes.planning.products import plan_products
 from onnxkiln.passes.quantization.integer_products import use_integer_products
 from onnxkiln.passes.quantization.storage_types import expand_narrow_types
 from onnxkiln.passes.rewrite import Settings, simplify
@@ -26,6 +27,7 @@ TO_FUSED: dict[str, Pass] = {
     "use-integer-products": use_integer_products,
     "share-caches": share_caches,
     "split-single-steps": split_single_steps,
+    "plan-products": plan_products,
     "choose-layouts": choose_layouts,
     "expand-narrow-types": expand_narrow_types,
     "append-in-place": append_in_place,
@@ -39,8 +41,17 @@ PASSES = TO_TENSOR | TO_FUSED
 ON_KERNELS = ("form-kernels", "form-chains", "choose-schedules")
 
 
+def settings_of(module: Module, target: Target) -> Settings:
+    return Settings(
+        target,
+        module.attrs.get("kiln.precision", "f32"),
+        module.attrs.get("kiln.plan", {}),
+        module.entries,
+    )
+
+
 def run_pass(name: str, module: Module, target: Target) -> Module:
     """Gives `module` itself if the pass finds nothing to do."""
-    settings = Settings(target, module.attrs.get("kiln.precision", "f32"), module.entries)
+    settings = settings_of(module, target)
     entries = [PASSES[name](entry, settings) for entry in module.entries]
     return module if entries == module.entries else Module(entries, dict(module.attrs))

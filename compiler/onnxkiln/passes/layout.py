@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from onnxkiln.ir import DType, Function, Op, Region, Shape, Value
-from onnxkiln.microkernels.forms import BYTES, exact_form
+from onnxkiln.diagnostics import CompileError, ModelError
+from onnxkiln.ir import DType, Function, Op, Shape
+from onnxkiln.microkernels.forms import BYTES, Form, exact_form
 from onnxkiln.passes.exactness import exact_values
 from onnxkiln.passes.patches import (
     channels_first,
@@ -15,26 +17,22 @@ from onnxkiln.passes.patches import (
     join_groups,
     patches_of,
 )
-from onnxkiln.passes.products import gather_columns, gemm, sum_of_products
+from onnxkiln.passes.planning.costs import FORMS
+from onnxkiln.passes.products import gather_columns, gemm, is_reduction, sum_of_products
 from onnxkiln.passes.quantization.layout import LowPrecisionLayout
+from onnxkiln.passes.quantization.panels import gather_encoded_columns
+from onnxkiln.passes.quantization.rounding import round_columns, rounded_gemm
 from onnxkiln.passes.quantization.weights import low_precision_form
 from onnxkiln.passes.rewrite import Rewriter, Settings
 from onnxkiln.passes.transposes import sink_transpose
-from onnxkiln.passes.winograd import choose_points, is_learned, winograd_conv
+from onnxkiln.passes.winograd import tile_sizes, winograd_conv
 from onnxkiln.prims import Tensor, kiln, split_bits
-from onnxkiln.prims.constants import (
-    always_equal,
-    constant_of,
-    is_constant,
-    recipe_of,
-    same_elements,
-)
+from onnxkiln.prims.constants import always_equal, constant_of, recipe_of, same_elements
 from onnxkiln.prims.folding import SMALL_CONSTANT
 from onnxkiln.prims.index_maps import shape_of, typical_count
-from onnxkiln.prims.queries import inputs_of, tensor_type
+from onnxkiln.prims.queries import tensor_type
 
-_MIXING = frozenset((kiln.MATMUL, kiln.CONV))
-_LEAST_ROUNDED_ROWS = 192  # for fewer, rounding the other side takes what its products gain
+_LEAST_BF16_ROWS = 192  # for fewer, rounding the other side takes what its products gain
 
 
 def choose_layouts(entry: Function, settings: Settings) -> Function:
@@ -44,44 +42,38 @@ def choose_layouts(entry: Function, settings: Settings) -> Function:
 class _Layout(Rewriter):
     def __init__(self, entry: Function, settings: Settings) -> None:
         super().__init__(entry)
-        self.tuning, self.precision = settings.target.tuning, settings.precision
-        self.activations, self.exact = _computed_by_products(entry.body), exact_values(entry.body)
+        self.tuning = settings.target.tuning
         self.products = _by_weight_shape(settings.entries or [entry])
-        self.low_precision = LowPrecisionLayout(self, self.precision, self.products, self.exact)
+        exact = exact_values(entry.body)
+        self.low_precision = LowPrecisionLayout(self, settings.precision, self.products, exact)
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:
-        points = self.winograd_points(op) if op.name == kiln.CONV else None
-        if not points and (result := self.low_precision.rewrite(op)) is not None:
-            return [result]
         operands = [self.new[value] for value in op.operands]
-        if op.name == kiln.MATMUL:
-            return [self.matmul(*operands)]
-        if op.name == kiln.CONV:
-            return [self.conv(op, points, *operands)]
-        if op.name == kiln.UNPACK:
-            return [split_bits(operands[0], op.attrs["bits"])]
         if op.name == kiln.GATHER and (rows := self.tied_rows(op, operands)) is not None:
             return [rows]
+        is_planned = _rounding_form(op) or "winograd" in op.attrs
+        if not is_planned and (result := self.low_precision.rewrite(op)) is not None:
+            return [result]
+        if op.name == kiln.MATMUL:
+            return [self.matmul(op, *operands)]
+        if op.name == kiln.CONV:
+            return [self.conv(op, *operands)]
+        if op.name == kiln.UNPACK:
+            return [split_bits(operands[0], op.attrs["bits"])]
         sunk = sink_transpose(op, operands) if len(op.results) == 1 else None
         return self.copy(op, operands) if sunk is None else [sunk]
 
-    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        rows, batch = a.shape[-2], a.rank - 2
-        shared = set(b.shape[:-2]) <= {1}
-        few_rows = (
-            isinstance(rows, int)
-            and rows <= self.tuning.few_rows
-            and (not shared or a.size == rows * a.shape[-1])
-        )
-        if b.shape[-1] == 1 or (few_rows and not b.is_constant):
+    def matmul(self, op: Op, a: Tensor, b: Tensor) -> Tensor:
+        if is_reduction(op, self.tuning):
             return sum_of_products(a.unsqueeze(-1), b.unsqueeze(-3), [-2])
-        if shared:
+        batch = a.rank - 2
+        if set(b.shape[:-2]) <= {1}:
             b, batch = b.reshape_unchecked(b.shape[-2:]), 0
-        may_round = self.precision == "bf16" and not b.is_constant and b.dtype is DType.f32
+        may_round = op.attrs.get("precision") == "bf16" and not b.is_constant
         # An odd depth would need padding, which attention's chain cannot do.
-        if may_round and b.shape[-2] % 2 == 0 and typical_count([rows]) >= _LEAST_ROUNDED_ROWS:
-            return gemm(a.cast(DType.bf16), b.cast(DType.bf16), batch)
-        return gemm(a, b, batch)
+        if may_round and b.shape[-2] % 2 == 0 and typical_count(a.shape[-2:-1]) >= _LEAST_BF16_ROWS:
+            a, b = a.cast(DType.bf16), b.cast(DType.bf16)
+        return _gemm_for(op)(a, b, batch)
 
     def tied_rows(self, op: Op, operands: Sequence[Tensor]) -> Tensor | None:
         """Reads an embedding from the panels of a product by its transpose, to store it once."""
@@ -89,46 +81,51 @@ class _Layout(Rewriter):
         if not table.is_constant or table.rank != 2 or len(indices) != 1 or op.attrs["axis"] != 0:
             return None
         for product in self.products.get(table.shape[::-1], ()):
-            left, right = product.operands
-            form = exact_form(tensor_type(left).dtype, table.dtype)
-            if form and (known := recipe_of(right) or constant_of(right)) is not None:
+            (left, right), rounding = product.operands, _rounding_form(product)
+            form = rounding or exact_form(tensor_type(left).dtype, table.dtype)
+            is_plain = rounding or not (low_precision_form(right) or "precision" in product.attrs)
+            if form and is_plain and (known := recipe_of(right) or constant_of(right)) is not None:
                 matrix = self.graph.constant(known).reshape_unchecked(table.shape[::-1])
-                if always_equal(right, table.value) and same_elements(matrix.array, table.array.T):
-                    return gather_columns(matrix, indices[0], form)
+                if not (
+                    always_equal(right, table.value) and same_elements(matrix.array, table.array.T)
+                ):
+                    continue
+                if rounding:
+                    return gather_encoded_columns(
+                        round_columns(matrix, form), matrix.array.shape, *indices
+                    )
+                return gather_columns(matrix, indices[0], form)
         return None
 
-    def conv(self, op: Op, points: int | None, x: Tensor, w: Tensor) -> Tensor:
+    def conv(self, op: Op, x: Tensor, w: Tensor) -> Tensor:
         groups, count, (filters, *_) = op.attrs["groups"], x.rank - 2, w.shape
-        if points:
-            return channels_first(winograd_conv(channels_last(x), w, op.attrs["dilations"], points))
+        if (points := op.attrs.get("winograd")) is not None:
+            is_valid = w.is_constant and w.dtype is DType.f32
+            if not (is_valid and points in tile_sizes(op, self.tuning)):
+                error = ModelError(
+                    "invalid-attribute", f"this convolution has no tile of {points} points"
+                )
+                raise CompileError([error.at(op.loc)])
+            y = winograd_conv(channels_last(x), w, op.attrs["dilations"], points, _gemm_for(op))
+            return channels_first(y)
         kernel = w.reshape_unchecked([groups, filters // groups, *w.shape[1:]])
         run = BYTES.run if x.dtype is not w.dtype and not is_depthwise(op) else 1
         kernel, patches = kernel.transpose(filters_last(count)), patches_of(op, x, x.dtype, run)
         if not is_depthwise(op):
-            return join_groups(gemm(patches, kernel, 1))
+            return join_groups(_gemm_for(op)(patches, kernel, 1))
         patches, kernel = patches.moveaxis(0, -2).unsqueeze(-1), kernel.moveaxis(0, -3)
         result = sum_of_products(patches, kernel, [*range(-3 - count, -3), -2])
         return channels_first(result.merge_axes(-2))
 
-    def winograd_points(self, op: Op) -> int | None:
-        x, w = op.operands
-        may_differ = self.precision != "strict" and op.result not in self.exact
-        if not (may_differ and is_constant(w) and x in self.activations) or low_precision_form(w):
-            return None
-        image, filters = channels_last(self.new[x]), self.new[w]
-        strides, dilations = op.attrs["strides"], op.attrs["dilations"]
-        points = choose_points(image, filters, strides, dilations, self.tuning)
-        return points if points and is_learned(filters.value) else None
+
+def _rounding_form(op: Op) -> Form | None:
+    form = FORMS[op.attrs.get("precision", "f32")]
+    return form if form.rounds_left else None
 
 
-def _computed_by_products(body: Region) -> set[Value]:
-    """The values that some product has gone into, as opposed to raw data."""
-    found: set[Value] = set()
-    for op in body.walk():
-        inside = [inner.name for region in op.regions for inner in region.walk()]
-        if not _MIXING.isdisjoint((op.name, *inside)) or not found.isdisjoint(inputs_of(op)):
-            found.update(op.results)
-    return found
+def _gemm_for(op: Op) -> Callable[[Tensor, Tensor, int], Tensor]:
+    form = _rounding_form(op)
+    return partial(rounded_gemm, form=form) if form else gemm
 
 
 def _by_weight_shape(entries: Sequence[Function]) -> dict[Shape, list[Op]]:

@@ -8,14 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from onnxkiln.ir import DType, element_count
+from onnxkiln.ir import DType, Op, element_count
 from onnxkiln.microkernels.forms import Form, exact_form
 from onnxkiln.prims import Tensor, clip, gather, kiln
+from onnxkiln.prims.constants import is_constant
 from onnxkiln.prims.encodings import code_shifts
-from onnxkiln.prims.index_maps import depth_strides
+from onnxkiln.prims.index_maps import depth_strides, shape_of
 from onnxkiln.symbolic import Size, ceil_div, less
+from onnxkiln.target import Tuning
 
 _EXACT_FLOAT_TERMS = 2**24 // (255 * 128)
+
+
+def is_reduction(matmul: Op, tuning: Tuning) -> bool:
+    """With one column or few rows, packing at run time would cost more than the product."""
+    (*outer, rows, _), (*batch, _, columns) = map(shape_of, matmul.operands)
+    is_shared = set(batch) <= {1} and set(outer) - {1}
+    has_few_rows = rows in range(tuning.few_rows + 1) and not is_shared
+    return columns == 1 or (has_few_rows and not is_constant(matmul.operands[1]))
 
 
 def sum_of_products(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
@@ -47,7 +57,7 @@ def contract(
 def left_side(a: Tensor, length: Size, depth_axes: int) -> Tensor:
     """With its last axis padded to `length`, and in a form that a GEMM can read in place."""
     a = padded(a, -1, length)
-    return _stored(a) if depth_strides(a.value, depth_axes) is None else a
+    return stored(a) if depth_strides(a.value, depth_axes) is None else a
 
 
 def _panels_of(b: Tensor, batch: int, form: Form) -> Tensor:
@@ -79,7 +89,7 @@ def pack(b: Tensor, batch: int, width: int) -> Tensor:
     together = 1 if isinstance(columns, int) else 2
     panels = together * ceil_div(columns, together * width)
     b = padded(b, -1, panels * width).reshape_unchecked([*b.shape[:-1], panels, width])
-    return _stored(b.moveaxis(-2, batch))
+    return stored(b.moveaxis(-2, batch))
 
 
 def gather_columns(matrix: Tensor, index: Tensor, form: Form) -> Tensor:
@@ -108,7 +118,7 @@ def gather_codes(panels: Tensor, place: tuple[Tensor, Tensor], codes: DType) -> 
     return storage if codes.kind == "unsigned" else storage.bitcast(codes)
 
 
-def _stored(x: Tensor) -> Tensor:
+def stored(x: Tensor) -> Tensor:
     return x.graph.emit(kiln.COPY, [x])
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from onnxkiln.ir import Function, Op, Region, TensorType, Value
 from onnxkiln.prims import Graph, Tensor, kiln
@@ -18,6 +18,7 @@ from onnxkiln.target import Target
 class Settings:
     target: Target
     precision: str
+    plan: Mapping[str, str] = field(default_factory=dict)  # precisions, by node
     entries: Sequence[Function] = ()  # all the module's, which share their weights
 
 

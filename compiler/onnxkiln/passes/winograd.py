@@ -11,17 +11,16 @@ directly where that error would show.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import numpy as np
 from numpy.polynomial import polynomial
 
-from onnxkiln.ir import Array, DType, Value, element_count
-from onnxkiln.passes.products import gemm
+from onnxkiln.ir import Array, Op, Value, element_count
 from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.constants import constant_of, may_change
-from onnxkiln.prims.index_maps import typical_count
+from onnxkiln.prims.index_maps import shape_of
 from onnxkiln.prims.type_rules import Ints, window_count
 from onnxkiln.symbolic import ceil_div
 from onnxkiln.target import Tuning
@@ -52,38 +51,26 @@ def is_learned(filters: Value) -> bool:
     )
 
 
-def choose_points(
-    x: Tensor, w: Tensor, strides: Sequence[int], dilations: Sequence[int], tuning: Tuning
-) -> int | None:
-    """The best tile size for a channels-last `x`, or None where the direct form is as good."""
-    if x.dtype is not DType.f32 or set(strides) != {1}:
-        return None
-    (filters, channels, *taps), rank = cast(Ints, w.shape), len(strides)
-    if (
-        len(set(taps)) > 1
-        or min(filters, channels) < tuning.least_winograd_channels
-        or channels != x.shape[-1]
-    ):
-        return None
-    sizes = [size - (taps[0] - 1) * d for size, d in zip(x.shape[1:], dilations, strict=False)]
-    outputs = [typical_count([size]) for size in sizes]
-    direct = taps[0] ** rank * filters * channels * (math.prod(outputs) + tuning.weight_cost)
-
-    def cost(points: int) -> int:
-        step = points - taps[0] + 1
-        tiles = math.prod(-(-n // (step * d)) * d for n, d in zip(outputs, dilations, strict=True))
-        products = filters * channels * (tiles + tuning.weight_cost)
-        return int(points**rank * (products + tiles * (filters + channels) * tuning.transform_cost))
-
-    most = min(_MOST_POINTS.get(rank, 0), taps[0] + _LONGEST_STEP - 1)
-    sizes_to_try = [points for points in _POINTS if taps[0] < points <= most]
-    best = min(sizes_to_try, key=cost, default=None)
-    return (
-        best if best and min(outputs) > 0 and cost(best) < tuning.winograd_share * direct else None
-    )
+def tile_sizes(conv: Op, tuning: Tuning) -> list[int]:
+    """The numbers of points on an axis that are worth trying."""
+    filters, channels, *taps = shape_of(conv.operands[1])
+    if not all(isinstance(size, int) for size in (filters, channels, *taps)):
+        return []
+    is_plain = set(conv.attrs["strides"]) == {1} == {conv.attrs["groups"], len(set(taps))}
+    if not is_plain or min(cast(Ints, (filters, channels))) < tuning.least_winograd_channels:
+        return []
+    length = cast(int, taps[0])
+    most = min(_MOST_POINTS.get(len(taps), 0), length + _LONGEST_STEP - 1)
+    return [points for points in _POINTS if length < points <= most]
 
 
-def winograd_conv(x: Tensor, w: Tensor, dilations: Sequence[int], points: int) -> Tensor:
+def winograd_conv(
+    x: Tensor,
+    w: Tensor,
+    dilations: Sequence[int],
+    points: int,
+    gemm: Callable[[Tensor, Tensor, int], Tensor],
+) -> Tensor:
     """[N, *space, C] by [M, C, *taps] gives [N, *space, M]."""
     graph, rank, (filters, channels, taps) = x.graph, len(dilations), cast(Ints, w.shape[:3])
     step = points - taps + 1

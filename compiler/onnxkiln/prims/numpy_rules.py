@@ -125,7 +125,7 @@ def routine(*operands: Array, function: str, sizes: Ints, dtype: DType, shape: I
     return np.asarray(ROUTINES[function](*operands, sizes=sizes, shape=shape), dtype.numpy)
 
 
-def matmul(a: Array, b: Array, *, least_type: DType | None = None) -> Array:
+def matmul(a: Array, b: Array, **rounding: object) -> Array:
     dtype = a.dtype if a.dtype == b.dtype else np.dtype(np.int32)
     if dtype.kind != "f":
         return np.asarray(np.einsum("...mk,...kn->...mn", a, b, dtype=dtype))
@@ -138,7 +138,9 @@ def matmul(a: Array, b: Array, *, least_type: DType | None = None) -> Array:
     return total.astype(dtype)
 
 
-def conv(x: Array, w: Array, *, strides: Ints, dilations: Ints, groups: int) -> Array:
+def conv(
+    x: Array, w: Array, *, strides: Ints, dilations: Ints, groups: int, **method: object
+) -> Array:
     for i, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
         x = window(x, axis=2 + i, size=w.shape[2 + i], stride=stride, dilation=dilation)
     rank, depth = len(strides), math.prod(w.shape[1:])
@@ -176,6 +178,7 @@ def contract(
     block: int | None = None,
     zero: float = 0,
     row_block: int | None = None,
+    rounds: bool = False,
 ) -> Array:
     outer, depth = a.shape[batch : batch + rows], math.prod(a.shape[batch + rows :])
     left = a.reshape(*a.shape[:batch], math.prod(outer), depth)
@@ -189,7 +192,9 @@ def contract(
         return wide.astype(np.float32).repeat(block or depth, -2)[..., :depth, :]
 
     right = split_codes(side_by_side(b), codes) if codes else side_by_side(b)
-    if block is not None:
+    if rounds:
+        right = right[..., :depth, :] * spread(parameters[0])
+    elif block is not None:
         row_scales, _, scales, zeros = Parameters.of(parameters, row_block)
         right = right.astype(np.float32) - (np.float32(zero) if zeros is None else spread(zeros))
         if scales is not None:

@@ -13,6 +13,7 @@ from onnxkiln.prims.scalar import NUMBERS, ORDERED, SCALAR_FUNCTIONS
 from onnxkiln.symbolic import Size, ceil_div, equal, less, size_max
 
 Ints = tuple[int, ...]
+ROUNDINGS = ("bf16", "i16", "i8")
 REDUCTIONS = ("add", "mul", "min", "max")
 
 
@@ -252,11 +253,22 @@ def _product_dtype(a: TensorType, b: TensorType) -> DType:
     return _common_dtype((a, b))
 
 
-def matmul(a: TensorType, b: TensorType, *, least_type: DType | None = None) -> TensorType:
+def _require_precision(precision: str | None, x: TensorType) -> None:
+    valid = precision is None or (precision in ROUNDINGS and x.dtype is DType.f32)
+    _require(
+        valid, f"products of f32 may be rounded to {', '.join(ROUNDINGS)}", "invalid-attribute"
+    )
+
+
+def matmul(
+    a: TensorType, b: TensorType, *, least_type: DType | None = None, precision: str | None = None
+) -> TensorType:
     """[..., M, K] by [..., K, N], of one rank. u8 by i8 gives exact sums in i32.
 
     The model may allow `a` to be rounded to `least_type`: to i8, with a scale for each block.
+    The user may allow both sides to be rounded to a `precision`.
     """
+    _require_precision(precision, a)
     _require(len(a.shape) == len(b.shape) >= 2, f"{a} and {b} are not matrices of one rank")
     _require(a.shape[-1] == b.shape[-2], f"inner sizes differ: {a.shape[-1]} and {b.shape[-2]}")
     batch = joint_shape([a.shape[:-2], b.shape[:-2]])
@@ -264,9 +276,20 @@ def matmul(a: TensorType, b: TensorType, *, least_type: DType | None = None) -> 
 
 
 def conv(
-    x: TensorType, w: TensorType, *, strides: Ints, dilations: Ints, groups: int
+    x: TensorType,
+    w: TensorType,
+    *,
+    strides: Ints,
+    dilations: Ints,
+    groups: int,
+    precision: str | None = None,
+    winograd: int | None = None,
 ) -> TensorType:
-    """[N, C, *space] by [M, C / groups, *taps] gives [N, M, *space], without padding."""
+    """[N, C, *space] by [M, C / groups, *taps] gives [N, M, *space], without padding.
+
+    With `winograd`, it is to be computed in tiles of so many points on each axis.
+    """
+    _require_precision(precision, x)
     same_rank = len(x.shape) == len(w.shape) == len(strides) + 2 == len(dilations) + 2
     _require(same_rank, f"{x} and {w} do not fit {len(strides)} spatial axes")
     positive = all(each > 0 for each in (*strides, *dilations, groups))
@@ -309,6 +332,7 @@ def contract(
     block: int | None = None,
     zero: float | None = None,
     row_block: int | None = None,
+    rounds: bool | None = None,
 ) -> TensorType:
     """A GEMM: [*B, *M, *K] by panels [*B, P, *K, width] gives [*B, *M, columns].
 
@@ -316,8 +340,13 @@ def contract(
     elements each hold one or more of that type, from the last axis of K, which is so much shorter
     in `b`. With a `block`, they are quantised, as encodings.py says. `form` names the micro-kernels
     that can multiply these operands.
+
+    One that `rounds` may round `a` to integers. Its panels have all of K as one axis, and a scale
+    for each column and `block`. Bytes also have the sums of those codes.
     """
     depth = a.shape[batch + rows :]
+    if rounds and depth and codes is not None:
+        depth = (ceil_div(element_count(depth) * codes.bits, 32) * 32 // codes.bits,)
     fits = min(batch, rows) >= 0 and len(b.shape) == batch + len(depth) + 2 and len(depth) > 0
     _require(fits, f"{a} and {b} do not fit {batch} batch axes and {rows} row axes")
     panels, *packed, last, width = b.shape[batch:]
@@ -326,7 +355,15 @@ def contract(
     is_words = b.dtype in (DType.u8, DType.u16, DType.u32)
     holds_codes = codes is None or (is_words and b.dtype.bits % codes.bits == 0)
     _require(holds_codes, f"{b} holds no codes of {codes}", "type-mismatch")
-    if block is not None:
+    if rounds:
+        lines = ceil_div(depth[0], block) if block else 1
+        scales = TensorType(DType.f32, (*b.shape[: batch + 1], lines, width))
+        valid = codes in (DType.i16, DType.i8) and (a.dtype, b.dtype) == (DType.f32, DType.u32)
+        valid &= block is not None and block >= 0 and zero is None and row_block is None
+        valid &= parameters == (scales,) * (1 if codes is DType.i16 else 2)
+        _require(valid, "the operands are not floats, integers and their scales", "type-mismatch")
+        dtype = DType.f32
+    elif block is not None:
         valid = codes in CODES and block >= 0 and zero is not None
         _require(valid, "quantised panels need codes, a block and a zero", "invalid-attribute")
         _check_parameters(a, b, parameters, batch, rows, block, row_block)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Op, Region, element_count
+from onnxkiln.microkernels.forms import MOST_ROUNDED_DEPTH
 from onnxkiln.microkernels.table import MICROKERNELS, MicroKernel
 from onnxkiln.microkernels.tiles import Panels, Tile
 from onnxkiln.prims import kiln
@@ -52,6 +53,10 @@ class GemmSchedule:
         # Only the last tile of all may be short: no other heights are built for a known row count.
         require_schedule(self.block_rows % self.tile_rows == 0, "a block must be whole tiles")
         plan = GemmPlan.of(op, self, cpu)
+        is_fixed = panels.form.rounds_left and self.depth != plan.depth.chunk
+        require_schedule(
+            not is_fixed, f"a pass is one block of scales, so `depth` must be {plan.depth.chunk}"
+        )
         is_even = plan.narrow_tile is None or plan.whole_groups % self.span == 0
         fits = self.span == 1 or (plan.may_span and is_even)
         require_schedule(fits, f"one call cannot do {self.span} groups of these columns")
@@ -93,14 +98,9 @@ class Depth:
     chunks: Size
 
     @staticmethod
-    def of(sizes: Sequence[Size], strides: Sequence[Size], step: int, limit: int) -> Depth:
+    def of(source: Sequence[Axis], step: int, limit: int) -> Depth:
         """With at most `limit` steps in a pass."""
-        axes = [Axis(sizes[-1], 1)]
-        for size, stride in zip(sizes[-2::-1], strides[-2::-1], strict=True):
-            if stride == axes[0].size * axes[0].stride:
-                axes[0] = Axis(size * axes[0].size, axes[0].stride)
-            elif size != 1:
-                axes.insert(0, Axis(size, stride))
+        axes = list(source)
         steps = axes.pop().size // step
 
         def next_that_fits(inner_steps: Size) -> Axis:
@@ -111,6 +111,13 @@ class Depth:
         chunks = size_max(ceil_div(steps, limit), 1)
         chunk = ceil_div(steps, chunks) if isinstance(steps, int) else limit
         return Depth(tuple(axes), lines, line, steps, chunk, chunks)
+
+    @staticmethod
+    def in_blocks(length: Size, step: int, block: int) -> Depth:
+        """Of dense rows, with a pass for each block."""
+        steps = ceil_div(length, step)
+        chunk = min(block // step, steps) if isinstance(steps, int) else block // step
+        return Depth((), Axis(), Axis(), steps, chunk, size_max(ceil_div(length, block), 1))
 
     @property
     def passes(self) -> Size:
@@ -129,7 +136,8 @@ class GemmPlan:
     tile: Tile
     narrow_tile: Tile | None  # for one more group, after the whole ones
     whole_groups: Size
-    depth: Depth
+    source_axes: list[Axis]  # of the left side's depth. The last is dense
+    depth: Depth  # as the micro-kernel walks it
     # For batches that lie side by side within a row, as a convolution's groups do: their stride.
     interleaving: int | None
     groups_are_batches: bool  # if one tile has all the columns of such a batch
@@ -146,7 +154,12 @@ class GemmPlan:
         assert isinstance(rest, int)
         groups = ceil_div(op.attrs["columns"], tile.width) - (rest > 0)
         has_all = (groups, rest, shape_of(right)[batch]) == (1, 0, tile.panel_count)
-        interleaving = _interleaving(op)
+        axes, step = _merged(sizes, strides), tile.panels.step
+        if tile.panels.form.rounds_left:
+            block = op.attrs["block"] or MOST_ROUNDED_DEPTH
+            depth, interleaving = Depth.in_blocks(element_count(sizes), step, block), None
+        else:
+            depth, interleaving = Depth.of(axes, step, schedule.depth), _interleaving(op)
         groups_are_batches = (
             tile.repeats and has_all and bool(interleaving) and shape_of(right)[0] == shape_of(a)[0]
         )
@@ -155,7 +168,8 @@ class GemmPlan:
             tile,
             replace(tile, vectors=rest) if rest else None,
             shape_of(a)[0] if groups_are_batches else groups,
-            Depth.of(sizes, strides, tile.panels.step, schedule.depth),
+            axes,
+            depth,
             interleaving,
             groups_are_batches,
         )
@@ -164,6 +178,16 @@ class GemmPlan:
     def may_span(self) -> bool:
         depth = self.depth
         return self.tile.repeats and depth.passes == 1 and isinstance(depth.taps * depth.chunk, int)
+
+
+def _merged(sizes: Sequence[Size], strides: Sequence[Size]) -> list[Axis]:
+    axes = [Axis(sizes[-1], 1)]
+    for size, stride in zip(sizes[-2::-1], strides[-2::-1], strict=True):
+        if stride == axes[0].size * axes[0].stride:
+            axes[0] = Axis(size * axes[0].size, axes[0].stride)
+        elif size != 1:
+            axes.insert(0, Axis(size, stride))
+    return axes
 
 
 def _interleaving(op: Op) -> int | None:

@@ -45,6 +45,12 @@ class Tuning:
     winograd_share: float = 0.8  # of the direct cost; a smaller gain is within the model's error
     least_winograd_channels: int = 32  # with fewer, the transforms outweigh the products
 
+    # Rounding to integers, in multiply-adds.
+    rounding_cost: int = 4  # for an element of the left side
+    row_block_cost: int = 500  # for the scale of a row's block
+    rescaling_cost: int = 6  # for a sum, in each block
+    column_rounding_cost: int = 24  # for an element of a right side that is no weight
+
     @property
     def pass_bytes(self) -> int:
         """What one pass of a tile reads of the panels. The rows and the next pass need room too."""

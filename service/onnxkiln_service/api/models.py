@@ -63,7 +63,7 @@ class Job(BaseModel):
     own: bool = Field(description="Whether it is this token's job, and not only shared with it.")
     owner: str = Field(description="Whose it is.", examples=["ann"])
     kept: bool = Field(description="Whether it stays until it is deleted.")
-    compiler: str = Field(description="The build that ran it.", examples=["0.2.0+5d41402abc4b2a76"])
+    compiler: str = Field(description="The build that ran it.", examples=["0.3.0+5d41402abc4b2a76"])
     options: Options
     files: list[File] = Field(description="What it was given, less what the model does not use.")
     created: datetime

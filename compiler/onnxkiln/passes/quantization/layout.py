@@ -49,14 +49,14 @@ class LowPrecisionLayout:
         if not is_constant(value) or (static_count(tensor_type(value)) or 0) < _LEAST_ENCODED:
             return None
         found = quantized_weights(self.graph, value, is_exact=op.result in self.exact)
-        if found is None and may_round and self.precision == "bf16":
+        if found is None and may_round and op.attrs.get("precision") == "bf16":
             is_wide = tensor_type(value).dtype is DType.f32
             rounded = self.new[value].cast(DType.bf16) if is_wide else None
-            found = QuantizedWeights.of(rounded) if rounded and is_finite(rounded) else None
+            found = QuantizedWeights.of(rounded) if rounded and is_finite(rounded.value) else None
         return found if found and panels.can_encode(found) else None
 
     def form(self, op: Op, weights: QuantizedWeights) -> Form:
-        least = DType.bf16 if self.precision == "bf16" else DType.f32
+        least = DType.bf16 if op.attrs.get("precision") == "bf16" else DType.f32
         least = DType.f32 if self.precision == "strict" else op.attrs.get("least_type", least)
         return panels.form_for(weights, least)
 
@@ -95,7 +95,7 @@ class LowPrecisionLayout:
         (table, index), axis = (self.new[each] for each in op.operands), op.attrs["axis"]
         weights = self.weights(op, 0, may_round=False)
         is_half = table.is_constant and table.dtype in (DType.f16, DType.bf16)
-        if is_half and table.shape[::-1] in self.products and is_finite(table):
+        if is_half and table.shape[::-1] in self.products and is_finite(table.value):
             weights = QuantizedWeights.of(table)
         if weights is None:
             return None
@@ -104,7 +104,7 @@ class LowPrecisionLayout:
         weights = weights.transposed([*others, axis])
         weights = weights.reshaped([math.prod(rest), weights.shape[-1]])
         encoded = self.tied(weights) or panels.encode(weights, 0, F32_BY_CODES, width=1)
-        rows = panels.gather_columns(encoded, weights.shape, index)
+        rows = panels.gather_encoded_columns(encoded, weights.shape, index)
         rows = rows.reshape_unchecked([*index.shape, *rest])
         order = [*range(index.rank, index.rank + axis), *range(index.rank)]
         return permuted(rows, [*order, *range(index.rank + axis, rows.rank)]).cast(table.dtype)

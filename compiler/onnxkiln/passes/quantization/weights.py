@@ -110,7 +110,7 @@ def quantized_weights(graph: Graph, value: Value, *, is_exact: bool) -> Quantize
     if weights is None:
         return None
     floats = [weights.zeros.values, weights.scales.values, *[codes] * codes.dtype.is_float]
-    return weights if all(map(is_finite, floats)) else None
+    return weights if all(is_finite(each.value) for each in floats) else None
 
 
 def _after(weights: QuantizedWeights, step: Step) -> QuantizedWeights | None:
@@ -138,7 +138,7 @@ def _unpacked_bits(codes: Value) -> int:
     return int(source.attrs["bits"]) if source and source.name == kiln.UNPACK else 0
 
 
-def is_finite(constant: Tensor) -> bool:
+def is_finite(constant: Value) -> bool:
     flags = ["external_loop", "buffered", "zerosize_ok"]
-    parts = np.nditer(constant.array, flags, buffersize=_CHECKED_AT_ONCE)  # type: ignore[arg-type]
+    parts = np.nditer(np.asarray(constant_of(constant)), flags, buffersize=_CHECKED_AT_ONCE)  # type: ignore[arg-type]
     return all(np.isfinite(part).all() for part in parts)

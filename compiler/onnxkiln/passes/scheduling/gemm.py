@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import cast
 
 from onnxkiln.ir import Op, Region, element_count
 from onnxkiln.microkernels.table import cheapest
@@ -21,10 +22,12 @@ def schedule_gemm(body: Region, cpu: Cpu) -> GemmSchedule:
     panels, vectors = Panels.of(op), _tile_vectors(op, cpu)
     microkernel, width = cheapest(panels.form, cpu), vectors * panels.lanes(cpu)
     rows = microkernel.most_rows(vectors, cpu)
-    step_bytes = max(width, panels.width) * panels.step * panels.form.left.itemsize
+    step_bytes = max(width, panels.width) * panels.step_bytes
     depth, lanes = max(cpu.tuning.pass_bytes // step_bytes, 1), epilogue_lanes(body, width, cpu)
     schedule = GemmSchedule(microkernel.name, rows, vectors, depth, 1, rows, lanes)
     plan = GemmPlan.of(op, schedule, cpu)
+    if panels.form.rounds_left:
+        schedule = replace(schedule, depth=cast(int, plan.depth.chunk))
     return replace(schedule, span=_span(plan), block_rows=_tiles_per_block(op, plan) * rows)
 
 
@@ -62,7 +65,7 @@ def _span(plan: GemmPlan) -> int:
     if not plan.may_span:
         return 1
     assert isinstance(steps, int)
-    step_bytes = tile.panels.step * tile.width * tile.panels.form.left.itemsize
+    step_bytes = tile.width * tile.panels.step_bytes
     most = max(tile.cpu.tuning.span_bytes // (max(steps, tile.rows) * step_bytes), 1)
     if not isinstance(groups, int):
         return most
@@ -74,12 +77,13 @@ def _span(plan: GemmPlan) -> int:
 def _tiles_per_block(op: Op, plan: GemmPlan) -> int:
     """Few if all panels stay in cache; else as many as can stay there while the panels stream."""
     (a, right, *_), batch, tile = op.operands, op.attrs["batch"], plan.tile
-    tuning, itemsize = tile.cpu.tuning, tile.panels.form.left.itemsize
+    tuning, itemsize = tile.cpu.tuning, tile.panels.step_bytes // tile.panels.step
     panel_bytes = typical_count(shape_of(right)[batch:]) * tile.panels.element.itemsize
     if panel_bytes <= tuning.resident_panel_bytes and not plan.microkernel.emitter.prepared(tile):
         return tuning.resident_tiles
-    # Overlapping windows take no more cache than the image beneath them.
-    elements = min(typical_count(shape_of(each)) for each in (a, view_chain(a)[0]))
+    # Unless they are packed, overlapping windows take no more cache than the image beneath them.
+    read = [a] if tile.panels.form.rounds_left else [a, view_chain(a)[0]]
+    elements = min(typical_count(shape_of(each)) for each in read)
     rows = typical_count(shape_of(a)[: batch + op.attrs["rows"]])
     fitting = tuning.block_bytes // max(elements // max(rows, 1) * tile.rows * itemsize, 1)
     return min(max(fitting, tuning.least_streaming_tiles), tuning.most_streaming_tiles)

@@ -1,0 +1,143 @@
+"""The pass: marks each product with its `precision`, and each convolution with Winograd's tile."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from functools import cached_property
+
+from onnxkiln.diagnostics import Location
+from onnxkiln.ir import Attrs, DType, Function, Op, Region, Value
+from onnxkiln.passes.exactness import exact_values
+from onnxkiln.passes.patches import is_depthwise
+from onnxkiln.passes.planning.costs import FORMS, Costs, Method
+from onnxkiln.passes.products import is_reduction
+from onnxkiln.passes.quantization.dequantized import Kind
+from onnxkiln.passes.quantization.weights import is_finite, low_precision_form
+from onnxkiln.passes.rewrite import Settings
+from onnxkiln.passes.winograd import is_learned
+from onnxkiln.prims import kiln
+from onnxkiln.prims.constants import is_constant
+from onnxkiln.prims.index_maps import count_of, shape_of, typical_count
+from onnxkiln.prims.queries import inputs_of, tensor_type
+
+_PRODUCTS = frozenset((kiln.MATMUL, kiln.CONV))
+_LEAST_GAIN = 0.95  # of the cost in f32; any less is within the model's error
+# Under `precision=i16`, Winograd's larger weights may add this share of all the f32 ones, or at
+# least so many bytes. More only for convolutions that would otherwise be no faster than in f32.
+_WINOGRAD_ROOM, _LEAST_WINOGRAD_BYTES = 0.07, 1 << 22
+
+
+def plan_products(entry: Function, settings: Settings) -> Function:
+    """Works in place. The plan names the precision of some nodes, and `precision` of the rest."""
+    planner = Planner(entry.body, settings)
+    methods: dict[Op, Method] = {}
+    for node in planner.nodes:
+        precision = settings.plan.get(node, settings.precision)
+        methods |= planner.methods(node, precision, insists=node in settings.plan)
+    if settings.precision == "i16":
+        methods |= planner.in_less_room(methods)
+    for op, method in methods.items():
+        op.attrs = with_method(op.attrs, method)
+    return entry
+
+
+def with_method(attrs: Attrs, method: Method) -> Attrs:
+    chosen: Attrs = {"precision": method.precision} if method.precision != "f32" else {}
+    return attrs | chosen | ({"winograd": method.winograd} if method.winograd else {})
+
+
+def node_name(loc: Location) -> str:
+    """As a plan has it: inside a subgraph or a function, after the way there."""
+    leaf = loc.leaves()[0]
+    return "/".join((*leaf.path, leaf.node or ""))
+
+
+class Planner:
+    def __init__(self, body: Region, settings: Settings) -> None:
+        self.body, self.settings, self.costs = body, settings, Costs(settings.target)
+        self.nodes: dict[str, list[Op]] = defaultdict(list)  # with their products of f32
+        for op in body.walk():
+            if op.name in _PRODUCTS and tensor_type(op.result).dtype is DType.f32:
+                self.nodes[node_name(op.loc)].append(op)
+
+    def methods(self, node: str, precision: str, *, insists: bool = False) -> dict[Op, Method]:
+        """For the node's products. One that is as fast in f32 stays so, unless all of them are
+        and the caller `insists`."""
+        plain = {op: self.cheapest(op, "f32") for op in self.nodes[node]}
+        if precision in ("f32", "strict"):
+            return plain
+        rounded = {
+            op: self.cheapest(op, precision) for op in plain if self.may_round(op, precision)
+        }
+        if precision == "bf16":  # which pays only on later CPUs than the one that costs are for
+            faster = {op: each for op, each in rounded.items() if not plain[op].winograd}
+        else:
+            faster = {op: m for op, m in rounded.items() if m.cost < _LEAST_GAIN * plain[op].cost}
+        return plain | (rounded if insists and not faster else faster)
+
+    def cheapest(self, op: Op, precision: str) -> Method:
+        has_tiles = op.name == kiln.CONV and precision in ("f32", "i16")
+        method = self.costs.winograd(op, precision) if has_tiles else None
+        return method if method and self.may_transform(op) else self.costs.direct(op, precision)
+
+    def in_less_room(self, methods: dict[Op, Method]) -> dict[Op, Method]:
+        """Direct i16 for the convolutions that gain least from each byte of Winograd's weights."""
+        named = {op for node in self.settings.plan for op in self.nodes.get(node, ())}
+        rounded = {op: each for op, each in methods.items() if each.precision == "i16"}
+        tiled = [op for op, each in rounded.items() if each.winograd and op not in named]
+        direct = {op: self.costs.direct(op, "i16") for op in tiled}
+        extra = {op: _weight_bytes(op, methods[op]) - _weight_bytes(op, direct[op]) for op in tiled}
+        plain = sum(_weight_bytes(op, Method(0, "f32")) for op in methods)
+        excess = sum(extra.values()) - max(_WINOGRAD_ROOM * plain, _LEAST_WINOGRAD_BYTES)
+        changed = {}
+        for op in sorted(tiled, key=lambda op: (direct[op].cost - methods[op].cost) / extra[op]):
+            if excess > 0 and direct[op].cost < _LEAST_GAIN * self.cheapest(op, "f32").cost:
+                changed[op], excess = direct[op], excess - extra[op]
+        return changed
+
+    def may_transform(self, conv: Op) -> bool:
+        x, w = conv.operands
+        if self.settings.precision == "strict" or not is_constant(w) or low_precision_form(w):
+            return False
+        if x not in self.activations or conv.result in self.exact:
+            return False
+        return is_learned(w)
+
+    def may_round(self, op: Op, precision: str) -> bool:
+        """Weights that are quantised already stay as they are, as do those that are not finite."""
+        weights, tuning = op.operands[1], self.settings.target.tuning
+        has_no_gemm = is_depthwise(op) if op.name == kiln.CONV else is_reduction(op, tuning)
+        if has_no_gemm or 0 in map(count_of, op.operands):
+            return False
+        if precision == "bf16" or not is_constant(weights):
+            return True
+        if (form := low_precision_form(weights)) is None:
+            return is_finite(weights)
+        is_half = form.dtype in (DType.f16, DType.bf16) and not form.count(Kind.SCALE)
+        return is_half and is_finite(form.codes)
+
+    @cached_property
+    def exact(self) -> set[Value]:
+        return exact_values(self.body)
+
+    @cached_property
+    def activations(self) -> set[Value]:
+        """The values that some product has gone into, as opposed to raw data."""
+        found: set[Value] = set()
+        for op in self.body.walk():
+            inside = [inner.name for region in op.regions for inner in region.walk()]
+            if not _PRODUCTS.isdisjoint((op.name, *inside)) or not found.isdisjoint(inputs_of(op)):
+                found.update(op.results)
+        return found
+
+
+def _weight_bytes(op: Op, method: Method) -> float:
+    """Winograd's method also keeps the plain filter, for the pixels that it computes directly."""
+    if not is_constant(op.operands[1]):
+        return 0
+    shape, itemsize = shape_of(op.operands[1]), 4 / FORMS[method.precision].run
+    if not method.winograd:
+        return typical_count(shape) * itemsize
+    points = math.prod(method.winograd for _ in shape[2:])
+    return typical_count(shape[:2]) * points * itemsize + typical_count(shape) * 4
