@@ -18,7 +18,7 @@ help:
 	@echo "make install      set up $(BIN)/onnxkiln"
 	@echo "make platforms    prepare every platform now, and not on first use"
 	@echo "make test         run the tests on all cores"
-	@echo "make test-slow    run the rest: large networks, spelt-out operators, several servers"
+	@echo "make test-slow    run the rest: large networks, the web page, other platforms, several servers"
 	@echo "make test-platforms  run real models under Wine, musl, Node and Chromium"
 	@echo "make test-programs  run optimum and other packages with and without accelerate()"
 	@echo "make lint         check style, types and layers"

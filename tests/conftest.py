@@ -1,5 +1,7 @@
 import os
+from pathlib import Path
 
+import pytest
 from hypothesis import settings
 
 from onnxkiln.basics.interpreter import tune_for_compiling
@@ -9,6 +11,14 @@ os.environ["ONNXKILN_VERIFY_IR"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# These start a browser, Wine or Node for nearly every test.
+SLOW_FOLDERS = {Path(__file__).parent / name for name in ("ui", "platforms")}
+
+
+def pytest_itemcollected(item):
+    if item.path.parent in SLOW_FOLDERS:
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():
