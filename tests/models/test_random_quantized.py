@@ -81,4 +81,4 @@ class Layers:
 @pytest.mark.parametrize("seed", [*range(6), 25])
 def test_the_result_is_exact(seed):
     module = trace(Layers(seed), (DType.f32, "n" if seed % 2 else 2, 6 + seed % 23, 7, 6))
-    assert_matches_numpy(module, [{"n": 1}, {"n": 3}], tolerance=0)
+    assert_matches_numpy(module, [{"n": 0}, {"n": 1}, {"n": 3}], tolerance=0)
