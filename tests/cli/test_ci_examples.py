@@ -1,4 +1,4 @@
-"""Runs the commands in docs/ci.md."""
+"""Runs the commands in docs/guides/ci.md."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from support.programs import require_program
 
 pytestmark = pytest.mark.slow
 
-PAGE = (ROOT / "docs/ci.md").read_text()
+PAGE = (ROOT / "docs/guides/ci.md").read_text()
 GITHUB, GITLAB = re.findall(r"^```yaml\n(.*?)^```", PAGE, re.S | re.M)
 GATE, CURL_REQUEST, CURL_JOB = re.findall(r"^```sh\n(.*?)^```", PAGE, re.S | re.M)
 

@@ -125,4 +125,4 @@ def test_help(cli, command):
     assert result.status == 0
     if command in ("compile", "check", "run"):
         flags = set(re.findall(r"--[A-Za-z][\w-]+", result.out)) - {"--Emit"}
-        assert flags <= set(re.findall(r"--[\w-]+", (ROOT / "docs/cli.md").read_text()))
+        assert flags <= set(re.findall(r"--[\w-]+", (ROOT / "docs/reference/cli.md").read_text()))

@@ -53,7 +53,7 @@ def test_every_listed_code_is_used():
 
 
 def test_the_manual_explains_every_code():
-    manual = (ROOT / "docs/diagnostics.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/diagnostics.md").read_text(encoding="utf-8")
     assert sorted(
         re.findall(r"^\| `([a-z-]+)` \|.{40,}", manual.partition("## Codes")[2], re.M)
     ) == sorted(CODES)

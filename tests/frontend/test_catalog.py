@@ -1,10 +1,10 @@
-"""The list of operators. Run as a script, this writes docs/operators.md."""
+"""The list of operators. Run as a script, this writes docs/reference/operators.md."""
 
 from pathlib import Path
 
 from onnxkiln.frontend.schemas import catalog
 
-PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/operators.md"
 
 
 def test_the_page_is_current():

@@ -1,4 +1,4 @@
-"""The examples of docs/c.md and docs/python.md, as they are written."""
+"""The examples of docs/reference/c.md and docs/reference/python.md, as they are written."""
 
 import re
 import sys
@@ -30,7 +30,7 @@ def bundle(tmp_path_factory):
 
 
 def test_c(bundle):
-    (bundle / "main.c").write_text(example("c.md", "c"))
+    (bundle / "main.c").write_text(example("reference/c.md", "c"))
     printed = run_program(build_program(bundle, "main.c", "-l:model.so"))
     assert printed.startswith("3x2xfloat: [[0.999")
 
@@ -38,14 +38,14 @@ def test_c(bundle):
 def test_python(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    exec(example("python.md", "python"), names := {})
+    exec(example("reference/python.md", "python"), names := {})
     assert names["probabilities"].argmax(axis=1).tolist() == [0, 1]
 
 
 def test_python_session(tmp_path, monkeypatch):
     monkeypatch.setattr("onnxkiln.library_cache.cache_folder", lambda: tmp_path)
     monkeypatch.chdir(ROOT)
-    exec(example("python.md", "python", 1), names := {})
+    exec(example("reference/python.md", "python", 1), names := {})
     assert names["probabilities"].argmax(axis=1).tolist() == [0, 1]
 
 
@@ -54,8 +54,10 @@ def test_python_session(tmp_path, monkeypatch):
 )
 def test_other_languages(bundle, language, file, tool):
     require_program(tool)
-    (bundle / file).write_text(example("c.md", language))
-    (command,) = (line for line in example("c.md", "sh", 1).splitlines() if line.startswith(tool))
+    (bundle / file).write_text(example("reference/c.md", language))
+    (command,) = (
+        line for line in example("reference/c.md", "sh", 1).splitlines() if line.startswith(tool)
+    )
     printed = run_program("sh", "-c", command, cwd=bundle)
     inside = 1 / (1 + np.exp(8 * (np.array([0, 0.5, 3]) - 1)))  # from |x| + |y|
     values = [float(word) for word in re.findall(r"[\d.e-]+", printed)]

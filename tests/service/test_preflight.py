@@ -64,7 +64,7 @@ def test_a_worker_on_the_network_gives_no_metrics_without_a_token():
 
 
 def test_every_documented_variable_is_known():
-    texts = (path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    texts = (path.read_text() for path in (ROOT / "docs").rglob("*.md"))
     names = {name for text in texts for name in re.findall(r"\bONNXKILN_[A-Z_]{3,}", text)}
     preflight.check_variables(dict.fromkeys(names - {"ONNXKILN_MUTATION_SCALE"}, ""))
 

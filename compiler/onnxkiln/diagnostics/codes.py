@@ -1,4 +1,4 @@
-"""The stable code of each kind of diagnostic. docs/diagnostics.md says more about each."""
+"""The stable code of each kind of diagnostic."""
 
 CODES: dict[str, str] = {
     "branch-misfit": "A branch of an If does not fit the sizes given by `shape` or `dim`.",

@@ -49,7 +49,7 @@ def page() -> str:
         f"The compiler supports {count} operators, in opsets 1 to {newest_opset('')}. A version is"
         " an opset in which the operator changed.",
         "An operator marked * is expanded from the function body in its ONNX schema."
-        " To define any other, see [Custom operators](custom-operators.md).",
+        " To define any other, see [Custom operators](../custom-operators.md).",
         "",
         "This page is generated: `python tests/frontend/test_catalog.py`.",
     ]
