@@ -59,6 +59,7 @@ bench: .venv/.installed-bench $(EXPORT)/.installed
 	$(EXPORT)/bin/python benchmarks/export_models.py benchmarks/models
 	$(EXPORT)/bin/python benchmarks/export_narrow.py benchmarks/models
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/plot.py
 
 bench-browser: .venv/.installed $(EXPORT)/.installed
 	$(EXPORT)/bin/python benchmarks/export_models.py benchmarks/models

@@ -16,6 +16,7 @@ import onnx
 import engines
 import narrow_tables
 import onnxkiln
+import results
 from measuring import (
     compile_model,
     milliseconds,
@@ -44,6 +45,8 @@ def large(bench: Workbench) -> None:
             over_ort = speedup(times, "ort")
             ratios.append((over_ort, min(over_ort, speedup(times, "openvino"))))
             print_row(name, *map(milliseconds, times.values()), *ratios[-1])
+            results.record(results.DEFAULT, threads, name, over_ort)
+            results.record(results.OPENVINO, threads, name, times["ort"] / times["openvino"])
         means = map(statistics.geometric_mean, zip(*ratios, strict=True))
         print_row("geometric mean", "", "", "", *means)
 
@@ -66,6 +69,7 @@ def i16(bench: Workbench) -> None:
             ratios.append((speedup(times, "ort"), speedup(times, "f32")))
             size = bench.library(name, "--precision=i16").stat().st_size / model.stat().st_size
             print_row(name, milliseconds(times["ours"]), *ratios[-1], size, f"{error:.1e}")
+            results.record("precision=i16", threads, name, speedup(times, "ort"))
         means = map(statistics.geometric_mean, zip(*ratios, strict=True))
         print_row("geometric mean", "", *means, "", "")
 
