@@ -63,6 +63,7 @@ def compile(
     data: Mapping[str, PathLike] | None = None,
     functions: Any = None,
     inputs: Samples | None = None,
+    plan: PathLike | Mapping[str, Any] | None = None,
     library: PathLike | Artifact | None = None,
     **options: Any,
 ) -> Artifact:
@@ -71,9 +72,10 @@ def compile(
     A list of paths gives a library with an entry for each file's stem. A dict names the entries.
 
     `data` maps external-data locations to files, where they do not lie beside the model.
-    `functions` is a library of ONNX functions, or a list of them. `inputs` serves `verify` and
-    `profile`: arrays by name, a list of such samples, or their file or folder. `library` is the
-    one that `emit="weights"` must fit. `options` are the fields of `Options`, and limits such as
+    `functions` is a library of ONNX functions, or a list of them. `inputs` serves `verify`,
+    `profile` and `precision="auto"`: arrays by name, a list of such samples, or their file or
+    folder. `plan` has a precision for each node, as a dict or a JSON file. `library` is the one
+    that `emit="weights"` must fit. `options` are the fields of `Options`, and limits such as
     `max_nodes`.
 
     Raises CompileError for a model that cannot be compiled or fails `verify`, and ValueError for a
@@ -81,7 +83,7 @@ def compile(
     """
     if platform.system() != "Linux":
         raise NotImplementedError(f"{NEEDS_LINUX}: use `onnxkiln compile --server URL`")
-    request = _request(model, data, functions, inputs, options)
+    request = _request(model, data, functions, inputs, plan, options)
     if library is not None:
         if request.options.emit != "weights":
             raise ValueError('`library` is for `emit="weights"`')
@@ -103,7 +105,7 @@ def check(
     **options: Any,
 ) -> list[Diagnostic]:
     """The model's diagnostics, errors included, without generating code."""
-    request = _request(model, data, functions, None, options)
+    request = _request(model, data, functions, None, None, options)
     if request.options.verify:
         raise ValueError("`check` generates no code, so it cannot `verify`: use `compile`")
     return build(request, None).diagnostics
@@ -114,6 +116,7 @@ def _request(
     data: Mapping[str, PathLike] | None,
     functions: Any,
     inputs: Samples | None,
+    plan: PathLike | Mapping[str, Any] | None,
     options: Mapping[str, Any],
 ) -> Request:
     if not isinstance(functions, list | tuple):
@@ -129,6 +132,7 @@ def _request(
         files,
         libraries,
         _source(inputs),
+        plan=_source(plan),
         entries=entries,
         limits=LimitSettings(**limits),
     )

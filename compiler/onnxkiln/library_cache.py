@@ -138,7 +138,9 @@ class Source:
         fields = Options.model_fields.keys() - {"target"}
         options = Options(**{name: each for name, each in self.options.items() if name in fields})
         data = {location: Path(file) for location, file in (self.options.get("data") or {}).items()}
-        files = [data, self.options.get("functions"), self.options.get("inputs")]
+        plan = self.options.get("plan")
+        plan = json.dumps(plan).encode() if isinstance(plan, Mapping) else plan
+        files = [data, self.options.get("functions"), self.options.get("inputs"), plan]
         settings = f"{options.model_dump_json()} {self.options.get('server')}".encode()
         return _digest([self._digest.encode(), settings, self._files_beside(), weights, *files])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from argparse import Namespace
@@ -35,6 +36,7 @@ def compile_on_server(
             chosen.pop("data", None),
             [_as_file(each, folder / f"functions-{i}.onnx") for i, each in enumerate(functions)],
             _as_folder(chosen.pop("inputs", None), folder / "inputs"),
+            _as_plan(chosen.pop("plan", None), folder / "plan.json"),
             chosen,
         )
         artifact = Artifact(request.options.extension)
@@ -53,6 +55,10 @@ def _as_file(source: Any, path: Path) -> Path:
         return Path(source)
     path.write_bytes(source.SerializeToString() if hasattr(source, "SerializeToString") else source)
     return path
+
+
+def _as_plan(plan: Any, path: Path) -> Any:
+    return _as_file(json.dumps(plan).encode(), path) if isinstance(plan, Mapping) else plan
 
 
 def _as_folder(inputs: Any, folder: Path) -> Path | None:

@@ -121,15 +121,18 @@ def _build(args: argparse.Namespace, request: Request, output: Path | None) -> O
         if output and platform.system() != "Linux":
             raise CommandError(f"{NEEDS_LINUX}: use --server URL, or set ONNXKILN_SERVER")
         from onnxkiln.driver.build import build as build_here
+        from onnxkiln.linking.toolchain import is_warm
 
         def preparing(target: Target) -> None:
+            if is_warm(target):
+                return
             progress.step(f"preparing {target.platform.name}")
             # The default takes only seconds. A terminal shows the step.
             if shown and target.platform.name != "linux" and not is_terminal(sys.stderr):
                 tell(f"preparing {target.platform.name}, once; it takes up to a minute")
 
         try:
-            watched = replace(request, on_stage=progress.step, on_preparing=preparing)
+            watched = replace(request, on_stage=progress.step, on_linking=preparing)
             return build_here(watched, output)
         except InternalError as error:
             print_traceback_if_wanted()

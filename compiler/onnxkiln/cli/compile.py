@@ -52,9 +52,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--inputs",
         type=existing_file_or_folder,
         metavar="FILE",
-        help="the inputs for --verify and --profile: .npz, .npy, .pb, or a folder of the last two; "
+        help="the inputs for --verify, --profile and --precision auto: "
+        ".npz, .npy, .pb, or a folder of the last two; "
         "or many samples: a folder or zip of .npz files or of test_data_set_N folders "
         "(default: seeded random ones)",
+    )
+    parser.add_argument(
+        "--plan",
+        type=existing_file,
+        metavar="FILE",
+        help="a precision for each node, as JSON; with --precision auto and --inputs, "
+        "those nodes keep theirs, and the others are chosen",
     )
     parser.add_argument(
         "--library",
@@ -63,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for --emit weights: the library, bundle or wheel that they must fit",
     )
     parser.add_argument(
-        "--reports", type=Path, metavar="FILE", help="also write their reports there, as JSON"
+        "--reports", type=Path, metavar="FILE", help="also write the reports there, as JSON"
     )
     add_fields(parser, "compile", Options)
     building.add_arguments(parser)
@@ -119,15 +127,18 @@ def _request(args: argparse.Namespace) -> Request:
     options = read_fields(Options, args, **onnx_mlir_flags.as_options(args, request))
     if options.target == "host" and args.server:
         options = read_fields(Options, args, **(options.model_dump() | _this_machine(options)))
-    if args.inputs and not (options.verify or options.profile):
-        raise CommandError("--inputs is for --verify and --profile")
-    if options.tolerance and not options.verify:
-        raise CommandError("--tolerance is for --verify")
+    has_tolerance = options.verify or options.precision == "auto"
+    if args.inputs and not (has_tolerance or options.profile):
+        raise CommandError("--inputs is for --verify, --profile and --precision auto")
+    if options.tolerance and not has_tolerance:
+        raise CommandError("--tolerance is for --verify and --precision auto")
     if args.library and options.emit != "weights":
         raise CommandError("--library is for --emit weights")
     if options.emit == "weights" and not (args.library or options.weights == "separate"):
         raise CommandError("--emit weights needs --library: one compiled with --weights separate")
-    return replace(request, options=options, inputs=args.inputs, library=args.library)
+    return replace(
+        request, options=options, inputs=args.inputs, plan=args.plan, library=args.library
+    )
 
 
 def _weights_output(output: Path) -> Path:
@@ -169,7 +180,7 @@ def _outputs(args: argparse.Namespace, request: Request) -> tuple[Path, Path | N
         output, files = folder, [args.reports]
     inputs = (request.model, request.inputs, *request.functions, *(request.data or {}).values())
     for path in filter(None, files):
-        require_writable(path, (*inputs, *args.others, request.library))
+        require_writable(path, (*inputs, *args.others, request.plan, request.library))
     if emit == "weights" and not args.output:
         output = _weights_output(Path(args.model.stem + ".so"))
     return output, elided_output

@@ -105,6 +105,8 @@ def _parts(request: Request, folder: Path) -> Iterator[Part]:
         yield Part("data", location, Span.of(path))
     for path in request.functions:
         yield Part("functions", path.name, Span.of(path))
+    if isinstance(request.plan, Path):
+        yield Part("plan", request.plan.name, Span.of(request.plan))
     if request.library:
         yield Part("library", request.library.name, Span.of(request.library))
     if isinstance(request.inputs, Path) and request.inputs.is_dir():

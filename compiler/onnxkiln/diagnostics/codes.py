@@ -16,6 +16,7 @@ CODES: dict[str, str] = {
     "invalid-operands": "An op has too many or too few inputs or outputs.",
     "invalid-opset": "The model imports no opset, or none that has the operator.",
     "invalid-option": "An option names something that the model lacks, or contradicts it.",
+    "invalid-plan": "The `plan` cannot be read, or does not fit the model.",
     "invalid-value": "An input whose value is known has one that the operator does not allow.",
     "limit-exceeded": "The model is larger or more deeply nested than the compiler accepts.",
     "map-as-tensor": "A result that ONNX types as a sequence of maps is given as a tensor.",
@@ -32,6 +33,7 @@ CODES: dict[str, str] = {
     "unmet-expectation": "With --verify-diagnostics, a comment and the diagnostics disagree.",
     "unreadable-model": "The file is not a model in any form that the compiler reads.",
     "unsupported": "The model is valid, but uses something that the compiler does not implement.",
+    "unusable-samples": "`precision=auto` has too few samples, or ones that show nothing.",
     "verify-failed": "The library's outputs differ from the reference's, or were not compared.",
     "weights-misfit": "The model needs other code than the library that its weights are for has.",
 }
@@ -53,6 +55,7 @@ CURES: dict[str, str] = {
     "invalid-operands": "See the operator's definition in the model's opset.",
     "invalid-opset": "Export the model with the opset that the message names.",
     "invalid-option": "Use the names and the ranks of the model's inputs.",
+    "invalid-plan": "Correct the plan, or make a new one with `precision=auto`.",
     "invalid-value": "Correct the constant that the notes lead to.",
     "limit-exceeded": "Raise the setting that the message names.",
     "map-as-tensor": "Read the scores by column, in the order that the message lists.",
@@ -69,6 +72,7 @@ CURES: dict[str, str] = {
     "unmet-expectation": "Correct the comment, or the text that it is about.",
     "unreadable-model": "Send the ONNX file itself, whole and unchanged.",
     "unsupported": "Export the model without this feature.",
+    "unusable-samples": "Give `inputs`: four or more samples of real data that differ.",
     "verify-failed": "Check the inputs. If they are right, report the node that the report names.",
     "weights-misfit": "Compile a new library for this model, with `weights=separate`.",
 }

@@ -86,7 +86,7 @@ def _check_request(request: Request, wanted: Collection[str]) -> None:
     options = request.options
     for_one = [f"emit={each}" for each in wanted if STAGES[each].is_onnx or each == "onnxruntime"]
     for_one += [name for name in ("verify", "profile") if getattr(options, name)]
-    for_one += ["precision=auto"] if str(options.precision) == "auto" else []
+    for_one += ["precision=auto"] if options.precision == "auto" else []
     if for_one:
         raise _refusal("invalid-option", f"`{for_one[0]}` takes one model, and not several entries")
 

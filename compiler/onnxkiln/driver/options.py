@@ -40,11 +40,12 @@ class Options(BaseModel):
         "The default is linux. The target wasm32 takes none.",
         examples=["linux"],
     )
-    precision: Literal["f32", "strict", "bf16", "i16"] = Field(
+    precision: Literal["f32", "strict", "bf16", "i16", "auto"] = Field(
         default="f32",
         description="`strict` computes each node as ONNX writes it, which is slower. "
         "`bf16` lets products round their factors to bf16, which is faster on some CPUs. "
-        "`i16` lets them round to 16-bit integers, which is faster and far more exact.",
+        "`i16` lets them round to 16-bit integers, which is faster and far more exact. "
+        "`auto` gives each node the fastest precision that keeps to `tolerance` on the `inputs`.",
     )
     shape: tuple[str, ...] = Field(
         default=(),
@@ -81,8 +82,8 @@ class Options(BaseModel):
         default=None,
         gt=0,
         allow_inf_nan=False,
-        description="The relative error at which `verify` fails. "
-        "The default follows the narrowest type that an output depends on: 0.001 for f32.",
+        description="The relative error that `precision=auto` keeps to, and at which `verify` "
+        "fails. The default is 0.001; for `verify`, more if an output depends on a narrower type.",
     )
     profile: bool = Field(
         default=False,

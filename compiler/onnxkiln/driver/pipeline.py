@@ -13,6 +13,9 @@ from onnxkiln.basics.files import replacing
 from onnxkiln.basics.outline import Outline
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.driver.entries import Models
+from onnxkiln.driver.precision import plans
+from onnxkiln.driver.precision.samples import unusable
+from onnxkiln.driver.precision.search import Search
 from onnxkiln.driver.private_details import remove_sources, sources_by_node, without_folders
 from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Outcome, Request, running_stage
@@ -26,10 +29,9 @@ from onnxkiln.linking.archives import write_archive
 from onnxkiln.linking.bundle import write_bundle
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.link import Linker
-from onnxkiln.linking.toolchain import is_warm
 from onnxkiln.linking.wheel import write_wheel
 from onnxkiln.prims.folding import FOLD_BUDGET
-from onnxkiln.target import resolve_target
+from onnxkiln.target import Target, resolve_target
 
 
 def run_stages(request: Request, outputs: Mapping[str, Path]) -> Outcome:
@@ -76,6 +78,7 @@ class Compilation:
         self._models: Models | None = None  # until they are inferred, if there are several
         self._separate: SeparateWeights | None = None
         self._wanted: Record | None = None  # of the library that `emit=weights` is for
+        self._node_names: set[str] = set()  # which a plan may use
         self._done = self._last = -1  # positions of stages: the one reached, and the goal
 
     def run_to(self, last: str) -> None:
@@ -97,6 +100,9 @@ class Compilation:
         self._last = STAGES[last].position
         for stage in STAGES.values():
             if not self.outcome.failed and self.is_due(stage):
+                if stage.name == "fused" and self.options.precision == "auto":
+                    with running_stage("precision", self.request, self.outcome):
+                        self.search_for_plan()
                 with running_stage(stage.name, self.request, self.outcome):
                     self._require_constants_of_dump()
                     steps[stage.name]()
@@ -118,6 +124,8 @@ class Compilation:
     def read(self) -> None:
         self.request, self._wanted = for_library(self.request)
         self.options = self.request.options
+        if self.request.plan is not None:
+            self.outcome.plan = plans.read_plan(self.request.plan)
         if self.request.entries:
             self._models = models = Models(self.request, self.outputs.keys())
             self.module, self.outcome.used_files = models.joined(), models.used_files
@@ -129,12 +137,15 @@ class Compilation:
         self.target = resume(self.module, self.options, self.outputs)
         stage = STAGES[self.module.attrs["kiln.stage"]]
         self.outcome.source_stage, self.outcome.target = stage.name, self.target.name
+        if self.outcome.plan and stage.binds_target:
+            raise CompileError([plans.too_late(stage.name)])
         if stage.name == "inferred":  # which is inferred again, as `shape` and `dim` may change it
             self._done = STAGES["imported"].position
         else:
             self._finish_module(stage.name)
 
     def infer(self, *, decompose: bool) -> None:
+        self._note_node_names()
         learned: set[ir.Op] = set()
         if self.options.weights == "separate":
             learned = frontend.learned_constants(self.module)
@@ -172,15 +183,35 @@ class Compilation:
     def simplify(self) -> None:
         if "onnxruntime" in self.outputs:  # before the work, as `accelerate` tries on each start
             frontend.require_tensor_ports(self.module.entries[0].signature)
+        self._note_node_names()
         self.run_passes(passes.TO_TENSOR)
         for entry in self.module.entries:
             entry.signature = with_input_conditions(entry)
         self._finish_module("tensor")
 
+    def search_for_plan(self) -> None:
+        """The compile then goes on as if it had been given that plan."""
+        self.options = self.options.model_copy(update={"precision": "f32"})
+        if self.request.inputs is None and self.outcome.plan:
+            return
+        source = STAGES[self.outcome.source_stage]
+        if not (source.is_onnx or self.request.run_unchecked_code):
+            raise unusable(f"code from `{source.name}` text is never run here", "send the model")
+        self._require_constants_of_dump()
+        self._note_node_names()
+        search = Search(self.request, self.module, self.target, self._trial_library)
+        plan, self.outcome.reports["precision"] = search.run(self.outcome.plan, self._node_names)
+        self.outcome.plan = plan
+
     def fuse(self) -> None:
         if self._separate:
             self._separate.repeat_choices(self.module)
-        self.run_passes(passes.TO_FUSED)
+        self._note_node_names()
+        self.run_passes(passes.BEFORE_PLANNING)
+        if plan := self.outcome.plan:
+            plans.check_plan(plan, self.module, self._node_names, self.target)
+            self.module.attrs |= plan.attributes()
+        self.run_passes([passes.PLANNING, *passes.AFTER_PLANNING])
         if self._separate:
             self._separate.place(self.module, self.options, self.target.name)
         self._finish_module("fused")
@@ -215,8 +246,8 @@ class Compilation:
             self._code = self.program.objects()
 
     def link_object(self) -> None:
-        if self.request.on_preparing and not is_warm(self.target):
-            self.request.on_preparing(self.target)
+        if self.request.on_linking:
+            self.request.on_linking(self.target)
         self.linker = Linker(self._folder, self._description, self._code)
         if "obj" in self.outputs:
             self.linker.link_object(self.outputs["obj"], self._embedded())
@@ -307,6 +338,20 @@ class Compilation:
             weights=self._separate.record if self._separate else None,
             source=self._source if self.options.debug else without_folders(self._source),
         )
+
+    def _note_node_names(self) -> None:
+        """At each stage, as nodes are inlined and folded away."""
+        if self.outcome.plan or self.options.precision == "auto":
+            self._node_names |= plans.node_names(self.module)
+
+    def _trial_library(self, planned: Module, target: Target, path: Path) -> None:
+        request = Request(None, limits=self.request.limits, on_linking=self.request.on_linking)
+        with ExitStack() as cleanup:
+            trial = Compilation(request, {"so": path}, cleanup)
+            trial.module, trial.target = planned, target
+            trial.run_passes(passes.AFTER_PLANNING)
+            trial._finish("fused")
+            trial.run_to("so")
 
     def _withhold_sources(self) -> None:
         """From here on, what locations hold goes into messages and labels."""

@@ -9,6 +9,7 @@ from typing import Any
 from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.driver.options import Options
 from onnxkiln.driver.pipeline import run_stages
+from onnxkiln.driver.precision.plans import Plan
 from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Outcome, Request
 from onnxkiln.driver.stages import STAGES
@@ -21,6 +22,7 @@ from onnxkiln.reports.profile import profile_model
 from onnxkiln.reports.reference import NoReference
 from onnxkiln.reports.reference_model import ReferenceModel
 from onnxkiln.reports.seeded_inputs import candidate_inputs, first_accepted
+from onnxkiln.reports.tolerance import least_tolerance
 from onnxkiln.reports.verify import Verification
 from onnxkiln.runtime.loader import Model, RunError, load
 from onnxkiln.target import resolve_target
@@ -38,7 +40,7 @@ def verify_library(library: Path, request: Request, outcome: Outcome, folder: Pa
     """Pipelines ship whatever passes, so a comparison that could not be made is an error too."""
     help = None
     try:
-        report = _verification(_load(library, request, outcome), request, folder)
+        report = _verification(_load(library, request, outcome), request, outcome.plan, folder)
     except _CannotRun as reason:
         report, help = _without_comparison(request, f"nothing was compared: {reason}"), reason.help
     except NoReference as reason:
@@ -95,19 +97,23 @@ def _samples(model: Model, request: Request) -> Iterator[Sample] | None:
     return given_samples(request.inputs, model.inputs, request.limits)
 
 
-def _verification(model: Model, request: Request, folder: Path) -> dict[str, Any]:
+def _verification(
+    model: Model, request: Request, plan: Plan | None, folder: Path
+) -> dict[str, Any]:
     options = request.options
+    precision = "f32" if options.precision == "auto" else options.precision
 
     def compile_part(path: Path) -> Model | None:
-        alike = Options(target=options.target, precision=options.precision)  # it has the sizes
+        alike = Options(target=options.target, precision=precision)  # it has the sizes
         library = folder / "part.so"
         outcome = run_stages(Request(path, alike, limits=request.limits), {"so": library})
         return None if outcome.failed else load(library)
 
     reference = _reference_model(model, request, folder)
-    verification = Verification(
-        model, reference, compile_part, options.precision, options.tolerance
-    )
+    least = least_tolerance(precision)
+    if plan:
+        least = max(least, plan.tolerance or least_tolerance(plan.coarsest))
+    verification = Verification(model, reference, compile_part, least, options.tolerance)
     return verification.report(_samples(model, request))
 
 

@@ -14,6 +14,7 @@ from onnxkiln.diagnostics import CompileError, Diagnostic
 from onnxkiln.driver.options import Options
 
 if TYPE_CHECKING:
+    from onnxkiln.driver.precision.plans import Plan
     from onnxkiln.ir import Module
     from onnxkiln.target import Target
 
@@ -52,6 +53,7 @@ class Request:
     data: Mapping[str, Path] | None = None
     functions: Sequence[Any] = ()  # libraries: each a Path, bytes, or (name, either)
     inputs: Path | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None  # samples
+    plan: Path | Mapping[str, Any] | None = None  # a precision for each node
     entries: Sequence[Entry] = ()  # all the models, if there are several; `model` is the first
     library: Path | None = None  # which `emit=weights` must fit
     weights_output: Path | None = None  # where the weights go, if the output has them beside it
@@ -63,7 +65,7 @@ class Request:
     # A dump past `inferred` can address any memory, so a server must never run it.
     run_unchecked_code: bool = True
     on_stage: Callable[[str], None] | None = None  # told each stage's name as it starts
-    on_preparing: Callable[[Target], None] | None = None  # before the linker's cache is filled
+    on_linking: Callable[[Target], None] | None = None  # which may have to fill the linker's cache
     # Given each IR stage's module and the diagnostics so far; a failed inference has a module too.
     on_module: Callable[[str, Module, Sequence[Diagnostic]], None] | None = None
 
@@ -77,9 +79,10 @@ class Outcome:
     source_stage: str = "imported"  # the stage of the model as it was given
     used_files: set[Path] | None = None  # of `data` and `originals`, once that is known
     target: str | None = None
+    plan: Plan | None = None  # as given, or as `precision=auto` made it
     signature: dict[str, Any] | None = None
     sources: dict[str, str] = field(default_factory=dict)  # for `profile`: each node's Python
-    reports: dict[str, Any] = field(default_factory=dict)  # `verify` and `profile`, as JSON
+    reports: dict[str, Any] = field(default_factory=dict)  # by name, as JSON
 
     @property
     def failed(self) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from onnxkiln.basics.version import VERSION
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.driver.options import Options
+from onnxkiln.driver.precision import plans
 from onnxkiln.driver.signature import signature_in_dump
 from onnxkiln.driver.stages import IR_STAGES, STAGES, Stage
 from onnxkiln.driver.transforming import mark_stage, verify_module
@@ -28,8 +29,9 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
         stage = _stage_of(module, wanted)
         check_attributes(module.attrs, _FOR_THE_LIBRARY, others=True)
         if not stage.binds_target:
-            module.attrs.pop("kiln.precision", None)
-            if options.precision != "f32":
+            for name in ("kiln.precision", *plans.ATTRIBUTES):
+                module.attrs.pop(name, None)
+            if options.precision not in ("f32", "auto"):
                 module.attrs["kiln.precision"] = options.precision
         if stage.is_onnx:
             return _serving(resolve_target(options.target, options.platform), wanted)
@@ -81,7 +83,7 @@ def _check_options(module: Module, stage: Stage, options: Options) -> None:
     precision, message, help = module.attrs.get("kiln.precision", "f32"), None, _START_AGAIN
     if options.precision == "strict" and module.attrs.get("kiln.unrounded"):
         message = "the dump keeps narrow floats in f32 between nodes, so it cannot be `strict`"
-    elif options.precision not in ("f32", str(precision)):
+    elif options.precision not in ("f32", str(precision)) and stage.binds_target:
         message = f"the dump's kernels were chosen for `{precision}`, not `{options.precision}`"
     elif options.weights == "separate":
         message = f"a `{stage.name}` dump may depend on its weights' values, so they stay inside"

@@ -23,6 +23,7 @@ from onnxkiln.codegen.weights import Weights
 from onnxkiln.diagnostics import CompileError, Diagnostic, Location, Note
 from onnxkiln.driver.digests import digest, node_digests, step_digests
 from onnxkiln.driver.options import Options
+from onnxkiln.driver.precision import plans
 from onnxkiln.driver.request import Request
 from onnxkiln.ir import Module, Op
 from onnxkiln.linking.stored_description import read_description
@@ -30,7 +31,7 @@ from onnxkiln.linking.weights_file import stand_in, write_weights
 from onnxkiln.prims.queries import tensor_type
 
 _SHAPE_THE_CODE = ("target", "platform", "precision", "shape", "dim")
-_CHOICES = ("kiln.precision", "kiln.plan")  # of the module, which `auto` makes from samples
+_CHOICES = ("kiln.precision", *plans.ATTRIBUTES)  # of the module, which `auto` makes from samples
 _SHORT = 8  # so much of a digest is kept to explain a refusal, but never to decide one
 _MOST_NOTES = 5
 _LIBRARY_NAMES = ("model.so", "model.dll", "model.dylib", "model.wasm")
@@ -43,7 +44,7 @@ class Record(BaseModel):
     fits: str
     bytes: int
     options: dict[str, Any]
-    choices: dict[Literal["kiln.precision", "kiln.plan"], str | dict[str, str]]
+    choices: dict[Literal["kiln.precision", "kiln.plan", "kiln.activations"], str | dict[str, str]]
     nodes: str
     steps: str
 
@@ -107,6 +108,9 @@ def for_library(request: Request) -> tuple[Request, Record | None]:
     if request.library is None:
         help = "give `library`: one that was compiled with `weights=separate`"
         raise _refusal("invalid-option", "`emit=weights` needs the library to fit them to", help)
+    if request.plan is not None or options.precision == "auto":
+        message = "`emit=weights` follows the precisions that its library was compiled with"
+        raise _refusal("invalid-option", message, "leave `plan` and `precision` out")
     try:
         record = _record_of(request.library, request.limits.max_unpacked_bytes)
         chosen = {name: record.options[name] for name in _SHAPE_THE_CODE if name in record.options}

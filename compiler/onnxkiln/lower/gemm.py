@@ -22,6 +22,7 @@ from onnxkiln.lower.row_table import RowTable
 from onnxkiln.microkernels.decoding import ParameterPlace
 from onnxkiln.microkernels.tiles import MOST_UNPREPARED_ROWS, Role, TileArguments
 from onnxkiln.prims import kiln
+from onnxkiln.prims.encodings import panel_operands
 from onnxkiln.prims.index_maps import (
     Index,
     delinearize,
@@ -65,7 +66,7 @@ class Gemm:
         self.plan = plan = GemmPlan.of(op, schedule, kernel.task.cpu)
         self.tile, self.depth, self.height = plan.tile, plan.depth, schedule.block_rows
         self.spans = ceil_div(plan.whole_groups, schedule.span) + (plan.narrow_tile is not None)
-        self.a, self.panels, *self.parameters = op.operands
+        self.a, (self.panels, *self.parameters) = op.operands[0], panel_operands(op)
         task, batch, shape = kernel.task, op.attrs["batch"], shape_of(op.result)
         self.batch_shape, self.columns = shape[:batch], shape[-1]
         self.batches = () if plan.groups_are_batches else self.batch_shape  # to loop over
@@ -76,7 +77,9 @@ class Gemm:
         if packer and task.count != 1 and task.scratch_bytes == 0:
             self.last_packed = task.allocate(I64, 1)
         packed_rows = size_min(self.height, self.row_count)
-        self.packed = PackedRows(task, plan, packer, packed_rows) if packer else None
+        self.packed = None
+        if packer:
+            self.packed = PackedRows(task, plan, packer, packed_rows, "balanced" in op.attrs)
         self.table = RowTable(task, self.a, given, self.row_shape, self.height)
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
         self.span_width = schedule.span * self.tile.width
@@ -156,12 +159,23 @@ class Gemm:
     def locate_rows(self, batch: Index, first: Size, count: Size) -> None:
         self.table.fill((0,) if self.plan.interleaving else batch, first, count)
         if self.packed:
-            self.packed.fill(self.kernel.inputs[view_chain(self.a)[0]], self.table.offsets, count)
+            self.packed.fill(self.buffer(self.a), self.table.offsets, count, self.affine(batch))
+
+    def buffer(self, operand: Value) -> Buffer:
+        return self.kernel.inputs[view_chain(operand)[0]]
+
+    def affine(self, batch: Index) -> Value | None:
+        """The gains and the offsets of a balanced product."""
+        if "balanced" not in self.op.attrs:
+            return None
+        operand = self.op.operands[-1]
+        start = view_offset(operand, stretched_index((*batch, 0, 0), shape_of(operand)))
+        return self.b.offset(self.buffer(operand).memory, start)
 
     def block(self, batch: Index, first: Size, count: Size, span: Size) -> None:
         """`count` rows from `first` on, by one span of columns."""
         b, tile, depth, plan = self.b, self.tile, self.depth, self.plan
-        left, right, *parameters = (self.kernel.inputs[view_chain(v)[0]] for v in self.op.operands)
+        left, right, *parameters = map(self.buffer, (self.a, self.panels, *self.parameters))
         group, groups = span * self.schedule.span, self.groups_in(span)
         if plan.groups_are_batches:
             batch, group = (group,), 0

@@ -17,7 +17,9 @@ from onnxkiln.symbolic import Size, ceil_div
 
 
 class PackedRows:
-    def __init__(self, task: Task, plan: GemmPlan, packer: type[RowPacker], height: Size) -> None:
+    def __init__(
+        self, task: Task, plan: GemmPlan, packer: type[RowPacker], height: Size, is_balanced: bool
+    ) -> None:
         self.task, self.b, self.axes, self.height = task, task.b, plan.source_axes, height
         self.name = task.shared_function(packer.codes, lambda: packer(task.cpu).build())
         self.length = element_count(axis.size for axis in self.axes)
@@ -27,10 +29,11 @@ class PackedRows:
         self.offsets = task.allocate(I64, height)
         self.codes = task.allocate(storage_type(packer.codes), height * self.stride)
         self.parameters = task.allocate(F32, plan.depth.passes * height * ROW_PARAMETERS)
-        if len(self.axes) > 1:
+        self.gathers = is_balanced or len(self.axes) > 1
+        if self.gathers:
             self.gathered = task.allocate(F32, self.length + task.cpu.lanes)
 
-    def fill(self, left: Buffer, row_offsets: Value, count: Size) -> None:
+    def fill(self, left: Buffer, row_offsets: Value, count: Size, affine: Value | None) -> None:
         b = self.b
         given = PackArguments(self.length, self.block, self.height * ROW_PARAMETERS)
 
@@ -39,7 +42,7 @@ class PackedRows:
             source = b.offset(left.memory, b.name(offset, None) - left.first)
             b.store(self.offsets, row, SCALAR, b.size(row * self.stride, I64))
             buffers = [
-                self.gather(source) if len(self.axes) > 1 else source,
+                self.gather(source, affine) if self.gathers else source,
                 b.offset(self.codes, row * self.stride),
                 self.parameters_of(0, row),
             ]
@@ -50,28 +53,25 @@ class PackedRows:
     def parameters_of(self, block: Size, row: Size) -> Value:
         return self.b.offset(self.parameters, (block * self.height + row) * ROW_PARAMETERS)
 
-    def gather(self, source: Value) -> Value:
-        """A window, as one dense row. Each run is written in whole vectors, which is quicker."""
+    def gather(self, source: Value, affine: Value | None) -> Value:
+        """As one dense row, balanced. Each run is written in whole vectors, which is quicker."""
         b, (*outer, run) = self.b, self.axes
         sizes, strides = [axis.size for axis in outer], [axis.stride for axis in outer]
 
         def one_run(index: Index) -> None:
-            start, target = (
-                sum(map(operator.mul, index, strides)),
-                linearize(index, sizes) * run.size,
-            )
+            start = sum(map(operator.mul, index, strides))
+            target = linearize(index, sizes) * run.size
 
             def copy(position: Size, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
-                values, whole = (
+                values, at = (
                     b.load(source, start + position, lanes, settled=False),
-                    b.lanes(lanes.count),
+                    target + position,
                 )
-                b.store(
-                    self.gathered,
-                    target + position - lanes.position + whole.position,
-                    whole,
-                    values,
-                )
+                if affine:
+                    gains, offsets = (b.load(affine, at + n, lanes) for n in (0, self.length))
+                    values = b.multiply_add(values, gains, offsets)
+                whole = b.lanes(lanes.count)
+                b.store(self.gathered, at - lanes.position + whole.position, whole, values)
                 return carried
 
             is_long = isinstance(run.size, int) and run.size % (4 * self.task.cpu.lanes) == 0

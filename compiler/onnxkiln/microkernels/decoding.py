@@ -12,7 +12,7 @@ import ml_dtypes
 from onnxkiln.ir import DType, Op, Value
 from onnxkiln.loops.ops import F32, I32
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
-from onnxkiln.prims.encodings import Parameters, code_shifts
+from onnxkiln.prims.encodings import Parameters, code_shifts, panel_operands
 from onnxkiln.prims.index_maps import shape_of
 from onnxkiln.prims.queries import tensor_type
 from onnxkiln.symbolic import Size
@@ -35,8 +35,8 @@ class Encoding:
     def of(op: Op) -> Encoding | None:
         if "block" not in op.attrs:
             return None
-        element, *parameters = (tensor_type(each).dtype for each in op.operands[1:])
-        is_by_column = bool(parameters) and shape_of(op.operands[-1])[-1] != 1
+        element, *parameters = (tensor_type(each).dtype for each in panel_operands(op))
+        is_by_column = bool(parameters) and shape_of(panel_operands(op)[-1])[-1] != 1
         codes, zero = op.attrs["codes"], op.attrs.get("zero", 0.0)
         block = 0 if "rounds" in op.attrs else op.attrs["block"]  # there, a pass lies in one block
         row_block = op.attrs.get("row_block", 0)

@@ -23,11 +23,13 @@ Pass = Callable[[Function, Settings], Function]
 
 # The passes that lead to each stage, in order.
 TO_TENSOR: dict[str, Pass] = {"simplify": simplify}
-TO_FUSED: dict[str, Pass] = {
+BEFORE_PLANNING: dict[str, Pass] = {
     "use-integer-products": use_integer_products,
     "share-caches": share_caches,
     "split-single-steps": split_single_steps,
-    "plan-products": plan_products,
+}
+PLANNING = "plan-products"
+AFTER_PLANNING: dict[str, Pass] = {
     "choose-layouts": choose_layouts,
     "expand-narrow-types": expand_narrow_types,
     "append-in-place": append_in_place,
@@ -36,6 +38,7 @@ TO_FUSED: dict[str, Pass] = {
     "form-chains": form_chains,
     "choose-schedules": choose_schedules,
 }
+TO_FUSED = BEFORE_PLANNING | {PLANNING: plan_products} | AFTER_PLANNING
 TO_LOOPS: dict[str, Pass] = {"choose-schedules": choose_schedules}  # for kernels from edited text
 PASSES = TO_TENSOR | TO_FUSED
 ON_KERNELS = ("form-kernels", "form-chains", "choose-schedules")
@@ -47,6 +50,7 @@ def settings_of(module: Module, target: Target) -> Settings:
         module.attrs.get("kiln.precision", "f32"),
         module.attrs.get("kiln.plan", {}),
         module.entries,
+        module.attrs.get("kiln.activations", {}),
     )
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import DType, Function, Op, Shape
-from onnxkiln.microkernels.forms import BYTES, Form, exact_form
+from onnxkiln.microkernels.forms import BYTES, I16, Form, exact_form
 from onnxkiln.passes.exactness import exact_values
 from onnxkiln.passes.patches import (
     channels_first,
@@ -19,6 +20,7 @@ from onnxkiln.passes.patches import (
 )
 from onnxkiln.passes.planning.costs import FORMS
 from onnxkiln.passes.products import gather_columns, gemm, is_reduction, sum_of_products
+from onnxkiln.passes.quantization.balance import Statistics, weighted_channels
 from onnxkiln.passes.quantization.layout import LowPrecisionLayout
 from onnxkiln.passes.quantization.panels import gather_encoded_columns
 from onnxkiln.passes.quantization.rounding import round_columns, rounded_gemm
@@ -83,7 +85,8 @@ class _Layout(Rewriter):
         for product in self.products.get(table.shape[::-1], ()):
             (left, right), rounding = product.operands, _rounding_form(product)
             form = rounding or exact_form(tensor_type(left).dtype, table.dtype)
-            is_plain = rounding or not (low_precision_form(right) or "precision" in product.attrs)
+            is_exact = not (low_precision_form(right) or "precision" in product.attrs)
+            is_plain = rounding is I16 or is_exact  # bytes would be too coarse for an embedding
             if form and is_plain and (known := recipe_of(right) or constant_of(right)) is not None:
                 matrix = self.graph.constant(known).reshape_unchecked(table.shape[::-1])
                 if not (
@@ -124,8 +127,15 @@ def _rounding_form(op: Op) -> Form | None:
 
 
 def _gemm_for(op: Op) -> Callable[[Tensor, Tensor, int], Tensor]:
-    form = _rounding_form(op)
-    return partial(rounded_gemm, form=form) if form else gemm
+    if (form := _rounding_form(op)) is None:
+        return gemm
+    if (text := op.attrs.get("activations")) is None:
+        return partial(rounded_gemm, form=form)
+    with suppress(ValueError):
+        if (statistics := Statistics.decode(text)).channels == weighted_channels(op):
+            return partial(rounded_gemm, form=form, statistics=statistics)
+    error = ModelError("invalid-attribute", "these are not the activations of this product")
+    raise CompileError([error.at(op.loc)])
 
 
 def _by_weight_shape(entries: Sequence[Function]) -> dict[Shape, list[Op]]:

@@ -20,6 +20,7 @@ class Settings:
     precision: str
     plan: Mapping[str, str] = field(default_factory=dict)  # precisions, by node
     entries: Sequence[Function] = ()  # all the module's, which share their weights
+    activations: Mapping[str, str] = field(default_factory=dict)  # of a plan's nodes in i8
 
 
 class Rewriter:

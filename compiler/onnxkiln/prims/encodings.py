@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from onnxkiln.ir import Array, DType
+from onnxkiln.ir import Array, DType, Op, Value
 
 T = TypeVar("T")
 
@@ -39,6 +39,11 @@ class Parameters(NamedTuple, Generic[T]):
     def of(operands: Sequence[T], row_block: int | None) -> Parameters[T]:
         padded = [*([] if row_block else [None, None]), *operands, *[None] * 4]
         return Parameters(*padded[:4])
+
+
+def panel_operands(contraction: Op) -> Sequence[Value]:
+    """The right side, and its parameters."""
+    return contraction.operands[1 : -1 if "balanced" in contraction.attrs else None]
 
 
 def code_shifts(element_bits: int, bits: int) -> list[int]:

@@ -179,9 +179,12 @@ def contract(
     zero: float = 0,
     row_block: int | None = None,
     rounds: bool = False,
+    balanced: bool = False,
 ) -> Array:
     outer, depth = a.shape[batch : batch + rows], math.prod(a.shape[batch + rows :])
     left = a.reshape(*a.shape[:batch], math.prod(outer), depth)
+    if balanced:
+        left = left * parameters[-1][..., :1, :] + parameters[-1][..., 1:, :]
 
     def side_by_side(panels: Array) -> Array:
         lines, width = math.prod(panels.shape[batch + 1 : -1]), panels.shape[batch] * b.shape[-1]

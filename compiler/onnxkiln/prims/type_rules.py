@@ -261,12 +261,17 @@ def _require_precision(precision: str | None, x: TensorType) -> None:
 
 
 def matmul(
-    a: TensorType, b: TensorType, *, least_type: DType | None = None, precision: str | None = None
+    a: TensorType,
+    b: TensorType,
+    *,
+    least_type: DType | None = None,
+    precision: str | None = None,
+    activations: str | None = None,
 ) -> TensorType:
     """[..., M, K] by [..., K, N], of one rank. u8 by i8 gives exact sums in i32.
 
     The model may allow `a` to be rounded to `least_type`: to i8, with a scale for each block.
-    The user may allow both sides to be rounded to a `precision`.
+    The user may allow both sides to be rounded to a `precision`, knowing `a`'s `activations`.
     """
     _require_precision(precision, a)
     _require(len(a.shape) == len(b.shape) >= 2, f"{a} and {b} are not matrices of one rank")
@@ -284,6 +289,7 @@ def conv(
     groups: int,
     precision: str | None = None,
     winograd: int | None = None,
+    activations: str | None = None,
 ) -> TensorType:
     """[N, C, *space] by [M, C / groups, *taps] gives [N, M, *space], without padding.
 
@@ -333,6 +339,7 @@ def contract(
     zero: float | None = None,
     row_block: int | None = None,
     rounds: bool | None = None,
+    balanced: bool | None = None,
 ) -> TensorType:
     """A GEMM: [*B, *M, *K] by panels [*B, P, *K, width] gives [*B, *M, columns].
 
@@ -342,9 +349,15 @@ def contract(
     that can multiply these operands.
 
     One that `rounds` may round `a` to integers. Its panels have all of K as one axis, and a scale
-    for each column and `block`. Bytes also have the sums of those codes.
+    for each column and `block`. Bytes also have the sums of those codes. If it is `balanced`, the
+    last operand is [*B, 2, K]: what each element of a row is multiplied by, and what is then added.
     """
     depth = a.shape[batch + rows :]
+    if balanced is not None:
+        affine = TensorType(DType.f32, (*b.shape[:batch], 2, element_count(depth)))
+        valid = bool(balanced and rounds) and parameters[-1:] == (affine,)
+        _require(valid, f"a balanced product rounds, and ends with {affine}", "type-mismatch")
+        parameters = parameters[:-1]
     if rounds and depth and codes is not None:
         depth = (ceil_div(element_count(depth) * codes.bits, 32) * 32 // codes.bits,)
     fits = min(batch, rows) >= 0 and len(b.shape) == batch + len(depth) + 2 and len(depth) > 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ _COMPUTE_BOUND = 1
 
 
 def format_report(name: str, report: Mapping[str, Any]) -> str:
-    lines = {"profile": _profile_lines, "verify": _verify_lines}[name](report)
+    lines = _FORMATTERS[name](report)
     return "\n".join(map(printable, lines))
 
 
@@ -25,6 +26,24 @@ def describe_divergence(first: Mapping[str, Any]) -> str:
     values = (element["actual"], element["expected"])
     ours, theirs = (f"{each:.7g}" if isinstance(each, float) else repr(each) for each in values)
     return f"{node}: {first['output']}{element['position'] or ''} is {ours}, not {theirs}"
+
+
+def _precision_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    counts = Counter(node["precision"] for node in report["nodes"])
+    listed = ", ".join(f"{count} in {precision}" for precision, count in counts.most_common())
+    speed = f"{report['speedup']:.2f} times as fast as f32" if report["speedup"] else "not timed"
+    yield f"precision: {report['reason'] or speed}; nodes with products: {listed or 'none'}"
+    samples = report["samples"]
+    yield f"  chosen on {samples['chosen_on']} samples, and checked on {samples['checked_on']} more"
+    for output in report["outputs"]:
+        measure = "relative error" if output["measure"] == "relative_l2" else "share that differs"
+        error = f"{output['error']:.2g} (tolerance {report['tolerance']:g})"
+        yield f"  {output['name']}: {measure} {error}"
+    if not report["reason"]:
+        yield f"  {'precision':9} {'share of error':>14}  node"
+        for node in report["nodes"]:
+            name = node["name"] + " (pinned)" * node["pinned"]
+            yield f"  {node['precision']:9} {node['error_share']:14.1%}  {name}"
 
 
 def _profile_lines(report: Mapping[str, Any]) -> Iterator[str]:
@@ -68,3 +87,6 @@ def _verify_lines(report: Mapping[str, Any]) -> Iterator[str]:
         yield f"  the first node that diverges is {describe_divergence(first)}"
     if note := report.get("note"):
         yield f"  note: {note}"
+
+
+_FORMATTERS = {"precision": _precision_lines, "profile": _profile_lines, "verify": _verify_lines}

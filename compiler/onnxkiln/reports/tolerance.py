@@ -16,9 +16,9 @@ from onnxkiln.reports.reference_model import ReferenceModel, nested
 
 # Two right implementations round at different steps, so they part by some units of the type.
 _FOR_FLOATS = {"f16": 1e-2, "bf16": 5e-2}
-_FOR_PRECISIONS = {"i16": 1e-2, "bf16": _FOR_FLOATS["bf16"]}
 _FOR_BYTES = 1e-1  # floats of 8 bits or fewer
 _FOR_QUANTISED = 5e-2
+_FOR_PRECISIONS = {"i16": 1e-2, "bf16": _FOR_FLOATS["bf16"], "i8": _FOR_BYTES}
 _ROUNDS_ACTIVATIONS = re.compile(r"(Dynamic)?Quantize\w+|QLinear\w+|QGemm|QAttention")
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 _READ_NO_VALUES = ("Shape", "Size")
@@ -35,12 +35,15 @@ class Allowance(NamedTuple):
 _Scope = MutableMapping[str, Allowance]
 
 
-def default_allowances(model: ReferenceModel, precision: str) -> dict[str, Allowance]:
+def least_tolerance(precision: str) -> float:
+    return _FOR_PRECISIONS.get(precision, TOLERANCE)
+
+
+def default_allowances(model: ReferenceModel, least: float) -> dict[str, Allowance]:
     """For each value of the main graph."""
     scope = _sources(model.proto.graph)
     _Propagation(model.proto.functions).nodes((node.proto for node in model.nodes), scope)
-    least = Allowance(_FOR_PRECISIONS.get(precision, TOLERANCE))
-    return {name: _loosest([each, least]) for name, each in scope.items()}
+    return {name: _loosest([each, Allowance(least)]) for name, each in scope.items()}
 
 
 class _Propagation:

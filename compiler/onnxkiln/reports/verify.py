@@ -42,7 +42,7 @@ class Verification:
     library: Model
     model: ReferenceModel
     compile_part: CompilePart
-    precision: str
+    least_tolerance: float  # for the precision that it was compiled in
     tolerance: float | None  # the user's, for every output
 
     _worst: dict[str, _Verdict] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class Verification:
 
     def __post_init__(self) -> None:
         self._names = [port.name for port in self.library.outputs]
-        self._allowances = default_allowances(self.model, self.precision)
+        self._allowances = default_allowances(self.model, self.least_tolerance)
         self._references = references(self.model)
 
     def report(self, samples: Iterable[Sample] | None) -> dict[str, Any]:

@@ -42,7 +42,12 @@ _PARTS = {
     },
     "data": {**_FILES, "description": "External data, each named as its `location` in the model."},
     "functions": {**_FILES, "description": "Libraries of ONNX functions."},
-    "inputs": {**_FILE, "description": "An .npz for `verify` and `profile`."},
+    "inputs": {
+        **_FILE,
+        "description": "Samples for `verify`, `profile` and `precision=auto`: "
+        "an .npz, or a zip of many.",
+    },
+    "plan": {**_FILE, "description": "A precision for each node, as `precision=auto` reports it."},
     "library": {**_FILE, "description": "The library, bundle or wheel that `emit=weights` fits."},
 }
 

@@ -32,7 +32,7 @@ from onnxkiln.driver.hosting import (
     write_onnx,
 )
 from onnxkiln.driver.request import Entry, InternalError, Request
-from onnxkiln.target import resolve_target
+from onnxkiln.target import Target, resolve_target
 from onnxkiln_service.diagnostics import (
     disk_full,
     internal_error,
@@ -93,7 +93,6 @@ class _Compile:
         self.limits = Limits.model_validate(order.limits)
         self.progress = Progress()
         self.findings = self.progress.findings
-        self.target: str | None = None
         self.graph: dict[str, Any] | None = None
         self.waits: dict[str, float] = {}
 
@@ -139,6 +138,7 @@ class _Compile:
             data=dict(self.files("data")),
             functions=self.files("functions"),
             inputs=next((path for _, path in self.files("inputs")), None),
+            plan=next((path for _, path in self.files("plan")), None),
             entries=[Entry.of_file(*each) for each in models if models[1:]],
             library=next((path for _, path in self.files("library")), None),
             weights_output=self.order.folder / "weights"
@@ -150,6 +150,7 @@ class _Compile:
             limits=self.limits,
             run_unchecked_code=False,
             on_stage=self.start_stage,
+            on_linking=self.await_linker,
             on_module=self.see_module,
         )
         product = product_name(self.options.emit, self.options.elide)
@@ -175,10 +176,14 @@ class _Compile:
 
     def start_stage(self, stage: str) -> None:
         self.progress.stage = stage
-        if stage != "obj":
-            return _send(self.channel, self.progress)
+        _send(self.channel, self.progress)
+
+    def await_linker(self, target: Target) -> None:
         start = time.perf_counter()
-        _send(self.channel, self.progress.model_copy(update={"link_target": self.target}))
+        _send(
+            self.channel,
+            self.progress.model_copy(update={"link_target": (target.name, target.platform_option)}),
+        )
         if self.channel.recv(1) == LINKER_WAS_PREPARED:
             self.waits["preparing"] = time.perf_counter() - start
 
@@ -187,8 +192,6 @@ class _Compile:
         self.record(diagnostics)
         if self.order.previews:
             self.write_preview(stage, module, diagnostics)
-        if stage == "loops":  # only now is the target known: a dump may name its own
-            self.target = module.attrs["kiln.target"]
 
     def write_preview(self, stage: str, module: Module, diagnostics: Sequence[Diagnostic]) -> None:
         try:

@@ -11,7 +11,7 @@ from onnxkiln import Options
 from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.driver.stages import IR_STAGES
 
-Part = Literal["model", "data", "functions", "inputs", "library"]
+Part = Literal["model", "data", "functions", "inputs", "plan", "library"]
 # An original is the model of an earlier job, kept for the constants that a dump of it lacks.
 Role = Literal[Part, "original"]
 
@@ -82,7 +82,8 @@ class Progress(BaseModel):
     products: list[str] = []
     file_use: FileUse = FileUse()
     stage: str | None = None
-    link_target: str | None = None  # the child waits for a byte: that this target's linker is ready
+    # A target and its platform. The child waits for a byte, which says that their linker is ready.
+    link_target: tuple[str, str | None] | None = None
     confinement: list[str] = []
     warning: str | None = None  # for the server's log
     done: bool = False

@@ -97,7 +97,7 @@ class Sandbox:
             for progress in _exchange(child, order):
                 watch(progress.stage)
                 if progress.link_target:  # the linker's warm-up is not this model's time
-                    target = resolve_target(progress.link_target, order.options.platform)
+                    target = resolve_target(*progress.link_target)
                     if not (was_ready := is_warm(target)):
                         deadline += self._await_linker(target, watch)
                     progress.link_target = None

@@ -23,6 +23,7 @@ class Method(NamedTuple):
     cost: float
     precision: str
     winograd: int = 0  # the points of a tile on each axis
+    activations: str | None = None  # the statistics of the left side, to balance it by
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from onnxkiln.passes.exactness import exact_values
 from onnxkiln.passes.patches import is_depthwise
 from onnxkiln.passes.planning.costs import FORMS, Costs, Method
 from onnxkiln.passes.products import is_reduction
+from onnxkiln.passes.quantization.balance import Statistics, weighted_channels
 from onnxkiln.passes.quantization.dequantized import Kind
 from onnxkiln.passes.quantization.weights import is_finite, low_precision_form
 from onnxkiln.passes.rewrite import Settings
@@ -34,7 +35,8 @@ def plan_products(entry: Function, settings: Settings) -> Function:
     methods: dict[Op, Method] = {}
     for node in planner.nodes:
         precision = settings.plan.get(node, settings.precision)
-        methods |= planner.methods(node, precision, insists=node in settings.plan)
+        chosen = planner.methods(node, precision, insists=node in settings.plan)
+        methods |= planner.balanced(chosen, settings.activations.get(node))
     if settings.precision == "i16":
         methods |= planner.in_less_room(methods)
     for op, method in methods.items():
@@ -43,8 +45,12 @@ def plan_products(entry: Function, settings: Settings) -> Function:
 
 
 def with_method(attrs: Attrs, method: Method) -> Attrs:
-    chosen: Attrs = {"precision": method.precision} if method.precision != "f32" else {}
-    return attrs | chosen | ({"winograd": method.winograd} if method.winograd else {})
+    chosen = {
+        "precision": method.precision != "f32" and method.precision,
+        "winograd": method.winograd,
+        "activations": method.activations,
+    }
+    return attrs | {name: value for name, value in chosen.items() if value}
 
 
 def node_name(loc: Location) -> str:
@@ -75,6 +81,22 @@ class Planner:
         else:
             faster = {op: m for op, m in rounded.items() if m.cost < _LEAST_GAIN * plain[op].cost}
         return plain | (rounded if insists and not faster else faster)
+
+    def balanced(self, methods: dict[Op, Method], activations: str | None) -> dict[Op, Method]:
+        """With the statistics of their node, for the products in bytes that those describe."""
+        count = Statistics.decode(activations).channels if activations else -1
+        return {
+            op: each._replace(activations=activations)
+            if each.precision == "i8" and weighted_channels(op) == count
+            else each
+            for op, each in methods.items()
+        }
+
+    def can_take(self, node: str, precision: str) -> bool:
+        return any(self.may_round(op, precision) for op in self.nodes.get(node, ()))
+
+    def weight_products(self, node: str) -> list[Op]:
+        return [op for op in self.nodes.get(node, ()) if weighted_channels(op)]
 
     def cheapest(self, op: Op, precision: str) -> Method:
         has_tiles = op.name == kiln.CONV and precision in ("f32", "i16")

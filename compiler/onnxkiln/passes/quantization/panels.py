@@ -159,8 +159,7 @@ def gather_encoded_columns(panels: EncodedPanels, shape: tuple[int, ...], index:
     codes = products.gather_codes(panels.words, (panel, lane), panels.codes).slice(-1, 0, depth)
     line = graph.iota(depth) / (panels.block or depth)
     picked = [gather(each, [panel, line, lane]) for each in panels.parameters]
-    has_zeros = picked[1:] and panels.codes.kind != "signed"  # signed codes have their sums there
-    values = codes.cast(DType.f32) - (picked[1].cast(DType.f32) if has_zeros else panels.zero)
+    values = codes.cast(DType.f32) - (picked[1].cast(DType.f32) if picked[1:] else panels.zero)
     if picked and picked[0].dtype is DType.u16:
         picked[0] = picked[0].bitcast(DType.f16)
     return values * picked[0] if picked else values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
+from typing import cast
 
 from onnxkiln.ir import DType, element_count
 from onnxkiln.microkernels.forms import (
@@ -15,6 +16,7 @@ from onnxkiln.microkernels.forms import (
     Form,
 )
 from onnxkiln.passes import products
+from onnxkiln.passes.quantization.balance import Statistics, balance
 from onnxkiln.passes.quantization.panels import EncodedPanels
 from onnxkiln.prims import Tensor, kiln, maximum, sqrt, where
 from onnxkiln.prims.encodings import code_shifts
@@ -24,17 +26,24 @@ _LEAST_FLOAT = 2.0**-149
 _BLOCK_STEP = 32  # a packer writes so many codes at once
 
 
-def rounded_gemm(a: Tensor, b: Tensor, batch: int, form: Form) -> Tensor:
-    """[*B, *M, *K] by [*B, *K, N], both of f32."""
+def rounded_gemm(
+    a: Tensor, b: Tensor, batch: int, form: Form, statistics: Statistics | None = None
+) -> Tensor:
+    """[*B, *M, *K] by [*B, *K, N], both of f32. `statistics` are of `a`, if `b` is a weight."""
     depth_axes, columns = b.rank - batch - 1, b.shape[-1]
+    rows = a.rank - batch - depth_axes
     flat = b.reshape_unchecked([*b.shape[:batch], element_count(b.shape[batch:-1]), columns])
-    panels = round_columns(flat, form)
-    return a.graph.emit(
-        kiln.CONTRACT,
-        [products.left_side(a, a.shape[-1], depth_axes), panels.words, *panels.parameters],
-        **{"form": form.name, "batch": batch, "rows": a.rank - batch - depth_axes},
-        **{"columns": columns, "codes": panels.codes, "block": panels.block, "rounds": True},
+    balanced = balance(flat, cast(int, b.shape[-2]), statistics) if statistics else None
+    panels = round_columns(balanced.weights if balanced else flat, form)
+    operands = [products.left_side(a, a.shape[-1], depth_axes), panels.words, *panels.parameters]
+    attrs = {"form": form.name, "batch": batch, "rows": rows, "columns": columns}
+    attrs |= {"codes": panels.codes, "block": panels.block, "rounds": True}
+    if not balanced:
+        return a.graph.emit(kiln.CONTRACT, operands, **attrs)
+    sums = a.graph.emit(
+        kiln.CONTRACT, [*operands, balanced.gains_and_offsets], **attrs, balanced=True
     )
+    return sums + balanced.bias.reshape_unchecked([*b.shape[:batch], *[1] * rows, columns])
 
 
 def round_columns(b: Tensor, form: Form) -> EncodedPanels:

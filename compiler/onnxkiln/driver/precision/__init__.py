@@ -1,0 +1,1 @@
+"""A precision for each node: plans, and the search that `precision=auto` makes for one."""

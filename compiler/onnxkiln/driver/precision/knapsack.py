@@ -1,0 +1,103 @@
+"""Spends an allowance of error where it saves the most time.
+
+The errors of separate nodes are nearly independent, so their squares add.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+Choice = tuple[int, ...]  # for each node, the position of one of its options
+
+_MOST_TRIALS = 7
+_CLOSE_ENOUGH = 0.93  # of the allowed error
+_LEAST_MARGIN = 1.1  # over the worst sample
+_DEVIATIONS, _DEVIATIONS_FOR_FEW = 3.5, 8  # the second is divided by the number of samples
+
+
+class Option(NamedTuple):
+    """One precision of one node. A node's first option is f32, or what the user has pinned."""
+
+    cost: float
+    square: float  # of the error, when no other node is rounded
+
+
+class _Step(NamedTuple):
+    price: float  # the squared error for each unit of cost that it saves
+    node: int
+    start: int
+    end: int
+
+
+def likely_worst(errors: Sequence[float]) -> float:
+    """What samples of the same kind will hardly pass. Few of them earn a wider margin."""
+    if not all(map(math.isfinite, errors)):
+        return math.inf
+    deviations = _DEVIATIONS + _DEVIATIONS_FOR_FEW / len(errors)
+    spread = statistics.fmean(errors) + deviations * statistics.stdev(errors)
+    return max(spread, _LEAST_MARGIN * max(errors))
+
+
+class Knapsack:
+    def __init__(self, nodes: Sequence[Sequence[Option]]) -> None:
+        self.nodes = nodes
+        self.steps = sorted(step for pair in enumerate(nodes) for step in _steps(*pair))
+
+    def cost(self, choice: Choice) -> float:
+        return sum(options[n].cost for options, n in zip(self.nodes, choice, strict=True))
+
+    def square(self, choice: Choice) -> float:
+        return sum(options[n].square for options, n in zip(self.nodes, choice, strict=True))
+
+    def within(self, square: float) -> Choice:
+        """The best bargains first."""
+        choice = [0] * len(self.nodes)
+        spent = self.square(tuple(choice))
+        for _, node, start, end in self.steps:
+            added = self.nodes[node][end].square - self.nodes[node][start].square
+            if choice[node] == start and spent + added <= square:
+                choice[node], spent = end, spent + added
+        return tuple(choice)
+
+    def ladder(self) -> Iterator[Choice]:
+        """From the most exact choice to the fastest."""
+        choice = [0] * len(self.nodes)
+        yield tuple(choice)
+        for step in self.steps:
+            choice[step.node] = step.end
+            yield tuple(choice)
+
+    def fastest(self, allowed: float, measure: Callable[[Choice], float]) -> Choice:
+        """Of those measured to be within `allowed`. Each measurement corrects the next guess."""
+        best, tried, square = self.within(0), set(), allowed**2
+        for _ in range(_MOST_TRIALS):
+            if (choice := self.within(square)) in tried or self.cost(choice) >= self.cost(best):
+                break
+            tried.add(choice)
+            error = measure(choice)
+            if error <= allowed:
+                best = choice
+                if error > _CLOSE_ENOUGH * allowed:
+                    break
+            correction = min(max(allowed / max(error, allowed / 10), 0.1) * 0.97, 10) ** 2
+            square = correction * (square if error <= allowed else self.square(choice))
+        return best
+
+
+def _steps(node: int, options: Sequence[Option]) -> Iterator[_Step]:
+    """Along the convex hull, where each step has a higher price than the one before."""
+
+    def price(start: int, end: int) -> float:
+        added = max(options[end].square - options[start].square, 0)
+        return added / (options[start].cost - options[end].cost)
+
+    hull = [0]
+    for end in (n for n, each in enumerate(options) if n and math.isfinite(each.square)):
+        while hull[1:] and price(hull[-2], hull[-1]) >= price(hull[-1], end):
+            hull.pop()
+        hull.append(end)
+    return (_Step(price(*pair), node, *pair) for pair in pairwise(hull))
