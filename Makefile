@@ -10,7 +10,7 @@ PROGRAMS := benchmarks/.venv-programs
 export ORT_DISABLE_TELEMETRY := 1
 export DENO_NO_UPDATE_CHECK := 1
 
-.PHONY: help install serve platforms test test-slow test-platforms test-programs lint bench \
+.PHONY: help install serve platforms test test-slow test-platforms test-programs lint docs bench \
 	bench-browser bench-programs constraints
 
 help:
@@ -20,8 +20,9 @@ help:
 	@echo "make test         run the tests on all cores"
 	@echo "make test-slow    run the rest: large networks, the web page, other platforms, several servers"
 	@echo "make test-platforms  run real models under Wine, musl, Node and Chromium"
-	@echo "make test-programs  run optimum and other packages with and without accelerate()"
-	@echo "make lint         check style, types and layers"
+	@echo "make test-programs  run the guides' real models, and packages under accelerate()"
+	@echo "make lint         check style, types, layers and the manual's links"
+	@echo "make docs         regenerate the reference, and build the manual in build/site"
 	@echo "make bench        time real models beside ONNX Runtime and OpenVINO"
 	@echo "make bench-browser  time wasm32 beside onnxruntime-web; needs Node 20"
 	@echo "make bench-programs  time those packages"
@@ -45,6 +46,7 @@ test-platforms: .venv/.installed-dev platforms
 	$(BIN)/python -m pytest --numprocesses logical tests/platforms/real_models.py $(ARGS)
 
 test-programs: $(PROGRAMS)/.installed
+	$(PROGRAMS)/bin/python -m pytest --noconftest tests/docs/real_models.py
 	$(PROGRAMS)/bin/python benchmarks/programs.py --rounds 0 $(ARGS)
 
 lint: .venv/.installed-dev
@@ -54,6 +56,11 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/deno lint
 	$(BIN)/deno fmt --check
+	$(BIN)/mkdocs build --strict
+
+docs: .venv/.installed-dev
+	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/.installed-bench $(EXPORT)/.installed
 	$(EXPORT)/bin/python benchmarks/export_models.py benchmarks/models

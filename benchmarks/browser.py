@@ -1,4 +1,4 @@
-"""Times wasm32 beside onnxruntime-web, on one thread in Node, for docs/platforms.md."""
+"""Times wasm32 beside onnxruntime-web, on one thread in Node, for docs/performance.md."""
 
 import argparse
 import json

@@ -30,7 +30,7 @@ from measuring import (
 from workbench import Workbench
 
 LARGE = ("resnet50", "mobilenetv2", "minilm", "dinov2", "distilgpt2", "whisper_encoder", "piper")
-SPECIAL = ("minilm_int8", "gpt2_decode", "lstm", "mlp", "forest")
+SPECIAL = ("minilm_int8", "gpt2_decode", "lstm", "mlp")
 TREES = ("lightgbm", "xgboost", "catboost", "deep_forest", "forest")
 
 

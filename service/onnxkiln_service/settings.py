@@ -56,35 +56,39 @@ class Settings(BaseSettings, Limits):
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on; 0 picks one.")
     data_dir: Path = Field(
         default_factory=lambda: platformdirs.user_state_path("onnxkiln"),
-        description="This process's own folder: temporary files, and by default all stored data.",
+        description="This process's own folder, for temporary files and by default all stored "
+        "data. The default is `~/.local/state/onnxkiln`.",
     )
     workers: int = Field(
         default_factory=_default_workers,
         ge=0,
-        description="Compiles that a process runs at once, beside as many checks; 0 for none.",
+        description="Compiles that a process runs at once, beside as many checks. "
+        "The default is one for each CPU and 4 GiB of memory, up to 4.",
     )
     worker_port: int | None = Field(
         None, ge=0, le=65535, description="Where a lone worker answers health checks and /metrics."
     )
     keep_alive_seconds: int = Field(
-        75, ge=1, description="How long an idle connection stays open; longer than a proxy's."
+        75, ge=1, description="How long an idle connection stays open. Keep it above a proxy's."
     )
     log_format: Literal["auto", "json", "text"] = Field(
-        "auto", description="auto is text on a terminal and JSON elsewhere."
+        "auto", description="`text`, `json`, or `auto` for text only on a terminal."
     )
 
     tokens: _Secrets = Field(
-        (), description="The API tokens, each NAME:SECRET or SECRET. A name sees only its own jobs."
+        (), description="The API tokens, each `NAME:SECRET` or a secret alone."
     )
     tokens_file: Path | None = Field(
-        None, description="A file of more tokens, one on each line. Changes need no restart."
+        None, description="A file of more tokens, one on each line, with `#` for comments."
     )
     retired_tokens: _Secrets = Field(
-        (), description="NAME:SECRET of tokens that no longer work, to give their jobs to a name."
+        (),
+        description="`NAME:SECRET` gives a withdrawn secret's jobs to that name. "
+        "`NAME:` takes those made without a token.",
     )
     metrics_token: SecretStr | None = Field(None, description="A token for /metrics alone.")
     allow_anonymous: bool = Field(
-        False, description="Serve without tokens on an address other than loopback."
+        False, description="Serve without tokens beyond loopback. All clients then share jobs."
     )
     allow_unconfined: bool = Field(
         False, description="Compile for other machines on a kernel without Landlock or seccomp."
@@ -101,20 +105,29 @@ class Settings(BaseSettings, Limits):
     )
     s3_endpoint: str | None = Field(None, description="The URL of an S3 server other than AWS.")
     s3_region: str | None = Field(None, description="The bucket's region.")
-    s3_access_key_id: str | None = Field(None, description="The ID of the bucket's key.")
+    s3_access_key_id: str | None = Field(
+        None, description="The ID of the bucket's key. The default is AWS's usual credentials."
+    )
     s3_secret_access_key: SecretStr | None = Field(None, description="That key's secret.")
 
-    max_upload_bytes: ByteSize = _size(8 * GIB, "The size of one request's body.")
+    max_upload_bytes: ByteSize = _size(
+        8 * GIB, "The size of one request, with the stored files that it names."
+    )
     max_upload_parts: int = Field(10_000, ge=1, description="The files and fields in one request.")
     max_upload_pause_seconds: float = Field(60, gt=0, description="How long an upload may stall.")
     max_download_pause_seconds: float = Field(
         60, gt=0, description="How long a client may leave a reply unread."
     )
-    max_connections: int = Field(2000, ge=1, description="The clients that are served at once.")
+    max_connections: int = Field(
+        2000,
+        ge=1,
+        description="The requests under way, of which three quarters may be waiting for a job.",
+    )
     max_compile_seconds: float = Field(900, gt=0, description="The time that one compile takes.")
     max_memory_bytes: ByteSize = Field(
         default_factory=_default_memory,
-        description="The memory that one compile takes. The default is its share of the machine's.",
+        description="The memory of one compile or check, apart from mapped files. "
+        "The default divides 90% of the machine's or cgroup's among them, up to 16 GiB each.",
     )
     max_output_bytes: ByteSize = _size(16 * GIB, "The size of any file that a compile writes.")
     max_queued_jobs: int = Field(

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import pytest
 import onnxkiln
 from onnxkiln.cli import COMMANDS
 from onnxkiln.passes import PASSES
-from support.command_line import COMMAND, EXAMPLE, ROOT
+from support.command_line import COMMAND, EXAMPLE
 
 
 @pytest.mark.parametrize(
@@ -123,6 +122,4 @@ def test_slow_imports_are_avoided(code, unwanted):
 def test_help(cli, command):
     result = cli(command, "--help")
     assert result.status == 0
-    if command in ("compile", "check", "run"):
-        flags = set(re.findall(r"--[A-Za-z][\w-]+", result.out)) - {"--Emit"}
-        assert flags <= set(re.findall(r"--[\w-]+", (ROOT / "docs/reference/cli.md").read_text()))
+    assert f"usage: onnxkiln {command}" in result.out

@@ -1,4 +1,4 @@
-"""The codes in the sources, in `CODES` and in the manual are the same."""
+"""The codes in the sources and in `CODES` are the same."""
 
 import ast
 import re
@@ -50,10 +50,3 @@ def test_every_code_in_the_sources_is_listed():
 
 def test_every_listed_code_is_used():
     assert CODES.keys() - set().union(*map(strings_in, NODES)) == set()
-
-
-def test_the_manual_explains_every_code():
-    manual = (ROOT / "docs/reference/diagnostics.md").read_text(encoding="utf-8")
-    assert sorted(
-        re.findall(r"^\| `([a-z-]+)` \|.{40,}", manual.partition("## Codes")[2], re.M)
-    ) == sorted(CODES)

@@ -49,12 +49,10 @@ def test_python_session(tmp_path, monkeypatch):
     assert names["probabilities"].argmax(axis=1).tolist() == [0, 1]
 
 
-@pytest.mark.parametrize(
-    ("language", "file", "tool"), [("rust", "main.rs", "rustc"), ("go", "main.go", "go")]
-)
-def test_other_languages(bundle, language, file, tool):
+@pytest.mark.parametrize(("file", "tool"), [("classify.rs", "rustc"), ("classify.go", "go")])
+def test_other_languages(bundle, file, tool):
     require_program(tool)
-    (bundle / file).write_text(example("reference/c.md", language))
+    (bundle / file).write_text((ROOT / "examples" / file).read_text())
     (command,) = (
         line for line in example("reference/c.md", "sh", 1).splitlines() if line.startswith(tool)
     )

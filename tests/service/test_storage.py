@@ -312,8 +312,3 @@ def test_a_data_folder_or_a_port_has_one_owner(server, tmp_path):
     command = [sys.executable, "-m", "onnxkiln.cli", "serve", *flags]
     done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
     assert done.returncode != 0 and "already in use" in done.stderr
-
-
-def test_every_setting_is_documented():
-    page = (ROOT / "docs/service.md").read_text()
-    assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import os
-import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -192,8 +191,7 @@ def test_the_c_example_of_the_docs(tmp_path):
     prefix = require_folder(ROOT / ".ci/onnxruntime-c")
     include = f"-I{prefix}/include/onnxruntime/core/session"
     unpack(tmp_path, ROOT / "examples/classifier.onnxtxt")
-    (source,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/onnxruntime.md").read_text(), re.S)
-    (tmp_path / "main.c").write_text(source)
+    (tmp_path / "main.c").write_text((ROOT / "examples/in_onnxruntime.c").read_text())
     linking = (f"-L{prefix}/lib", "-lonnxruntime", f"-Wl,-rpath,{prefix}/lib")
     program = build_program(tmp_path, include, "main.c", *linking)
     assert run_program(program, cwd=tmp_path) == "0.9997 0.0003\n"

@@ -62,10 +62,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--server",
         metavar="URL",
         default=os.environ.get("ONNXKILN_SERVER"),
-        help="do the work there (default: ONNXKILN_SERVER, else here)",
+        help="do the work there; '' for here (default: ONNXKILN_SERVER, else here)",
     )
     group.add_argument(
         "--token",
+        metavar="SECRET",
         default=os.environ.get("ONNXKILN_TOKEN"),
         help="the API token (default: ONNXKILN_TOKEN, which other users cannot see)",
     )

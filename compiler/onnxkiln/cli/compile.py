@@ -45,8 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="FILE",
-        help="- is standard output (default: the model's name with the stage's extension); "
-        "a wheel takes a folder too",
+        help="where to write: - for standard output, or a folder for a wheel "
+        "(default: the model's name with the stage's extension)",
     )
     parser.add_argument(
         "--inputs",

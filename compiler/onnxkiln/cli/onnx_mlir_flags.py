@@ -27,11 +27,14 @@ _EMIT_FLAGS = {
     "EmitLib": "so",
 }
 _VALUE_FLAGS = {
-    "shapeInformation": ("0:1x3x-1,1-2:8", "sizes by input index or range; -1 is dynamic"),
-    "dimParams": ("0:0=a,1=b|1:0=a", "names for dimensions"),
+    "shapeInformation": (
+        "0:1x3x-1,1-2:8",
+        "sizes by input index or range; a size of -1 is dynamic, an index of -1 every input",
+    ),
+    "dimParams": ("0:0=a,1=b|1:0=a", "names for dimensions, by input index and axis"),
     "mtriple": ("TRIPLE", "chooses --target and --platform"),
     "march": ("ARCH", "chooses --target"),
-    "mcpu": ("CPU", "chooses --target"),
+    "mcpu": ("CPU", "chooses the highest --target that it runs; native is host"),
 }
 _ARCHITECTURES = {"x86-64": "x86_64", "amd64": "x86_64", "arm64": "aarch64"}
 _PORTABLE = {"x86_64": "x86-64", "aarch64": "aarch64"}

@@ -18,7 +18,9 @@ from onnxkiln.driver.opt import PASS_NAMES, Opt
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", nargs="?", default="-", help="- is standard input")
-    parser.add_argument("-o", dest="output", metavar="FILE", default="-", help="where to print")
+    parser.add_argument(
+        "-o", dest="output", metavar="FILE", default="-", help="write there, if there are no errors"
+    )
     parser.add_argument(
         "--passes",
         metavar="A,B",

@@ -47,13 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="for a library with separate weights (default: the .safetensors file beside it)",
     )
-    parser.add_argument("--entry", metavar="NAME", help="for a library of several models")
+    parser.add_argument("--entry", metavar="NAME", help="which to run, of several models")
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
         "--inputs",
         type=existing_file_or_folder,
         metavar="FILE",
-        help=".npz, .npy, .pb, or a folder of the last two (default: seeded random ones)",
+        help="one sample of the inputs (default: seeded random ones)",
     )
     source.add_argument(
         "--dim",
@@ -62,16 +62,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=SIZE",
         help="a size for random inputs; repeatable",
     )
-    parser.add_argument("-o", "--output", type=Path, metavar="NPZ", help="save the outputs")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="NPZ",
+        help="save the outputs; a sequence as NAME.0, NAME.1",
+    )
     parser.add_argument("--repeat", type=at_least(1), metavar="N", help="time N more runs")
     parser.add_argument(
-        "--threads", type=at_least(1), metavar="N", help="default: ONNXKILN_THREADS, else all CPUs"
+        "--threads", type=at_least(1), metavar="N", help="overrides ONNXKILN_THREADS"
     )
     parser.add_argument(
         "--format",
         choices=("text", "json"),
         default="text",
-        help="json gives the types, the times and the library's size (default: text)",
+        help="json gives library_bytes, inputs, outputs and profile, and with --repeat runs, "
+        "median_ms, fastest_ms and slowest_ms",
     )
 
 

@@ -1,12 +1,12 @@
-"""The stable code of each kind of diagnostic."""
+"""The stable code of each kind of diagnostic, with its cause and its cure."""
 
 CODES: dict[str, str] = {
     "branch-misfit": "A branch of an If does not fit the sizes given by `shape` or `dim`.",
     "cycle": "Nodes depend on each other's outputs.",
-    "disk-full": "The server had no room for the job's files. The model may be fine.",
-    "dump-mismatch": "A dump is from another version, for another target, or too late a stage.",
+    "disk-full": "The server had no room for the job's files.",
+    "dump-mismatch": "A dump does not suit this version, target, stage or these options.",
     "elided-constant": "The dump was written without its large constants.",
-    "external-data": "A tensor's external data is missing, or lies outside its file.",
+    "external-data": "External data is missing, too short, or outside the model's folder.",
     "illegal-op": "An op does not belong to the stage that the text claims to be.",
     "internal-error": "The compile broke off, through a fault of ours or of the server.",
     "invalid-attribute": "An attribute is missing, unknown, of the wrong kind or out of range.",
@@ -14,14 +14,14 @@ CODES: dict[str, str] = {
     "invalid-graph": "The graph is malformed: a name defined twice, or an input without a type.",
     "invalid-ir": "IR text breaks a structural rule, such as where a terminator stands.",
     "invalid-operands": "An op has too many or too few inputs or outputs.",
-    "invalid-opset": "The model imports no opset, or none that has the operator.",
+    "invalid-opset": "The model's opset is missing, too new, or older than the operator.",
     "invalid-option": "An option names something that the model lacks, or contradicts it.",
     "invalid-plan": "The `plan` cannot be read, or does not fit the model.",
     "invalid-value": "An input whose value is known has one that the operator does not allow.",
-    "limit-exceeded": "The model is larger or more deeply nested than the compiler accepts.",
+    "limit-exceeded": "The model is too large or too deeply nested, or ran out of time or memory.",
     "map-as-tensor": "A result that ONNX types as a sequence of maps is given as a tensor.",
     "parse-error": "The text cannot be parsed.",
-    "pinned-size": "A node allows a named size only one value, or very few.",
+    "pinned-size": "A node allows a named size very few values, as tracing often causes.",
     "recursive-function": "A function calls itself, directly or through others.",
     "report-skipped": "The `profile` report could not be made.",
     "shape-mismatch": "Sizes or ranks that must agree do not.",
@@ -31,11 +31,11 @@ CODES: dict[str, str] = {
     "unknown-operator": "Neither ONNX nor a function library defines the operator.",
     "unknown-rank": "The rank of a value cannot be inferred, and code generation needs it.",
     "unmet-expectation": "With --verify-diagnostics, a comment and the diagnostics disagree.",
-    "unreadable-model": "The file is not a model in any form that the compiler reads.",
+    "unreadable-model": "The file is no model, but perhaps a Git LFS pointer or a cut-off upload.",
     "unsupported": "The model is valid, but uses something that the compiler does not implement.",
     "unusable-samples": "`precision=auto` has too few samples, or ones that show nothing.",
     "verify-failed": "The library's outputs differ from the reference's, or were not compared.",
-    "weights-misfit": "The model needs other code than the library that its weights are for has.",
+    "weights-misfit": "For `emit=weights`, the model needs other code than the library has.",
 }
 
 # What to do about each, for tools that describe a rule apart from its findings.
@@ -62,7 +62,7 @@ CURES: dict[str, str] = {
     "parse-error": "Correct the text where the parser stopped.",
     "pinned-size": "Export the model so that this node computes the size, or fix it with `dim`.",
     "recursive-function": "Functions are inlined, so write a Loop instead.",
-    "report-skipped": "Make the report on a machine that can, if the pipeline depends on it.",
+    "report-skipped": "Use a machine that runs the library, and inputs that it accepts.",
     "shape-mismatch": "The notes trace each size to its source. Correct the one that is wrong.",
     "stale-type": "Infer the model's shapes again, to renew the stored types.",
     "type-mismatch": "The notes trace each type to its source. Correct that, or add a Cast.",

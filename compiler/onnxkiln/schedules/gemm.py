@@ -32,13 +32,13 @@ _LIMITS = {"tile_rows": 16, "tile_vectors": 8, "depth": 1 << 20, "span": 1024, "
 class GemmSchedule:
     """The rows go in blocks, and the columns in groups of one tile's width."""
 
-    microkernel: str
-    tile_rows: int
+    microkernel: str  # a row of microkernels/table.py
+    tile_rows: int  # with `tile_vectors`, its register tile
     tile_vectors: int
     depth: int  # the most steps of one pass, which keeps that part of a panel in cache
     span: int  # the groups that one call does, so that shallow products spend little on calls
-    block_rows: int
-    epilogue_lanes: int
+    block_rows: int  # the rows that share one pass
+    epilogue_lanes: int  # the elements in one step of the epilogue
 
     def check(self, body: Region, cpu: Cpu) -> None:
         (op,) = ops_named(body, kiln.CONTRACT)

@@ -83,8 +83,8 @@ class RowLoops:
 
 @dataclass(frozen=True)
 class ReduceSchedule:
-    loops: Nest
-    lanes: int
+    loops: Nest  # the axes of each loop, from the outermost in; the last is vectorised
+    lanes: int  # the width of a step
     jam: int  # steps of the last kept loop that go through the reduced ones together
     unroll: int  # reduced loops with at most so many steps in all are spelt out
     saves: bool  # whether a row's costly values are kept from one pass to the next

@@ -67,6 +67,7 @@ async def get_job(
     responses={200: openapi.EVENTS, **openapi.problems(404)},
 )
 async def follow_job(service: TheService, job: TheJob) -> AsyncIterator[ServerSentEvent]:
+    """The data of each server-sent event is the whole job."""
     sent = None
     async for latest in service.follow(job):
         if latest != sent:

@@ -57,7 +57,9 @@ class Job(BaseModel):
     name: str = Field(description="The model's file name.", examples=["model.onnx"])
     edited: bool = Field(description="Whether its model replaced an earlier one of that name.")
     status: records.Status
-    stage: str | None = Field(description="The stage under way.", examples=[None])
+    stage: str | None = Field(
+        description="The stage under way, or `preparing PLATFORM`.", examples=[None]
+    )
     cached: bool = Field(description="Whether it shares the compile of an earlier request.")
     shared: bool = Field(description="Whether any token that knows its ID may read it.")
     own: bool = Field(description="Whether it is this token's job, and not only shared with it.")

@@ -37,9 +37,9 @@ MEANINGS = {
     412: "`If-Match` does not have the file's ETag.",
     413: "The upload is too large.",
     416: "The range starts past the end.",
-    422: "The model cannot be compiled; `diagnostics` says why.",
+    422: "The model cannot be compiled, exceeds a limit or fails `verify`; see `diagnostics`.",
     429: "The queue is full. Try again after `Retry-After` seconds.",
-    500: "A fault of the service.",
+    500: "The service is at fault, as when a compile crashes.",
     503: "The server is stopping, crowded or without its storage. Try again after `Retry-After`.",
     507: "The server's disk is full, or this token's share of it.",
 }

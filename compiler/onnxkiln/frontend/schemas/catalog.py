@@ -1,14 +1,12 @@
-"""The list of supported operators, and its page in the docs."""
+"""The list of supported operators."""
 
 from __future__ import annotations
 
-from itertools import groupby
 from typing import Any
 
 from onnx import defs
 
 from onnxkiln.frontend.schemas.definitions import has_body
-from onnxkiln.frontend.schemas.schema import newest_opset
 from onnxkiln.ops.registry import OPERATORS, find_operator
 
 
@@ -38,33 +36,3 @@ def operators() -> list[dict[str, Any]]:
             }
         )
     return entries
-
-
-def page() -> str:
-    entries = operators()
-    count = sum(bool(entry["supported_versions"]) for entry in entries)
-    lines = [
-        "# Operators",
-        "",
-        f"The compiler supports {count} operators, in opsets 1 to {newest_opset('')}. A version is"
-        " an opset in which the operator changed.",
-        "An operator marked * is expanded from the function body in its ONNX schema."
-        " To define any other, see [Custom operators](../custom-operators.md).",
-        "",
-        "This page is generated: `python tests/frontend/test_catalog.py`.",
-    ]
-    for domain, group in groupby(entries, key=lambda entry: entry["domain"]):
-        rows, missing = [], []
-        for entry in group:
-            usable = entry["supported_versions"]
-            others = [str(version) for version in entry["versions"] if version not in usable]
-            name = entry["name"] + " *" * (entry["source"] == "function body")
-            if usable:
-                gaps = f" (not {', '.join(others)})" if others else ""
-                rows.append(f"| {name} | {', '.join(map(str, usable))}{gaps} |")
-            else:
-                missing.append(name)
-        lines += ["", f"## {domain}"]
-        lines += ["", "| Operator | Versions |", "|---|---|", *rows] if rows else []
-        lines += ["", f"Not supported: {', '.join(missing)}."] if missing else []
-    return "\n".join(lines) + "\n"

@@ -22,7 +22,8 @@ extern "C" {
 #define KILN_DATA
 #endif
 
-/* ONNX's element types, with ONNX's numbers. Elements narrower than a byte take one byte each. */
+/* ONNX's element types, with ONNX's numbers; onnx-mlir's differ past 19. An element narrower than
+ * a byte takes the low bits of one. Any bool but 0 is true. */
 typedef enum {
     ONNX_TYPE_UNDEFINED = 0,
     ONNX_TYPE_FLOAT = 1,
@@ -54,12 +55,13 @@ typedef enum {
     ONNX_TYPE_FLOAT6E2M3 = 27,
     ONNX_TYPE_FLOAT6E3M2 = 28,
     ONNX_TYPE_LAST = ONNX_TYPE_FLOAT6E3M2,
-    /* Rank-1 tensors of `OMTensor *`. One that owns its data owns those tensors too. */
+    /* Rank-1 tensors of `OMTensor *`. One that owns its data, as outputs do, owns those tensors too.
+     * A sequence's elements have rank 8 at most. */
     KILN_TYPE_SEQUENCE = 126,
     KILN_TYPE_OPTIONAL = 127 /* no element, or one: a tensor or a sequence */
 } OM_DATA_TYPE;
 
-/* Indexed by type. */
+/* Indexed by type: the bytes of an element, and its name in C. */
 extern KILN_DATA const int OM_DATA_TYPE_SIZE[];
 extern KILN_DATA const char *const OM_DATA_TYPE_NAME[];
 
@@ -92,12 +94,16 @@ const char *kiln_cpu(void);
 
 /* The names of the entry points, then NULL. `count` may be NULL. */
 const char *const *omQueryEntryPoints(int64_t *count);
-/* JSON, such as [{"type": "f32", "dims": [-1, 3], "name": "x"}]; NULL for an unknown entry. */
+/* JSON, such as [{"type": "f32", "dims": [-1, 3], "name": "x"}]; NULL for an unknown entry.
+ * A sequence or an optional also has a `kind`. An output whose rank varies has no `dims`. */
 const char *omInputSignature(const char *entry);
 const char *omOutputSignature(const char *entry);
+/* JSON: `compiler_version`, `target`, `platform`, `tag`, the model's `source` and `metadata`, and
+ * `inputs` and `outputs`, with the names of their dimensions and a classifier's `labels`. */
 const char *omCompilationInfo(void);
 
-/* These copy `shape`, and return NULL on failure. Data that is owned must come from malloc. */
+/* These copy `shape`, and return NULL on failure. The first borrows `data`, and the last allocates
+ * and owns its own. Data that is owned must come from malloc, and is freed with its tensor. */
 OMTensor *omTensorCreate(void *data, const int64_t *shape, int64_t rank, OM_DATA_TYPE type);
 OMTensor *omTensorCreateWithOwnership(void *data, const int64_t *shape, int64_t rank,
                                       OM_DATA_TYPE type, int64_t owning);
@@ -106,7 +112,7 @@ void omTensorDestroy(OMTensor *tensor);
 
 /* For a tensor or a list that is NULL, a getter gives NULL or 0, and a setter does nothing. */
 void *omTensorGetDataPtr(const OMTensor *tensor);
-void *omTensorGetAllocatedPtr(const OMTensor *tensor); /* what `free` takes */
+void *omTensorGetAllocatedPtr(const OMTensor *tensor); /* to `free`, once it is not owned */
 const int64_t *omTensorGetShape(const OMTensor *tensor);
 const int64_t *omTensorGetStrides(const OMTensor *tensor); /* in elements */
 OM_DATA_TYPE omTensorGetDataType(const OMTensor *tensor);
