@@ -10,7 +10,7 @@ PROGRAMS := benchmarks/.venv-programs
 export ORT_DISABLE_TELEMETRY := 1
 export DENO_NO_UPDATE_CHECK := 1
 
-.PHONY: help install serve platforms test test-slow test-platforms test-programs lint docs bench \
+.PHONY: help install serve platforms test test-slow test-firefox test-platforms test-programs lint docs bench \
 	bench-browser bench-programs constraints
 
 help:
@@ -19,6 +19,7 @@ help:
 	@echo "make platforms    prepare every platform now, and not on first use"
 	@echo "make test         run the tests on all cores"
 	@echo "make test-slow    run the rest: large networks, the web page, other platforms, several servers"
+	@echo "make test-firefox run all of the web page's tests in Firefox, and not only a few"
 	@echo "make test-platforms  run real models under Wine, musl, Node and Chromium"
 	@echo "make test-programs  run the guides' real models, and packages under accelerate()"
 	@echo "make lint         check style, types, layers and the manual's links"
@@ -41,6 +42,9 @@ test: .venv/.installed-dev platforms
 
 test-slow: .venv/.installed-dev platforms
 	$(BIN)/python -m pytest --numprocesses logical --dist worksteal -m slow $(ARGS)
+
+test-firefox: .venv/.installed-dev platforms
+	$(BIN)/python -m pytest tests/ui --firefox $(ARGS)
 
 test-platforms: .venv/.installed-dev platforms
 	$(BIN)/python -m pytest --numprocesses logical tests/platforms/real_models.py $(ARGS)

@@ -1,6 +1,8 @@
 """Small models, and the steps that a user of the web page takes."""
 
+import base64
 import re
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -23,6 +25,26 @@ BRANCHES = f"""{HEADER}g (bool c, float[2, 11] x, float[13, 4] w) => (float[?, ?
     }}
   >(c)
 }}"""
+_DROP_ENTRIES = """(dropped) => {
+    const file = ({ name, content }) => new File([Uint8Array.fromBase64(content)], name);
+    const entry = (folder) => (it) => ({
+        name: it.name,
+        fullPath: `${folder}/${it.name}`,
+        isFile: !it.children,
+        isDirectory: Boolean(it.children),
+        file: (take) => take(file(it)),
+        createReader: () => {
+            const unread = it.children.map(entry(`${folder}/${it.name}`));
+            return { readEntries: (take) => take(unread.splice(0)) };
+        },
+    });
+    const items = dropped.map((it) => ({
+        webkitGetAsEntry: () => entry("")(it),
+        getAsFile: () => it.children ? null : file(it),
+    }));
+    const event = Object.assign(new Event("drop"), { dataTransfer: { types: ["Files"], items } });
+    document.dispatchEvent(event);
+}"""
 
 
 def binary(text):
@@ -68,11 +90,22 @@ def start_new_job(page, control):
 
 
 def download(page, name, folder):
+    if is_firefox(page):  # whose events Playwright ignores for a download from a blob
+        button(page, name).click()
+        saved = wait_until(lambda: _whole_file_in(page.downloads))
+        return saved.replace(folder / saved.name)
     with page.expect_download() as started:
         button(page, name).click()
     path = folder / started.value.suggested_filename
     started.value.save_as(path)
     return path
+
+
+def _whole_file_in(folder):
+    """Firefox writes a `.part`, which then takes the place of an empty file."""
+    with suppress(FileNotFoundError):
+        whole = (each for each in folder.iterdir() if each.suffix != ".part")
+        return next((each for each in whole if each.stat().st_size), None)
 
 
 def copied(page, name):
@@ -105,12 +138,25 @@ def with_weights(text, *names):
     return model
 
 
+def is_firefox(page):
+    return page.context.browser.browser_type.name == "firefox"
+
+
 def drop(page, *paths):
     """Through the browser itself, as only that can drop a folder; on the bar, which stays."""
+    if is_firefox(page):  # WebDriver has no such command, so the entries are stand-ins
+        page.evaluate(_DROP_ENTRIES, list(map(_entry, paths)))
+        return
     data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
     session = page.context.new_cdp_session(page)
     for type in ("dragEnter", "dragOver", "drop"):
         session.send("Input.dispatchDragEvent", {"type": type, "x": 400, "y": 20, "data": data})
+
+
+def _entry(path):
+    if path.is_dir():
+        return {"name": path.name, "children": list(map(_entry, path.iterdir()))}
+    return {"name": path.name, "content": base64.b64encode(path.read_bytes()).decode()}
 
 
 def job_of(page):

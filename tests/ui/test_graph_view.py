@@ -1,4 +1,4 @@
-"""The graph and the texts beside it, in Chromium against a real server."""
+"""The graph and the texts beside it, in a browser against a real server."""
 
 import re
 from itertools import pairwise

@@ -26,6 +26,7 @@ from support.page import (
     with_weights,
 )
 from support.server import wait_until
+from support.valve import Valve
 
 ADD = "g (float[200] x) => (float[200] y) { y = Add(x, w) }"
 
@@ -180,16 +181,12 @@ def test_long_lists_are_elided_in_the_editor_and_compiled_whole(page, server):
     assert f"[{numbers}]>() y = Sub" in sent
 
 
-def test_a_cancelled_upload_stops_sending(page):
-    session = page.context.new_cdp_session(page)
-    slow = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 200_000}
-    session.send("Network.enable")
-    session.send("Network.emulateNetworkConditions", slow)
-    try:
-        with page.expect_request("**/v1/jobs?*"):
-            choose(page, {"large.onnx": bytes(8_000_000)})
+def test_a_cancelled_upload_stops_sending(page, server, tmp_path):
+    (large := tmp_path / "large.onnx").write_bytes(bytes(64 << 20))  # more than sockets buffer
+    with Valve(server.http.base_url.port) as valve, valve.shut("hang", b"POST /v1/jobs") as met:
+        page.goto(f"http://127.0.0.1:{valve.port}")
+        page.locator("#model").set_input_files(large)
+        wait_until(met.is_set)
         with page.expect_event("requestfailed"):
             button(page, "Cancel").click()
-    finally:
-        session.detach()
-    expect(page.locator(".toast")).to_contain_text("cancelled")
+        expect(page.locator(".toast")).to_contain_text("cancelled")

@@ -1,4 +1,4 @@
-"""Jobs and what they hand over, in Chromium against a real server."""
+"""Jobs and what they hand over, in a browser against a real server."""
 
 import json
 import re
