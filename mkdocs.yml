@@ -15,6 +15,7 @@ nav:
   - Guides:
       - docs/guides/pytorch.md
       - docs/guides/shape-errors.md
+      - docs/guides/faster.md
       - docs/guides/onnxruntime.md
       - docs/guides/ci.md
       - docs/guides/team.md

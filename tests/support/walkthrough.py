@@ -1,4 +1,4 @@
-"""Follows a page of the manual as its reader would, in a folder that has `examples/`."""
+"""Follows a page of the manual as its reader would, in a folder that stands for a clone."""
 
 import doctest
 import os
@@ -22,7 +22,8 @@ def blocks_of(page):
 
 class Reader:
     def __init__(self, folder, **variables):
-        (folder / "examples").symlink_to(ROOT / "examples")
+        for name in ("examples", "LICENSE"):
+            (folder / name).symlink_to(ROOT / name)
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         self.folder, self.environment = folder, clean_environment() | {"PATH": path} | variables
 

@@ -1,7 +1,8 @@
 /* What a library that was compiled with `weights=separate` has too.
  *
  * Unless it is told otherwise, its first run maps the file beside it that has its own name, with
- * .safetensors for the extension. */
+ * .safetensors for the extension, and keeps it until the process ends. An object file looks beside
+ * the program. If that fails, so does the run. */
 
 #ifndef ONNXKILN_WEIGHTS_H
 #define ONNXKILN_WEIGHTS_H
