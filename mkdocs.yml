@@ -2,7 +2,8 @@ site_name: onnxkiln
 site_dir: build/site
 hooks: [docs/mkdocs_hooks.py]
 theme:
-  name: readthedocs
+  name: mkdocs
+  color_mode: auto
   highlightjs: false # it would load from another host
 
 validation:

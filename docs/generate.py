@@ -68,7 +68,7 @@ def limits() -> str:
 @part
 def commands() -> str:
     rows = ((f"`onnxkiln {name}`", _sentence(summary)) for name, summary in COMMANDS.items())
-    return _table(("Command", "Job"), rows)
+    return _table(("Command", "Purpose"), rows)
 
 
 @part
@@ -107,7 +107,7 @@ def routes() -> str:
                     choices = _choices(each["schema"].get("enum", ()))
                     words.append(f"`?{each['name']}=`: {each.get('description', choices)}")
             rows.append((f"`{method.upper()} {path}`", " ".join(words)))
-    return _table(("Route", "Job"), rows)
+    return _table(("Route", "Purpose"), rows)
 
 
 @part

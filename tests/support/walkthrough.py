@@ -11,8 +11,8 @@ from support.server import clean_environment
 
 ROOT = Path(__file__).parents[2]
 
-# Times, errors and ONNX Runtime's version differ from machine to machine.
-_VARYING = re.compile(r"[\d.]+ m?s\b|\d\.\de[+-]\d\d|(?<=ONNX Runtime )[\d.]+")
+# Sizes, errors and ONNX Runtime's version differ between machines and releases.
+_VARYING = re.compile(r"[\d.]+ MB|\d\.\de[+-]\d\d|(?<=ONNX Runtime )[\d.]+")
 
 
 def blocks_of(page):
