@@ -50,7 +50,7 @@ test-platforms: .venv/.installed-dev platforms
 	$(BIN)/python -m pytest --numprocesses logical tests/platforms/real_models.py $(ARGS)
 
 test-programs: $(PROGRAMS)/.installed
-	$(PROGRAMS)/bin/python -m pytest --noconftest tests/docs/real_models.py
+	$(PROGRAMS)/bin/python -m pytest --numprocesses logical --noconftest tests/docs/real_models.py
 	$(PROGRAMS)/bin/python benchmarks/programs.py --rounds 0 $(ARGS)
 
 lint: .venv/.installed-dev
