@@ -1,6 +1,8 @@
 """Whatever a Dim simplifies to, it has the value that plain integers give."""
 
 import operator
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -76,3 +78,17 @@ def test_simplifications_that_shapes_and_loops_rely_on():
     assert ((N + 1) // 2 + 1) // 2 == (N + 3) // 4
     assert s.size_min(N, 2**63 - 1) == N
     assert s.broadcast_size(N, s.size_min(N, 512)) == N
+
+
+def test_threads_that_build_equal_sizes_get_equal_ones():
+    def build(_):
+        return [(s.symbol("raced") * n + 1) // M for n in range(1, 300)]
+
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(build, range(4))
+    assert all(each == first for each in others)
+
+
+def test_a_size_that_nobody_holds_is_forgotten():
+    forgotten = weakref.ref(s.Dim({(s.Symbol("forgotten"),): 3}))
+    assert forgotten() is None

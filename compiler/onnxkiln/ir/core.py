@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, TypeAlias
 
 from onnxkiln.diagnostics import Location
@@ -62,7 +63,7 @@ class Op:
         self.name, self.attrs, self.loc = name, attrs, loc
         self.operands = tuple(operands)
         self.regions = tuple(regions)
-        self.results = tuple([Value(type, self) for type in result_types])
+        self.results: tuple[Value, ...] = tuple(map(Value, result_types, repeat(self)))
 
     @property
     def result(self) -> Value:

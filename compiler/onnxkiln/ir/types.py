@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxkiln.symbolic import Size
+from onnxkiln.symbolic import Dim, Size
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[Size, ...]
@@ -57,6 +58,8 @@ class DType(Enum):
         # Narrow types are stored and converted, but arithmetic happens in a wider type.
         self.is_narrow = (self.is_float and bits < 32) or (self.is_integer and bits < 8)
 
+    __hash__ = object.__hash__  # Enum's runs in Python
+
     def __repr__(self) -> str:
         return self.name
 
@@ -76,10 +79,13 @@ _BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
 
 
 def element_count(shape: Iterable[Size]) -> Size:
-    count: Size = 1
+    known, unknown = 1, []
     for size in shape:
-        count = count * size
-    return count
+        if isinstance(size, Dim):
+            unknown.append(size)
+        else:
+            known *= size
+    return reduce(operator.mul, unknown) * known if unknown else known
 
 
 class Type:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from types import UnionType
 from typing import Any, get_args, get_origin
 
@@ -38,18 +39,26 @@ def require(condition: object, message: str, code: str = "invalid-ir") -> None:
 
 def has_kind(attr: Any, kind: Any) -> bool:
     """`kind` is a type annotation: a class, a union, `tuple[T, ...]` or `dict[str, T]`."""
-    origin, arguments = get_origin(kind), get_args(kind)
+    return _test_of(kind)(attr)
+
+
+@cache
+def _test_of(kind: Any) -> Callable[[Any], bool]:
     if kind == Array:
-        return isinstance(attr, np.ndarray | Elided)
+        return lambda attr: isinstance(attr, (np.ndarray, Elided))
     if kind == Constant:
-        return isinstance(attr, np.ndarray | Elided | Recipe)
+        return lambda attr: isinstance(attr, (np.ndarray, Elided, Recipe))
+    origin, arguments = get_origin(kind), get_args(kind)
     if origin is UnionType:
-        return any(has_kind(attr, each) for each in arguments)
+        tests = list(map(_test_of, arguments))
+        return lambda attr: any(test(attr) for test in tests)
     if origin is tuple:
-        return isinstance(attr, tuple) and all(has_kind(each, arguments[0]) for each in attr)
+        is_item = _test_of(arguments[0])
+        return lambda attr: isinstance(attr, tuple) and all(map(is_item, attr))
     if origin is dict:
-        return isinstance(attr, dict) and all(has_kind(v, arguments[1]) for v in attr.values())
-    return isinstance(attr, kind) and (kind is not int or not isinstance(attr, bool))
+        is_value = _test_of(arguments[1])
+        return lambda attr: isinstance(attr, dict) and all(map(is_value, attr.values()))
+    return lambda attr: isinstance(attr, kind) and (kind is not int or not isinstance(attr, bool))
 
 
 def _describe(kind: Any) -> str:
@@ -66,12 +75,12 @@ def _describe(kind: Any) -> str:
 def check_attributes(attrs: Attrs, kinds: Mapping[str, Any], *, others: bool = False) -> None:
     """An attribute whose kind admits None may be absent. `others` allows those not in `kinds`."""
     for name, attr in attrs.items():
-        known = name in kinds or others
-        require(known, f"there is no attribute {name!r} here", "invalid-attribute")
-        valid = name not in kinds or attr is not None
-        require(valid, f"the attribute {name!r} has no value", "invalid-attribute")
+        if name not in kinds and not others:
+            raise ModelError("invalid-attribute", f"there is no attribute {name!r} here")
+        if name in kinds and attr is None:
+            raise ModelError("invalid-attribute", f"the attribute {name!r} has no value")
     for name, kind in kinds.items():
-        if not has_kind(attrs.get(name), kind):
+        if not _test_of(kind)(attrs.get(name)):
             fault = f"must be {_describe(kind)}" if name in attrs else "is missing"
             raise ModelError("invalid-attribute", f"the attribute {name!r} {fault}")
 
@@ -133,14 +142,16 @@ class Verifier:
         errors = len(self._errors)
         blocked = not self._failed.isdisjoint(op.operands)
         try:
-            visible = all(value in self._visible for value in op.operands)
-            require(visible, "an operand is not defined before its use", "undefined-value")
-            require(last or op.name not in self.terminators, f"{op.name} must come last")
+            if not all(map(self._visible.__contains__, op.operands)):
+                raise ModelError("undefined-value", "an operand is not defined before its use")
+            if op.name in self.terminators and not last:
+                raise ModelError("invalid-ir", f"{op.name} must come last")
             if not blocked:
                 self.verify_op(op)
         except ModelError as error:
             self._errors.append(error.at(op.loc))
-        self._visible.update(dict.fromkeys(op.results))
+        for result in op.results:
+            self._visible[result] = None
         if blocked or len(self._errors) > errors:
             self._failed.update(op.results)
             self.skip_op(op)

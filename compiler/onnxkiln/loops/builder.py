@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeAlias
 
 from onnxkiln.diagnostics import Location
@@ -40,6 +41,7 @@ class LoopBuilder(Builder):
         self.has_fma = has_fma
         self._scopes = [_Scope(self.region, in_bounds=False)]
         self._depths: dict[Value, int] = {}
+        self._constants: dict[Hashable, Value] = {}
 
     # Placement
 
@@ -60,15 +62,19 @@ class LoopBuilder(Builder):
         **attrs: Any,
     ) -> tuple[Value, ...]:
         """An op that stays where it is built."""
-        results = self.create(name, operands, types, attrs, regions).results
-        self._depths.update(dict.fromkeys(results, len(self._scopes) - 1))
-        return results
+        self.region.ops.append(op := Op(name, operands, types, attrs, regions, self.loc))
+        for result in op.results:
+            self._depths[result] = len(self._scopes) - 1
+        return op.results
 
     def pure(
         self, name: str, operands: Sequence[Value], type: Type, *, reads: bool = False, **attrs: Any
     ) -> Value:
         """An op that cannot fail, or, if it `reads`, a load from memory that no longer changes."""
-        depth = max(map(self._depths.__getitem__, operands)) if operands else 0
+        depth = 0
+        for operand in operands:
+            if self._depths[operand] > depth:
+                depth = self._depths[operand]
         if reads:
             guards = (i for i, scope in enumerate(self._scopes) if not scope.in_bounds)
             depth = max(depth, *guards)
@@ -142,6 +148,13 @@ class LoopBuilder(Builder):
     # Values
 
     def constant(self, value: bool | int | float | tuple[int, ...], type: Type) -> Value:
+        if not isinstance(value, int):
+            return self._constant(value, type)
+        if (known := self._constants.get((value, type))) is None:
+            known = self._constants[value, type] = self._constant(value, type)
+        return known
+
+    def _constant(self, value: bool | int | float | tuple[int, ...], type: Type) -> Value:
         element = element_of(type)
         if not isinstance(value, tuple):
             if element.is_float or element == I1:
@@ -179,9 +192,9 @@ class LoopBuilder(Builder):
         return self.pure(name, operands, operands[0].type)
 
     def _arithmetic(self, stem: str, a: Number, b: Number) -> Value:
-        a, b = self.unify(a, b)
-        name = f"arith.{stem}{'f' if element_of(a.type).is_float else 'i'}"
-        return self.pure(name, (a, b), a.type)
+        if not (isinstance(a, Value) and isinstance(b, Value) and a.type is b.type):
+            a, b = self.unify(a, b)
+        return self.pure(_arithmetic_name(stem, a.type), (a, b), a.type)
 
     def add(self, a: Number, b: Number) -> Value:
         return self._arithmetic("add", a, b)
@@ -254,6 +267,11 @@ class LoopBuilder(Builder):
             self.pure("vector.extract", [vector], element, static_position=(i,)) for i in (0, 1)
         )
         return combine(low, high)
+
+
+@cache
+def _arithmetic_name(stem: str, type: Type) -> str:
+    return f"arith.{stem}{'f' if element_of(type).is_float else 'i'}"
 
 
 def constant_value(value: Value) -> bool | int | float | None:

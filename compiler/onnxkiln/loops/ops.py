@@ -33,6 +33,8 @@ signatures.py lists every op with its types. Ours mean:
 
 from __future__ import annotations
 
+from functools import cache
+
 from onnxkiln.ir import DType, Type
 from onnxkiln.ir.text.templates import FLOAT_PREDICATES as FLOAT_PREDICATES
 from onnxkiln.ir.text.templates import INTEGER_PREDICATES as INTEGER_PREDICATES
@@ -97,12 +99,14 @@ LIBM = {
 } | {"math.powf": "pow"}
 
 
+@cache
 def element_of(type: Type) -> ScalarType:
     element = type.element if isinstance(type, VectorType) else type
     assert isinstance(element, ScalarType)
     return element
 
 
+@cache
 def lanes_of(type: Type) -> int:
     return type.lanes if isinstance(type, VectorType) else 1
 
@@ -111,10 +115,12 @@ def bits_of(type: Type) -> int:
     return element_of(type).bits * lanes_of(type)
 
 
+@cache
 def with_lanes(element: ScalarType, lanes: int) -> Type:
     return element if lanes == 1 else VectorType(element, lanes)
 
 
+@cache
 def storage_type(dtype: DType) -> ScalarType:
     is_float = dtype.is_float and not dtype.is_narrow
     return ScalarType(f"{'f' if is_float else 'i'}{dtype.itemsize * 8}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from onnxkiln.ir import DType, Op, Type
@@ -157,15 +158,20 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
 
 def check_signature(op: Op) -> None:
     check_attributes(op.attrs, _ATTRIBUTES.get(op.name, {}))
-    operands, results = (side.split() for side in SIGNATURES[op.name].split("->"))
-    if operands and operands[-1].endswith("..."):
-        operands[-1:] = [operands[-1].removesuffix("...")] * (len(op.operands) - len(operands) + 1)
-    counted = (len(operands), len(results), 0) == tuple(
-        map(len, (op.operands, op.results, op.regions))
-    )
-    if not counted or not _fit(operands + results, [v.type for v in op.operands + op.results]):
-        message = f"{op.name} takes `{SIGNATURES[op.name]}`, not {signature(op)}"
-        require(False, message, "type-mismatch" if counted else "invalid-operands")
+    operands, results = (tuple([v.type for v in each]) for each in (op.operands, op.results))
+    if code := "invalid-operands" if op.regions else _misfit(op.name, operands, results):
+        require(False, f"{op.name} takes `{SIGNATURES[op.name]}`, not {signature(op)}", code)
+
+
+@lru_cache(maxsize=1 << 12)
+def _misfit(name: str, operands: tuple[Type, ...], results: tuple[Type, ...]) -> str | None:
+    """The code of the error, if there is one."""
+    takes, gives = (side.split() for side in SIGNATURES[name].split("->"))
+    if takes and takes[-1].endswith("..."):
+        takes[-1:] = [takes[-1].removesuffix("...")] * (len(operands) - len(takes) + 1)
+    if (len(takes), len(gives)) != (len(operands), len(results)):
+        return "invalid-operands"
+    return None if _fit(takes + gives, [*operands, *results]) else "type-mismatch"
 
 
 def _fit(words: list[str], types: list[Type]) -> bool:

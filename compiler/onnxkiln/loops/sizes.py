@@ -57,10 +57,11 @@ class SizeBuilder(LoopBuilder):
 
     def name(self, value: Value, extent: Size | None) -> Dim:
         """A new symbol for an integer that is not negative, and below `extent`."""
-        if (value, extent) not in self._names:
-            self._names[value, extent] = symbol(f"<register {len(self._names)}>", extent=extent)
-            self.bind(self._names[value, extent], value)
-        return self._names[value, extent]
+        if (name := self._names.get((value, extent))) is None:
+            name = symbol(f"<register {len(self._names)}>", extent=extent)
+            self._names[value, extent] = name
+            self.bind(name, value)
+        return name
 
     def in_range(self, index: Size, extent: Size) -> Size:
         """The same index, in a form that is known to lie below `extent`."""
@@ -89,8 +90,8 @@ class SizeBuilder(LoopBuilder):
     def size(self, size: Size, element: ScalarType = INDEX) -> Value:
         """A vector if `size` varies between lanes; then `element` must not be `index`."""
         if isinstance(size, int):
-            return self.remembered((size, element), lambda: self.constant(size, element))
-        key = (size.key, element, self._generation)
+            return self.constant(size, element)
+        key = (size, element, self._generation)
         return self.remembered(key, lambda: self._polynomial(size, element))
 
     def condition(self, size: Size) -> Value:
@@ -103,17 +104,21 @@ class SizeBuilder(LoopBuilder):
     def _polynomial(self, size: Dim, element: ScalarType) -> Value:
         if offset := size.terms.get((), 0):  # last, so that it can become part of an address
             return self.add(self.size(size - offset, element), offset)
-        terms = []
+        terms, depth = [], self._depths.__getitem__
         for atoms, factor in size.terms.items():
-            factors = sorted((self._atom(atom, element) for atom in atoms), key=self.depth)
+            factors = sorted([self._atom(atom, element) for atom in atoms], key=depth)
             if factor != 1:
                 factors.insert(0, self.constant(factor, element))
             terms.append(reduce(self.mul, factors))
-        return reduce(self.add, sorted(terms, key=self.depth))
+        return reduce(self.add, sorted(terms, key=depth))
 
     def _atom(self, atom: Atom, element: ScalarType) -> Value:
         if not isinstance(atom, Apply):
             return self.resize(self._bound[atom], element)
+        key = (atom, element, self._generation)
+        return self.remembered(key, lambda: self._application(atom, element))
+
+    def _application(self, atom: Apply, element: ScalarType) -> Value:
         ends = (*bounds(atom.left), *bounds(atom.right))
         inner = I64 if element == I32 and max(map(abs, ends)) >= 2**31 else element
         a, b = self.size(atom.left, inner), self.size(atom.right, inner)

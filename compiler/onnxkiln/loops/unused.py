@@ -11,7 +11,7 @@ def remove_unused(region: Region, used: set[Value]) -> None:
     """In place. `used` holds the values that later ops read."""
     kept = []
     for op in reversed(region.ops):
-        if not op.name.startswith(_PURE) or op.result in used:
+        if not op.name.startswith(_PURE) or op.results[0] in used:
             kept.append(op)
             used.update(op.operands)
             for inner in op.regions:

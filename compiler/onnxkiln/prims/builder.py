@@ -19,7 +19,7 @@ from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.shortcuts import find_shortcut
 from onnxkiln.prims.type_rules import Ints
 from onnxkiln.prims.unrounded import Unrounded
-from onnxkiln.symbolic import Dim, Size, free_symbols, less_equal, substitute, symbol
+from onnxkiln.symbolic import Dim, Size, Symbol, free_symbols, less_equal, substitute, symbol
 
 _LEAST_SIZE_SOUGHT = 32
 
@@ -31,7 +31,8 @@ class PrimitiveBuilder(Builder):
         super().__init__(region, loc)
         self._taken = set(taken)
         self._symbol_count = 0
-        self._known: ChainMap[Hashable, Any] = ChainMap()
+        self._known: dict[Hashable, Any] = {}  # what is in scope, in the order of its making
+        self._least: ChainMap[Symbol, int] = ChainMap()
         # Sees each check that every run must pass, and the error that it stands for.
         self.on_check: Callable[[Size, ModelError], None] | None = None
         self._outermost = region
@@ -39,12 +40,14 @@ class PrimitiveBuilder(Builder):
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:
-        outer, self._known = self._known, self._known.new_child()
+        outside, self._least = len(self._known), self._least.new_child()
         try:
             with super().inside(region):
                 yield region
         finally:
-            self._known = outer
+            self._least = self._least.parents
+            while len(self._known) > outside:
+                self._known.popitem()
 
     def build(self, name: str, operands: Sequence[Value], attrs: Attrs) -> Value:
         """The result of the primitive `name`, which need not be a new op."""
@@ -161,7 +164,9 @@ class PrimitiveBuilder(Builder):
 
     def simplified(self, size: Size) -> Size:
         """`size` without the cases that the checks made so far rule out."""
-        least = {each: self._known.get(("least", each)) for each in free_symbols(size)}
+        if isinstance(size, int):
+            return size
+        least = {each: self._least.get(each) for each in free_symbols(size)}
         up = {each: symbol(each.name) + low for each, low in least.items() if low}
         down = {each: symbol(each.name) - low for each, low in least.items() if low}
         return substitute(substitute(size, up), down)
@@ -172,9 +177,9 @@ class PrimitiveBuilder(Builder):
             return
         (only,) = symbols
         if not only.signed:
-            candidates = range(self._known.get(("least", only), 0), _LEAST_SIZE_SOUGHT)
+            candidates = range(self._least.get(only, 0), _LEAST_SIZE_SOUGHT)
             possible = (n for n in candidates if substitute(condition, {only: n}) != 0)
-            self._known["least", only] = next(possible, _LEAST_SIZE_SOUGHT)
+            self._least[only] = next(possible, _LEAST_SIZE_SOUGHT)
 
 
 def fill_message(message: str, values: Iterable[Size]) -> str:

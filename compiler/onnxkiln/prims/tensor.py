@@ -215,6 +215,8 @@ class Tensor:
         """Every size is literal: 0 and -1 have no special meaning."""
         shape = tuple(shape)
         have, want = self.size, element_count(shape)
+        if have == want:
+            return self.reshape_unchecked(shape)
         self.graph.require(
             equal(have, want),
             "cannot reshape {} elements into ["
@@ -227,7 +229,8 @@ class Tensor:
 
     def reshape_unchecked(self, shape: Iterable[Size]) -> Tensor:
         """For sizes that the caller has made sure of, though the algebra cannot prove them."""
-        return self.graph.emit(kiln.RESHAPE, [self], shape=tuple(shape))
+        shape = tuple(shape)
+        return self if shape == self.shape else self.graph.emit(kiln.RESHAPE, [self], shape=shape)
 
     def flatten(self, axis: int) -> Tensor:
         """A matrix of the axes before `axis` by the others."""
@@ -516,7 +519,10 @@ def align(tensors: Sequence[Tensor], skip: int = 0) -> list[Tensor]:
     def stretch(tensor: Tensor) -> Tensor:
         tensor = tensor.with_rank(rank)
         sizes = [1 if have == 1 else want for have, want in zip(tensor.shape, shape, strict=False)]
-        return graph.emit(kiln.BROADCAST, [tensor], shape=(*sizes, *tensor.shape[len(shape) :]))
+        stretched = (*sizes, *tensor.shape[len(shape) :])
+        if stretched == tensor.shape:
+            return tensor
+        return graph.emit(kiln.BROADCAST, [tensor], shape=stretched)
 
     return [stretch(tensor) if tensor.rank else tensor for tensor in tensors]
 

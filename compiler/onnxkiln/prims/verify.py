@@ -103,8 +103,9 @@ class PrimitiveVerifier(Verifier):
         if not isinstance(type, TensorType):
             code = "unknown-rank" if isinstance(type, UnrankedType) else "type-mismatch"
             raise ModelError(code, f"this stage has only tensors of known rank, not {type}")
-        negative = any(isinstance(size, int) and size < 0 for size in type.shape)
-        require(not negative, f"{type} has a negative size", "invalid-value")
+        for size in type.shape:
+            if isinstance(size, int) and size < 0:
+                raise ModelError("invalid-value", f"{type} has a negative size")
         return type
 
     def _require_bound(self, *attrs: Any) -> None:
@@ -235,6 +236,8 @@ class PrimitiveVerifier(Verifier):
     ) -> None:
         """Where a wanted size is one of `free`, any size will do."""
         types = [self._tensor(value) for value in values]
+        if types == list(wanted):
+            return
         message = (
             f"{what} must be ({', '.join(map(str, wanted))}), not ({', '.join(map(str, types))})"
         )

@@ -3,15 +3,19 @@
 Arithmetic returns a plain `int` whenever the result is constant, so `isinstance(size, int)` asks
 whether a size is static. `==` compares forms: True proves equality, False proves nothing.
 Conditions are sizes that are 0 or 1. Division rounds down; x // 0 is 0 and x % 0 is x.
+
+Equal forms are one object, so that comparing and hashing them runs no Python code.
 """
 
 from __future__ import annotations
 
 import math
 import operator
+import threading
 from collections.abc import Iterable, Set
 from functools import cached_property, lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
 
 from onnxkiln import symbolic  # division and printing build on this module, so they are found late
 
@@ -21,20 +25,24 @@ Interval: TypeAlias = tuple[Bound, Bound]
 # No axis is longer. This lets `min(N, INT64_MAX)`, the usual "to the end", simplify to N.
 MAX_SIZE = 2**48
 
+_T = TypeVar("_T")
+_INTERNED: WeakValueDictionary[object, Any] = WeakValueDictionary()
+_INTERNING = threading.Lock()
+
+
+def _intern(form: object, made: _T) -> _T:
+    with _INTERNING:
+        first: _T = _INTERNED.setdefault(form, made)
+    return first
+
 
 class Atom:
     """A factor that polynomial arithmetic cannot look into. `key` identifies and orders it."""
 
-    __slots__ = ("interval", "key", "symbols")
+    __slots__ = ("__weakref__", "interval", "key", "symbols")
     key: str
     interval: Interval
     symbols: frozenset[Symbol]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Atom) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
 
     def __lt__(self, other: Atom) -> bool:
         return self.key < other.key
@@ -44,8 +52,15 @@ class Symbol(Atom):
     """A size (at least 0), any integer if `signed`, or a loop index below `extent`."""
 
     __slots__ = ("extent", "name", "signed")
+    name: str
+    signed: bool
+    extent: Size | None
 
-    def __init__(self, name: str, *, signed: bool = False, extent: Size | None = None) -> None:
+    def __new__(cls, name: str, *, signed: bool = False, extent: Size | None = None) -> Symbol:
+        self: Symbol | None = _INTERNED.get(form := (cls, name, signed, extent))
+        if self is not None:
+            return self
+        self = super().__new__(cls)
         self.name, self.signed, self.extent = name, signed, extent
         self.key = f"{name!r}{'s' * signed}{'' if extent is None else f'<{key_of(extent)}>'}"
         self.symbols = frozenset((self,))
@@ -53,20 +68,26 @@ class Symbol(Atom):
             self.interval = (-math.inf, math.inf)
         else:
             self.interval = (0, MAX_SIZE if extent is None else max(bounds(extent)[1] - 1, 0))
+        return _intern(form, self)
 
     def __repr__(self) -> str:
         return f"Symbol({self.key})"
 
 
 class Apply(Atom):
-    """One of `FUNCTIONS` on two sizes."""
+    """One of `FUNCTIONS` on two sizes. `interval` must follow from those alone."""
 
     __slots__ = ("function", "left", "right")
+    function: str
+    left: Size
+    right: Size
 
-    def __init__(self, function: str, left: Size, right: Size, interval: Interval) -> None:
+    def __new__(cls, function: str, left: Size, right: Size, interval: Interval) -> Apply:
+        self = super().__new__(cls)
         self.function, self.left, self.right, self.interval = function, left, right, interval
         self.key = f"{function}({key_of(left)},{key_of(right)})"
         self.symbols = free_symbols(left) | free_symbols(right)
+        return _intern((cls, function, left, right), self)
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -77,14 +98,25 @@ _KEY = operator.attrgetter("key")
 class Dim:
     """A size that is not constant. Build one with `symbol` and arithmetic."""
 
-    def __init__(self, terms: Terms) -> None:
+    terms: Terms
+    key: str
+    atom: Atom | None  # that this size consists of, if it is no more than that
+
+    def __new__(cls, terms: Terms) -> Dim:
+        self: Dim | None = _INTERNED.get(form := frozenset(terms.items()))
+        if self is not None:
+            return self
+        self = super().__new__(cls)
         named = sorted([("*".join(map(_KEY, atoms)), atoms, n) for atoms, n in terms.items()])
-        self.terms: Terms = {atoms: factor for _, atoms, factor in named}
-        self.key: str = "+".join([f"{factor}*{name}" for name, _, factor in named])
+        self.terms = {atoms: factor for _, atoms, factor in named}
+        self.key = "+".join([f"{factor}*{name}" for name, _, factor in named])
+        _, atoms, factor = named[0]
+        self.atom = atoms[0] if len(named) == len(atoms) == factor == 1 else None
+        return _intern(form, self)
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
-        return frozenset().union(*(atom.symbols for atoms in self.terms for atom in atoms))
+        return frozenset().union(*[atom.symbols for atoms in self.terms for atom in atoms])
 
     @cached_property
     def interval(self) -> Interval:
@@ -96,18 +128,6 @@ class Dim:
                 interval = _interval_product(interval, atom.interval)
             low, high = low + interval[0], high + interval[1]
         return low, high
-
-    @property
-    def atom(self) -> Atom | None:
-        """The atom that this size consists of, if it is no more than that."""
-        (atoms, factor), *others = self.terms.items()
-        return atoms[0] if not others and factor == 1 and len(atoms) == 1 else None
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Dim) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
 
     def __bool__(self) -> bool:
         raise TypeError(f"the value of {self} is not known until run time")
@@ -129,10 +149,10 @@ class Dim:
     __rmul__ = __mul__
 
     def __neg__(self) -> Size:
-        return self * -1
+        return _multiply(self, -1)
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other
+        return _subtract(self, other) if isinstance(other, _SIZES) else self + -other
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other
@@ -154,6 +174,7 @@ Size: TypeAlias = int | Dim
 _SIZES = (int, Dim)
 
 
+@lru_cache(maxsize=1 << 12)
 def symbol(name: str, *, signed: bool = False, extent: Size | None = None) -> Dim:
     return of_atom(Symbol(name, signed=signed, extent=extent))
 
@@ -169,13 +190,21 @@ def free_symbols(size: Size) -> frozenset[Symbol]:
 
 def split_terms(size: Size, symbols: Set[Symbol]) -> tuple[Size, Size]:
     """The sum of the terms that mention any of `symbols`, and the sum of the others."""
-    if symbols.isdisjoint(free_symbols(size)):
-        return 0, size
-    terms = terms_of(size).items()
-    chosen = of_terms({m: f for m, f in terms if any(not symbols.isdisjoint(a.symbols) for a in m)})
-    return chosen, size - chosen
+    mentioned = free_symbols(size) & symbols
+    return _split_terms(size, mentioned) if mentioned else (0, size)
 
 
+@lru_cache(maxsize=1 << 14)
+def _split_terms(size: Size, symbols: frozenset[Symbol]) -> tuple[Size, Size]:
+    chosen: Terms = {}
+    others: Terms = {}
+    for atoms, factor in terms_of(size).items():
+        is_other = all(symbols.isdisjoint(atom.symbols) for atom in atoms)
+        (others if is_other else chosen)[atoms] = factor
+    return of_terms(chosen), of_terms(others)
+
+
+@lru_cache(maxsize=1 << 14)
 def stride_of(size: Size, index: Dim) -> Size | None:
     """How much `size` grows with each step of the symbol `index`; None if that is irregular."""
     stride = exact_quotient(split_terms(size, index.symbols)[0], index)
@@ -218,7 +247,19 @@ def total(sizes: Iterable[Size]) -> Size:
 
 @lru_cache(maxsize=1 << 16)
 def _add(left: Dim, right: Size) -> Size:
-    return left if right == 0 else total((left, right))
+    return _add_multiple(left, right, 1)
+
+
+@lru_cache(maxsize=1 << 16)
+def _subtract(left: Dim, right: Size) -> Size:
+    return _add_multiple(left, right, -1)
+
+
+def _add_multiple(left: Dim, right: Size, times: int) -> Size:
+    terms = left.terms.copy()
+    for atoms, factor in terms_of(right).items():
+        terms[atoms] = terms.get(atoms, 0) + factor * times
+    return of_terms(terms)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -230,7 +271,7 @@ def _multiply(left: Dim, right: Size) -> Size:
         for right_atoms, right_factor in terms_of(right).items():
             # A condition is its own square.
             new = (a for a in right_atoms if a.interval != (0, 1) or a not in left_atoms)
-            atoms = tuple(sorted((*left_atoms, *new)))
+            atoms = tuple(sorted((*left_atoms, *new), key=_KEY))
             terms[atoms] = terms.get(atoms, 0) + left_factor * right_factor
     return of_terms(terms)
 

@@ -27,7 +27,7 @@ from onnxkiln.symbolic.proofs import at_most
 
 def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     """`size` with symbols replaced, simplified again."""
-    if not isinstance(size, Dim) or not any(each in values for each in size.symbols):
+    if not isinstance(size, Dim) or values.keys().isdisjoint(size.symbols):
         return size
 
     def replace(atom: Atom) -> Size:
@@ -49,9 +49,7 @@ def floor_div(size: Size, divisor: Size) -> Size:
     if isinstance(divisor, int) and divisor < 0:
         return floor_div(-size, -divisor)
     if not _is_positive(divisor, given=size):
-        low, high = bounds(size)
-        natural = low >= 0 and bounds(divisor)[0] >= 0
-        return _apply("floordiv", size, divisor, (0, high) if natural else (-math.inf, math.inf))
+        return _divide_by_unknown(size, divisor)
     quotient, rest = long_division(size, divisor)
     return quotient + _divide_rest(rest, divisor)
 
@@ -165,10 +163,8 @@ def _divide_rest(size: Size, divisor: Size) -> Size:
     """`size // divisor` for a positive divisor that divides none of the terms."""
     if at_most(0, size) and at_most(size + 1, divisor):
         return 0
-    low, high = bounds(size)
     if not isinstance(divisor, int):
-        interval = (0, high) if at_most(0, size) else (-math.inf, math.inf)
-        return _apply("floordiv", size, divisor, interval)
+        return _divide_by_unknown(size, divisor)
     if isinstance(size, int):
         return size // divisor
     if carried := size.terms.get((), 0) // divisor:
@@ -185,10 +181,17 @@ def _divide_rest(size: Size, divisor: Size) -> Size:
             assert isinstance(inner, Apply)
             merged = inner.left + (size - of_atom(inner)) * inner.right
             return floor_div(merged, inner.right * divisor)
+    low, high = bounds(size)
     if low < 0 and at_most(0, size):
         low = 0
     ends = [end if isinstance(end, float) else end // divisor for end in (low, high)]
     return _apply("floordiv", size, divisor, (ends[0], ends[1]))
+
+
+def _divide_by_unknown(size: Size, divisor: Size) -> Size:
+    is_natural = at_most(0, size) and at_most(0, divisor)
+    interval = (0, bounds(size)[1]) if is_natural else (-math.inf, math.inf)
+    return _apply("floordiv", size, divisor, interval)
 
 
 def _is_static_quotient(atom: Atom | None) -> bool:
