@@ -35,6 +35,8 @@ module attributes {kiln.stage = "loops"} {
     func.call @absent() : () -> ()
     // expected-error @+1 {{the arguments of kernel}}
     func.call @kernel(%one) : (f32) -> ()
+    // expected-error @+1 {{kernel is both launched and called}}
+    "kiln.launch"(%c0, %c0) {callee = "kernel"} : (index, index) -> ()
     return
   }
   func.func @kernel(%n: index) {

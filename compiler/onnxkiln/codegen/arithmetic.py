@@ -11,34 +11,39 @@ from onnxkiln.ir.types import MemRefType, VectorType
 from onnxkiln.loops import ops
 from onnxkiln.loops.ops import F32, I32, element_of, lanes_of
 
+# The ops on memory, each with the position of the buffer among its operands.
+_BUFFER_POSITIONS = {
+    **dict.fromkeys(("memref.view", "memref.load", "vector.load", "vector.maskedload"), 0),
+    **dict.fromkeys(("vector.gather", "vector.maskedstore", "vector.scatter"), 0),
+    **dict.fromkeys(("memref.store", "vector.store"), 1),
+}
+
 
 def translate_arithmetic(f: FunctionText, op: Op) -> str:
     """Gives the spelling of the result, if there is one."""
-    if op.name.split(".")[0] in ("vector", "memref") and _buffer_position(op) is not None:
-        return _memory(f, op)
-    typed, names = [f.typed(each) for each in op.operands], [f.names[each] for each in op.operands]
-    type = op.result.type
+    if op.name == "arith.constant":
+        return constant_text(op.attrs["value"], op.results[0].type)
     if op.name in ops.BINARY:
-        return f.define(f"{ops.BINARY[op.name]} {typed[0]}, {names[1]}")
+        left, right = op.operands
+        return f.define(f"{ops.BINARY[op.name]} {f.typed(left)}, {f.names[right]}")
+    if op.name in _BUFFER_POSITIONS:
+        return _memory(f, op)
     if op.name in ops.CASTS:
         return _cast(f, op)
+    type, typed = op.results[0].type, list(map(f.typed, op.operands))
     if op.name in ops.INTRINSICS:
         return f.call(type_name(type), f"llvm.{ops.INTRINSICS[op.name][0]}.{overload(type)}", typed)
     if op.name in ops.LIBM:
         return _libm(f, ops.LIBM[op.name], type, typed)
     match op.name:
-        case "arith.constant":
-            return constant_text(op.attrs["value"], type)
         case "arith.negf":
             return f.define(f"fneg {typed[0]}")
         case "arith.cmpi":
-            return f.define(
-                f"icmp {ops.INTEGER_PREDICATES[op.attrs['predicate']]} {typed[0]}, {names[1]}"
-            )
+            predicate = ops.INTEGER_PREDICATES[op.attrs["predicate"]]
+            return f.define(f"icmp {predicate} {typed[0]}, {f.names[op.operands[1]]}")
         case "arith.cmpf":
-            return f.define(
-                f"fcmp {ops.FLOAT_PREDICATES[op.attrs['predicate']]} {typed[0]}, {names[1]}"
-            )
+            predicate = ops.FLOAT_PREDICATES[op.attrs["predicate"]]
+            return f.define(f"fcmp {predicate} {typed[0]}, {f.names[op.operands[1]]}")
         case "arith.select":
             return f.define(f"select {', '.join(typed)}")
         case "vector.splat":
@@ -85,12 +90,6 @@ def _libm(f: FunctionText, function: str, type: Type, arguments: list[str]) -> s
     return result
 
 
-def _buffer_position(op: Op) -> int | None:
-    return next(
-        (i for i, each in enumerate(op.operands) if isinstance(each.type, MemRefType)), None
-    )
-
-
 def address(f: FunctionText, buffer: Value, offset: Value) -> str:
     assert isinstance(buffer.type, MemRefType)
     element = type_name(buffer.type.element)
@@ -98,7 +97,7 @@ def address(f: FunctionText, buffer: Value, offset: Value) -> str:
 
 
 def _memory(f: FunctionText, op: Op) -> str:
-    position = _buffer_position(op) or 0
+    position = _BUFFER_POSITIONS[op.name]
     buffer, offset, *others = op.operands[position:]
     pointer = address(f, buffer, offset)
     if op.name == "memref.view":

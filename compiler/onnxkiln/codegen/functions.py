@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from onnxkiln.codegen.arithmetic import translate_arithmetic
 from onnxkiln.codegen.runtime_calls import allow_cancelling, translate_kiln_op
 from onnxkiln.codegen.syntax import type_name
 from onnxkiln.codegen.writer import Definition, FunctionText, ModuleText, kernel_symbol
@@ -12,25 +13,37 @@ from onnxkiln.loops.builder import constant_value
 
 # A longer entry function calls so many kernels that its own instructions do not count.
 _MOST_OPTIMISED_LINES = 500
+_LONGEST_IN_REGISTER = 200  # in ops of an entry function
 _MAIN = "@kiln_main"
 
 
 def translate_main(module: ModuleText, function: Function, symbol: str = _MAIN) -> Definition:
     f = FunctionText(module, function)
-    f.has_run = True
+    f.has_run, f.long_lived = True, _long_lived(function.body)
     _region(f, function.body)
     effort = " noinline optnone" if len(f.lines) > _MOST_OPTIMISED_LINES else ""
     lines = [
         f"define hidden i64 {symbol}(ptr %run, ptr %weights){effort} {_attributes(f)} {{",
         "entry:",
         f"  %words = alloca i64, i64 {max(f.stack_words, 1)}",
+        *(f"  %slot{n} = alloca {type_name(value.type)}" for value, n in f.names.slots.items()),
         *f.lines,
         "  ret i64 0",
         "failed:",
         "  ret i64 1",
         "}",
     ]
-    return Definition((symbol,), lines, f.needs)
+    return Definition(symbol, lines, f.needs)
+
+
+def _long_lived(body: Region) -> set[Value]:
+    """LLVM's register allocator would spill these too, but take quadratic time to decide so."""
+    found, births = set[Value](), dict[Value, int]()
+    for time, op in enumerate(body.walk()):
+        found.update(v for v in op.operands if time - births.get(v, time) > _LONGEST_IN_REGISTER)
+        if op.name != "arith.constant":
+            births.update(dict.fromkeys(op.results, time))
+    return found
 
 
 def choose_entry(symbols: Sequence[str]) -> Definition:
@@ -48,29 +61,28 @@ def choose_entry(symbols: Sequence[str]) -> Definition:
     ]
     needs = {each: f"declare hidden i64 {each}(ptr, ptr)" for each in symbols}
     needs["@kiln_entry_number"] = "declare i64 @kiln_entry_number(ptr)"
-    return Definition((_MAIN,), lines, needs)
+    return Definition(_MAIN, lines, needs)
 
 
 def translate_kernel(module: ModuleText, function: Function, is_launched: bool) -> Definition:
+    """One that is launched finds all its arguments but the first two in an array of words."""
     f, arguments = FunctionText(module, function), function.body.args
     f.names.update((value, f"%a{position}") for position, value in enumerate(arguments))
-    symbol, signature = kernel_symbol(function.name), ", ".join(map(f.typed, arguments))
+    symbol, parameters = kernel_symbol(function.name), list(map(f.typed, arguments))
+    if is_launched:
+        parameters = ["ptr %words", *parameters[:2]]
+        for position, value in enumerate(arguments[2:]):
+            f.emit(f"%p{position} = getelementptr i64, ptr %words, i64 {position}")
+            f.emit(f"{f.names[value]} = load {type_name(value.type)}, ptr %p{position}")
     _region(f, function.body)
     lines = [
-        f"define hidden void {symbol}({signature}) {_attributes(f)} {{",
+        f"define hidden void {symbol}({', '.join(parameters)}) {_attributes(f)} {{",
         "entry:",
         *f.lines,
         "  ret void",
         "}",
     ]
-    task = f"{symbol}.task"
-    if is_launched:
-        lines += [f"define hidden void {task}(ptr %words, i64 %a0, ptr %a1) {_attributes(f)} {{"]
-        for position, value in enumerate(arguments[2:]):
-            lines.append(f"  %p{position} = getelementptr i64, ptr %words, i64 {position}")
-            lines.append(f"  {f.names[value]} = load {type_name(value.type)}, ptr %p{position}")
-        lines += [f"  call void {symbol}({signature})", "  ret void", "}"]
-    return Definition((symbol, task), lines, f.needs)
+    return Definition(symbol, lines, f.needs)
 
 
 def _attributes(f: FunctionText) -> str:
@@ -82,8 +94,14 @@ def _region(f: FunctionText, region: Region) -> None:
         if op.name in _CONTROL:
             _CONTROL[op.name](f, op)
         else:
-            result = translate_kiln_op(f, op)
-            f.names.update(dict.fromkeys(op.results, result))
+            is_ours = op.name.startswith("kiln.")
+            name = translate_kiln_op(f, op) if is_ours else translate_arithmetic(f, op)
+            for result in op.results:
+                f.names[result] = name
+        if f.long_lived:
+            for result in op.results:
+                if result in f.long_lived:
+                    f.keep_on_stack(result)
 
 
 def _call(f: FunctionText, op: Op) -> None:
@@ -109,8 +127,8 @@ def _if(f: FunctionText, op: Op) -> None:
     for label, region in zip(labels, op.regions, strict=False):
         f.start_block(label)
         _region(f, region)
+        exits.append(_edge(f, region.yielded))
         f.emit(f"br label %{end}")
-        exits.append((f.block, [f.names[value] for value in region.yielded]))
     f.start_block(end)
     f.lines += _phis(f, _name_all(f, op.results), exits)
 
@@ -121,12 +139,12 @@ def _for(f: FunctionText, op: Op) -> None:
     body, end = f.fresh("loop"), f.fresh("endloop")
     first, limit = constant_value(start), constant_value(stop)
     may_skip = first is None or limit is None or first >= limit
+    entry = _edge(f, [start, *initial])
     if may_skip:
         any_trips = f.define(f"icmp slt {f.typed(start)}, {f.names[stop]}")
         f.emit(f"br i1 {any_trips}, label %{body}, label %{end}")
     else:
         f.emit(f"br label %{body}")
-    entry = (f.block, [f.names[value] for value in initial])
     f.start_block(body)
     top, (counter, *_) = len(f.lines), _name_all(f, region.args)
     own_name = f.names[counter]
@@ -137,17 +155,17 @@ def _for(f: FunctionText, op: Op) -> None:
     f.names[counter] = own_name
     following = f.define(f"add nsw {f.typed(counter)}, {f.names[step]}")
     again = f.define(f"icmp slt i64 {following}, {f.names[stop]}")
+    last = _edge(f, region.yielded)
     f.emit(f"br i1 {again}, label %{body}, label %{end}")
-    last = (f.block, [f.names[value] for value in region.yielded])
-    counted = [(entry[0], [f.names[start], *entry[1]]), (last[0], [following, *last[1]])]
-    f.lines[top:top] = _phis(f, region.args, counted)
+    f.lines[top:top] = _phis(f, region.args, [entry, (last[0], [following, *last[1]])])
     f.start_block(end)
-    f.lines += _phis(f, _name_all(f, op.results), [entry, last] if may_skip else [last])
+    skipped = [(entry[0], entry[1][1:])] if may_skip else []
+    f.lines += _phis(f, _name_all(f, op.results), [*skipped, last])
 
 
 def _while(f: FunctionText, op: Op) -> None:
     (test, step), head, body, end = op.regions, f.fresh("while"), f.fresh("do"), f.fresh("done")
-    entry = (f.block, [f.names[value] for value in op.operands])
+    entry = _edge(f, op.operands)
     f.emit(f"br label %{head}")
     f.start_block(head)
     top = len(f.lines)
@@ -161,9 +179,15 @@ def _while(f: FunctionText, op: Op) -> None:
     if f.has_run:
         allow_cancelling(f)
     _region(f, step)
+    last = _edge(f, step.yielded)
     f.emit(f"br label %{head}")
-    f.lines[top:top] = _phis(f, test.args, [entry, (f.block, [f.names[v] for v in step.yielded])])
+    f.lines[top:top] = _phis(f, test.args, [entry, last])
     f.start_block(end)
+
+
+def _edge(f: FunctionText, values: Sequence[Value]) -> tuple[str, list[str]]:
+    """What the branch that comes next carries."""
+    return f.block, [f.names[value] for value in values]
 
 
 def _name_all(f: FunctionText, values: Sequence[Value]) -> Sequence[Value]:

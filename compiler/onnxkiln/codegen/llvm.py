@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
+from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from typing import Any
 
 from onnxkiln.target import Target
 
 _MOST_THREADS = 8  # each needs memory, and the rest of a compile runs on one
-_OWN = threading.local()
+_IDLE_MACHINES: defaultdict[str, list[Any]] = defaultdict(list)  # by triple
 
 
 def assembly(text: str, target: Target) -> str:
@@ -23,29 +25,41 @@ def object_code(text: str, target: Target) -> bytes:
     return _compile(text, target, is_object=True)
 
 
+@lru_cache(maxsize=512)
+def recurring_object_code(text: str, target: Target) -> bytes:
+    """For what other models have too, in a process that compiles several."""
+    return object_code(text, target)
+
+
 def thread_pool() -> ThreadPoolExecutor:
     """For `object_code`. LLVM starts to load at once."""
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
-    pool.submit(_binding)
+    if not _binding.cache_info().currsize:
+        pool.submit(_binding)
     return pool
 
 
 def _compile(text: str, target: Target, *, is_object: bool) -> bytes:
-    binding, machine = _binding(), _machine(target)
-    with binding.parse_assembly(text, binding.create_context()) as module:
+    binding = _binding()
+    context = binding.create_context()
+    with _machine(target) as machine, binding.parse_assembly(text, context) as module:
         module.data_layout = str(machine.target_data)
         module.verify()
         return _emit(machine, module, is_object)
 
 
-def _machine(target: Target) -> Any:
-    """This thread's. Each function names its own CPU, and a machine learns each CPU only once."""
-    machines = vars(_OWN)
-    if target.triple not in machines:
+@contextmanager
+def _machine(target: Target) -> Iterator[Any]:
+    """One that no other thread uses. They are kept, as each must learn the CPUs that it meets."""
+    idle = _IDLE_MACHINES[target.triple]
+    try:
+        machine = idle.pop()
+    except IndexError:
         family = _binding().Target.from_triple(target.triple)
         reloc = "static" if target.arch == "wasm32" else "pic"
-        machines[target.triple] = family.create_target_machine(reloc=reloc, codemodel="small")
-    return machines[target.triple]
+        machine = family.create_target_machine(reloc=reloc, codemodel="small")
+    yield machine
+    idle.append(machine)
 
 
 def _emit(machine: Any, module: Any, is_object: bool) -> bytes:

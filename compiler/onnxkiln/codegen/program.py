@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 
@@ -33,12 +33,17 @@ class Program:
         self._target, self._pool = target, pool
         self._shared = ModuleText(target, weights or Weights())
         self._definitions: dict[str, Definition] = {}
-        self._parts: list[list[Definition]] = [[]]
-        self._started: list[Future[bytes]] = []
+        self._open_part: list[Definition] = []
+        self._parts: list[Callable[[], bytes]] = []  # each gives its object code
 
     def add_kernel(self, versions: Sequence[Function], is_launched: bool) -> None:
         for function in versions:
-            self._add(function.name, translate_kernel(self._shared, function, is_launched))
+            definition = translate_kernel(self._shared, function, is_launched)
+            if function.attrs.get("kiln.hot"):  # a micro-kernel
+                self._definitions[function.name] = definition
+                self._add_part([definition], llvm.recurring_object_code)
+            else:
+                self._add(function.name, definition)
 
     def finish(self, module: Module) -> None:
         """Adds the rest of `module`."""
@@ -58,22 +63,20 @@ class Program:
         self.weights_size = shared.weights.size
 
     def _add(self, name: str, definition: Definition) -> None:
-        if sum(len(each.lines) for each in self._parts[-1]) >= _LINES_IN_A_PART:
-            self._start_parts()
-            self._parts.append([])
+        if sum(len(each.lines) for each in self._open_part) >= _LINES_IN_A_PART:
+            self._add_part(self._open_part, llvm.object_code)
+            self._open_part = []
         self._definitions[name] = definition
-        self._parts[-1].append(definition)
+        self._open_part.append(definition)
 
-    def _start_parts(self) -> None:
-        if self._pool is not None:
-            for text in map(self._text, self._parts[len(self._started) :]):
-                self._started.append(self._pool.submit(llvm.object_code, text, self._target))
+    def _add_part(self, part: list[Definition], compile: Callable[[str, Target], bytes]) -> None:
+        work = partial(compile, self._text(part), self._target)
+        self._parts.append(self._pool.submit(work).result if self._pool else work)
 
     def objects(self) -> list[bytes]:
-        if self._pool is None:
-            return [llvm.object_code(self._text(part), self._target) for part in self._parts]
-        self._start_parts()
-        return [each.result() for each in self._started]
+        """The last part, which is all of a small model, needs no thread of its own."""
+        last = llvm.object_code(self._text(self._open_part), self._target)
+        return [*(part() for part in self._parts), last]
 
     def llvm(self) -> str:
         named = ((comment, self._definitions[name]) for name, comment in self._comments.items())
@@ -98,7 +101,7 @@ class Program:
         for definition in definitions:
             lines += definition.lines
             needs.update(definition.needs)
-        defined = {symbol for definition in definitions for symbol in definition.symbols}
+        defined = {definition.symbol for definition in definitions}
         lines += [line for symbol, line in needs.items() if symbol not in defined]
         for number, cpu in enumerate(self._target.cpus):
             frames = _FRAMES.get(self._target.platform.format, "")

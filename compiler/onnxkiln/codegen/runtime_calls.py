@@ -54,7 +54,7 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
             return f.call("void", "llvm.memmove.p0.p0.i64", [f"ptr {target}", *typed[2:], "i1 0"])
         case "kiln.launch":
             f.module.launched.add(attrs["callee"])
-            task = f.kernel(attrs["callee"], ("ptr", "i64", "ptr"), ".task")
+            task = f.kernel(attrs["callee"], ("ptr", "i64", "ptr"))
             arguments = [f"ptr {task}", _words(f, op.operands[2:]), *typed[:2]]
             return _checked(f, "i64", "kiln_parallel", arguments)
         case "kiln.assert":

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from functools import cache
-
-import numpy as np
 
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Type
@@ -43,8 +42,7 @@ def constant_text(value: float | tuple[float, ...], type: Type) -> str:
         return f"splat ({type_name(element)} {constant_text(value, element)})"
     if not element.is_float:
         return str(int(value))
-    with np.errstate(over="ignore"):
-        exact = float(np.float32(value)) if element == F32 else float(value)
+    exact = ctypes.c_float(value).value if element == F32 else float(value)
     return "0x" + struct.pack(">d", exact).hex().upper()
 
 

@@ -70,6 +70,9 @@ class Weights:
     def stream(self) -> Iterator[memoryview]:
         """The next pieces are made while the caller writes one."""
         pieces = self._pieces()
+        if self.size <= _CHUNK_BYTES:
+            yield from pieces
+            return
         with ThreadPoolExecutor(1) as pool:
             waiting = [pool.submit(next, pieces, None) for _ in range(_PIECES_AHEAD)]
             while (piece := waiting.pop(0).result()) is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from onnxkiln.codegen.syntax import string_text, type_name
@@ -42,7 +42,7 @@ class ModuleText:
 class Definition:
     """The text of a function, which can be compiled alone or beside any others."""
 
-    symbols: tuple[str, ...]  # that it defines
+    symbol: str
     lines: list[str]
     needs: Mapping[str, str]  # by symbol: declarations, and constants that it alone uses
 
@@ -50,6 +50,19 @@ class Definition:
 def kernel_symbol(name: str) -> str:
     """The prefix keeps it apart from the program that an object is linked into."""
     return f"@kiln.{name}"
+
+
+class _Names(dict[Value, str]):
+    """Looking up a value that is kept on the stack emits a load."""
+
+    def __init__(self, lines: list[str]) -> None:
+        self.slots: dict[Value, int] = {}
+        self._lines = lines
+
+    def __missing__(self, value: Value) -> str:
+        name = f"%kept{len(self._lines)}"
+        self._lines.append(f"  {name} = load {type_name(value.type)}, ptr %slot{self.slots[value]}")
+        return name
 
 
 class FunctionText:
@@ -62,7 +75,8 @@ class FunctionText:
         self.needs: dict[str, str] = {}
         self._messages: dict[str, str] = {}
         self.lines: list[str] = []
-        self.names: dict[Value, str] = {}
+        self.names = _Names(self.lines)
+        self.long_lived: Set[Value] = frozenset()
         self.block = "entry"
         self.stack_words = 0  # of `%words`, through which arrays are passed to the runtime
         self._count = 0
@@ -78,9 +92,15 @@ class FunctionText:
         self.lines.append(f"  {instruction}")
 
     def define(self, instruction: str) -> str:
-        name = self.fresh("%v")
+        self._count += 1
+        name = f"%v{self._count}"
         self.lines.append(f"  {name} = {instruction}")
         return name
+
+    def keep_on_stack(self, value: Value) -> None:
+        slot = self.names.slots[value] = len(self.names.slots)
+        self.emit(f"store {self.typed(value)}, ptr %slot{slot}")
+        del self.names[value]
 
     def start_block(self, label: str) -> None:
         self.block = label
@@ -92,10 +112,10 @@ class FunctionText:
         self.needs[symbol] = f"{symbol} = private constant {string_text(text)}"
         return symbol
 
-    def kernel(self, name: str, types: Sequence[str], suffix: str = "") -> str:
+    def kernel(self, name: str, types: Sequence[str]) -> str:
         """A pointer to the version of a function that suits the CPU chosen on load."""
         cpus = self.module.target.cpus
-        symbols = [kernel_symbol(self.module.version_for(name, cpu) + suffix) for cpu in cpus]
+        symbols = [kernel_symbol(self.module.version_for(name, cpu)) for cpu in cpus]
         for symbol in symbols:
             self.declared(symbol, types)
         if len(set(symbols)) == 1:

@@ -77,6 +77,7 @@ class _LoopVerifier(Verifier):
         super().__init__()
         self._callees = {function.name: function for function in module.callees}
         self._in_entry = True
+        self._is_launched: dict[str, bool] = {}  # of the kernels whose callers have been seen
         self._cpus = {cpu.name: cpu for cpu in resolve_target(module.attrs["kiln.target"]).cpus}
 
     def verify_function(self, function: Function, module: Module) -> None:
@@ -193,8 +194,12 @@ class _LoopVerifier(Verifier):
         require(
             self._cpu.includes(needed), f"{name} needs {needed.name}, which its caller may lack"
         )
+        first_version = self._callees[name].attrs.get("kiln.replaces", name)
+        is_launch = op.name == "kiln.launch"
+        is_consistent = self._is_launched.setdefault(first_version, is_launch) == is_launch
+        require(is_consistent, f"{name} is both launched and called")
         given = [operand.type for operand in op.operands]
-        if op.name == "kiln.launch":
+        if is_launch:
             given[:2] = [INDEX, MemRefType(I8)]
         elif op.name == "kiln.call_one_of":
             del given[0]

@@ -29,22 +29,17 @@ class Buffers:
         self.late_slots: dict[Value, int] = {}
         # A kernel writes straight into the first output that it computes.
         self.direct: dict[Value, int] = {}
+        known = symbols_of(*body.args)
         for position, value in enumerate(self.body.yielded):
             source = beneath_reshapes(value)
-            if (
-                source.op is not None
-                and source.op.name in kiln.LAUNCHES
-                and self.may_be_direct(value)
-            ):
+            # Its shape must be known by the time that the kernel runs.
+            has_shape = symbols_of(value) - symbols_of(source) <= known
+            if source.op is not None and source.op.name in kiln.LAUNCHES and has_shape:
                 self.direct.setdefault(source, position)
         self.in_place = {
             op.result: cache for op in self.body.ops if (cache := _updated_cache(op)) is not None
         }
         self.growing = growing_values(self.body)
-
-    def may_be_direct(self, output: Value) -> bool:
-        """Its shape must be known by the time that the kernel runs."""
-        return symbols_of(output) <= symbols_of(beneath_reshapes(output), *self.body.args)
 
     def reserve_arena(self) -> None:
         early_states = {value: last for value, last in self.growing.items() if value is not last}

@@ -20,6 +20,7 @@ from onnxkiln.lower.kernel import Buffer, Kernel, Task
 from onnxkiln.lower.line_chains import LineChain
 from onnxkiln.lower.reductions import Reductions
 from onnxkiln.lower.sequential import lower_scan, lower_scatter
+from onnxkiln.lower.slices import slices_in
 from onnxkiln.lower.transforms import Transform
 from onnxkiln.prims.queries import tensor_type
 from onnxkiln.schedules.attributes import BY_LINES, BY_ROWS, MOST_TASKS, versions_of
@@ -54,6 +55,7 @@ class Callee:
     is_launched: bool
     scratch_bytes: Size
     callers: list[Location]
+    origins: tuple[Size, ...]  # of the slices that it reads, in terms of `sizes`
 
 
 def buffer_type(value: Value) -> MemRefType:
@@ -71,15 +73,18 @@ class KernelFunctions:
         """In the order in which `on_kernel` had them."""
         return [replace(each, loc=Location.fuse(callers)) for each, callers in self._finished]
 
-    def callee(self, launch: Op) -> Callee:
-        sizes = sizes_in(launch.regions[0])
-        if (callee := self._callees.get(key := fingerprint(launch, sizes))) is None:
-            callee = self._callees[key] = self._build(launch, sizes)
+    def callee(self, launch: Op) -> tuple[Callee, list[Size]]:
+        """Also gives the element of each operand that it must be given as the first."""
+        sizes, slices = sizes_in(launch.regions[0]), slices_in(launch.regions[0])
+        if (callee := self._callees.get(key := fingerprint(launch, sizes, slices.starts))) is None:
+            callee = self._callees[key] = self._build(launch, sizes, slices.origins)
         callee.callers.append(launch.loc)
+        origins = tuple(renamed(each, callee.sizes, sizes) for each in callee.origins)
+        shifts = [ours - its for ours, its in zip(slices.origins, origins, strict=True)]
         scratch_bytes = renamed(callee.scratch_bytes, callee.sizes, sizes)
-        return replace(callee, sizes=sizes, scratch_bytes=scratch_bytes)
+        return replace(callee, sizes=sizes, scratch_bytes=scratch_bytes, origins=origins), shifts
 
-    def _build(self, launch: Op, sizes: tuple[Dim, ...]) -> Callee:
+    def _build(self, launch: Op, sizes: tuple[Dim, ...], origins: tuple[Size, ...]) -> Callee:
         name = f"{kind_of(launch.regions[0])}_{len(self._callees)}"
         tasks = [self._lower(launch, cpu, sizes) for cpu in versions_of(launch, self.target)]
         scratch_bytes = reduce(size_max, (task.scratch_bytes for task in tasks))
@@ -91,7 +96,7 @@ class KernelFunctions:
             versions.append(self._for_cpu(Function(name, task.b.region), task.cpu))
         for version in versions[1:]:
             version.attrs["kiln.replaces"] = name
-        callee = Callee(name, sizes, is_launched, scratch_bytes, [])
+        callee = Callee(name, sizes, is_launched, scratch_bytes, [], origins)
         self._finish(versions, callee.callers, is_launched=is_launched)
         return callee
 

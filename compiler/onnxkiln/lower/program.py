@@ -169,8 +169,10 @@ class _Program:
         self.b.effect("kiln.assert", operands, message=failure_prefix(self.b.loc) + message)
 
     def launch(self, op: Op) -> None:
-        b, callee, tensors = self.b, self.kernels.callee(op), [*op.operands, *op.results]
-        arguments = [*map(b.size, callee.sizes), *self.buffers.of(tensors)]
+        b, tensors = self.b, [*op.operands, *op.results]
+        callee, shifts = self.kernels.callee(op)
+        operands = map(b.offset, self.buffers.of(op.operands), shifts)
+        arguments = [*map(b.size, callee.sizes), *operands, *self.buffers.of(op.results)]
         if callee.is_launched:
             shares = [b.size(op.attrs["tasks"]), b.size(callee.scratch_bytes)]
             b.effect("kiln.launch", shares + arguments, callee=callee.name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -104,8 +104,13 @@ def renamed(size: Size, old: Sequence[Dim], new: Sequence[Dim]) -> Size:
     return substitute(size, {each: to for known, to in pairs for each in known.symbols})
 
 
-def fingerprint(launch: Op, sizes: tuple[Dim, ...]) -> Hashable:
-    """Equal for kernels that differ only in their operands, locations and names of sizes."""
+def fingerprint(
+    launch: Op, sizes: tuple[Dim, ...], starts: Mapping[Op, Size] | None = None
+) -> Hashable:
+    """Equal for kernels that differ only in their operands, locations and names of sizes.
+
+    `starts` stands in for that attribute of some slices.
+    """
 
     def anonymous(attr: object) -> Hashable:
         if isinstance(attr, TensorType):
@@ -119,7 +124,8 @@ def fingerprint(launch: Op, sizes: tuple[Dim, ...]) -> Hashable:
         return attr.tobytes() if isinstance(attr, np.ndarray) else attr
 
     def attributes(op: Op) -> list[Hashable]:
-        return [(name, anonymous(attr)) for name, attr in sorted(op.attrs.items())]
+        attrs = op.attrs | {"starts": starts[op]} if starts and op in starts else op.attrs
+        return [(name, anonymous(attr)) for name, attr in sorted(attrs.items())]
 
     (body,) = launch.regions
     numbers = {value: number for number, value in enumerate(body.args)}
