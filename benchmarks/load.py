@@ -202,15 +202,16 @@ def growth(args):
         yield f"  among {MANY_JOBS:,}, times that", many[name] / few[name], 2
 
 
-def load(args):
+def load(args, measures=None):
     with tempfile.TemporaryDirectory() as top, Server(Path(top, "data"), workers=WORKERS) as server:
         server.wait_for_log("the linker is ready")
-        for measure in (latency, check_beside_long_compiles, mixed_requests, idle, large_upload):
+        every = (latency, check_beside_long_compiles, mixed_requests, idle, large_upload)
+        for measure in measures or every:
             yield from measure(server, args)
 
 
 def main():
-    parts = {"load": load, "growth": growth}
+    parts = {"load": load, "growth": growth, "latency": lambda args: load(args, [latency])}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--clients", type=int, default=50)
     parser.add_argument("--requests", type=int, default=1000)
@@ -223,7 +224,7 @@ def main():
         "Figure", "Measured", "Goal", "", title=f"{WORKERS} workers, {os.cpu_count()} CPUs"
     )
     missed = False
-    for part in [args.only] if args.only else parts:
+    for part in [args.only] if args.only else ("load", "growth"):
         for name, value, goal in parts[part](args):
             misses = goal is not None and value > goal
             missed |= misses

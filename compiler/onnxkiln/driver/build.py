@@ -8,7 +8,6 @@ from pathlib import Path
 
 from onnxkiln.basics.weights_names import weights_beside
 from onnxkiln.driver.pipeline import run_stages
-from onnxkiln.driver.reporting import profile_library, verify_library
 from onnxkiln.driver.request import Outcome, Request, running_stage
 
 
@@ -25,6 +24,8 @@ def build(request: Request, output: Path | None) -> Outcome:
         outputs["weights"] = request.weights_output or weights_beside(output)
     if not (options.verify or options.profile):
         return run_stages(request, outputs)
+    from onnxkiln.driver.reporting import profile_library, verify_library  # slow to import
+
     with tempfile.TemporaryDirectory(prefix="onnxkiln-") as folder:
         outputs.setdefault("so", Path(folder, "model.so"))
         if options.weights == "separate":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from pathlib import Path
 from typing import Any
@@ -13,28 +14,35 @@ from onnxkiln.driver.request import Request
 from onnxkiln.frontend import NotOnnx, export_model, is_mlir, operators, source_text
 from onnxkiln.ir import Module
 from onnxkiln.linking.likely_inputs import likely_inputs
-from onnxkiln.linking.toolchain import cache_folder, warm_up
+from onnxkiln.linking.link_elf import start_linker
+from onnxkiln.linking.toolchain import cache_folder, is_warm, warm_up
 from onnxkiln.reports.graph_description import describe_graph
+from onnxkiln.target import resolve_target
 
 __all__ = [
     "cache_folder",
     "describe_graph",
     "example_inputs",
     "is_mlir",
+    "is_warm",
     "operators",
     "preload",
     "source_text",
+    "start_linker",
     "warm_up",
     "write_dump",
     "write_onnx",
 ]
 
-_SMALL_MODEL = b'<ir_version: 10, opset_import: ["" : 21]> g (float x) => (float y) {y = Relu(x)}'
+_SMALL_MODEL = b"""<ir_version: 10, opset_import: ["" : 21]>
+    g (float[n] x) => (float[n] y) {y = Relu(x)}"""
 
 
 def preload() -> None:
     """Does the set-up that every compile needs, so that processes forked from here need not."""
+    importlib.import_module("onnxkiln.driver.reporting")
     run_stages(Request(_SMALL_MODEL), {"asm": Path(os.devnull)})  # which loads LLVM too
+    is_warm(resolve_target(None))
 
 
 def write_onnx(module: Module, path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import struct
 from collections.abc import Iterable
 from pathlib import Path
@@ -166,7 +167,7 @@ def _point_segment(elf: _File, room: _Section, offset: int) -> None:
 
 def write_in_huge_pages(file: BinaryIO, chunks: Iterable[memoryview]) -> None:
     """Linux caches a file in pieces as large as the writes, and maps aligned ones as huge pages."""
-    page = memoryview(bytearray(HUGE_PAGE))
+    page = memoryview(mmap.mmap(-1, HUGE_PAGE))  # of which a small library touches little
     start = filled = file.tell() % HUGE_PAGE
     for chunk in chunks:
         while chunk:

@@ -6,18 +6,32 @@ It lays out room for them, and they are streamed to the end of what it makes.
 
 from __future__ import annotations
 
+import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from onnxkiln.linking import elf
 from onnxkiln.linking.exports import aliases
 from onnxkiln.linking.parts import Parts, Weights
-from onnxkiln.linking.toolchain import run_zig
+from onnxkiln.linking.toolchain import Tool, ToolError, finish_zig, run_zig, start_zig
 
 _LIBRARY_FLAGS = (
     *("-shared", "--strip-all", "--build-id=none", "--eh-frame-hdr", "--as-needed"),
     *("-z", "now", "-z", "defs", "-z", "noexecstack"),
     "-Bsymbolic",  # or two models in one program would share their state
 )
+_STANDARD_INPUT = "/proc/self/fd/0"
+_waiting: list[Tool] = []
+
+
+def start_linker(folder: Path) -> None:
+    """For the next link, as lld takes longer to start than to link a small model.
+
+    Not for a process that may fork meanwhile: its child would hold the linker's input open.
+    """
+    if os.path.exists(_STANDARD_INPUT):
+        _waiting.append(start_zig(["ld.lld", f"@{_STANDARD_INPUT}"], folder))
 
 
 def link_library(parts: Parts, output: Path, weights: Weights) -> None:
@@ -27,8 +41,9 @@ def link_library(parts: Parts, output: Path, weights: Weights) -> None:
     linked_bytes = sum(map(elf.most_linked_bytes, objects))
     address = linked_bytes + -linked_bytes % 4096 + elf.HUGE_PAGE
     section = f"{elf.WEIGHTS_SECTION} {address:#x} : {{ *({elf.WEIGHTS_SECTION}) }}"
-    (parts.folder / "layout.ld").write_text(f"SECTIONS {{ {section} }} INSERT AFTER .bss;")
-    _link(parts, output, *objects, "--script=layout.ld", *_LIBRARY_FLAGS, *parts.libraries)
+    script = parts.folder / "layout.ld"
+    script.write_text(f"SECTIONS {{ {section} }} INSERT AFTER .bss;")
+    _link(parts, output, *objects, "--script", script, *_LIBRARY_FLAGS, *parts.libraries)
     elf.fill_weights(output, weights)
 
 
@@ -50,4 +65,10 @@ def _link(parts: Parts, output: Path, *arguments: str | Path) -> None:
     tagged = [f'--defsym="{new}"={old}' for new, old in aliases(parts.description).items()]
     # A mapped output would turn a full disk into a crash.
     common = ("--threads=1", "--no-mmap-output-file", "-o", output)
-    run_zig(["ld.lld", *arguments, *tagged, *common], parts.folder)
+    words = [*arguments, *tagged, *common]
+    if _waiting:
+        escaped = (re.sub(rb"\W", rb"\\\g<0>", os.fsencode(word)) for word in words)
+        with suppress(ToolError):  # a sandbox may not let it read its arguments so
+            finish_zig(_waiting.pop(), b" ".join(escaped))
+            return
+    run_zig(["ld.lld", *words], parts.folder)

@@ -15,8 +15,9 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import TypeAlias
 
 import platformdirs
 import ziglang
@@ -29,6 +30,8 @@ RUNTIME_SOURCES = Path(__file__).parent.parent / "runtime" / "c"
 _ZIG = Path(ziglang.__file__).with_name("zig")
 _TARGETS_AT_ONCE, _COMPILERS_AT_ONCE = 2, 4
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
+
+Tool: TypeAlias = "subprocess.Popen[bytes]"
 
 
 class ToolError(Exception):
@@ -83,24 +86,42 @@ def link_inputs(target: Target) -> LinkInputs:
 
 def run_zig(arguments: Sequence[str | Path], folder: Path, cache: str = "zig-cache") -> str:
     """Runs one of zig's tools in `folder`, and returns what it wrote to standard error."""
+    return finish_zig(start_zig(arguments, folder, cache))
+
+
+def start_zig(arguments: Sequence[str | Path], folder: Path, cache: str = "zig-cache") -> Tool:
     environment = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), cache)
     pipe = subprocess.PIPE
-    done = subprocess.run(
+    return subprocess.Popen(
         [_ZIG, *arguments], cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=pipe
     )
-    messages = done.stderr.decode(errors="replace")
-    if done.returncode == 0:
+
+
+def finish_zig(tool: Tool, standard_input: bytes = b"") -> str:
+    with tool:
+        try:
+            messages = tool.communicate(standard_input)[1].decode(errors="replace")
+        except BaseException:
+            tool.kill()
+            raise
+    if tool.returncode == 0:
         return messages
     for code in _MACHINE_FAULTS:
         if os.strerror(code) in messages:
             raise OSError(code, os.strerror(code))
-    raise ToolError(f"zig {arguments[0]} ended with status {done.returncode}: {messages[-2000:]}")
+    assert isinstance(tool.args, list)
+    raise ToolError(f"zig {tool.args[1]} ended with status {tool.returncode}: {messages[-2000:]}")
 
 
 def _places(target: Target) -> LinkInputs:
+    return _places_in(cache_folder(), target)
+
+
+@lru_cache(maxsize=64)
+def _places_in(top: Path, target: Target) -> LinkInputs:
     recipe = recipe_for(target)
     tools = f"{_ZIG.stat().st_size} {c_compiler(target)} {recipe}"
-    folder = cache_folder() / f"{zig_target(target)}-{_digest([tools.encode()])}"
+    folder = top / f"{zig_target(target)}-{_digest([tools.encode()])}"
     runtime = folder / f"runtime-{_runtime_digest()}"
     objects = {
         group: [runtime / f"{Path(source).stem}.o" for source in sources]

@@ -25,8 +25,10 @@ from onnxkiln.driver.hosting import (
     describe_graph,
     example_inputs,
     is_mlir,
+    is_warm,
     preload,
     source_text,
+    start_linker,
     warm_up,
     write_dump,
     write_onnx,
@@ -127,6 +129,8 @@ class _Compile:
         self.progress.file_use.unused = [number for number, (*_, path) in files if path in paths]
 
     def build(self) -> None:
+        if self.options.emit == "so" and self.options.extension == ".so":
+            start_linker(self.order.folder)
         originals = [path for _, path in self.files("original")]
         if (originals or self.order.title != self.name) and not self.is_dump():
             self.progress.file_use.is_dump = False
@@ -179,6 +183,8 @@ class _Compile:
         _send(self.channel, self.progress)
 
     def await_linker(self, target: Target) -> None:
+        if is_warm(target):
+            return
         start = time.perf_counter()
         _send(
             self.channel,
