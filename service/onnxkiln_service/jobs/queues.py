@@ -62,8 +62,11 @@ class QueuePosition(NamedTuple):
 def queue_position(owner: str, queue: str, db: Session) -> QueuePosition:
     """An owner has one task in each turn, from the turn that is now being served.
 
-    The turn is the workflow's priority. DBOS's partitions do not take turns: it draws one at
-    random, and gives it all of a worker's free slots.
+    The turn is the workflow's priority, so DBOS does the dispatching. Its partitions, one for each
+    owner, would not do. With `partition_concurrency=1`, which is its recipe for fairness, a lone
+    owner could use only one worker. With more, it draws a partition at random, and gives that one
+    all of a worker's free slots. And a partitioned queue skips the workflows that have no
+    partition, as those of earlier releases do.
     """
     sql = """SELECT count(*), min(turn), count(*) FILTER (WHERE sender = :owner),
             max(turn) FILTER (WHERE sender = :owner)
