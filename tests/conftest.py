@@ -21,5 +21,10 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.slow)
 
 
+def pytest_sessionstart():
+    tune_for_compiling()
+
+
 def pytest_collection_finish():
+    # Again, to set aside what collecting has made.
     tune_for_compiling()

@@ -2,18 +2,19 @@
 
 import ast
 import re
+from functools import cache
 from pathlib import Path
 
 from onnxkiln.diagnostics.codes import CODES
 
 ROOT = Path(__file__).parents[2]
-SOURCES = [
-    ast.parse(p.read_bytes())
-    for top in ("compiler", "service")
-    for p in (ROOT / top).rglob("*.py")
-    if p.name != "codes.py"
-]
-NODES = [node for tree in SOURCES for node in ast.walk(tree)]
+
+
+@cache
+def nodes():
+    paths = (path for top in ("compiler", "service") for path in (ROOT / top).rglob("*.py"))
+    trees = (ast.parse(path.read_bytes()) for path in paths if path.name != "codes.py")
+    return [node for tree in trees for node in ast.walk(tree)]
 
 
 def strings_in(node):
@@ -26,7 +27,7 @@ def strings_in(node):
 def codes_in_use():
     """The strings that are passed to, or are the default of, any parameter named `code`."""
     positions, found = {"Diagnostic": {1}, "ModelError": {0}}, set()
-    for function in (node for node in NODES if isinstance(node, ast.FunctionDef)):
+    for function in (node for node in nodes() if isinstance(node, ast.FunctionDef)):
         arguments = function.args
         names = [each.arg for each in arguments.args if each.arg != "self"]
         if "code" in names:
@@ -34,7 +35,7 @@ def codes_in_use():
         defaults = [*zip(reversed(arguments.args), reversed(arguments.defaults), strict=False)]
         defaults += zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
         found.update(*(strings_in(value) for name, value in defaults if name.arg == "code"))
-    for call in (node for node in NODES if isinstance(node, ast.Call)):
+    for call in (node for node in nodes() if isinstance(node, ast.Call)):
         name = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
         given = [call.args[i] for i in positions.get(name, ()) if i < len(call.args)]
         given += [keyword.value for keyword in call.keywords if keyword.arg == "code"]
@@ -49,4 +50,4 @@ def test_every_code_in_the_sources_is_listed():
 
 
 def test_every_listed_code_is_used():
-    assert CODES.keys() - set().union(*map(strings_in, NODES)) == set()
+    assert CODES.keys() - set().union(*map(strings_in, nodes())) == set()
