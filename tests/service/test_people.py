@@ -102,6 +102,22 @@ def test_a_deleted_model_is_gone_though_another_job_came_from_it(team, other):
     assert not stored_anywhere(team, b"merger-plans")
 
 
+@pytest.mark.parametrize("deleted_first", [True, False])
+def test_a_deleted_model_is_gone_though_a_cancelled_job_never_read_it(team, deleted_first):
+    files = {"model": ("takeover.onnxtxt", fresh_model() + "# the unread text")}
+    first = team.finished(team.submit(files=files, emit="tensor"))["id"]
+    blocker, _ = start_frozen(team)
+    second = team.submit(fresh_model(), emit="tensor", **{"from": first})
+    steps = [("DELETE", f"/v1/jobs/{first}"), ("POST", f"/v1/jobs/{second}/cancel")]
+    for step in steps if deleted_first else reversed(steps):
+        assert [file["role"] for file in team.job(second)["files"]] == ["model", "original"]
+        team.http.request(*step).raise_for_status()
+    assert [file["role"] for file in team.job(second)["files"]] == ["model"]
+    assert not stored_anywhere(team, b"the unread text")
+    assert not stored_anywhere(team, b"takeover")
+    team.http.delete(f"/v1/jobs/{blocker}")
+
+
 def test_a_job_keeps_only_the_data_that_its_model_names(team):
     model = onnx.parser.parse_model(HEADER + "g (float[3] x) => (float[3] z) { z = Add(x, w) }")
     weight = model.graph.initializer.add(name="w", data_type=onnx.TensorProto.FLOAT, dims=[3])

@@ -107,7 +107,11 @@ class Ledger:
             db.run(sql, now=time.time(), id=job.id)
             tasks.release(job.task, db)
             rows = db.rows(f"{_SELECT} WHERE jobs.id = :id", id=job.id)
-        return self._job(rows[0]) if rows else job
+        latest = self._job(rows[0]) if rows else job
+        if len(latest.request.files) < len(job.request.files):
+            self.blobs.purge()
+            self.database.scrub()
+        return latest
 
     def share(self, job: Job, shared: bool) -> None:
         with self.database.write() as db:

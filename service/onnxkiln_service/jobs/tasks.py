@@ -63,10 +63,7 @@ def finish(id: str, result: Result, db: Session, use: FileUse | None = None) -> 
     if text is None:
         return False
     given = Request.model_validate_json(text)
-    request = given.trimmed(use) if use else given
-    held = {file.blob for file in request.files}
-    for blob in {file.blob for file in given.files} - held:
-        blobs.release(id, db, only=blob.name)
+    request = _trim(id, given, use, db) if use else given
     result.compiler = compiler_version()
     codes = {each.code for each in result.findings.diagnostics if each.severity != "note"}
     # During an upgrade, a worker's compiler may not be the one that the key was made for.
@@ -79,6 +76,13 @@ def finish(id: str, result: Result, db: Session, use: FileUse | None = None) -> 
     db.run(sql, id=id, status=status, now=time.time(), **texts)
     db.announce(id)
     return True
+
+
+def _trim(id: str, given: Request, use: FileUse, db: Session) -> Request:
+    request = given.trimmed(use)
+    for blob in {file.blob for file in given.files} - {file.blob for file in request.files}:
+        blobs.release(id, db, only=blob.name)
+    return request
 
 
 def set_product(id: str, name: str, product: Product, db: Session) -> bool:
@@ -95,6 +99,7 @@ def set_product(id: str, name: str, product: Product, db: Session) -> bool:
 def release(id: str, db: Session) -> None:
     """After a job has let go of it: stops the task if none wants it, removes it if none has it."""
     db.announce(id)
+    held = db.column("SELECT blob FROM holds WHERE holder = :id", id=id)
     if not db.value("SELECT 1 FROM jobs WHERE task = :id LIMIT 1", id=id):
         blobs.release(id, db)
         db.run("DELETE FROM tasks WHERE id = :id", id=id)
@@ -102,3 +107,22 @@ def release(id: str, db: Session) -> None:
         sql = f"""UPDATE tasks SET status = 'cancelled', key = NULL, stage = NULL, finished = :now
             WHERE id = :id AND {IS_UNFINISHED}"""
         db.run(sql, id=id, now=time.time())
+    for blob in held:
+        _drop_if_stranded(blob, db)
+
+
+def _drop_if_stranded(blob: str, db: Session) -> None:
+    """A cancelled task has not shown that it needs its originals, so they go with their jobs."""
+    holders = "FROM holds JOIN tasks ON tasks.id = holder WHERE blob = :blob"
+    if db.value(f"SELECT 1 {holders} AND status <> 'cancelled' LIMIT 1", blob=blob):
+        return
+    rows = db.rows(f"SELECT DISTINCT id, request {holders}", blob=blob)
+    requests = {id: Request.model_validate_json(text) for id, text in rows}
+    if any(request.model.blob.name == blob for request in requests.values()):
+        return
+    for id, given in requests.items():
+        files = given.numbered_files.items()
+        if unused := [n for n, file in files if (file.role, file.blob.name) == ("original", blob)]:
+            request = _trim(id, given, FileUse(unused=unused, is_dump=False), db)
+            sql = "UPDATE tasks SET request = :request WHERE id = :id"
+            db.run(sql, id=id, request=request.model_dump_json())
