@@ -11,6 +11,7 @@ import tempfile
 import threading
 import zipfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,12 @@ def build_on_server(
         options["elide"] = True  # or a check would store the weights again, as text
     client = Client(_url(args.server), _token(args.token), progress, args.retry_for)
     try:
-        with closing(client), tempfile.TemporaryDirectory(prefix="onnxkiln-") as scratch_folder:
+        with (
+            closing(client),
+            tempfile.TemporaryDirectory(prefix="onnxkiln-") as scratch_folder,
+            ThreadPoolExecutor(1) as pool,
+        ):
+            earlier_output = pool.submit(_digest_of, output)  # while the model is hashed
             parts = list(_parts(request, Path(scratch_folder)))
             job = client.submit(parts, options)
             progress.say(f"job {job['id']}")
@@ -50,7 +56,10 @@ def build_on_server(
                 raise ServerError(f"job {job['id']} was cancelled")
             outcome = _outcome(job, parts)
             if output and emit in job["artifacts"]:
-                if outcome.failed or not _is_at(output, job["artifacts"][emit]):
+                digest = job["artifacts"][emit].get("sha256")
+                if digest and digest == earlier_output.result() and not outcome.failed:
+                    output.touch()  # for `make`
+                else:
                     with replacing(output) as scratch:
                         client.download(job, emit, scratch)
                 if request.options.has_weights_beside:
@@ -63,13 +72,11 @@ def build_on_server(
         raise CommandError(f"{error}{hint}", _STATUSES.get(error.status or 0, Exit.FAULT)) from None
 
 
-def _is_at(path: Path, artifact: Mapping[str, Any]) -> bool:
-    """Whether the file is the artifact already. It is then touched, for `make`."""
-    if not (path.is_file() and (file := Span.of(path)).size == artifact.get("size")):
-        return False
-    if is_same := file.sha256 == artifact.get("sha256"):
-        path.touch()
-    return bool(is_same)
+def _digest_of(path: Path | None) -> str | None:
+    with suppress(OSError):  # one that cannot be read can still be replaced
+        if path and path.is_file():
+            return Span.of(path).sha256
+    return None
 
 
 def _url(text: str) -> str:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import hashlib
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 
 _MIB = 1 << 20
@@ -21,17 +20,21 @@ class Span:
     path: Path
     start: int
     size: int
+    _digest: list[str] = field(default_factory=list, compare=False)
 
     @staticmethod
     def of(path: Path) -> Span:
         return Span(path, 0, path.stat().st_size)
 
-    @cached_property
+    @property
     def sha256(self) -> str:
-        digest = hashlib.sha256()
-        for chunk in self.chunks():
-            digest.update(chunk)
-        return digest.hexdigest()
+        """Not a `cached_property`, whose lock lets Python 3.11 hash only one file at a time."""
+        if not self._digest:
+            digest = hashlib.sha256()
+            for chunk in self.chunks():
+                digest.update(chunk)
+            self._digest.append(digest.hexdigest())
+        return self._digest[0]
 
     def chunks(self) -> Iterator[bytes]:
         with self.path.open("rb") as file:
