@@ -27,6 +27,7 @@ PACKAGES = {
             "package/css/main-26.png",  # closes the search box
         ),
     ),
+    "client-zip": ((*NPM, "client-zip@2.5.1"), ("package/LICENSE.txt", "package/index.js")),
     # Netron's fork of dagre. Its wheel has no licence file, so the one here is kept by hand.
     "dagre": ((*PIP, "netron==9.3.8"), ("netron/dagre.js",)),
     "swagger-ui": (

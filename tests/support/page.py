@@ -2,6 +2,8 @@
 
 import base64
 import re
+import subprocess
+import zipfile
 from contextlib import suppress
 
 import numpy as np
@@ -9,7 +11,7 @@ import onnx
 from onnx import numpy_helper
 from playwright.sync_api import expect
 
-from support.server import wait_until
+from support.server import clean_environment, wait_until
 
 WEIGHT = np.arange(200, dtype=np.float32)
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "mine" : 1]>\n'
@@ -161,3 +163,17 @@ def _entry(path):
 
 def job_of(page):
     return re.search(r"jobs/(\w+)", page.url)[1]
+
+
+def snippet(page, title):
+    page.get_by_role("button", name=title, exact=True).click()
+    return copied(page, "Copy")
+
+
+def unpack_bundle(page, folder):
+    with zipfile.ZipFile(download(page, "Bundle", folder)) as bundle:
+        bundle.extractall(folder)
+
+
+def run(folder, *command):
+    return subprocess.check_output(command, cwd=folder, env=clean_environment(), text=True)

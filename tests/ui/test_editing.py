@@ -36,6 +36,7 @@ def result_of(page, folder):
     return session.run(None, {"x": np.ones(200, np.float32)})[0]
 
 
+@pytest.mark.firefox
 def test_a_model_is_mended_without_its_weights_and_no_edit_is_lost(page, tmp_path):
     text = "g (float[200] x) => (float[200] y) { t = Add(x, w) y = Not(t) }"
     choose(page, {"net.onnx": with_weights(text, "w").SerializeToString()})

@@ -181,6 +181,36 @@ def test_long_lists_are_elided_in_the_editor_and_compiled_whole(page, server):
     assert f"[{numbers}]>() y = Sub" in sent
 
 
+def test_a_tree_model_can_be_read_and_searched_in_the_editor(page):
+    count = 3000
+    trees = onnx.helper.make_node(
+        "TreeEnsembleRegressor", ["x"], ["y"], domain="ai.onnx.ml", n_targets=1,
+        nodes_treeids=range(count), nodes_modes=["LEAF"] * count, nodes_values=[0.5] * count,
+        target_treeids=range(count), target_weights=np.linspace(-1e-9, 9, count).tolist(),
+        **dict.fromkeys(("nodes_nodeids", "nodes_featureids", "target_ids"), [0] * count),
+        **dict.fromkeys(("nodes_truenodeids", "nodes_falsenodeids", "target_nodeids"), [0] * count),
+    )  # fmt: skip
+    header = HEADER.replace('"mine" : 1', '"ai.onnx.ml" : 3')
+    model = onnx.parser.parse_model(header + "g (float[n, 1] x) => (float[n, 1] y) {}")
+    model.graph.node.append(trees)
+    choose(page, {"forest.onnx": model.SerializeToString()})
+    open_tab(page, "Edit")
+    assert max(map(len, text_in(editor(page)).splitlines())) < 2000
+    replace(editor(page), "n_targets = 1", 'post_transform = "LOGISTIC", n_targets = 1')
+    start_new_job(page, button(page, "Compile"))
+    expect_status(page, "succeeded")
+
+
+def test_a_search_finds_only_what_a_cut_line_shows(page):
+    paste(page, SMALL.replace("Neg(x)", f"Neg(x)  # early {'and ' * 600} late"))
+    open_tab(page, "Stages")
+    pane = page.locator(".split .pane").first
+    pane.get_by_label("Stage", exact=True).select_option("source")
+    for word, count in ("early", 1), ("late", 0):
+        pane.get_by_label("Find in text").fill(word)
+        expect(pane.locator(".count")).to_contain_text(f"{count} of")
+
+
 def test_a_cancelled_upload_stops_sending(page, server, tmp_path):
     (large := tmp_path / "large.onnx").write_bytes(bytes(64 << 20))  # more than sockets buffer
     with Valve(server.http.base_url.port) as valve, valve.shut("hang", b"POST /v1/jobs") as met:

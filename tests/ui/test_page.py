@@ -7,6 +7,7 @@ import sys
 import zipfile
 from itertools import pairwise
 
+import onnx
 import pytest
 from playwright.sync_api import expect
 
@@ -23,10 +24,13 @@ from support.page import (
     node,
     open_tab,
     paste,
+    run,
+    snippet,
     start_new_job,
+    unpack_bundle,
 )
 from support.programs import require_program
-from support.server import Server, clean_environment
+from support.server import Server
 from support.server_jobs import start_frozen
 
 # It refuses sizes of 1 and has an input of strings.
@@ -35,20 +39,6 @@ CHOOSY = f"""{HEADER}g (float[n, 1, h, w] x, string[n] s) => (float[n, 1, ?, ?] 
   y = Conv(x, k)
   t = StringConcat(s, s)
 }}"""
-
-
-def snippet(page, title):
-    page.get_by_role("button", name=title, exact=True).click()
-    return copied(page, "Copy")
-
-
-def unpack_bundle(page, folder):
-    with zipfile.ZipFile(download(page, "Bundle", folder)) as bundle:
-        bundle.extractall(folder)
-
-
-def run(folder, *command):
-    return subprocess.check_output(command, cwd=folder, env=clean_environment(), text=True)
 
 
 def test_sizes_and_target_change_without_an_upload(page):
@@ -70,6 +60,20 @@ def test_sizes_and_target_change_without_an_upload(page):
     expect(button(page, "pasted-aarch64-linux-musl-strict-n_7.so")).to_be_visible()
 
 
+def test_only_with_debug_does_a_library_hold_the_exporters_paths(page, tmp_path):
+    graph = "g (float[n] x, float[m] z) => (float[?] y) { y = Add(x, z) }"
+    model = onnx.parser.parse_model(HEADER + graph)
+    trace = 'File "/home/ann/secret/net.py", line 41, in forward\n    return x + z'
+    model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.stack_trace", value=trace)
+    choose(page, {"net.onnx": model.SerializeToString()})
+    for has_debug, name in (True, "net-debug.so"), (False, "net.so"):
+        button(page, "Sizes and target").click()
+        expect(page.get_by_label("Debug")).to_be_checked(checked=not has_debug)
+        page.get_by_label("Debug").set_checked(has_debug)
+        start_new_job(page, button(page, "Compile again"))
+        assert (b"secret/net.py" in download(page, name, tmp_path).read_bytes()) == has_debug
+
+
 def test_the_snippets_run_as_they_are(page, server, tmp_path):
     choose(page, {"it's small.onnx": binary(CHOOSY)})
     library = download(page, "it_s_small.so", tmp_path).read_bytes()
@@ -77,6 +81,9 @@ def test_the_snippets_run_as_they_are(page, server, tmp_path):
     assert download(page, "Python wheel", tmp_path).match("it_s_small-0+h*-py3-none-*.whl")
     with zipfile.ZipFile(download(page, "For ONNX Runtime", tmp_path)) as archive:
         assert sorted(archive.namelist()) == ["model.onnx", "model.so"]
+        archive.extractall(tmp_path / "op")
+    printed = run(tmp_path / "op", sys.executable, "-c", snippet(page, "ONNX Runtime"))
+    assert printed == "y (1, 1, 14, 14)\nt (1,)\n"
 
     only_numpy = "import sys; sys.modules.update(onnxkiln=None, ml_dtypes=None)\n"
     printed = run(tmp_path, sys.executable, "-c", only_numpy + snippet(page, "Python"))
@@ -108,7 +115,7 @@ def test_try_it_out_gives_the_library(page, server):
     page.goto(f"{server.url}/docs")
     page.get_by_text("Compile a model, and wait").click()
     button(page, "Try it out").click()
-    expect(page.locator(".opblock-body").get_by_text("tolerance", exact=True)).to_have_count(1)
+    expect(page.locator(".parameter__name", has_text="tolerance")).to_have_count(1)
     model = {"name": "m.onnx", "mimeType": "", "buffer": binary(SMALL)}
     page.locator("tr[data-property-name=model] input[type=file]").set_input_files(model)
     with page.expect_response(re.compile("v1/compile")) as reply:
@@ -241,7 +248,7 @@ def test_it_fits_a_narrow_window_and_keeps_its_theme(page):
     button(page, "Light theme").wait_for()
     assert background() != light
     paste(page, SMALL)
-    for name in ("Result", "Graph", "Stages", "Profile", "Edit"):
+    for name in ("Result", "Graph", "Stages", "Profile", "Precision", "Edit"):
         open_tab(page, name)
         expect(page.locator(".spinner:visible")).to_have_count(0)
         for part in ("body", "main"):

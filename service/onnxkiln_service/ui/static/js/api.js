@@ -1,6 +1,6 @@
 // The HTTP API. Addresses are relative, so that the page also works behind a path prefix.
 
-import { announce } from "./dom.js";
+import { announce, save } from "./dom.js";
 import { replaceToken, storedToken } from "./token.js";
 
 const UNREACHABLE = "The server cannot be reached.";
@@ -91,14 +91,11 @@ export async function* jobEvents(id, signal) {
 }
 
 export async function download(path, name) {
-  const link = document.createElement("a");
   const response = await request(path);
-  link.href = URL.createObjectURL(await response.blob());
-  link.download = name ?? response.headers.get("Content-Disposition").match(/"(.*)"/)[1];
-  link.click();
+  name ??= response.headers.get("Content-Disposition").match(/"(.*)"/)[1];
+  save(await response.blob(), name);
   const warning = response.headers.get("Onnxkiln-Warning");
   if (warning) announce(`This file was ${warning}.`);
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
 export function highlight(language, lines) {

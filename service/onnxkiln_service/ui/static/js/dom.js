@@ -71,6 +71,12 @@ export async function copy(text) {
   holder.remove();
 }
 
+export function save(blob, name) {
+  const link = h("a", { href: URL.createObjectURL(blob), download: name });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
 export function card(title, ...content) {
   return h("section", { class: "card" }, h("h2", {}, title), content);
 }
@@ -88,8 +94,9 @@ export function withCode(text) {
 
 export function announce(message) {
   document.querySelector(".toast")?.remove();
-  const toast = h("div", { class: "toast", role: "alert" }, message);
+  const toast = h("div", { class: "toast", role: "alert", popover: "manual" }, message);
   document.body.append(toast);
+  toast.showPopover(); // which puts it above any dialog
   setTimeout(() => toast.remove(), 6000);
 }
 

@@ -8,6 +8,8 @@ function scaled(value, units, step) {
 
 export const bytes = (count) => scaled(count, ["B", "kB", "MB", "GB"], 1000);
 export const duration = (seconds) => scaled(seconds * 1e6, ["µs", "ms", "s"], 1000);
+export const errorSize = (value) => value ? value.toExponential(1) : String(value ?? "–");
+export const percent = (share) => `${(100 * share).toFixed(1)}%`;
 export const plural = (count, noun) =>
   `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 

@@ -1,15 +1,11 @@
 // The start page: ways to give a model, and the recent jobs.
 
-import { jobPath, json, query, request } from "./api.js";
-import { actionButton, button, card, emptyState, fill, h, load } from "./dom.js";
-import { ago } from "./format.js";
-import { isFinished, statusChip } from "./progress.js";
-import { jobAddress, newPage } from "./router.js";
+import { request } from "./api.js";
+import { actionButton, button, card, fill, h, load } from "./dom.js";
+import { jobList } from "./job-list.js";
+import { newPage } from "./router.js";
 import { submit } from "./submit.js";
-import { describe } from "./variant.js";
 
-const PAGE_SIZE = 10;
-const REFRESH_MS = 1500;
 const EXAMPLES = [
   { title: "AlexNet", about: "A classic, down to assembly", model: "alexnet" },
   { title: "Dynamic Reshape", about: "Sizes that stay symbolic", model: "dynamic_reshape" },
@@ -42,7 +38,11 @@ function dropZone() {
     "div",
     { class: "drop-zone" },
     h("strong", {}, "Drop a model or its folder here"),
-    h("p", {}, "Only the data that it names is sent, with any function library."),
+    h(
+      "p",
+      {},
+      "Only the data that it names is sent, with any function library. Sample inputs can come beside it.",
+    ),
     button("Choose files", () => document.getElementById("model").click(), { class: "primary" }),
   );
 }
@@ -70,36 +70,4 @@ function exampleButton({ title, about, ...files }) {
   };
   const start = async () => submit(await Promise.all(Object.entries(files).map(part)));
   return actionButton([h("strong", {}, title), h("span", { class: "muted" }, about)], start);
-}
-
-async function jobList(after) {
-  const { jobs, next } = await json(`v1/jobs?${query({ limit: PAGE_SIZE, after })}`);
-  if (!jobs.length && !after) return emptyState("No jobs yet", "What you compile is listed here.");
-  const older = h("div");
-  const showOlder = () => load(older, "older jobs", () => jobList(next));
-  fill(older, next && button("Show older jobs", showOlder, { class: "quiet" }));
-  return [jobs.map(jobRow), older];
-}
-
-function jobRow(job) {
-  const error = job.diagnostics.find(({ severity }) => severity === "error");
-  const about = [describe(job).join(" · "), error?.message].filter(Boolean).join(" — ");
-  const row = h(
-    "a",
-    { class: "job-row", href: jobAddress(job.id) },
-    statusChip(job),
-    h("span", {}, h("strong", {}, job.name), h("span", { class: "muted", title: about }, about)),
-    h("time", { class: "muted", datetime: job.created }, ago(job.created)),
-  );
-  if (!isFinished(job)) setTimeout(() => refresh(row, job), REFRESH_MS);
-  return row;
-}
-
-/** Asks again and again, as a browser has too few connections to wait on one for each row. */
-async function refresh(row, job) {
-  if (!row.isConnected) return;
-  const latest = await json(jobPath(job.id)).catch((error) => error.status === 404 ? null : job);
-  if (!latest) row.remove();
-  else if (latest.status === job.status) setTimeout(() => refresh(row, job), REFRESH_MS);
-  else row.replaceWith(jobRow(latest));
 }

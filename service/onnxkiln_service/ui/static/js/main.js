@@ -1,11 +1,12 @@
 // Starts the page: addresses, the theme, and the ways to hand it a file.
 
+import { showComparison } from "./compare/page.js";
 import { announce } from "./dom.js";
 import { discardAllDrafts, hasDrafts } from "./edit/drafts.js";
-import { droppedFiles, takeFiles } from "./files.js";
+import { droppedFiles, takeFiles } from "./files/taking.js";
 import { showHome } from "./home.js";
 import { showJob, shownJob } from "./job.js";
-import { currentRoute } from "./router.js";
+import { comparedIds, currentRoute } from "./router.js";
 import { forgetToken, storedToken } from "./token.js";
 
 const THEME_KEY = "onnxkiln.theme";
@@ -13,6 +14,7 @@ const THEME_KEY = "onnxkiln.theme";
 function route() {
   const { id } = currentRoute();
   if (id) showJob(id);
+  else if (comparedIds()) showComparison(comparedIds());
   else showHome();
 }
 
@@ -40,7 +42,10 @@ function setUpTheme() {
 function setUpFiles() {
   const start = async (files, context) => {
     try {
-      await takeFiles(await files, context);
+      // A form that is open may take them, and so keep what has been typed in it.
+      const offer = new CustomEvent("files", { detail: await files, cancelable: true });
+      document.querySelector("dialog[open]")?.dispatchEvent(offer);
+      if (!offer.defaultPrevented) await takeFiles(offer.detail, context);
     } catch (error) {
       announce(error.message);
     }

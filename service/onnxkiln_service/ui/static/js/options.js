@@ -1,10 +1,14 @@
 // Compiles a job's files again, with other sizes and options.
 
 import { json } from "./api.js";
-import { button, field, fill, h, select, showDialog, withCode } from "./dom.js";
+import { announce, button, field, fill, h, select, showDialog, withCode } from "./dom.js";
+import { FileField } from "./files/field.js";
+import { packSamples, samplesAmong } from "./files/samples.js";
+import { byRole } from "./files/taking.js";
 import { showSize } from "./ports.js";
 import { currentRoute } from "./router.js";
 import { resubmit } from "./submit.js";
+import { hasEntries } from "./variant.js";
 
 /** "a:b:1" gives ["a:b", "1"], as names may hold the separator. */
 function splitLast(text, separator) {
@@ -14,8 +18,10 @@ function splitLast(text, separator) {
 
 const MOST_OPEN_FIELDS = 6;
 
-export async function showOptions(context) {
+/** It opens with the job's options, and `suggested` in their place. */
+export async function showOptions(context, suggested = {}) {
   const { job, products, drafts, tabs } = context;
+  const options = { ...job.options, ...suggested };
   const [targets, api] = await Promise.all([json("v1/targets"), json("openapi.json")]);
   if (currentRoute().id !== job.id) return;
   const dims = new TextFields("Named dimensions", drafts.options.dim, "=");
@@ -27,38 +33,65 @@ export async function showOptions(context) {
   // A cancelled job's graph has yet to be made, and may wait behind the queue.
   const waiting = h("p", { class: "hint", role: "status" }, "Reading the model's inputs…");
   products.graph().then((graph) => {
-    const inputs = graph?.inputs ?? [];
+    const ofEntries = Object.values(job.signature?.entries ?? {}).flatMap(({ inputs }) => inputs);
+    const inputs = graph?.inputs ?? ofEntries.map(({ name, dims }) => ({ node: name, dims }));
     const sizes = inputs.flatMap(({ dims }) => dims ?? []);
     dims.offer(sizes.filter((size) => !/^(\d+$|\?)/.test(size)).map((name) => [name, "any size"]));
     shapes.offer(inputs.map(({ node, dims }) => [node, dims?.map(showSize).join(",")]));
     waiting.remove();
   }, (error) => fill(waiting, `The model's inputs are not known: ${error.message}`));
-  const code = codeFields(job.options, targets, api.components.schemas.Options.properties);
-  const checks = checkFields(job.options);
-  const onsubmit = (event) => {
+  const schema = api.components.schemas.Options.properties;
+  const code = codeFields(options, targets, hasEntries(job) ? forEntries(schema) : schema);
+  const isAuto = () => code.values().precision === "auto";
+  const checks = checkFields(options, isAuto);
+  const files = fileFields(job);
+  const showWhatApplies = () => {
+    files.library.element.hidden = code.values().emit !== "weights";
+    files.inputs.element.hidden = hasEntries(job);
+  };
+  showWhatApplies();
+  const onsubmit = async (event) => {
     event.preventDefault(); // the dialog stays, in case the server refuses a value
+    const fields = Object.values(files);
+    await Promise.all(fields.map(({ pending }) => pending));
+    refusal.hidden = !(isAuto() && files.inputs.isEmpty && files.plan.isEmpty);
+    if (!refusal.hidden) return;
     const changes = {
       shape: shapes.values(),
       dim: dims.values(),
       ...code.values(),
       ...checks.values(),
+      without: fields.filter(({ isEmpty }) => isEmpty).map(({ role }) => role),
     };
     // From Result, the new job chooses its own tab, as it may fail its verification.
     const keepsTab = job.status === "succeeded" && tabs.current !== "result";
-    resubmit(context, changes, [], keepsTab ? tabs.current : "");
+    const tab = keepsTab ? tabs.current : isAuto() && !changes.verify ? "precision" : "";
+    resubmit(context, changes, fields.flatMap(({ parts }) => parts), tab);
   };
+  const refusal = h(
+    "p",
+    { class: "refusal", role: "alert", hidden: true },
+    withCode("`auto` needs samples of the inputs. Choose them, or drop them here."),
+  );
   const group = (title, fields) => h("fieldset", {}, h("legend", {}, title), fields);
   const form = h(
     "form",
-    { onsubmit },
+    { onsubmit, onchange: showWhatApplies },
     h("h2", {}, "Sizes and target"),
-    group("Code", code.fields),
+    group("Code", [code.fields, files.library.element]),
+    group("Accuracy. Files can also be dropped here", [
+      code.precision,
+      !hasEntries(job) && checks.tolerance,
+      files.inputs.element,
+      files.plan.element,
+    ]),
     waiting,
     dims.element,
     shapes.element,
-    group("Checks, which run the library on the server", checks.fields),
+    !hasEntries(job) && group("Checks, which run the library on the server", checks.fields),
     drafts.names.length > 0 &&
       h("p", { class: "muted" }, `With your edits of ${drafts.names.join(" and ")}.`),
+    refusal,
     h(
       "div",
       { class: "actions" },
@@ -66,7 +99,38 @@ export async function showOptions(context) {
       h("button", { class: "primary" }, "Compile again"),
     ),
   );
-  const dialog = showDialog("Sizes and target", form);
+  const onfiles = (event) => {
+    event.preventDefault();
+    shareOut(event.detail, files);
+  };
+  const dialog = showDialog("Sizes and target", form, { onfiles });
+}
+
+function forEntries(schema) {
+  const forOneModel = ["auto", "imported", "inferred", "onnxruntime"];
+  const rest = (option) => ({
+    ...option,
+    enum: option.enum.filter((value) => !forOneModel.includes(value)),
+  });
+  return { ...schema, precision: rest(schema.precision), emit: rest(schema.emit) };
+}
+
+function fileFields(job) {
+  const pack = (files) => packSamples(samplesAmong(files));
+  return {
+    inputs: new FileField(job, "inputs", "Samples", { pack, takesMany: true }),
+    plan: new FileField(job, "plan", "Plan"),
+    library: new FileField(job, "library", "Library"),
+  };
+}
+
+async function shareOut(dropped, fields) {
+  const having = await byRole(dropped);
+  const takers = Object.values(fields).filter(({ role, element }) =>
+    !element.hidden && having(role).length
+  );
+  for (const taker of takers) taker.take(having(taker.role));
+  if (!takers.length) announce("This form has no place for those files. Close it to send them.");
 }
 
 /** The choices come from the server: its targets, and the `schema` of each option. */
@@ -100,16 +164,18 @@ function codeFields(options, targets, schema) {
   // A default stays unspoken, so that the request is the same as one that never named it.
   const isDefault = () => platforms().find(({ name }) => name === platform.value)?.default;
   return {
+    precision: [
+      field("Precision", precision),
+      h("p", { class: "hint" }, withCode(schema.precision.description)),
+    ],
     fields: [
       field("Target", target),
       field("Platform", platform),
       note,
-      field("Precision", precision),
-      h("p", { class: "hint" }, withCode(schema.precision.description)),
       field("Weights", weights),
-      field("Emit", emit),
       field("Symbol tag", tag),
       h("label", { class: "check" }, debug, "Debug: keep source paths and lines in the library"),
+      field("Emit", emit),
     ],
     values: () => ({
       target: target.value === usual && !options.target ? null : target.value,
@@ -123,24 +189,24 @@ function codeFields(options, targets, schema) {
   };
 }
 
-function checkFields(options) {
+function checkFields(options, isAuto) {
   const [verify, profile] = ["verify", "profile"].map((name) =>
     h("input", { type: "checkbox", checked: options[name] })
   );
   const tolerance = h("input", {
     value: options.tolerance,
     placeholder: "0.001 for f32",
-    oninput: () => verify.checked = true,
+    oninput: () => verify.checked ||= !isAuto(),
   });
   return {
+    tolerance: field("Tolerance", tolerance),
     fields: [
       h("label", { class: "check" }, verify, "Verify against ONNX Runtime"),
-      field("Tolerance", tolerance),
       h("label", { class: "check" }, profile, "Profile each kernel"),
     ],
     values: () => ({
       verify: verify.checked,
-      tolerance: verify.checked && tolerance.value.trim(),
+      tolerance: (verify.checked || isAuto()) && tolerance.value.trim(),
       profile: profile.checked,
     }),
   };

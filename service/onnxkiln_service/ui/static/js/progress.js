@@ -14,18 +14,22 @@ export function statusChip({ status }) {
 }
 
 const isPreparing = ({ stage }) => stage?.startsWith("preparing");
+const isSearching = ({ stage }) => stage?.startsWith("precision");
 
 export function activity(job) {
   if (job.status === "queued") return "Waiting for a worker…";
+  if (isSearching(job)) return `Choosing each node's ${job.stage}…`;
   return isPreparing(job) ? "The first build for a platform takes up to a minute…" : "Compiling…";
 }
 
 export function stageSteps(job) {
   const steps = [...STEPS];
+  const stage = isSearching(job) ? "precision" : job.stage;
+  if (job.options.precision === "auto") steps.splice(steps.indexOf("fused"), 0, "precision");
   // A platform is prepared before the link. Other stages that are not listed come last.
-  if (isPreparing(job)) steps.splice(steps.indexOf("obj"), 0, job.stage);
-  else if (job.stage && !steps.includes(job.stage)) steps.push(job.stage);
-  const current = steps.indexOf(job.stage);
+  if (isPreparing(job)) steps.splice(steps.indexOf("obj"), 0, stage);
+  else if (stage && !steps.includes(stage)) steps.push(stage);
+  const current = steps.indexOf(stage);
   const step = (name, position) =>
     h(
       "li",

@@ -1,10 +1,15 @@
 // The Profile tab: each kernel's time, beside the comparison with ONNX Runtime.
 
-import { button, card, emptyState, fill, h, table } from "./dom.js";
-import { duration, head, plural } from "./format.js";
+import { describeDivergence, divergingNode } from "./divergence.js";
+import { actionButton, button, card, emptyState, fill, h, table } from "./dom.js";
+import { duration, errorSize, head, percent, plural } from "./format.js";
+import { showInGraph } from "./graph/view.js";
+import { showOptions } from "./options.js";
 import { bar } from "./result.js";
-import { markInHistory } from "./router.js";
 import { resubmit } from "./submit.js";
+import { fileOf } from "./variant.js";
+
+export const CHECKED = { emit: "so", verify: true, profile: true };
 
 const FIRST_KERNELS = 25;
 const NOISY = 1.3; // times the sum of the medians
@@ -12,15 +17,9 @@ const NOISY = 1.3; // times the sum of the medians
 export function reportsView(context) {
   const { job } = context;
   const { profile, verify } = job.reports;
-  const run = (parts) =>
-    resubmit(context, { emit: "so", verify: true, profile: true }, parts, "profile");
+  const run = () => resubmit(context, CHECKED, [], "profile");
   const again = () => resubmit(context, { fresh: true }, [], "profile");
-  const chooser = h("input", {
-    type: "file",
-    accept: ".npz",
-    onchange: () => run([["inputs", chooser.files[0]]]),
-  });
-  const ownInputs = button("Run on your own inputs (.npz)…", () => chooser.click());
+  const ownInputs = actionButton("Run on your own inputs…", () => showOptions(context, CHECKED));
   const randomInputs = inputsFile(job) && button(
     `Run without ${inputsFile(job).name}`,
     () => resubmit(context, { without: ["inputs"] }, [], "profile"),
@@ -31,7 +30,7 @@ export function reportsView(context) {
       : emptyState(
         title,
         about,
-        job.own && button("Verify and profile", () => run([]), { class: "primary" }),
+        job.own && button("Verify and profile", run, { class: "primary" }),
       );
   return h(
     "div",
@@ -57,12 +56,6 @@ export function reportsView(context) {
   );
 }
 
-function showNodes({ job, selection, tabs }, names) {
-  markInHistory(job, tabs.current);
-  selection.set(names.map((node) => ({ node })));
-  tabs.show("graph");
-}
-
 function kernelName({ label, nodes, sources = [] }) {
   const others = nodes.length > 1 ? ` +${nodes.length - 1}` : "";
   const about = h("span", { class: "muted" }, [label, sources[0]].filter(Boolean).join(" · "));
@@ -71,12 +64,12 @@ function kernelName({ label, nodes, sources = [] }) {
 
 const range = (spread) => spread && spread.map(duration).join(" – ");
 
-const inputsFile = ({ files }) => files.find(({ role }) => role === "inputs");
+const inputsFile = (job) => fileOf(job, "inputs");
 
-function describeInputs(kind, shapes, job) {
+export function describeInputs(kind, shapes, job) {
   const sizes = Object.entries(shapes).map(([name, dims]) => `${name} [${dims.join(", ")}]`);
   const source = kind === "given" ? `the first inputs in ${inputsFile(job).name}` : "random inputs";
-  return `It ran on ${source}: ${head(sizes.join(", "), 400)}.`;
+  return `${source}: ${head(sizes.join(", "), 400)}`;
 }
 
 function kernelChart({ runs, seconds, spread, kernels, inputs, shapes }, context) {
@@ -88,9 +81,10 @@ function kernelChart({ runs, seconds, spread, kernels, inputs, shapes }, context
       kernelName(kernel),
       bar(kernel.seconds / kernels[0].seconds),
       h("span", {}, duration(kernel.seconds), h("span", { class: "muted" }, range(kernel.spread))),
-      h("span", {}, `${(100 * kernel.share).toFixed(1)}%`, h("span", { class: "muted" }, rate)),
+      h("span", {}, percent(kernel.share), h("span", { class: "muted" }, rate)),
     ];
-    return button(cells, () => showNodes(context, kernel.nodes), { class: "bar-row quiet" });
+    const nodes = kernel.nodes.map((node) => ({ node }));
+    return button(cells, () => showInGraph(context, nodes), { class: "bar-row quiet" });
   };
   const chart = h("div", { class: "kernels" }, kernels.slice(0, FIRST_KERNELS).map(row));
   if (kernels.length > FIRST_KERNELS) {
@@ -105,7 +99,8 @@ function kernelChart({ runs, seconds, spread, kernels, inputs, shapes }, context
   const isNoisy = spread?.[1] > NOISY * seconds;
   return [
     h("p", { class: "muted" }, summary, spread && method, "Choose a kernel to see its nodes."),
-    inputs && h("p", { class: "muted" }, describeInputs(inputs, shapes, context.job)),
+    inputs &&
+    h("p", { class: "muted" }, `It ran on ${describeInputs(inputs, shapes, context.job)}.`),
     isNoisy &&
     h("p", { class: "notice" }, `Whole runs took ${range(spread)}: the server was busy.`),
     chart,
@@ -113,14 +108,18 @@ function kernelChart({ runs, seconds, spread, kernels, inputs, shapes }, context
 }
 
 function comparison(
-  { passed, problem, tolerance, reference, inputs, outputs, note, first_divergence: first },
+  { passed, problem, tolerance, reference, inputs, samples, outputs, note },
   context,
 ) {
-  const number = (value) => value ? value.toExponential(1) : value ?? "–";
+  const first = divergingNode(context.job);
   const row = (output) => [
-    [output.name, output.problem && h("div", { class: "refusal" }, output.problem)],
-    h("span", { class: !output.passed && "refusal" }, number(output.relative_error)),
-    number(output.max_abs_error),
+    [
+      output.name,
+      output.sample && h("div", { class: "muted" }, `worst in ${output.sample}`),
+      output.problem && h("div", { class: "refusal" }, output.problem),
+    ],
+    h("span", { class: !output.passed && "refusal" }, errorSize(output.relative_error)),
+    errorSize(output.max_abs_error),
     String(output.tolerance ?? tolerance),
   ];
   const verdict = h(
@@ -129,23 +128,21 @@ function comparison(
     passed ? "matches" : outputs.length ? "differs" : "failed",
   );
   const culprit = first &&
-    button(`${first.op_type} ${first.node}`, () => showNodes(context, [first.node]), {
+    button(`${first.op_type} ${first.node}`, () => showInGraph(context, [first]), {
       class: "link",
     });
-  const values = first?.element &&
-    `: ${first.output}[${first.element.position}] is ${first.element.actual}, ` +
-      `not ${first.element.expected}`;
   return [
     h(
       "p",
       {},
       verdict,
-      ` against ${reference} on ${inputs} inputs.`,
+      ` against ${reference} on ${inputs} inputs${samples > 1 ? `, in ${samples} samples` : ""}.`,
     ),
     outputs.length === 0
       ? h("p", { class: "refusal" }, problem)
       : table(["Output", "Relative error", "Largest error", "Tolerance"], outputs.map(row)),
-    first && h("p", {}, "The first node to differ is ", culprit, values, "."),
+    first &&
+    h("p", {}, "The first node to differ is ", culprit, `: ${describeDivergence(context.job)}.`),
     note && h("p", { class: "notice" }, `Note: ${note}.`),
   ];
 }

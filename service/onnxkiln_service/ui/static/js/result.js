@@ -8,7 +8,7 @@ import { portType } from "./ports.js";
 import { IR_STAGES } from "./progress.js";
 import { snippetsFor } from "./snippets.js";
 import { resubmit } from "./submit.js";
-import { fileStem, isForTheWeb, libraryExtension } from "./variant.js";
+import { fileStem, fitsOnnxRuntime, isForTheWeb, libraryExtension } from "./variant.js";
 
 const STAGE_EXTENSIONS = {
   ...Object.fromEntries(IR_STAGES.map((stage) => [stage, `.${stage}.mlir`])),
@@ -29,16 +29,22 @@ export function resultView(context) {
   );
 }
 
-function ports({ inputs, outputs }) {
+function ports(signature) {
+  const entries = Object.entries(signature.entries ?? {});
+  return entries.length
+    ? entries.map(([name, each]) => card(`Entry ${name}`, portTable(each)))
+    : card("Inputs and outputs", portTable(signature));
+}
+
+function portTable({ inputs, outputs }) {
   const rows = (side, all) =>
     all.map((
       port,
     ) => [h("span", { class: "muted" }, side), port.name, h("code", {}, portType(port))]);
-  const content = table(["Kind", "Name", "Type"], [
+  return table(["Kind", "Name", "Type"], [
     ...rows("input", inputs),
     ...rows("output", outputs),
   ]);
-  return card("Inputs and outputs", content);
 }
 
 function downloads(context) {
@@ -58,7 +64,7 @@ function downloads(context) {
       offer(`Bundle with ${bundled}`, "artifacts/bundle", `${stem}.zip`),
       // pip installs a wheel only under the name that the server gives it.
       !isForTheWeb(job) && offer("Python wheel", "artifacts/wheel"),
-      !isForTheWeb(job) && job.options.weights !== "separate" &&
+      fitsOnnxRuntime(job) &&
       offer("For ONNX Runtime", "artifacts/onnxruntime", `${stem}-onnxruntime.zip`),
     ]
     : weights || job.own &&

@@ -1,8 +1,12 @@
-// Addresses: `#/` is the start page, and `#/jobs/ID/TAB?…` a job with what is open and selected.
+// Addresses: `#/` is the start page, `#/jobs/ID/TAB?…` a job with what is open and selected, and
+// `#/compare/ID/ID` two jobs side by side.
 
 let leaving = new AbortController();
 
 export const jobAddress = (id, tab) => `#/jobs/${encodeURIComponent(id)}${tab ? `/${tab}` : ""}`;
+
+export const comparisonAddress = (ids) => `#/compare/${ids.map(encodeURIComponent).join("/")}`;
+export const comparedIds = () => location.hash.match(/^#\/compare\/([\w-]+)\/([\w-]+)/)?.slice(1);
 
 export function currentRoute() {
   const [, id, tab, query] = location.hash.match(/^#\/jobs\/([\w-]+)(?:\/(\w+))?(?:\?(.*))?/) ?? [];

@@ -3,7 +3,7 @@
 import { jobPath, query } from "./api.js";
 import { numpyType, portType, typedArray, typeName } from "./ports.js";
 import { storedToken } from "./token.js";
-import { fileStem, isForTheWeb, libraryExtension } from "./variant.js";
+import { fileStem, fitsOnnxRuntime, isForTheWeb, libraryExtension } from "./variant.js";
 
 const BUILD_COMMANDS = {
   ".so": "cc main.c ./model.so -o main && ./main",
@@ -16,7 +16,10 @@ export function snippetsFor(job) {
   const native = [
     { title: "Python", language: "python", write: python },
     { title: "C", language: "c", write: c },
-  ];
+    fitsOnnxRuntime(job) && job.signature.inputs.every(numpyType) &&
+    { title: "ONNX Runtime", language: "python", write: inOnnxRuntime },
+  ].filter(Boolean);
+  if (job.options.emit === "onnxruntime" && native.length > 2) native.unshift(native.pop());
   const web = [{ title: "JavaScript", language: "javascript", write: javascript }];
   return [...isForTheWeb(job) ? web : native, { title: "curl", language: "bash", write: curl }];
 }
@@ -32,22 +35,28 @@ function exampleInputs({ signature, example }) {
   }));
 }
 
+/** The signature and the example are those of a library's first entry. */
+const firstEntry = ({ signature }) => Object.keys(signature.entries ?? {})[0];
+const toEntry = (job) => firstEntry(job) ? `.entries[${JSON.stringify(firstEntry(job))}]` : "";
 const unpack = (job) => `Unpack the bundle, ${fileStem(job)}.zip, and in its folder run`;
 const list = (values) => `[${values.map((each) => JSON.stringify(each)).join(", ")}]`;
 const shellQuote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 function curl(job) {
   const url = (path) => shellQuote(new URL(path, document.baseURI).href);
-  const file = fileStem(job) + libraryExtension(job);
+  const library = fileStem(job) + libraryExtension(job);
   const token = storedToken()
     ? ' -H "Authorization: Bearer ${ONNXKILN_TOKEN:?set it to your token}"'
     : "";
   // Only a whole answer takes the place of a library that is there.
-  const fetch = (method, path) =>
+  const fetch = (method, path, file = library) =>
     `curl --fail${method}${token} -o ${file}.part \\\n  ${url(path)} &&\n  mv ${file}.part ${file}`;
-  const download = `# Fetch the library of this job.\n${
-    fetch("", `${jobPath(job.id)}/artifacts/so`)
-  }`;
+  const artifact = (emit, file) => fetch("", `${jobPath(job.id)}/artifacts/${emit}`, file);
+  const download = `# Fetch the library of this job.\n${artifact("so")}`;
+  // A compile answers with the library alone, which other weights would not fit.
+  if (job.options.weights === "separate") {
+    return `${download} &&\n${artifact("weights", `${fileStem(job)}.safetensors`)}`;
+  }
   if (!job.own) return download;
   const options = query({ ...job.options, emit: null, from: job.id });
   return `${download}
@@ -56,7 +65,8 @@ function curl(job) {
 ${fetch(" -X POST", `v1/compile?${options}`)}`;
 }
 
-function python(job) {
+/** The items of a dictionary of inputs. Types that NumPy lacks are looked up in `types`. */
+function pythonInputs(job) {
   const value = (port) => {
     const { kind, dims, values } = port;
     if (kind !== "tensor") return kind === "sequence" ? "[]" : "None";
@@ -65,17 +75,35 @@ function python(job) {
       ? `np.resize(np.array(${list(values)}, ${type}), ${list(dims)})`
       : `np.zeros(${list(dims)}, ${type})`;
   };
-  const inputs = exampleInputs(job);
+  const item = (port) => `    ${JSON.stringify(port.name)}: ${value(port)},\n`;
+  return exampleInputs(job).map(item).join("");
+}
+
+function python(job) {
   const lookUp = "types = {port.name: port.dtype for port in model.inputs}  # needs ml_dtypes\n";
   return `# ${unpack(job)} this.
 import numpy as np
 from loader import load
 
-model = load("model${libraryExtension(job)}")
-${inputs.every(numpyType) ? "" : lookUp}outputs = model.run({
-${inputs.map((port) => `    ${JSON.stringify(port.name)}: ${value(port)},\n`).join("")}})
+model = load("model${libraryExtension(job)}")${toEntry(job)}
+${job.signature.inputs.every(numpyType) ? "" : lookUp}outputs = model.run({
+${pythonInputs(job)}})
 for port, output in zip(model.outputs, outputs):
     print(port.name, getattr(output, "shape", output))`;
+}
+
+function inOnnxRuntime(job) {
+  return `# Unpack ${fileStem(job)}-onnxruntime.zip, and in its folder run this.
+import numpy as np
+import onnxruntime
+
+options = onnxruntime.SessionOptions()
+options.register_custom_ops_library("./model${libraryExtension(job)}")
+session = onnxruntime.InferenceSession("model.onnx", options)
+outputs = session.run(None, {
+${pythonInputs(job)}})
+for port, output in zip(session.get_outputs(), outputs):
+    print(port.name, output.shape)`;
 }
 
 function javascript(job) {
@@ -96,7 +124,7 @@ function javascript(job) {
 // node main.mjs
 import { load } from "./model.mjs";
 
-const model = await load();
+const model = ${firstEntry(job) ? `(await load())${toEntry(job)}` : "await load()"};
 const outputs = await model.run({
 ${exampleInputs(job).map((port) => `  ${JSON.stringify(port.name)}: ${value(port)},\n`).join("")}});
 for (const [name, output] of Object.entries(outputs)) console.log(name, output?.dims ?? output);`;
@@ -127,6 +155,9 @@ function cInput(port) {
 function c(job) {
   const inputs = exampleInputs(job);
   const suffix = /^\w+$/.test(job.options.tag ?? "") ? `_${job.options.tag}` : "";
+  const run = firstEntry(job)
+    ? `kiln_run_entry${suffix}(${cLiteral(firstEntry(job))}, inputs)`
+    : `run_main_graph${suffix}(inputs)`;
   return `// ${unpack(job)}:
 // ${BUILD_COMMANDS[libraryExtension(job)]}
 #include <stdio.h>
@@ -152,7 +183,7 @@ ${
     "        NULL,\n"
   }    };
     OMTensorList *inputs = omTensorListCreate(tensors, ${inputs.length});
-    OMTensorList *outputs = run_main_graph${suffix}(inputs);
+    OMTensorList *outputs = ${run};
     if (!outputs) {
         fprintf(stderr, "%s\\n", kiln_last_error${suffix}());
         return 1;

@@ -16,11 +16,15 @@ export function resubmit({ job, drafts }, changes = {}, parts = [], tab = "") {
   const gone = [...without, ...parts.map(([, file]) => file.name)];
   const kept = edits.filter(([, file]) => !gone.includes(file.name));
   const options = { ...drafts.options, ...changes, without, from: job.id };
-  return submit([...parts, ...kept], options, tab);
+  return submit([...parts, ...kept], options, (id) => jobAddress(id, tab));
 }
 
+/** Compiles a job again as it was, without any edits. */
+export const repeat = (job, changes, addressOf) =>
+  submit([], { ...job.options, ...changes, from: job.id }, addressOf);
+
 /** The upload is shown over the page, which keeps any edits should the server refuse them. */
-export async function submit(parts, options = {}, tab = "") {
+export async function submit(parts, options = {}, addressOf = jobAddress) {
   const cancelling = new AbortController();
   const bar = h("progress", { "aria-label": "Upload" });
   const amount = h("p", { class: "muted" }, "Starting…");
@@ -42,7 +46,7 @@ export async function submit(parts, options = {}, tab = "") {
       await request(jobPath(job.id), { method: "DELETE" });
       return announce("The upload was cancelled.");
     }
-    location.hash = jobAddress(job.id, tab);
+    location.hash = addressOf(job.id);
     close();
   } catch (error) {
     if (cancelling.signal.aborted) return announce("The upload was cancelled.");

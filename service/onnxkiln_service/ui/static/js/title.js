@@ -2,13 +2,14 @@
 
 import { jobPath, json, request } from "./api.js";
 import { actionButton, announce, button, copy, fill, h } from "./dom.js";
+import { chooseRival } from "./compare/chooser.js";
 import { discardDrafts } from "./edit/drafts.js";
 import { plural } from "./format.js";
-import { showFiles } from "./job-files.js";
+import { showFiles } from "./files/list.js";
 import { showOptions } from "./options.js";
 import { statusChip, timeTaken } from "./progress.js";
 import { storedToken } from "./token.js";
-import { describe, variantOf } from "./variant.js";
+import { describe, nameOf, variantOf } from "./variant.js";
 
 export function titleBar(context) {
   const { job } = context;
@@ -19,7 +20,9 @@ export function titleBar(context) {
   ];
   const remove = async () => {
     const which = [...describe(job), `started ${new Date(job.created).toLocaleString()}`];
-    if (!confirm(`Delete the job for ${job.name}, with its files?\n\n${which.join("\n")}`)) return;
+    if (!confirm(`Delete the job for ${nameOf(job)}, with its files?\n\n${which.join("\n")}`)) {
+      return;
+    }
     await request(jobPath(job.id), { method: "DELETE" });
     await discardDrafts(job.id);
     location.hash = "#/";
@@ -27,12 +30,13 @@ export function titleBar(context) {
   return h(
     "div",
     { class: "title-bar" },
-    h("h1", {}, job.name),
+    h("h1", {}, nameOf(job)),
     statusChip(job),
     h("span", { class: "muted facts" }, facts.filter(Boolean).join(" · ")),
     job.own &&
       [editsReminder(context), actionButton("Sizes and target…", () => showOptions(context))],
     button(plural(job.files.length, "file"), () => showFiles(context), { class: "quiet" }),
+    button("Compare…", () => chooseRival(job), { class: "quiet" }),
     sharing(job),
     job.own && keeping(job),
     job.own && actionButton("Delete", remove, { class: "quiet" }),

@@ -10,10 +10,27 @@ export const isForTheWeb = ({ options }) => options.target === "wasm32";
 export const libraryExtension = (job) =>
   isForTheWeb(job) ? ".wasm" : EXTENSIONS[job.options.platform] ?? ".so";
 
-/** The options that change the library. */
-function build({ edited, options }) {
-  const { target, platform, precision, shape, dim, tag, debug, profile } = options;
-  const words = [edited && "edited", target, platform, precision !== "f32" && precision];
+export const fileOf = ({ files }, wanted) => files.find(({ role }) => role === wanted);
+export const modelsOf = ({ files }) => files.filter(({ role }) => role === "model");
+export const hasEntries = (job) => modelsOf(job).length > 1 || Boolean(job.signature?.entries);
+
+export const fitsOnnxRuntime = (job) =>
+  !isForTheWeb(job) && !hasEntries(job) && job.options.weights !== "separate";
+
+export function nameOf(job) {
+  const models = modelsOf(job);
+  return models.length > 1 ? models.map(({ name }) => name).join(" + ") : job.name;
+}
+
+/** The files and options that change the library. */
+function build(job) {
+  const { edited, options } = job;
+  const { target, platform, precision, tolerance, shape, dim, tag, debug, profile } = options;
+  const entries = modelsOf(job).length;
+  const words = [edited && "edited", entries > 1 && `${entries} entries`, target, platform];
+  if (precision !== "f32") words.push(precision);
+  if (precision === "auto" && tolerance) words.push(`within ${tolerance}`);
+  if (fileOf(job, "plan")) words.push("plan");
   if (options.weights === "separate") words.push("separate");
   return [...words, ...shape, ...dim, tag, debug && "debug", profile && "profile"].filter(Boolean);
 }
@@ -27,7 +44,7 @@ export function variantOf(job) {
 export function describe(job) {
   const inputs = job.signature?.inputs.map((port) => `${port.name} ${portType(port)}`).join(", ");
   const size = job.files
-    .filter(({ role }) => role !== "inputs")
+    .filter(({ role }) => !["inputs", "plan", "library"].includes(role))
     .reduce((sum, file) => sum + file.size, 0);
   const states = [job.shared && "shared", job.kept && "kept"];
   return [...states, ...variantOf(job), bytes(size), inputs && head(inputs, 90)].filter(Boolean);

@@ -10,6 +10,7 @@ const NODE = new RegExp(
   "g",
 );
 const INPUT_NAMES = new RegExp(String.raw`input_names = \[((?:${QUOTED}(?:, )?)*)\]`);
+const NODE_LINE = /^\s*(?:%[^=]*= )?"(?!onnx\.(?:NoValue|Yield|Return)")/;
 const KERNEL_COMMENT = /^\s*(?:;|#|\/\/) nodes:(.*)/;
 const ONNX_STAGES = ["imported", "inferred"];
 const FUNCTION_NAME = new RegExp(String.raw`^\s*func\.func @(${QUOTED})`);
@@ -17,16 +18,19 @@ const LANGUAGES = { llvm: "llvm", asm: "gas" };
 
 export class Listing {
   /** `origins` has a list of references for each line. Lines from one place share one list. */
-  constructor(lines, language, file, origins) {
-    Object.assign(this, { lines, language, file, origins });
+  constructor(lines, language, file, origins, graph) {
+    Object.assign(this, { lines, language, file, origins, graph });
   }
 
   static ofDump(text, stage, graph) {
     const lines = splitLines(text);
     const language = LANGUAGES[stage] ?? "mlir";
     const origins = language === "mlir" ? locationOrigins(lines) : kernelOrigins(lines, graph);
-    if (graph && ONNX_STAGES.includes(stage)) followCalls(lines, origins, graph);
-    return new Listing(lines, language, `${stage}.mlir`, origins);
+    if (graph && ONNX_STAGES.includes(stage)) {
+      numberNamesakes(lines, origins);
+      followCalls(lines, origins, graph);
+    }
+    return new Listing(lines, language, `${stage}.mlir`, origins, graph);
   }
 
   static ofSource(text, file, graph) {
@@ -35,21 +39,23 @@ export class Listing {
     for (const node of graph?.nodes ?? []) {
       if (node.file === file) (origins[node.line - 1] ??= []).push(node);
     }
-    return new Listing(lines, /^\s*\{/.test(text) ? "json" : "mlir", file, origins);
+    return new Listing(lines, /^\s*\{/.test(text) ? "json" : "mlir", file, origins, graph);
   }
 
   /** The index of the line that a place starts at or, for one in a library, that of its call. */
   lineOf(place) {
     if (place.line && place.file === this.file) return place.line - 1;
+    const isNamesake = this.#namesakesOf([place]);
     for (const key of place.node ? enclosingKeys(place) : []) {
-      const [index] = this.#linesOf((reference) => reference.path && keyOf(reference) === key);
+      const [index] = this.#linesOf((it) => it.path && keyOf(it) === key && !isNamesake(it));
       if (index !== undefined) return index;
     }
   }
 
   /** The indices of the lines of the selected nodes, and of all that lies inside them. */
   marked(selection) {
-    const found = this.#linesOf((reference) => selection.covers(reference));
+    const isNamesake = this.#namesakesOf(selection.references);
+    const found = this.#linesOf((it) => selection.covers(it) && !isNamesake(it));
     const [first] = selection.references;
     const start = first?.path && this.lineOf(first);
     if (!found.length) return start >= 0 ? [start] : [];
@@ -59,6 +65,15 @@ export class Listing {
     return hasFunctions && selection.references.length === 1
       ? found.filter((index) => functionAt(index) === functionAt(start))
       : found;
+  }
+
+  /** A test for whether a reference is to another node that has the name of one of `meant`. */
+  #namesakesOf(meant) {
+    const nodes = meant.filter(({ path }) => path).flatMap((each) => this.graph?.find(each) ?? []);
+    const byKey = Map.groupBy(nodes.filter((node) => "ordinal" in node), keyOf);
+    return (reference) =>
+      "ordinal" in reference &&
+      byKey.get(keyOf(reference))?.every(({ ordinal }) => ordinal !== reference.ordinal);
   }
 
   #linesOf(isWanted) {
@@ -119,13 +134,32 @@ function locationOrigins(lines) {
   return origins;
 }
 
+/** Gives each op its `ordinal` among those of its name in its region, as the graph's nodes have. */
+function numberNamesakes(lines, origins) {
+  const regions = []; // by indentation: how often each name was met, and the last op's origins
+  lines.forEach((line, index) => {
+    const indent = line.search(/\S|$/);
+    regions.length = Math.min(regions.length, indent + 1);
+    const region = regions[indent] ??= { counts: new Map() };
+    const [reference, ...others] = origins[index] ?? [];
+    if (!reference) return;
+    if (NODE_LINE.test(line)) {
+      const ordinal = region.counts.get(reference.node) ?? 0;
+      region.counts.set(reference.node, ordinal + 1);
+      origins[index] = region.last = [{ ...reference, ordinal }, ...others];
+    } else if (line[indent] === "}" && region.last) origins[index] = region.last;
+  });
+}
+
 /** A line of a function stands for its node in every call. */
 function followCalls(lines, origins, graph) {
   let name;
   lines.forEach((line, index) => {
     if (line.startsWith("  func.func")) [name] = strings(line.match(FUNCTION_NAME)?.[1] ?? "");
     if (!name || line.startsWith("#loc")) return;
-    const named = origins[index]?.flatMap(({ node }) => graph.named(node));
+    const named = origins[index]?.flatMap(({ node, ordinal }) =>
+      graph.named(node).filter((each) => ordinal === undefined || each.ordinal === ordinal)
+    );
     origins[index] = named?.filter((node) => node.function === name);
   });
 }

@@ -104,12 +104,15 @@ function drawNode(node, graph, { x, y, width, height }, hidden) {
       class: classes.filter(Boolean).join(" "),
       transform: `translate(${x} ${y})`,
       "data-id": node.id,
+      "data-precision": node.rounding?.precision,
     },
     svg("title", {}, node.node),
     node.subgraphs && svg("rect", { ...frame, transform: "translate(4 4)" }),
     svg("rect", frame),
     svg("text", { class: "title", y: -2 }, title),
     svg("text", { class: "subtitle", y: 14 }, subtitle),
+    node.rounding &&
+      svg("text", { class: "precision", x: frame.x + 12, y: frame.y - 4 }, node.rounding.precision),
     node.state === "failed" && badge("fault", "!", [frame.x, frame.y], "This node has an error"),
     hidden > 0 &&
       badge("more", `+${Math.min(hidden, 99)}`, [-frame.x, -frame.y], "Show more neighbours"),

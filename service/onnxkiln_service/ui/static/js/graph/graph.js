@@ -11,8 +11,14 @@ export class Graph {
 
   constructor({ graphs, nodes, operators }) {
     Object.assign(this, { graphs, nodes, operators });
+    const counts = new Map();
     nodes.forEach((node, id) => {
       Object.assign(node, { id, incoming: [], outgoing: [] });
+      if (node.op) { // its place among those of its name in its graph
+        const name = `${node.graph} ${node.node}`;
+        node.ordinal = counts.get(name) ?? 0;
+        counts.set(name, node.ordinal + 1);
+      }
       // An output often has the name of the node before it.
       if (node.kind === "output" && this.#byKey.has(keyOf(node))) return;
       for (const [index, key] of [[this.#byKey, keyOf(node)], [this.#byName, node.node]]) {
@@ -53,6 +59,10 @@ export class Graph {
     if (this.nodes[reference.id] === reference) return reference;
     const named = enclosingKeys(reference).map((key) => this.#byKey.get(key)).find(Boolean);
     if (!named) return reference.path ? undefined : this.named(reference.node)[0];
+    const isSingledOut = ({ ordinal, names }) =>
+      reference.output ? names?.includes(reference.output) : ordinal === (reference.ordinal ?? -1);
+    const singled = named.find(isSingledOut);
+    if (singled) return singled;
     const placed = named.filter(({ line }) => line && line === reference.line);
     const likeliest = (placed.length ? placed : named).find(({ state }) => state === "failed") ??
       (placed.length === 1 ? placed[0] : undefined);

@@ -2,6 +2,7 @@
 
 import { button, fill, h, withCode } from "../dom.js";
 import { head, plural, tail } from "../format.js";
+import { nodePrecision } from "../precision/nodes.js";
 
 const MAX_LISTED = 30;
 const STATES = {
@@ -9,7 +10,7 @@ const STATES = {
   blocked: "Blocked by an error before it, so its results are not known.",
 };
 
-export function inspect(canvas) {
+export function inspect(canvas, context) {
   const { model, selection, selected: [node, ...others] } = canvas;
   const documentation = model.operators[node.op];
   const link = (target) =>
@@ -62,7 +63,8 @@ export function inspect(canvas) {
   return [
     h("header", {}, h("h2", {}, node.op ?? `Graph ${node.kind}`), close),
     h("p", { class: "name", role: "status" }, node.node),
-    node.state && h("p", { class: `verdict ${node.state}` }, STATES[node.state]),
+    node.state && h("p", { class: `verdict ${node.state}` }, verdict(node)),
+    node.rounding && nodePrecision(node.rounding, context),
     subgraphs.length > 0 && h("div", { class: "cures" }, subgraphs),
     links(`Selected with ${plural(others.length, "other node")}`, others),
     node.inputs.length > 0 && [h("h3", {}, "Inputs"), someOf("dl", node.inputs, inputRow)],
@@ -76,6 +78,11 @@ export function inspect(canvas) {
     ],
   ];
 }
+
+const verdict = ({ state, difference }) =>
+  difference
+    ? `This is the first node to differ from the reference: ${difference}.`
+    : STATES[state];
 
 /** A list of the first few `items`, with a button for the rest. */
 function someOf(tag, items, row) {

@@ -2,8 +2,11 @@
 
 import { CodePane } from "../code/pane.js";
 import { button, emptyState, fill, h } from "../dom.js";
+import { entriesAlone } from "../entries.js";
 import { plural, tail } from "../format.js";
-import { currentRoute, remember } from "../router.js";
+import { precisionLegend } from "../precision/nodes.js";
+import { currentRoute, markInHistory, remember } from "../router.js";
+import { modelsOf } from "../variant.js";
 import { GraphCanvas } from "./canvas.js";
 import { inspect } from "./inspector.js";
 import { nodeSearch } from "./search.js";
@@ -15,11 +18,20 @@ export async function graphView(context) {
   if (model) {
     return h("div", { class: "graph-and-text" }, graphPane(model, context), text);
   }
+  if (modelsOf(context.job).length > 1) return [entriesAlone(context.job), text];
   return text ||
     emptyState("There is no graph to draw", "The job ended before the model was read.");
 }
 
-function graphPane(model, { job, selection }) {
+/** From another tab, to which Back then returns. */
+export function showInGraph({ job, selection, tabs }, references) {
+  markInHistory(job, tabs.current);
+  selection.set(references);
+  tabs.show("graph");
+}
+
+function graphPane(model, context) {
+  const { job, selection } = context;
   const trail = h("nav", { class: "trail", "aria-label": "Subgraphs" });
   const count = h("span", { class: "muted count push" });
   const inspector = h("aside", { class: "inspector", "aria-label": "Node", tabindex: 0 });
@@ -38,7 +50,7 @@ function graphPane(model, { job, selection }) {
   const showDetails = () => {
     const hadFocus = inspector.contains(document.activeElement);
     inspector.hidden = !canvas.selected.length;
-    fill(inspector, !inspector.hidden && inspect(canvas));
+    fill(inspector, !inspector.hidden && inspect(canvas, context));
     inspector.scrollTop = 0;
     if (hadFocus) (inspector.hidden ? canvas.element : inspector).focus();
   };
@@ -64,7 +76,7 @@ function graphPane(model, { job, selection }) {
   return h(
     "div",
     { class: "graph" },
-    h("section", { class: "pane" }, toolbar, canvas.element),
+    h("section", { class: "pane" }, toolbar, precisionLegend(model), canvas.element),
     inspector,
   );
 }
