@@ -27,26 +27,27 @@ class Session:
 
     def run(self, sql: str, /, **values: Any) -> int:
         """Returns the number of rows changed."""
-        return self._execute(sql, values).rowcount
+        return self._execute(sql, values)[1]
 
     def rows(self, sql: str, /, **values: Any) -> Sequence[Any]:
-        return self._execute(sql, values).all()
+        return self._execute(sql, values)[0]
 
     def column(self, sql: str, /, **values: Any) -> list[Any]:
         return [row[0] for row in self.rows(sql, **values)]
 
     def value(self, sql: str, /, **values: Any) -> Any:
         """The first value of the first row, or None."""
-        return self._execute(sql, values).scalar()
+        return next((row[0] for row in self.rows(sql, **values)), None)
 
     def announce(self, topic: str) -> None:
         """Tells the topic's subscribers, on every machine, once this write is committed."""
         self.topics.add(topic)
 
-    def _execute(self, sql: str, values: dict[str, Any]) -> sa.CursorResult[Any]:
-        if self.connection.dialect.name == "sqlite":  # which reads :names itself, in half the time
-            return self.connection.exec_driver_sql(sql, values)
-        return self.connection.execute(sa.text(sql), values)
+    def _execute(self, sql: str, values: dict[str, Any]) -> tuple[Sequence[Any], int]:
+        if self.connection.dialect.name == "sqlite":
+            return engines.execute_in_sqlite(self.connection, sql, values)
+        result = self.connection.execute(sa.text(sql), values)
+        return result.all() if result.returns_rows else (), result.rowcount
 
 
 class Database:

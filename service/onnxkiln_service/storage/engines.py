@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sqlite3
+from collections import namedtuple
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +49,25 @@ def sqlite_engine(folder: Path, synchronous: str = "FULL") -> sa.Engine:
         connection.isolation_level = "IMMEDIATE"
 
     return engine
+
+
+def execute_in_sqlite(
+    connection: sa.Connection, sql: str, values: dict[str, Any]
+) -> tuple[list[Any], int]:
+    """The rows, and the number changed. SQLAlchemy would take several times as long as SQLite."""
+    driver = connection.connection.driver_connection
+    assert driver is not None
+    try:
+        cursor = driver.execute(sql, values)
+        rows = cursor.fetchall()
+    except sqlite3.Error as error:
+        raise sa.exc.DBAPIError.instance(sql, None, error, sqlite3.Error) from error
+    return list(map(_row_type(cursor.description)._make, rows)) if rows else [], cursor.rowcount
+
+
+@cache
+def _row_type(description: tuple[Any, ...]) -> Any:
+    return namedtuple("Row", [column[0] for column in description], rename=True)
 
 
 def postgresql_engine(url: sa.URL) -> sa.Engine:
