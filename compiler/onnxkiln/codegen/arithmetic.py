@@ -123,8 +123,15 @@ def _memory(f: FunctionText, op: Op) -> str:
     return f.call("void", name, [value, place, mask])
 
 
-def opaque(f: FunctionText, word: str) -> str:
-    return f.define(f'call {word.split()[0]} asm "", "=r,0"({word}) nounwind memory(none)')
+_VECTOR_REGISTERS = {"x86_64": "v", "aarch64": "w"}  # as inline assembly names them
+
+
+def opaque(f: FunctionText, value: Value) -> str:
+    word, type = f.typed(value), type_name(value.type)
+    register = _VECTOR_REGISTERS.get(f.cpu.arch) if isinstance(value.type, VectorType) else "r"
+    if register is None:
+        return f.names[value]
+    return f.define(f'call {type} asm "", "={register},0"({word}) nounwind memory(none)')
 
 
 def _disguised(f: FunctionText, mask: Value) -> str:

@@ -21,7 +21,7 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
         case "kiln.offset":
             return address(f, *op.operands)
         case "kiln.opaque":
-            return opaque(f, typed[0])
+            return opaque(f, op.operands[0])
         case "kiln.prefetch":
             place = f"ptr {address(f, *op.operands)}"
             return f.call("void", "llvm.prefetch.p0", [place, "i32 0", "i32 2", "i32 1"])

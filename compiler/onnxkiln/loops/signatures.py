@@ -52,7 +52,7 @@ _VARIABLES: dict[str, Callable[[Type], bool]] = {
     "INT": _is_integer,
     "FLOAT": lambda type: is_register(type) and element_of(type).is_float,
     "SCALAR": lambda type: isinstance(type, ScalarType),
-    "WORD": lambda type: type == INDEX or is_buffer(type),
+    "WORD": lambda type: type == INDEX or is_buffer(type) or _is_vector(type),
     "VECTOR": _is_vector,
 }
 # The other words, given that type. One that ends in `...` stands for any number of operands.

@@ -68,7 +68,7 @@ class SizeBuilder(LoopBuilder):
         return 0 if extent == 1 else self.name(self.size(index), extent)
 
     def opaque(self, word: Value) -> Value:
-        """The same index or buffer, in a form that LLVM leaves as it is."""
+        """The same index, buffer or vector, in a form that LLVM leaves as it is."""
         return self.pure("kiln.opaque", [word], word.type)
 
     def at_most(self, size: Size, limit: Size) -> Size:

@@ -5,7 +5,7 @@ sums[r, :] (+)= a[rows[r] + start of t + k] * panels[:, t, k, :], for all taps t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 from onnxkiln.diagnostics import Location
@@ -34,7 +34,7 @@ Step = Callable[[Cursor, Sequence[Value]], Sequence[Value]]
 class Emitter:
     """Builds the function of one tile, with `unroll` steps in each turn of its loop.
 
-    A subclass overrides `multiply_add`, or `step`, or all of `compute`.
+    A subclass overrides `multiply_add`, `step`, `one_turn`, or all of `compute`.
     """
 
     # Whether its loops are left to LLVM's strength reduction. `sum_up` keeps its own counters.
@@ -83,6 +83,13 @@ class Emitter:
     def compute(self) -> None:
         """One group of columns."""
         self.store(self.sum_up(self.step, self.earlier_sums()))
+
+    def one_turn(
+        self, step: Step, cursors: Iterable[Cursor], totals: Sequence[Value]
+    ) -> Sequence[Value]:
+        for at in cursors:
+            totals = step(at, totals)
+        return totals
 
     def step(self, at: Cursor, totals: Sequence[Value]) -> Sequence[Value]:
         right = self.right(at.panels)
@@ -174,11 +181,13 @@ class Emitter:
                 line, ahead = map(b.opaque, state[:2])
                 offset, totals = b.name(counter, None), state[2:]
                 number = t * steps + b.in_range(offset - start, steps * depth) // depth
-                for k in range(count):
+
+                def cursor(k: int) -> Cursor:
                     if self.prefetches_at(k):
                         self.prefetch(self.panels(b.offset(ahead, k * given.prefetch_stride)))
-                    panels = self.panels(line, k)
-                    totals = step(Cursor(number + k, offset + k * depth, panels), totals)
+                    return Cursor(number + k, offset + k * depth, self.panels(line, k))
+
+                totals = self.one_turn(step, map(cursor, range(count)), totals)
                 line = b.offset(line, count * tile.panels.line)
                 return [line, b.offset(ahead, count * given.prefetch_stride), *totals]
 

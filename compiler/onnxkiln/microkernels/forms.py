@@ -55,7 +55,9 @@ MOST_ROUNDED_DEPTH = 512
 # By Cauchy and Schwarz, no partial sum of blocks with these norms passes 2^31, though rounding adds
 # up to 12 to each. The left one also bounds each element, which saves a search for the greatest.
 LEFT_NORM, RIGHT_NORM = 32_700, 65_000
-MOST_BYTE_CODE = 64  # two products of such a code and a byte fit in 16 bits
+# Of two neighbours in each of so many words, the positive codes add up to 128 at most, and so do
+# the negative ones. Their products with bytes then add up within 16 bits.
+SHORT_SUM_STEPS, MOST_CODE_SUM = 4, 128
 ROUNDING_OFFSET = 1.5 * 2**23  # added to a float, it leaves the nearest integer in the last bits
 
 FORMS = {

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 from onnxkiln.ir import DType, Value
 from onnxkiln.loops.ops import F32, I16, I32, with_lanes
 from onnxkiln.loops.sizes import SCALAR
-from onnxkiln.microkernels.emitter import Emitter
+from onnxkiln.microkernels.emitter import Cursor, Emitter, Step
 from onnxkiln.microkernels.exact_bytes import add_pairs
+from onnxkiln.microkernels.forms import SHORT_SUM_STEPS
 from onnxkiln.microkernels.row_packing import (
     ROW_PARAMETERS,
     BytePacker,
@@ -85,9 +86,17 @@ class SignedByteEmitter(ByteEmitter):
     packer = SignedBytePacker
 
 
-class PairedByteEmitter(ByteEmitter):
-    """The codes of the panels are so small that a pair of products fits in 16 bits."""
+class ShortSumEmitter(ByteEmitter):
+    """The codes of the panels are so small that a turn's products add up within 16 bits."""
 
-    def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+    def __init__(self, tile: Tile, unroll: int) -> None:
+        super().__init__(tile, SHORT_SUM_STEPS)
+
+    def one_turn(
+        self, step: Step, cursors: Iterable[Cursor], totals: Sequence[Value]
+    ) -> Sequence[Value]:
         zero = self.b.constant(0, with_lanes(I16, 2 * self.tile.lanes))
-        return add_pairs(self, total, self.dot(zero, left, right, DType.u8, DType.i8))
+        shorts: Sequence[Value] = [zero] * len(totals)
+        for at in cursors:  # LLVM would add the steps up as a tree, which takes more registers
+            shorts = list(map(self.b.opaque, step(at, shorts)))
+        return [add_pairs(self, *pair) for pair in zip(totals, shorts, strict=True)]

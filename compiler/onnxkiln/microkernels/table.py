@@ -34,6 +34,7 @@ class Registers(NamedTuple):
     per_vector: int
     more: int
     unroll: int = 1
+    per_sum: int = 1
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class MicroKernel:
     def most_rows(self, vectors: int, cpu: Cpu) -> int:
         """Of a tile so many vectors wide, if nothing is to spill."""
         free = cpu.registers - self.registers.per_vector * vectors - self.registers.more
-        return max(1, min(cpu.tuning.most_tile_rows, free // vectors))
+        return max(1, min(cpu.tuning.most_tile_rows, free // (vectors * self.registers.per_sum)))
 
     def build(self, tile: Tile) -> Function:
         panels = tile.panels
@@ -72,6 +73,7 @@ _FUSED = Registers(1, 1, unroll=4)  # a line of the panels, and one factor
 _DOT = Registers(1, 1, unroll=2)
 _SEPARATE = Registers(1, 2)  # and a product, before it is added
 _WIDENING = Registers(2, 4)  # both sides widened, or the sums of the columns
+_SHORT_SUMS = Registers(1, 2, per_sum=2)  # each sum has one of 16 bits before it
 _UNPACKING = Registers(2, 3)  # codes both packed and unpacked, and their mask
 
 _ROWS = (
@@ -103,7 +105,7 @@ _ROWS = (
     MicroKernel("i16", I16, None, 2.0, _WIDENING, rounded.ShortEmitter),
     MicroKernel("i8_vnni", I8, "vnni", 0.25, _DOT, rounded.ByteEmitter),
     MicroKernel("i8_sdot", I8, "dotprod", 0.25, _DOT, rounded.SignedByteEmitter),
-    MicroKernel("i8_pmaddubsw", I8, "x86_64", 0.53, Registers(1, 3), rounded.PairedByteEmitter),
+    MicroKernel("i8_pmaddubsw", I8, "x86_64", 0.4, _SHORT_SUMS, rounded.ShortSumEmitter),
     MicroKernel("i8", I8, None, 1.5, _WIDENING, rounded.ByteEmitter),
 )
 MICROKERNELS = {each.name: each for each in _ROWS}

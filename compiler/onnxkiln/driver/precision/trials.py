@@ -71,9 +71,10 @@ class Trials:
         model = self._load(self._planned(entry, Plan(nodes={})), self._host)
         runs = [model.run(each.inputs)[-len(products) :] for each in samples]
         encoded = {}
-        for node, moments in zip(products, zip(*runs, strict=True), strict=True):
-            if finite := [each for each in moments if np.isfinite(each).all()]:
-                encoded[node] = Statistics.of_moments(*np.mean(finite, 0, np.float64)).encode()
+        for position, node in enumerate(products):
+            if finite := [run[position] for run in runs if np.isfinite(run[position]).all()]:
+                moments: Any = np.mean(finite, 0, np.float64)
+                encoded[node] = Statistics.of_moments(*moments).encode()
         return encoded
 
     def switchable(self, nodes: Sequence[Candidate], activations: Mapping[str, str]) -> Switchable:

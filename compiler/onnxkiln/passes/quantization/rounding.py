@@ -9,10 +9,11 @@ from onnxkiln.ir import DType, element_count
 from onnxkiln.microkernels.forms import (
     I16,
     LEFT_NORM,
-    MOST_BYTE_CODE,
+    MOST_CODE_SUM,
     MOST_ROUNDED_DEPTH,
     RIGHT_NORM,
     ROUNDING_OFFSET,
+    SHORT_SUM_STEPS,
     Form,
 )
 from onnxkiln.passes import products
@@ -89,7 +90,14 @@ def _scales(b: Tensor, form: Form) -> Tensor:
         scaled = b / unit
         norm = sqrt((scaled * scaled).sum(-2, keepdims=True))
         return unit * maximum(norm / RIGHT_NORM, 1 / LEFT_NORM) + _LEAST_FLOAT
-    return unit / MOST_BYTE_CODE + (unit * 0 + _LEAST_FLOAT)
+    *outer, depth, width = b.shape
+    groups = ceil_div(depth, SHORT_SUM_STEPS * form.run)
+    scaled = products.padded(b / unit, -2, groups * SHORT_SUM_STEPS * form.run)
+    scaled = scaled.reshape_unchecked([*outer, groups, SHORT_SUM_STEPS, 2, 2, width])
+    # The greater of the positive sum and the negative one.
+    sums = (abs(scaled).sum([-4, -2]) + abs(scaled.sum([-4, -2]))).max([-3, -2]) / 2
+    most = MOST_CODE_SUM - SHORT_SUM_STEPS - 0.25  # rounding adds up to a half to each code
+    return unit * (maximum(sums.unsqueeze(-2), 1) / most) + _LEAST_FLOAT
 
 
 def _joined(shifted: list[Tensor], bits: int) -> Tensor:
