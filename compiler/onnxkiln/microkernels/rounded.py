@@ -42,6 +42,10 @@ class ShortEmitter(Emitter):
         is_first = b.condition(equal(self.given.resumes, 0))
         b.if_else(is_first, lambda: self.finish(totals, False), lambda: self.finish(totals, True))
 
+    def step(self, at: Cursor, totals: Sequence[Value]) -> Sequence[Value]:
+        # LLVM would add a turn's steps up as a tree, which takes more registers.
+        return list(map(self.b.opaque, super().step(at, totals)))
+
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
         assert self.form.right is not None
         return self.dot(total, left, right, self.packer.codes, self.form.right)
@@ -96,7 +100,5 @@ class ShortSumEmitter(ByteEmitter):
         self, step: Step, cursors: Iterable[Cursor], totals: Sequence[Value]
     ) -> Sequence[Value]:
         zero = self.b.constant(0, with_lanes(I16, 2 * self.tile.lanes))
-        shorts: Sequence[Value] = [zero] * len(totals)
-        for at in cursors:  # LLVM would add the steps up as a tree, which takes more registers
-            shorts = list(map(self.b.opaque, step(at, shorts)))
+        shorts = super().one_turn(step, cursors, [zero] * len(totals))
         return [add_pairs(self, *pair) for pair in zip(totals, shorts, strict=True)]

@@ -100,7 +100,7 @@ _ROWS = (
     ),
     MicroKernel("i8_codes", BYTES_BY_CODES, None, 0.6, _UNPACKING, blocks.ShortSumBlockEmitter),
     MicroKernel("i16_vnni", I16, "vnni", 0.5, _DOT, rounded.ShortEmitter),
-    MicroKernel("i16_pmaddwd", I16, "x86_64", 0.66, _SEPARATE, rounded.ShortEmitter),
+    MicroKernel("i16_pmaddwd", I16, "x86_64", 0.66, Registers(1, 2, unroll=2), rounded.ShortEmitter),
     MicroKernel("i16_dot", I16, "wasm32", 1.0, _SEPARATE, rounded.ShortEmitter),
     MicroKernel("i16", I16, None, 2.0, _WIDENING, rounded.ShortEmitter),
     MicroKernel("i8_vnni", I8, "vnni", 0.25, _DOT, rounded.ByteEmitter),
