@@ -3,6 +3,8 @@
 Each model gets `samples/`, for the compile, and `unseen/`, from other pictures, paragraphs and
 recordings. Pictures are scikit-image's and scikit-learn's, text is Python's language reference, and
 speech is CMU Sphinx's test data, from Debian's package pocketsphinx-testdata.
+
+`quantized.onnx` is the peer: the model as ONNX Runtime's quantiser makes it.
 """
 
 import json
@@ -14,8 +16,10 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
+import onnx
 import transformers as hf
 from huggingface_hub import hf_hub_download
+from onnxruntime import quantization as q
 from piper.phoneme_ids import phonemes_to_ids
 from piper.phonemize_espeak import EspeakPhonemizer
 from skimage import data, transform
@@ -47,7 +51,7 @@ def paragraphs(part: slice) -> list[str]:
     blocks = (block for name in sorted(topics) for block in topics[name].split("\n\n"))
     texts = (" ".join(block.split()) for block in blocks if block[:1].isupper())
     prose = list(dict.fromkeys(text for text in texts if len(text) > 250 and text.endswith(".")))
-    return prose[part][::4]
+    return prose[part][::3]
 
 
 def minilm(part: slice) -> Iterator[Feeds]:
@@ -102,8 +106,29 @@ def write(folder: Path, samples: Callable[[], Iterator[Feeds]]) -> None:
             np.savez(folder / f"{number:02}.npz", **sample)
 
 
+def quantize(folder: Path) -> None:
+    """As its manual advises: convolutional networks statically, and the others dynamically."""
+    source, path = folder / "model.onnx", folder / "quantized.onnx"
+    samples = (dict(np.load(each)) for each in sorted(folder.glob("samples/*.npz")))
+
+    class Reader(q.CalibrationDataReader):
+        def get_next(self) -> Feeds | None:
+            return next(samples, None)
+
+    q.quant_pre_process(source, path, skip_symbolic_shape=True)
+    if folder.name in ("resnet50", "mobilenetv2"):
+        unsigned = q.QuantType.QUInt8
+        q.quantize_static(path, path, Reader(), per_channel=True, activation_type=unsigned)
+    else:
+        model = onnx.load(path)
+        del model.graph.value_info[:]  # which the quantiser's own rewrites would contradict
+        q.quantize_dynamic(model, path, op_types_to_quantize=["MatMul"])
+
+
 if __name__ == "__main__":
     models, *names = sys.argv[1:]
     for name in names or SOURCES:
         for first, kind in enumerate(("samples", "unseen")):
             write(Path(models, name, kind), partial(SOURCES[name], slice(first, None, 2)))
+        if not Path(models, name, "quantized.onnx").exists():
+            quantize(Path(models, name))

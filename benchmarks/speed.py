@@ -22,14 +22,12 @@ from measuring import (
     milliseconds,
     print_heading,
     print_row,
-    relative_error,
-    require_error,
     speedup,
     summarise,
 )
-from workbench import Workbench
+from precision_tables import precision
+from workbench import LARGE, Workbench
 
-LARGE = ("resnet50", "mobilenetv2", "minilm", "dinov2", "distilgpt2", "whisper_encoder", "piper")
 SPECIAL = ("minilm_int8", "gpt2_decode", "lstm", "mlp")
 TREES = ("lightgbm", "xgboost", "catboost", "deep_forest", "forest")
 
@@ -49,29 +47,6 @@ def large(bench: Workbench) -> None:
             results.record(results.OPENVINO, threads, name, times["ort"] / times["openvino"])
         means = map(statistics.geometric_mean, zip(*ratios, strict=True))
         print_row("geometric mean", "", "", "", *means)
-
-
-def i16(bench: Workbench) -> None:
-    for threads in bench.threads:
-        columns = "ours, ms", "x ONNX Runtime", "x our f32", "size", "error"
-        print_heading(f"precision=i16, {threads} thread{'s' * (threads > 1)}", "model", *columns)
-        ratios = []
-        for name in bench.chosen(LARGE):
-            model, feeds = bench.model(name), bench.feeds(name)
-            runs = {
-                "ours": bench.ours(name, threads, "--precision=i16"),
-                "ort": engines.onnx_runtime(model, threads),
-                "f32": bench.ours(name, threads),
-            }
-            error = relative_error(runs["ours"](feeds), runs["ort"](feeds))
-            require_error(name, error, 1e-2)
-            times = bench.time(feeds, threads, **runs)
-            ratios.append((speedup(times, "ort"), speedup(times, "f32")))
-            size = bench.library(name, "--precision=i16").stat().st_size / model.stat().st_size
-            print_row(name, milliseconds(times["ours"]), *ratios[-1], size, f"{error:.1e}")
-            results.record("precision=i16", threads, name, speedup(times, "ort"))
-        means = map(statistics.geometric_mean, zip(*ratios, strict=True))
-        print_row("geometric mean", "", *means, "", "")
 
 
 def special(bench: Workbench) -> None:
@@ -182,7 +157,7 @@ def _deep_model(blocks: int) -> onnx.ModelProto:
 
 def main() -> None:
     narrow = narrow_tables.narrow, narrow_tables.language, narrow_tables.bf16
-    everything = large, i16, special, trees, *narrow, cpus, sizes, peak, compiling, startup
+    everything = large, precision, special, trees, *narrow, cpus, sizes, peak, compiling, startup
     tables = {table.__name__: table for table in everything}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", default=Path(__file__).with_name("models"))

@@ -10,6 +10,8 @@ import engines
 from engines import Feeds, Run
 from measuring import Times, alternate, compile_model, relative_error, require_error
 
+LARGE = ("resnet50", "mobilenetv2", "minilm", "dinov2", "distilgpt2", "whisper_encoder", "piper")
+
 
 class Workbench:
     def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
