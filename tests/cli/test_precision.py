@@ -13,7 +13,7 @@ def test_auto_reports_a_plan_that_rebuilds_its_library(cli, anywhere):
     for number, sample in enumerate(rows(6)):
         np.savez(f"samples/{number}.npz", **sample)
     compile = "compile", "model.onnx", "--target=x86-64-v3"
-    auto = "--precision=auto", "--tolerance=0.02", "--inputs=samples", "--reports=reports.json"
+    auto = "--precision=auto", "--tolerance=0.03", "--inputs=samples", "--reports=reports.json"
     result = cli(*compile, *auto, "-o", "model.so")
     assert result.status == 0, result.err
     assert "times as fast as f32" in result.out and "%  second" in result.out

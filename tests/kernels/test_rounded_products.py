@@ -182,3 +182,11 @@ def test_the_numpy_rule_reads_the_panels(precision):
         packed = run_pass(name, packed, HOST)
     got, want = (evaluate(each.entries[0], inputs)[0] for each in (packed, module))
     assert_close(got, want, TOLERANCES[precision])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_bytes_by_weights_of_one_sign_fit_their_sums_of_16_bits(sign):
+    w = sign * np.random.default_rng(2).uniform(0.97, 1, (96, 32)).astype(F32)
+    x = np.ones((7, 96), F32)
+    (got,) = run(build(rounded(by(w), (7, 96), precision="i8")), x)
+    assert row_errors(got, x @ w).max() < TOLERANCES["i8"]

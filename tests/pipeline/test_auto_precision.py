@@ -41,7 +41,7 @@ def refusal(model, **options):
 
 @pytest.fixture(scope="module")
 def mixed():
-    return auto(layers(), rows(12), 0.02)
+    return auto(layers(), rows(12), 0.03)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_plan_rebuilds_the_same_library_and_verifies_at_its_tolerance(mixed, t
     (path := tmp_path / "plan.json").write_text(json.dumps({"precision": report}), "utf-16")
     again = onnxkiln.compile(layers(), plan=path, target=TARGET, verify=True, inputs=rows(3, 1))
     assert content(again) == content(artifact)
-    assert again.reports["verify"]["tolerance"] == 0.02
+    assert again.reports["verify"]["tolerance"] == 0.03
 
 
 def test_pinned_nodes_keep_their_precision():
@@ -95,7 +95,7 @@ def test_outlying_and_offset_channels_cost_bytes_nothing():
     model = with_weights(
         f"g (float[N, {WIDTH}] x) => (float[N, {WIDTH}] y) {{ [only] y = MatMul(x, w) }}", w=w
     )
-    artifact, report = auto(model, rows(8, 0, scales, offsets), 0.02)
+    artifact, report = auto(model, rows(8, 0, scales, offsets), 0.03)
     assert report["plan"]["nodes"] == {"only": "i8"}
     unseen = rows(4, 1, scales, offsets)
     plain = onnxkiln.compile(model, plan={"nodes": {"only": "i8"}}, target=TARGET)

@@ -9,12 +9,14 @@ import re
 from onnxkiln.codegen import llvm
 
 _DECLARATION = re.compile(r"^declare (<\d+ x \w+>) @llvm\.x86\.(\S+)\((.*)\)$", re.MULTILINE)
+_HIDDEN_VECTOR = re.compile(r'call <[^>]+> asm "", "=v,0"\((.*)\) nounwind.*')
 _EXTENSIONS = {"i8": ("zext", "sext"), "i16": ("sext", "sext"), "bfloat": ("fpext", "fpext")}
 
 
 def emulated_objects(program, host):
     program.objects()
     text = _DECLARATION.sub(_definition, program.llvm()).replace("@llvm.x86.", "@emulated.")
+    text = _HIDDEN_VECTOR.sub(r"freeze \1", text)
     attributes = f'\\1 {{ nounwind "target-cpu"="{host.cpus[0].level}" }}'
     return [llvm.object_code(re.sub(r"(?m)^(attributes #\d+ =).*", attributes, text), host)]
 

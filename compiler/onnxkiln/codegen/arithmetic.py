@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from onnxkiln.codegen import arm_words
 from onnxkiln.codegen.dots import translate_dot
 from onnxkiln.codegen.syntax import constant_text, overload, type_name
-from onnxkiln.codegen.vectors import shuffle, splat
+from onnxkiln.codegen.vectors import hidden, shuffle, splat
 from onnxkiln.codegen.writer import FunctionText
 from onnxkiln.ir import Op, Type, Value
 from onnxkiln.ir.types import MemRefType, VectorType
@@ -23,6 +24,8 @@ def translate_arithmetic(f: FunctionText, op: Op) -> str:
     """Gives the spelling of the result, if there is one."""
     if op.name == "arith.constant":
         return constant_text(op.attrs["value"], op.results[0].type)
+    if op.name == "arith.xori" and arm_words.is_word(f, op.result.type):
+        return arm_words.xor(f, *op.operands)
     if op.name in ops.BINARY:
         left, right = op.operands
         return f.define(f"{ops.BINARY[op.name]} {f.typed(left)}, {f.names[right]}")
@@ -104,6 +107,8 @@ def _memory(f: FunctionText, op: Op) -> str:
         return pointer
     type = op.result.type if op.results else op.operands[0 if position else -1].type
     aligned = f"align {element_of(type).bits // 8}"
+    if op.name == "vector.load" and arm_words.is_word(f, type):
+        return arm_words.load(f, type, f"ptr {pointer}, {aligned}")
     if op.name in ("memref.load", "vector.load"):
         return f.define(f"load {type_name(type)}, ptr {pointer}, {aligned}")
     if op.name in ("memref.store", "vector.store"):
@@ -123,15 +128,8 @@ def _memory(f: FunctionText, op: Op) -> str:
     return f.call("void", name, [value, place, mask])
 
 
-_VECTOR_REGISTERS = {"x86_64": "v", "aarch64": "w"}  # as inline assembly names them
-
-
 def opaque(f: FunctionText, value: Value) -> str:
-    word, type = f.typed(value), type_name(value.type)
-    register = _VECTOR_REGISTERS.get(f.cpu.arch) if isinstance(value.type, VectorType) else "r"
-    if register is None:
-        return f.names[value]
-    return f.define(f'call {type} asm "", "={register},0"({word}) nounwind memory(none)')
+    return hidden(f, value.type, f.names[value])
 
 
 def _disguised(f: FunctionText, mask: Value) -> str:
@@ -141,6 +139,6 @@ def _disguised(f: FunctionText, mask: Value) -> str:
     as the op's memory operand. Where it then stays apart, it reads past the end of its buffer.
     """
     type = type_name(mask.type)
-    true = f.define(f"trunc i64 {opaque(f, 'i64 1')} to i1")
+    true = f.define(f"trunc i64 {hidden(f, ops.I64, '1')} to i1")
     every_lane = splat(f, f"i1 {true}", mask.type)
     return f"{type} {f.define(f'and {f.typed(mask)}, {every_lane}')}"

@@ -15,6 +15,8 @@ def translate_dot(f: FunctionText, op: Op) -> str:
     (sums, *factors), kinds = op.operands, (op.attrs["left"], op.attrs["right"])
     bits, dtype = bits_of(sums.type), DType[element_of(sums.type).name]
     vector = VectorType(ScalarType(f"i{kinds[0].bits}"), bits // kinds[0].bits)
+    if f.cpu.arch == "aarch64" and kinds[0] is kinds[1]:  # only its second factor may be a lane
+        factors.sort(key=lambda each: -bits_of(each.type))
     spread = [_spread(f, each, vector) for each in factors]
     operands = [f"{type_name(vector)} {each}" for each in spread]
     if instruction := find_instruction(*kinds, dtype, bits, f.cpu):

@@ -121,9 +121,11 @@ def _translate_entries(shared: ModuleText, entries: Sequence[Function]) -> dict[
 def _attributes(cpu: Cpu) -> str:
     if cpu.arch == "wasm32":
         return f'"target-cpu"="mvp" "target-features"="{_WASM_FEATURES}"'
+    # Else LLVM takes VNNI's product of 16 bits apart, into two instructions that are no faster.
+    features = [*cpu.extensions, *["fast-dpwssd"] * ("vnni" in cpu.features)]
     values = {
         "target-cpu": cpu.level if cpu.arch == "x86_64" else "generic",
-        "target-features": ",".join(f"+{each}" for each in cpu.extensions),
+        "target-features": ",".join(f"+{each}" for each in features),
         # Without these, LLVM would split 512-bit vectors for CPUs that it thinks dislike them.
         "prefer-vector-width": 8 * cpu.vector_bytes,
         "min-legal-vector-width": 8 * cpu.vector_bytes,

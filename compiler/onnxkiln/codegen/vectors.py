@@ -8,6 +8,8 @@ from onnxkiln.ir import Type
 from onnxkiln.ir.types import VectorType
 from onnxkiln.loops.ops import I32, lanes_of
 
+_VECTOR_REGISTERS = {"x86_64": "v", "aarch64": "w"}  # as inline assembly names them
+
 
 def splat(f: FunctionText, scalar: str, type: Type) -> str:
     first = f.define(f"insertelement {type_name(type)} poison, {scalar}, i32 0")
@@ -18,3 +20,12 @@ def shuffle(f: FunctionText, vector: str, mask: tuple[int, ...], other: str | No
     numbers = VectorType(I32, len(mask))
     lanes = f"{type_name(numbers)} {constant_text(mask, numbers)}"
     return f.define(f"shufflevector {vector}, {other or vector}, {lanes}")
+
+
+def hidden(f: FunctionText, type: Type, name: str) -> str:
+    """The same value, which LLVM must hold in a register, and then knows nothing of."""
+    register = _VECTOR_REGISTERS.get(f.cpu.arch) if isinstance(type, VectorType) else "r"
+    if register is None:
+        return name
+    spelt = type_name(type)
+    return f.define(f'call {spelt} asm "", "={register},0"({spelt} {name}) nounwind memory(none)')

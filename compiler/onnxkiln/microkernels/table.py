@@ -87,10 +87,11 @@ _ROWS = (
         for dtype, form in PLAIN.items()
     ),
     MicroKernel("u8_i8_vnni", BYTES, "vnni", 0.25, _DOT, DotEmitter),
-    MicroKernel("u8_i8_sdot", BYTES, "dotprod", 0.3, _WIDENING, SignedDotEmitter),
+    MicroKernel("u8_i8_sdot", BYTES, "dotprod", 0.3, Registers(2, 8), SignedDotEmitter),
     MicroKernel("u8_i8_pmaddubsw", BYTES, "x86_64", 0.65, _WIDENING, SaturationCheckEmitter),
     MicroKernel("u8_i8", BYTES, None, 1.0, _WIDENING, DotEmitter),
     MicroKernel("bf16_dpbf16ps", BF16, "avx512bf16", 0.5, _DOT, DotEmitter),
+    MicroKernel("bf16_neon", BF16, "aarch64", 1.4, Registers(3, 8), DotEmitter),
     MicroKernel("bf16", BF16, None, 1.4, _WIDENING, DotEmitter),
     MicroKernel("f32_codes_fma", F32_BY_CODES, "fma", 1.0, _FUSED, DecodingEmitter),
     MicroKernel("f32_codes", F32_BY_CODES, None, 2.0, _SEPARATE, DecodingEmitter),
@@ -100,9 +101,11 @@ _ROWS = (
     ),
     MicroKernel("i8_codes", BYTES_BY_CODES, None, 0.6, _UNPACKING, blocks.ShortSumBlockEmitter),
     MicroKernel("i16_vnni", I16, "vnni", 0.5, _DOT, rounded.ShortEmitter),
-    MicroKernel("i16_pmaddwd", I16, "x86_64", 0.66, Registers(1, 2, unroll=2), rounded.ShortEmitter),
+    MicroKernel(
+        "i16_pmaddwd", I16, "x86_64", 0.66, Registers(1, 2, unroll=2), rounded.ShortEmitter
+    ),
     MicroKernel("i16_dot", I16, "wasm32", 1.0, _SEPARATE, rounded.ShortEmitter),
-    MicroKernel("i16", I16, None, 2.0, _WIDENING, rounded.ShortEmitter),
+    MicroKernel("i16", I16, None, 2.0, Registers(3, 8), rounded.ShortEmitter),
     MicroKernel("i8_vnni", I8, "vnni", 0.25, _DOT, rounded.ByteEmitter),
     MicroKernel("i8_sdot", I8, "dotprod", 0.25, _DOT, rounded.SignedByteEmitter),
     MicroKernel("i8_pmaddubsw", I8, "x86_64", 0.4, _SHORT_SUMS, rounded.ShortSumEmitter),

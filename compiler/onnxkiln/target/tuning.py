@@ -49,7 +49,7 @@ class Tuning:
     rounding_cost: int = 4  # for an element of the left side
     row_block_cost: int = 500  # for the scale of a row's block
     rescaling_cost: int = 6  # for a sum, in each block
-    column_rounding_cost: int = 24  # for an element of a right side that is no weight
+    column_rounding_cost: int = 24  # for an element of a right side that is no weight, in 16 bits
 
     @property
     def pass_bytes(self) -> int:

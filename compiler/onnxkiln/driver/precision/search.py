@@ -32,8 +32,9 @@ from onnxkiln.target import Target
 _USUAL_ERRORS = {"i16": 1e-4, "bf16": 2e-3, "i8": 1e-2}
 _FIRST_AIM = 0.92  # of the tolerance, so that the check on other samples seldom fails
 _MOST_CHECKS = 3
-# Each node is measured on so many samples, or on fewer if that would take more multiply-adds.
-_MOST_PROBES, _PROBING_WORK = 4, 1e12
+# Each node is measured on a few samples: enough to see so many elements of each output, unless
+# that would take more multiply-adds than this.
+_LEAST_PROBES, _PROBED_ELEMENTS, _PROBING_WORK = 2, 1000, 1e12
 _PROGRESS_STEPS = 10
 
 
@@ -95,10 +96,15 @@ class Search:
 
     # Each node alone
 
+    def probe_count(self) -> int:
+        trials = sum(len(node.precisions) - 1 for node in self.varied)
+        affordable = int(_PROBING_WORK / max(trials * sum(n.cost("f32") for n in self.nodes), 1))
+        fewest = min(filter(None, (each.size for each in arrays_in(self.expected[0]))), default=1)
+        wanted = max(_LEAST_PROBES, _PROBED_ELEMENTS // fewest)
+        return max(min(wanted, affordable), 1)
+
     def options(self) -> Iterator[list[Option]]:
-        count = sum(len(node.precisions) - 1 for node in self.varied)
-        work = count * sum(node.cost("f32") for node in self.nodes)
-        probes = min(max(int(_PROBING_WORK / work), 1), _MOST_PROBES, len(self.chosen_on))
+        probes = self.probe_count()
         # Against the same library, which differs from the real one in its last bits.
         plain = cache(lambda n: self.switchable.run(self.chosen_on[n], [0] * len(self.varied)))
         for position, node in enumerate(self.varied):

@@ -81,7 +81,7 @@ class Costs:
             blocks = math.ceil(depth / MOST_ROUNDED_DEPTH)
             cost += rows * depth * tuning.rounding_cost * (1.5 if is_window else 1)
             cost += rows * blocks * (tuning.row_block_cost + columns * tuning.rescaling_cost)
-            cost += 0 if is_weight else depth * columns * tuning.column_rounding_cost
+            cost += 0 if is_weight else depth * columns * tuning.column_rounding_cost * form.run / 2
         return cost
 
 

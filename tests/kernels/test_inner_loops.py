@@ -1,0 +1,67 @@
+"""The inner loops for CPUs that this machine may lack, as llvm-mca's models of them run these."""
+
+import re
+import subprocess
+from functools import cache
+
+import pytest
+
+from onnxkiln import codegen, lower
+from onnxkiln.microkernels.table import MICROKERNELS, cheapest
+from onnxkiln.target import resolve_target
+from support.forms import product_of_form
+from support.kernels import fuse
+from support.programs import require_program
+
+_VNNI = "f32_fma", "u8_i8_vnni", "i16_vnni", "i8_vnni"
+_DOTPROD = "f32_fma", "u8_i8_sdot", "i8_sdot"
+MODELS = {
+    "icelake-server": ("x86-64-v4+avx512vnni", _VNNI),
+    "sapphirerapids": ("x86-64-v4+avx512vnni+avx512bf16", (*_VNNI, "bf16_dpbf16ps")),
+    "znver4": ("x86-64-v4+avx512vnni+avx512bf16", (*_VNNI, "bf16_dpbf16ps")),
+    "alderlake": ("x86-64-v3+avxvnni", _VNNI),
+    "neoverse-n1": ("aarch64+dotprod", _DOTPROD),
+    "neoverse-v1": ("aarch64+dotprod", _DOTPROD),
+}
+CASES = [(model, name) for model, (_, names) in MODELS.items() for name in names]
+# In these, other instructions take the multipliers' ports too.
+KNOWN_SHORT = {
+    **{("znver4", name): "the model runs each broadcast on a multiplier's port" for name in _VNNI},
+    **{(f"neoverse-{each}", "u8_i8_sdot"): "each row's signs are flipped" for each in ("n1", "v1")},
+}
+_MULTIPLIES = re.compile(r"\s*({vex}\s*)?(vfmadd|vpdp|vdpbf16|fmla|sdot)")
+_SPILLS = re.compile(r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm|\bq\d+.*\[sp")
+_ITERATIONS = 200
+
+
+@cache
+def inner_loop(target_name, name):
+    """Of the micro-kernel's loops that are a single block, the one with the most instructions."""
+    target, form = resolve_target(target_name), MICROKERNELS[name].form
+    assert cheapest(form, target.cpus[0]).name == name
+    loops = lower.lower(fuse(product_of_form(form), target), target)
+    assembly = codegen.generate(loops, target).assembly()
+    tiles = re.findall(r"^kiln\.gemm_\S+:.*?^\.Lfunc_end", assembly, re.M | re.S)
+    pattern = r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\t(?:j\w+|b\.\w+|cbnz)\s.*\1\n)"
+    bodies = (body for _, body in re.findall(pattern, "\n".join(tiles), re.M))
+    return max((re.findall(r"^\t[a-z{].*", body, re.M) for body in bodies), key=len)
+
+
+def analysis(lines, model):
+    triple = resolve_target(MODELS[model][0]).triple
+    command = [require_program("llvm-mca-19"), f"-mtriple={triple}", f"-mcpu={model}"]
+    options = [f"-iterations={_ITERATIONS}", "-all-views=false", "-summary-view"]
+    text = subprocess.check_output([*command, *options], input="\n".join(lines), text=True)
+    return {name: float(figure) for name, figure in re.findall(r"(.+): +([\d.]+)", text)}
+
+
+@pytest.mark.parametrize(("model", "name"), CASES)
+def test_an_inner_loop_spills_nothing_and_keeps_the_multipliers_busy(model, name):
+    loop = inner_loop(MODELS[model][0], name)
+    assert not list(filter(_SPILLS.search, loop))
+    assert not [line for line in loop if "vpmaddwd" in line]
+    cycles = analysis(loop, model)["Total Cycles"] / _ITERATIONS
+    share = analysis(filter(_MULTIPLIES.match, loop), model)["Block RThroughput"] / cycles
+    if share < 0.9 and (model, name) in KNOWN_SHORT:
+        pytest.xfail(f"{share:.0%}: {KNOWN_SHORT[model, name]}")
+    assert share >= 0.9
