@@ -1,4 +1,5 @@
 import os
+from functools import lru_cache
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,11 @@ def pytest_itemcollected(item):
 
 
 def pytest_sessionstart():
-    tune_for_compiling()
+    tune_for_compiling()  # before NumPy is imported, or its threads would spin
+    from onnxkiln.codegen import llvm
+
+    # Many tests reach the same LLVM IR by different ways.
+    llvm.object_code = lru_cache(maxsize=512)(llvm.object_code)
 
 
 def pytest_collection_finish():

@@ -161,6 +161,8 @@ def test_every_module_is_freed_before_the_link(tmp_path):
     def remember(stage, module, diagnostics):
         modules[stage] = weakref.ref(module)
 
+    gc.collect()
+    gc.freeze()  # or each collection would walk all that earlier tests have cached
     build(GRAPH, tmp_path / "out", on_stage=note_alive, on_module=remember)
     assert (alive["fused"], alive["loops"], alive["so"]) == (["tensor"], ["fused"], [])
 
