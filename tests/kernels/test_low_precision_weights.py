@@ -85,6 +85,7 @@ def encodings_in(module):
     ]
 
 
+@pytest.mark.slow
 @every_target
 def test_each_cpu_decodes(target):
     module = trace(lambda x: float_products(x) + byte_products(x), (F32, "m", 2100))
@@ -92,6 +93,7 @@ def test_each_cpu_decodes(target):
     assert_matches_numpy(module, ROWS, target)
 
 
+@pytest.mark.slow
 def test_arm_decodes(tmp_path):
     module = trace(lambda x: float_products(x)[::2] + byte_products(x), (F32, "m", 2100))
     assert_matches_on_arm(module, [{"m": 1}, {"m": 11}], tmp_path)

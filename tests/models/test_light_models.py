@@ -7,8 +7,8 @@ from support.light_models import light_model, with_random_weights
 from support.peers import compiled, onnx_runtime, relative_error
 
 LARGE = ("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "vgg19", "zfnet512")
-NAMES = ["resnet50", "shufflenet", "squeezenet"]
-NAMES += [pytest.param(name, marks=pytest.mark.slow) for name in LARGE]
+NAMES = ["shufflenet", "squeezenet"]
+NAMES += [pytest.param(name, marks=pytest.mark.slow) for name in (*LARGE, "resnet50")]
 
 
 @pytest.mark.parametrize("weights", [pytest.param("uniform", marks=pytest.mark.slow), "random"])

@@ -25,7 +25,13 @@ def as_specified(content, feeds):
     return []
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("ONNXKILN_TEST_SEEDS", 40))))
+SEEDS = range(int(os.environ.get("ONNXKILN_TEST_SEEDS", 40)))
+SLOW_SEEDS = range(20, 40)
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW_SEEDS)) for n in SEEDS]
+)
 def test_matches_onnx_runtime(seed):
     graph = RandomGraph(seed)
     content = graph.model().SerializeToString()

@@ -23,6 +23,7 @@ from support.server_jobs import (
 )
 
 
+@pytest.mark.slow
 def test_kill_9_mid_job_and_mid_upload_and_then_sigterm(tmp_path):
     server = Server(tmp_path / "data", workers=1, shutdown_seconds=0)
     with server:

@@ -172,6 +172,7 @@ def assert_restored(server, done, unfinished):
     assert not server.logs("a stored file is gone or changed")
 
 
+@pytest.mark.slow
 def test_a_data_folder_is_backed_up_while_it_serves(server, tmp_path):
     page = (DATA.parents[2] / "docs/upgrading.md").read_text()
     commands = re.search(r"```sh\n(mkdir.*?)```", page, re.S)[1]

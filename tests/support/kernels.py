@@ -2,7 +2,9 @@
 
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result
 from onnxkiln.ir import Function, Module, Port, Region, Signature
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.link import Linker
-from onnxkiln.prims import Graph
+from onnxkiln.prims import Graph, kiln, numpy_rules
 from onnxkiln.prims.evaluate import CheckFailed, evaluate
 from onnxkiln.symbolic import substitute, symbol
 from onnxkiln.target import resolve_target
@@ -114,13 +116,29 @@ def assert_close(got, want, tolerance=2e-5):
     return np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
 
 
+def _matmul_by_blas(a, b, exact=numpy_rules.matmul, **rounding):
+    if a.dtype != b.dtype or a.dtype.kind != "f":
+        return exact(a, b)
+    return (a.astype(np.float64) @ b.astype(np.float64)).astype(a.dtype)
+
+
+def expected_results(module, inputs):
+    """The compiler's own product gives the same bits on any machine, and takes far longer."""
+    product = replace(kiln.PRIMITIVES[kiln.MATMUL], numpy_rule=_matmul_by_blas)
+    with (
+        mock.patch.object(numpy_rules, "matmul", _matmul_by_blas),
+        mock.patch.dict(kiln.PRIMITIVES, {kiln.MATMUL: product}),
+    ):
+        return evaluate(module.entries[0], inputs)
+
+
 def assert_matches_numpy(module, sizes=({},), target=HOST, tolerance=2e-5, **options):
     """One library, run with each assignment of `sizes` to the symbols."""
     library, rng = build(module, target, **options), np.random.default_rng(0)
     for assignment in sizes:
         inputs = random_inputs(rng, module, assignment)
         try:
-            expected = evaluate(module.entries[0], inputs)
+            expected = expected_results(module, inputs)
         except CheckFailed as failure:
             with pytest.raises(onnxkiln.RunError, match=re.escape(str(failure))):
                 run(library, *inputs)
