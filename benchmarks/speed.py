@@ -17,6 +17,7 @@ import engines
 import narrow_tables
 import onnxkiln
 import results
+from kernels import kernels
 from measuring import (
     compile_model,
     milliseconds,
@@ -157,7 +158,19 @@ def _deep_model(blocks: int) -> onnx.ModelProto:
 
 def main() -> None:
     narrow = narrow_tables.narrow, narrow_tables.language, narrow_tables.bf16
-    everything = large, precision, special, trees, *narrow, cpus, sizes, peak, compiling, startup
+    everything = (
+        large,
+        precision,
+        special,
+        kernels,
+        trees,
+        *narrow,
+        cpus,
+        sizes,
+        peak,
+        compiling,
+        startup,
+    )
     tables = {table.__name__: table for table in everything}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", default=Path(__file__).with_name("models"))

@@ -25,6 +25,7 @@ from onnxkiln.schedules.nests import require_schedule
 from onnxkiln.symbolic import Size, ceil_div, less, size_max, stride_of
 from onnxkiln.target import Cpu
 
+_ODD_WIDTH = 3  # of a tile that has all the columns, where a rest of one vector would be slow
 _LIMITS = {"tile_rows": 16, "tile_vectors": 8, "depth": 1 << 20, "span": 1024, "block_rows": 4096}
 
 
@@ -77,7 +78,8 @@ def tile_widths(op: Op, cpu: Cpu, widest: int) -> list[int]:
     per_panel = panels.width // panels.lanes(cpu)
     aligned = (n for n in range(widest, 0, -1) if n % per_panel == 0 or per_panel % n == 0)
     if isinstance(needed, int):
-        return [n for n in aligned if n <= max(needed, 1)]
+        alone = [needed] if needed == _ODD_WIDTH <= widest + 1 and not panels.encoding else []
+        return sorted({*alone, *(n for n in aligned if n <= max(needed, 1))}, reverse=True)
     return [n for n in aligned if needed % n == 0]
 
 
