@@ -146,6 +146,37 @@ def test_a_product_that_decides_the_size_of_later_ones_stays_f32():
     assert auto(model, rows(6))[1]["plan"]["nodes"] == {"gate": "f32", "work": "i16"}
 
 
+def test_a_models_own_noise_is_no_error():
+    model = with_weights(
+        f"""g (float[N, {WIDTH}] x) => (float[N, {WIDTH}] y) {{
+            noise = RandomNormalLike(x)
+            noisy = Add(x, noise)
+            [work] y = MatMul(noisy, w)
+        }}""",
+        **weights("w"),
+    )
+    artifact, report = auto(model, rows(4))
+    assert report["plan"]["nodes"] == {"work": "i16"}
+    library, (x,) = onnxkiln.load(artifact), rows(1)
+    assert relative_error(library.run(x)[0], library.run(x)[0]) > 0.5
+
+
+def test_a_detectors_boxes_are_measured_though_their_number_varies():
+    model = with_weights(
+        f"""g (float[N, {WIDTH}] x) => (float[?, {WIDTH}] y)
+        <float least = {{3}}, int64[1] one = {{1}}> {{
+            [head] boxes = MatMul(x, w)
+            score = ReduceMax<keepdims = 0>(boxes, one)
+            kept = Greater(score, least)
+            y = Compress<axis = 0>(boxes, kept)
+        }}""",
+        **weights("w"),
+    )
+    artifact, report = auto(model, rows(8))
+    assert report["plan"]["nodes"] == {"head": "i16"}
+    assert 0 < worst_error(artifact, model, rows(4, 1)) < 0.001
+
+
 def test_labels_are_held_to_the_share_that_differs():
     model = with_weights(
         f"""g (float[N, {WIDTH}] x) => (int64[N] label) {{

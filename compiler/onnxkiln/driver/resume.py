@@ -37,7 +37,8 @@ def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
             return _serving(resolve_target(options.target, options.platform), wanted)
         _check_version(module)
         _check_options(module, stage, options)
-        if module.entries[1:] and ("onnxruntime" in wanted or options.verify or options.profile):
+        has_report = options.verify or options.profile or options.precision == "auto"
+        if module.entries[1:] and ("onnxruntime" in wanted or has_report):
             message = "the dump has several entries, but reports and `emit=onnxruntime` take one"
             raise ModelError("unsupported", message)
         for entry in module.entries:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from fastapi import Request
@@ -12,7 +14,7 @@ from onnxkiln.driver.stages import IR_STAGES, STAGES
 from onnxkiln_service.api.context import Service
 from onnxkiln_service.api.problems import Refusal, failure_of
 from onnxkiln_service.jobs import stored_options
-from onnxkiln_service.jobs.records import Job, Product, Submission
+from onnxkiln_service.jobs.records import Job, Product, Submission, Upload
 from onnxkiln_service.sandbox.messages import GRAPH, ONNX, product_name
 from onnxkiln_service.storage.blobs import LocalFile
 
@@ -119,8 +121,20 @@ async def _compile_again(
     submission = Submission(
         job.owner, job.request.uploads, options, job.request.edit_of, job.id, previews=is_preview
     )
-    helper = await service.with_storage(service.ledger.submit, submission)
+    helper = await service.with_storage(_submit_with_plan, service, job, submission)
     helper = await service.await_end(helper, request)
     if product := helper.product(product_name(emit, elide)):
         return product
     raise failure_of(helper, job.id)
+
+
+def _submit_with_plan(service: Service, job: Job, submission: Submission) -> Job:
+    """Another search would take long, and on another CPU might not describe the job's library."""
+    if (report := job.result.findings.reports.get("precision")) is None:
+        return service.ledger.submit(submission)
+    with service.storage.folder.scratch() as folder:
+        (path := Path(folder, "plan.json")).write_text(json.dumps(report["plan"]))
+        uploads = [each for each in submission.uploads if each.role != "plan"]
+        uploads.append(Upload("plan", path.name, LocalFile.of(path)))
+        options = submission.options.model_copy(update={"precision": "f32"})
+        return service.ledger.submit(replace(submission, uploads=uploads, options=options))

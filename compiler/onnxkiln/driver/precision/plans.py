@@ -22,7 +22,7 @@ ATTRIBUTES = ("kiln.plan", "kiln.activations")  # of a module that follows a pla
 Precision = Literal["f32", "i16", "bf16", "i8"]  # the most exact first
 
 _MOST_BYTES = 64 << 20
-_MOST_REFUSALS = 5
+_MOST_REFUSALS, _LONGEST_SHOWN = 5, 500
 
 
 class Plan(BaseModel):
@@ -89,6 +89,7 @@ def check_plan(plan: Plan, module: Module, names: Collection[str], target: Targe
     refusals = []
     for node, precision in plan.nodes.items():
         if node not in names:
+            node = node[:_LONGEST_SHOWN]
             similar = get_close_matches(node, names, n=1)
             help = f"did you mean '{similar[0]}'?" if similar else "is it for another model?"
             refusals.append(_refusal(f"the plan names '{node}', and there is no such node", help))

@@ -20,6 +20,7 @@ from onnxkiln.ir import Function, Module
 from onnxkiln.passes.planning.products import Planner
 from onnxkiln.passes.planning.trials import SWITCHES, with_moments, with_switches
 from onnxkiln.passes.quantization.balance import Statistics
+from onnxkiln.prims import kiln
 from onnxkiln.reports.deviation import deviation
 from onnxkiln.reports.given_inputs import Sample
 from onnxkiln.runtime.loader import Model, RunError, load
@@ -39,6 +40,9 @@ class Trials:
         for name in (*passes.TO_TENSOR, *passes.BEFORE_PLANNING):  # the first makes a copy
             module = passes.run_pass(name, module, target)
         self.module, (self._entry,) = module, module.entries
+        for op in self._entry.body.walk():
+            if op.name == kiln.NONCE:  # or a model's own noise would count as error
+                op.attrs = {"reproducible": True}
         self.planner = Planner(self._entry.body, passes.settings_of(module, target))
         self.runs_target = target.is_native
         self.exact = self.library(Plan(nodes={}))
@@ -47,7 +51,7 @@ class Trials:
             self.exact = self.library(Plan(nodes={}))
 
     def library(self, plan: Plan) -> Model:
-        """As the user gets it."""
+        """As the user gets it, but for its random numbers."""
         target = self.target if self.runs_target else self._host
         return self._load(self._planned(self._entry, plan), target)
 
