@@ -280,3 +280,9 @@ def test_the_allowance_goes_where_it_saves_most():
         (0, 1, 2),
         (1, 1, 2),
     ]
+
+
+def test_a_cliff_in_the_error_is_closed_in_on_from_both_sides():
+    knapsack = Knapsack([[Option(2, 0), Option(1, 2.0**-n)] for n in range(12)])
+    choice = knapsack.fastest(1, lambda choice: math.inf if sum(choice) > 8 else 0.001)
+    assert sum(choice) == 8

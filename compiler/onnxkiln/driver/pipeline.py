@@ -14,6 +14,7 @@ from onnxkiln.basics.outline import Outline
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.driver.entries import Models
 from onnxkiln.driver.precision import plans
+from onnxkiln.driver.precision.report import precision_report
 from onnxkiln.driver.precision.samples import unusable
 from onnxkiln.driver.precision.search import Search
 from onnxkiln.driver.private_details import remove_sources, sources_by_node, without_folders
@@ -200,8 +201,8 @@ class Compilation:
         self._require_constants_of_dump()
         self._note_node_names()
         search = Search(self.request, self.module, self.target, self._trial_library)
-        plan, self.outcome.reports["precision"] = search.run(self.outcome.plan, self._node_names)
-        self.outcome.plan = plan
+        found = search.run(self.outcome.plan, self._node_names)
+        self.outcome.plan, self.outcome.reports["precision"] = found.plan, precision_report(found)
 
     def fuse(self) -> None:
         if self._separate:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 Choice = tuple[int, ...]  # for each node, the position of one of its options
 
 _MOST_TRIALS = 7
-_CLOSE_ENOUGH = 0.93  # of the allowed error
+_AIM, _CLOSE_ENOUGH = 0.97, 0.93  # of the allowed error
 _LEAST_MARGIN = 1.1  # over the worst sample
 _DEVIATIONS, _DEVIATIONS_FOR_FEW = 3.5, 8  # the second is divided by the number of samples
 
@@ -73,18 +73,21 @@ class Knapsack:
 
     def fastest(self, allowed: float, measure: Callable[[Choice], float]) -> Choice:
         """Of those measured to be within `allowed`. Each measurement corrects the next guess."""
-        best, tried, square = self.within(0), set(), allowed**2
+        best, square = self.within(0), allowed**2
+        passed, failed = 0.0, math.inf  # the nearest allowances on each side
         for _ in range(_MOST_TRIALS):
-            if (choice := self.within(square)) in tried or self.cost(choice) >= self.cost(best):
+            choice = self.within(square)
+            if self.cost(choice) >= self.cost(best):
                 break
-            tried.add(choice)
-            error = measure(choice)
-            if error <= allowed:
-                best = choice
+            if (error := measure(choice)) <= allowed:
+                best, passed = choice, square
                 if error > _CLOSE_ENOUGH * allowed:
                     break
-            correction = min(max(allowed / max(error, allowed / 10), 0.1) * 0.97, 10) ** 2
-            square = correction * (square if error <= allowed else self.square(choice))
+            else:
+                failed = square = self.square(choice)
+            square *= (_AIM * max(allowed / max(error, allowed / 10), 0.1)) ** 2
+            if not passed < square < failed:
+                square = math.sqrt(passed * failed)
         return best
 
 

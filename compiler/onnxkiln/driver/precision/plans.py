@@ -122,7 +122,7 @@ def _parse(path: Path) -> Any:
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     last = dict(pairs)
     for key, value in pairs:
-        if value != last[key]:
+        if value is not last[key] and value != last[key]:
             raise ValueError(f"'{key}' is given twice, with different values")
     return last
 

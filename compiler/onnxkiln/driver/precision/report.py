@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnxkiln.driver.precision.candidates import Candidate
 from onnxkiln.driver.precision.knapsack import Choice, Knapsack
@@ -16,22 +16,28 @@ from onnxkiln.runtime.loader import Port
 _MOST_POINTS = 40
 
 
+class Check(NamedTuple):
+    """Of the real library."""
+
+    errors: Sequence[Sequence[float]]  # for each sample and output
+    speedup: float | None
+
+
 @dataclass(frozen=True)
 class Finding:
     plan: Plan
     nodes: Sequence[Candidate]
     varied: Sequence[Candidate]  # those that `knapsack` and `choice` are about
-    knapsack: Knapsack | None
+    knapsack: Knapsack
     choice: Choice
     outputs: Sequence[Port]
-    errors: Sequence[Sequence[float]]  # of the real library, for each sample and output
+    check: Check
     samples: tuple[int, int]  # how many it chose on, and how many more it checked on
-    speedup: float | None
     reason: str | None  # why all stayed f32
 
 
 def precision_report(found: Finding) -> dict[str, Any]:
-    worst = list(map(max, zip(*found.errors, strict=True)))
+    worst = list(map(max, zip(*found.check.errors, strict=True)))
     shares = _shares(found)
     return {
         "tolerance": found.plan.tolerance,
@@ -45,7 +51,7 @@ def precision_report(found: Finding) -> dict[str, Any]:
             for port, error in zip(found.outputs, worst, strict=True)
         ],
         "samples": dict(zip(("chosen_on", "checked_on"), found.samples, strict=True)),
-        "speedup": found.speedup,
+        "speedup": found.check.speedup,
         "reason": found.reason,
         "nodes": [
             {
@@ -63,7 +69,7 @@ def precision_report(found: Finding) -> dict[str, Any]:
 
 def _shares(found: Finding) -> dict[str, float]:
     """Of the squared error."""
-    if not (found.knapsack and (total := found.knapsack.square(found.choice))):
+    if not (total := found.knapsack.square(found.choice)):
         return {}
     chosen = zip(found.varied, found.knapsack.nodes, found.choice, strict=True)
     return {node.name: options[n].square / total for node, options, n in chosen}
@@ -71,14 +77,12 @@ def _shares(found: Finding) -> dict[str, float]:
 
 def _curve(found: Finding, error: float) -> list[dict[str, float]]:
     """Predicted for other tolerances, and scaled to pass through what was measured."""
-    if (knapsack := found.knapsack) is None:
-        return [{"error": 0.0, "speedup": 1.0}]
-    whole = sum(node.cost("f32") for node in found.nodes)
+    knapsack, whole = found.knapsack, sum(node.cost("f32") for node in found.nodes)
     varied = sum(node.cost("f32") for node in found.varied)
     saved, square = varied - knapsack.cost(found.choice), knapsack.square(found.choice)
-    share = 1 / whole  # of the time in f32, for a unit of cost
-    if found.speedup and saved > 0:
-        share = min(max(1 - 1 / found.speedup, 0) / saved, share)
+    share = 1 / max(whole, 1)  # of the time in f32, for a unit of cost
+    if found.check.speedup and saved > 0:
+        share = min(max(1 - 1 / found.check.speedup, 0) / saved, share)
     scale = error / math.sqrt(square) if error and square else 1.0
     last, step = len(knapsack.steps), len(knapsack.steps) // _MOST_POINTS + 1
     return [
