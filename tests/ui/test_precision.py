@@ -17,6 +17,7 @@ from support.page import (
     download,
     drop,
     expect_status,
+    is_firefox,
     job_of,
     node,
     open_tab,
@@ -167,7 +168,7 @@ def test_samples_in_any_form_are_dropped_on_a_job(page, server, tmp_path, make):
         assert len(archive.namelist()) == 3 and archive.testzip() is None
 
 
-def test_samples_come_beside_a_models_folder_or_are_chosen_as_a_folder(page, tmp_path):
+def test_samples_come_beside_a_models_folder(page, tmp_path):
     save_samples(folder := tmp_path / "net", [{"other": ONES}])
     (folder / "m.onnxtxt").write_text(SMALL)
     drop(page, folder, *whole_folder(tmp_path / "three"))
@@ -175,6 +176,12 @@ def test_samples_come_beside_a_models_folder_or_are_chosen_as_a_folder(page, tmp
     start_new_job(page, button(page, "Verify and profile"))
     expect(page.locator(".reports")).to_contain_text(re.compile("three.zip.*in 3 samples"))
 
+
+def test_samples_are_chosen_as_a_folder(page, tmp_path):
+    if is_firefox(page):
+        pytest.skip("WebDriver cannot choose a folder")
+    paste(page, SMALL)
+    open_tab(page, "Profile")
     button(page, "Run on your own inputs").click()
     two = save_samples(tmp_path / "two", [{"x": ONES}, {"x": -ONES}])
     page.locator("input[webkitdirectory]").set_input_files(two)
