@@ -12,6 +12,8 @@ _SWITCH_SECONDS = 0.0002
 def tune_for_compiling() -> None:
     # NumPy's threads would spin after each small product, on the cores that LLVM needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # pydantic would look for plugins in every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Most of what a compile makes lasts, and walking it again and again takes a quarter longer.
     gc.freeze()
     gc.set_threshold(_NEW_OBJECTS, 2, 2)

@@ -31,6 +31,7 @@ COMMANDS = {
     "run": "run or time a compiled library",
 }
 _PACKAGES = dict.fromkeys(("serve", "worker"), "onnxkiln_service.cli")
+_COMPILING = ("compile", "check")
 _EPILOG = (
     "exit status: 0 fine, 1 the model has errors, 2 wrong usage, "
     "3 a fault of ours or of the connection"
@@ -54,6 +55,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
         status = int(args.run(args))
         sys.stdout.flush()
+        if argv is None and arguments[0] in _COMPILING:
+            sys.stderr.flush()
+            os._exit(status)  # taking the compiler apart would add a twentieth of a second
         return status
     except CommandError as error:
         return _fail(str(error), error.status)
@@ -94,7 +98,7 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
         if name == chosen:
             if name in _PACKAGES and platform.system() != "Linux":
                 raise CommandError(f"`{name}` needs Linux; the Dockerfile builds an image")
-            if name in ("compile", "check"):
+            if name in _COMPILING:
                 tune_for_compiling()
             module = importlib.import_module(f"{_PACKAGES.get(name, __name__)}.{name}")
             module.add_arguments(command)

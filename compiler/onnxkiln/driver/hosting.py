@@ -40,7 +40,8 @@ _SMALL_MODEL = b"""<ir_version: 10, opset_import: ["" : 21]>
 
 def preload() -> None:
     """Does the set-up that every compile needs, so that processes forked from here need not."""
-    importlib.import_module("onnxkiln.driver.reporting")
+    for name in ("reporting", "precision.search"):
+        importlib.import_module(f"onnxkiln.driver.{name}")
     run_stages(Request(_SMALL_MODEL), {"asm": Path(os.devnull)})  # which loads LLVM too
     is_warm(resolve_target(None))
 

@@ -14,9 +14,6 @@ from onnxkiln.basics.outline import Outline
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.driver.entries import Models
 from onnxkiln.driver.precision import plans
-from onnxkiln.driver.precision.report import precision_report
-from onnxkiln.driver.precision.samples import unusable
-from onnxkiln.driver.precision.search import Search
 from onnxkiln.driver.private_details import remove_sources, sources_by_node, without_folders
 from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Outcome, Request, running_stage
@@ -192,6 +189,11 @@ class Compilation:
 
     def search_for_plan(self) -> None:
         """The compile then goes on as if it had been given that plan."""
+        # Few compiles need these, and every start would pay for them.
+        from onnxkiln.driver.precision.report import precision_report
+        from onnxkiln.driver.precision.samples import unusable
+        from onnxkiln.driver.precision.search import Search
+
         self.options = self.options.model_copy(update={"precision": "f32"})
         if self.request.inputs is None and self.outcome.plan:
             return

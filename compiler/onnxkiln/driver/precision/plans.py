@@ -26,7 +26,7 @@ _MOST_REFUSALS, _LONGEST_SHOWN = 5, 500
 
 
 class Plan(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     tolerance: float | None = Field(default=None, gt=0, allow_inf_nan=False)  # for `verify`
     nodes: dict[str, Precision]
