@@ -27,6 +27,7 @@ __all__ = [
     "is_warm",
     "operators",
     "preload",
+    "rehearse",
     "source_text",
     "start_linker",
     "warm_up",
@@ -35,15 +36,20 @@ __all__ = [
 ]
 
 _SMALL_MODEL = b"""<ir_version: 10, opset_import: ["" : 21]>
-    g (float[n] x) => (float[n] y) {y = Relu(x)}"""
+    g (float[%b] x) => (float[%b] y) {y = Relu(x)}"""
 
 
 def preload() -> None:
     """Does the set-up that every compile needs, so that processes forked from here need not."""
     for name in ("reporting", "precision.search"):
         importlib.import_module(f"onnxkiln.driver.{name}")
-    run_stages(Request(_SMALL_MODEL), {"asm": Path(os.devnull)})  # which loads LLVM too
+    rehearse(b"n")  # which loads LLVM, and has a version for each level of CPU
     is_warm(resolve_target(None))
+
+
+def rehearse(length: bytes = b"1") -> None:
+    """Compiles a model of one node, up to the link."""
+    run_stages(Request(_SMALL_MODEL % (length, length)), {"asm": Path(os.devnull)})
 
 
 def write_onnx(module: Module, path: Path) -> bool:

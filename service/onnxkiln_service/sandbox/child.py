@@ -27,6 +27,7 @@ from onnxkiln.driver.hosting import (
     is_mlir,
     is_warm,
     preload,
+    rehearse,
     source_text,
     start_linker,
     warm_up,
@@ -70,7 +71,7 @@ def run_child(channel: socket.socket) -> None:
     os.nice(5)  # the API comes first
     orders = channel.makefile("rb")
     while (line := orders.readline()) == WARM_UP:
-        preload()  # which copies, ahead of time, the pages that any compile writes to
+        rehearse()  # which copies, ahead of time, the pages that any compile writes to
     if not line:
         return  # a spare that was never needed
     message = _MESSAGE.validate_json(line)
