@@ -42,6 +42,15 @@ def unrolled_steps(count):
     return trace(steps, (F32, "n", count, 20), (F32, "n", 20), (F32, 20, 20))
 
 
+def growing_concatenation(count):
+    def grow(x, *pieces):
+        for piece in pieces:
+            x = p.concat([x, piece], 0)
+        return x, p.exp(x - x.max(0, keepdims=True))[1:]
+
+    return trace(grow, *[(F32, f"n{i}", 5) for i in range(count)])
+
+
 def calls_to_compile(module):
     lowered(module)  # so that what other tests left in caches does not count
     with cProfile.Profile() as profile:
@@ -58,6 +67,21 @@ def test_the_steps_of_an_unrolled_loop_share_their_kernels():
     module = unrolled_steps(12)
     assert len(lowered(module).callees) == len(lowered(unrolled_steps(3)).callees)
     assert_matches_numpy(module, [{"n": 1}, {"n": 9}])
+
+
+def test_sizes_that_only_add_up_need_no_code_of_their_own():
+    module = growing_concatenation(9)
+    assert len(lowered(module).callees) == len(lowered(growing_concatenation(20)).callees)
+    assert_matches_numpy(module, [{f"n{i}": i * k % 700 + 1 for i in range(9)} for k in (0, 531)])
+
+
+def test_sizes_that_count_apart_stay_apart():
+    def uneven(*xs):
+        joined = p.concat([*xs, xs[0], xs[3]], 0)
+        return -joined.sum(1), p.concat([-joined, xs[1]], 0)
+
+    module = trace(uneven, *[(F32, f"n{i}", 5) for i in range(6)])
+    assert_matches_numpy(module, [{f"n{i}": 3 * i + 1 for i in range(6)}])
 
 
 def test_kernels_share_code_only_if_their_slices_lie_alike():

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Function, Op, Value
@@ -24,8 +25,9 @@ from onnxkiln.lower.slices import slices_in
 from onnxkiln.lower.transforms import Transform
 from onnxkiln.prims.queries import tensor_type
 from onnxkiln.schedules.attributes import BY_LINES, BY_ROWS, MOST_TASKS, versions_of
-from onnxkiln.schedules.kernels import fingerprint, is_empty, kind_of, renamed, sizes_in
-from onnxkiln.symbolic import Dim, Size, size_max
+from onnxkiln.schedules.kernels import fingerprint, is_empty, kind_of, renamed
+from onnxkiln.schedules.merged_sizes import with_merged_sizes
+from onnxkiln.symbolic import Dim, Size, size_max, substitute
 from onnxkiln.target import Cpu, Target
 
 # By the kind of a chain or of a kernel.
@@ -58,6 +60,15 @@ class Callee:
     origins: tuple[Size, ...]  # of the slices that it reads, in terms of `sizes`
 
 
+class Call(NamedTuple):
+    """In the caller's sizes."""
+
+    callee: Callee
+    sizes: list[Size]
+    shifts: list[Size]  # for each operand, the element that the callee is given as its first
+    scratch_bytes: Size
+
+
 def buffer_type(value: Value) -> MemRefType:
     return MemRefType(storage_type(tensor_type(value).dtype))
 
@@ -73,16 +84,20 @@ class KernelFunctions:
         """In the order in which `on_kernel` had them."""
         return [replace(each, loc=Location.fuse(callers)) for each, callers in self._finished]
 
-    def callee(self, launch: Op) -> tuple[Callee, list[Size]]:
-        """Also gives the element of each operand that it must be given as the first."""
-        sizes, slices = sizes_in(launch.regions[0]), slices_in(launch.regions[0])
+    def call(self, launch: Op) -> Call:
+        launch, sizes, sums = with_merged_sizes(launch)
+        slices = slices_in(launch.regions[0])
         if (callee := self._callees.get(key := fingerprint(launch, sizes, slices.starts))) is None:
             callee = self._callees[key] = self._build(launch, sizes, slices.origins)
         callee.callers.append(launch.loc)
-        origins = tuple(renamed(each, callee.sizes, sizes) for each in callee.origins)
+        origins = (renamed(each, callee.sizes, sizes) for each in callee.origins)
         shifts = [ours - its for ours, its in zip(slices.origins, origins, strict=True)]
-        scratch_bytes = renamed(callee.scratch_bytes, callee.sizes, sizes)
-        return replace(callee, sizes=sizes, scratch_bytes=scratch_bytes, origins=origins), shifts
+        return Call(
+            callee,
+            [substitute(each, sums) for each in sizes],
+            [substitute(each, sums) for each in shifts],
+            substitute(renamed(callee.scratch_bytes, callee.sizes, sizes), sums),
+        )
 
     def _build(self, launch: Op, sizes: tuple[Dim, ...], origins: tuple[Size, ...]) -> Callee:
         name = f"{kind_of(launch.regions[0])}_{len(self._callees)}"

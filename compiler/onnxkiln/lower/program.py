@@ -170,11 +170,11 @@ class _Program:
 
     def launch(self, op: Op) -> None:
         b, tensors = self.b, [*op.operands, *op.results]
-        callee, shifts = self.kernels.callee(op)
+        callee, sizes, shifts, scratch_bytes = self.kernels.call(op)
         operands = map(b.offset, self.buffers.of(op.operands), shifts)
-        arguments = [*map(b.size, callee.sizes), *operands, *self.buffers.of(op.results)]
+        arguments = [*map(b.size, sizes), *operands, *self.buffers.of(op.results)]
         if callee.is_launched:
-            shares = [b.size(op.attrs["tasks"]), b.size(callee.scratch_bytes)]
+            shares = [b.size(op.attrs["tasks"]), b.size(scratch_bytes)]
             b.effect("kiln.launch", shares + arguments, callee=callee.name)
         else:
             b.effect("func.call", arguments, callee=callee.name)

@@ -13,6 +13,7 @@ from onnxkiln.symbolic.dim import (
     split_terms,
     stride_of,
     symbol,
+    total,
 )
 from onnxkiln.symbolic.functions import (
     broadcast_size,
@@ -55,4 +56,5 @@ __all__ = [
     "stride_of",
     "substitute",
     "symbol",
+    "total",
 ]

@@ -29,9 +29,9 @@ from onnxkiln.schedules.kernels import (
     multiply_adds_in,
     ops_named,
     renamed,
-    sizes_in,
 )
-from onnxkiln.symbolic import Dim, Size, size_max, size_min
+from onnxkiln.schedules.merged_sizes import with_merged_sizes
+from onnxkiln.symbolic import Dim, Size, size_max, size_min, substitute
 from onnxkiln.target import Cpu, Target, Tuning
 
 _BOUND_BY_MEMORY = ("scatter", "scan")
@@ -50,13 +50,14 @@ def choose_schedules(entry: Function, settings: Settings) -> Function:
     for launch in _launches(entry.body):
         if attributes.is_scheduled(launch):
             continue
-        sizes = sizes_in(launch.regions[0])
-        if (choice := choices.get(key := fingerprint(launch, sizes))) is None:
+        merged, sizes, sums = with_merged_sizes(launch)
+        if (choice := choices.get(key := fingerprint(merged, sizes))) is None:
             try:
-                choice = choices[key] = _choose(launch, sizes, settings.target)
+                choice = choices[key] = _choose(merged, sizes, settings.target)
             except ModelError as error:
                 raise CompileError([error.at(launch.loc.leaves()[0])]) from None
-        launch.attrs = {**launch.attrs, "tasks": renamed(choice.tasks, choice.sizes, sizes)}
+        tasks = substitute(renamed(choice.tasks, choice.sizes, sizes), sums)
+        launch.attrs = {**launch.attrs, "tasks": tasks}
         for kernel, schedules in zip(kernels_of(launch), choice.schedules, strict=True):
             kernel.attrs = {**kernel.attrs, "schedules": schedules}
     return entry
