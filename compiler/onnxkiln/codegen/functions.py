@@ -19,9 +19,11 @@ _MAIN = "@kiln_main"
 
 def translate_main(module: ModuleText, function: Function, symbol: str = _MAIN) -> Definition:
     f = FunctionText(module, function)
-    f.has_run, f.long_lived = True, _long_lived(function.body)
+    # WebAssembly has no registers to allocate, and its back end is slower on unoptimised code.
+    is_native = module.target.arch != "wasm32"
+    f.has_run, f.long_lived = True, _long_lived(function.body) if is_native else set()
     _region(f, function.body)
-    effort = " noinline optnone" if len(f.lines) > _MOST_OPTIMISED_LINES else ""
+    effort = " noinline optnone" if is_native and len(f.lines) > _MOST_OPTIMISED_LINES else ""
     lines = [
         f"define hidden i64 {symbol}(ptr %run, ptr %weights){effort} {_attributes(f)} {{",
         "entry:",
