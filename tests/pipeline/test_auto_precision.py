@@ -2,12 +2,13 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import pytest
 
 import onnxkiln
-from onnxkiln.driver.precision.knapsack import Knapsack, Option
+from onnxkiln.driver.precision.knapsack import Knapsack, Option, likely_worst
 from onnxkiln.reports.deviation import deviation
 from support.peers import onnx_runtime, relative_error
 from support.retraining import normal, with_weights
@@ -139,11 +140,18 @@ def test_a_product_that_decides_the_size_of_later_ones_stays_f32():
             mean = ReduceMean<keepdims = 0>(scores, one)
             kept = Greater(mean, zero)
             chosen = Compress<axis = 0>(x, kept)
-            [work] y = MatMul(chosen, w2)
+            count = Shape<end = 1>(chosen)
+            half = Div(count, two)
+            start = ReduceMax(half)
+            some = Slice(x, start, count)
+            [work] y = MatMul(some, w2)
         }}""",
         **weights("w1", "w2"),
+        two=np.array([2]),
     )
     assert auto(model, rows(6))[1]["plan"]["nodes"] == {"gate": "f32", "work": "i16"}
+    dump = onnxkiln.compile(model, precision="i16", emit="fused", target=TARGET, elide=True)
+    assert re.findall(r'form = "(\w+)"', content(dump).decode()) == ["f32", "i16"]
 
 
 def test_a_models_own_noise_is_no_error():
@@ -280,6 +288,12 @@ def test_the_allowance_goes_where_it_saves_most():
         (0, 1, 2),
         (1, 1, 2),
     ]
+
+
+def test_errors_that_vary_much_get_a_wider_margin():
+    rng = np.random.default_rng(0)
+    bounds = [likely_worst(list(rng.lognormal(0, 0.6, 32))) for _ in range(100)]
+    assert np.mean(rng.lognormal(0, 0.6, (1000, 100)) > bounds) < 0.005
 
 
 def test_a_cliff_in_the_error_is_closed_in_on_from_both_sides():

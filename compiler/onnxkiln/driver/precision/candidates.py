@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from onnxkiln.ir import Op
 from onnxkiln.passes.planning.costs import Method
-from onnxkiln.passes.planning.decisions import deciding_sizes
 from onnxkiln.passes.planning.products import Planner
 
 _LEAST_GAIN = 0.95  # of the cost of the next more exact one
@@ -34,14 +33,12 @@ def candidates(
     planner: Planner, offered: Sequence[str], pinned: Mapping[str, str]
 ) -> list[Candidate]:
     """`offered` are the precisions beside f32, the most exact first."""
-    products = {op for ops in planner.nodes.values() for op in ops}
-    deciding, outermost = deciding_sizes(planner.body, products), set(planner.body.ops)
-    found = []
+    outermost, found = set(planner.body.ops), []
     for name, ops in planner.nodes.items():
         methods = {"f32": planner.methods(name, "f32")}
         if name in pinned:
             methods[pinned[name]] = planner.methods(name, pinned[name], insists=True)
-        elif deciding.isdisjoint(ops):
+        elif not planner.decides_sizes(name):
             for precision in offered:
                 rounded = planner.methods(name, precision)
                 if _cost(rounded) < _LEAST_GAIN * min(map(_cost, methods.values())):

@@ -16,7 +16,9 @@ Choice = tuple[int, ...]  # for each node, the position of one of its options
 _MOST_TRIALS = 7
 _AIM, _CLOSE_ENOUGH = 0.97, 0.93  # of the allowed error
 _LEAST_MARGIN = 1.1  # over the worst sample
-_DEVIATIONS, _DEVIATIONS_FOR_FEW = 3.5, 8  # the second is divided by the number of samples
+_MOST_TAIL = 3  # times the worst, as a confident softmax has errors of every order below that
+# Standard deviations above the mean. The second of each pair is divided by the number of samples.
+_OF_ERRORS, _OF_LOGARITHMS = (3.5, 8), (2.8, 4)
 
 
 class Option(NamedTuple):
@@ -37,9 +39,18 @@ def likely_worst(errors: Sequence[float]) -> float:
     """What samples of the same kind will hardly pass. Few of them earn a wider margin."""
     if not all(map(math.isfinite, errors)):
         return math.inf
-    deviations = _DEVIATIONS + _DEVIATIONS_FOR_FEW / len(errors)
-    spread = statistics.fmean(errors) + deviations * statistics.stdev(errors)
-    return max(spread, _LEAST_MARGIN * max(errors))
+    bounds = [_LEAST_MARGIN * max(errors), _far_above(errors, *_OF_ERRORS)]
+    if min(errors) > 0:  # errors that vary much have a long tail
+        shares = [math.log(each / max(errors)) for each in errors]
+        tail = min(_far_above(shares, *_OF_LOGARITHMS), math.log(_MOST_TAIL))
+        bounds.append(max(errors) * math.exp(tail))
+    return max(bounds)
+
+
+def _far_above(values: Sequence[float], deviations: float, for_few: float) -> float:
+    return statistics.fmean(values) + (deviations + for_few / len(values)) * statistics.stdev(
+        values
+    )
 
 
 class Knapsack:

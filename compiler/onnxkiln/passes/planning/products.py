@@ -11,6 +11,7 @@ from onnxkiln.ir import Attrs, DType, Function, Op, Region, Value
 from onnxkiln.passes.exactness import exact_values
 from onnxkiln.passes.patches import is_depthwise
 from onnxkiln.passes.planning.costs import FORMS, Costs, Method
+from onnxkiln.passes.planning.decisions import deciding_sizes
 from onnxkiln.passes.products import is_reduction
 from onnxkiln.passes.quantization.balance import Statistics, weighted_channels
 from onnxkiln.passes.quantization.dequantized import Kind
@@ -34,7 +35,8 @@ def plan_products(entry: Function, settings: Settings) -> Function:
     planner = Planner(entry.body, settings)
     methods: dict[Op, Method] = {}
     for node in planner.nodes:
-        precision = settings.plan.get(node, settings.precision)
+        is_spared = settings.precision == "i16" and planner.decides_sizes(node)
+        precision = settings.plan.get(node, "f32" if is_spared else settings.precision)
         chosen = planner.methods(node, precision, insists=node in settings.plan)
         methods |= planner.balanced(chosen, settings.activations.get(node))
     if settings.precision == "i16":
@@ -92,6 +94,9 @@ class Planner:
             for op, each in methods.items()
         }
 
+    def decides_sizes(self, node: str) -> bool:
+        return not self.deciding.isdisjoint(self.nodes[node])
+
     def can_take(self, node: str, precision: str) -> bool:
         return any(self.may_round(op, precision) for op in self.nodes.get(node, ()))
 
@@ -138,6 +143,10 @@ class Planner:
             return is_finite(weights)
         is_half = form.dtype in (DType.f16, DType.bf16) and not form.count(Kind.SCALE)
         return is_half and is_finite(form.codes)
+
+    @cached_property
+    def deciding(self) -> set[Op]:
+        return deciding_sizes(self.body, {op for ops in self.nodes.values() for op in ops})
 
     @cached_property
     def exact(self) -> set[Value]:

@@ -21,8 +21,7 @@ from onnxkiln.prims.index_maps import shape_of
 # A channel takes two signed bytes: the logarithm of its spread, and its mean in such spreads.
 _STEPS_IN_AN_OCTAVE, _STEPS_IN_A_SPREAD, _MOST_CODE = 4, 8, 127
 _FRACTIONS = np.array([1, 1.1892071, 1.4142135, 1.6817929], np.float32)  # of an octave
-# Of the typical channel, added to each: one that was quiet in the samples may not stay so.
-_FLOOR = 0.1
+_FLOOR = 0.1  # of the mean over all channels, added to each so that none is scaled without bound
 
 
 class Statistics(NamedTuple):
@@ -38,8 +37,10 @@ class Statistics(NamedTuple):
     @staticmethod
     def of_moments(means: Array, squares: Array) -> Statistics:
         spreads = np.sqrt(np.maximum(squares - means**2, 0))
+        # A channel that was quiet in the samples may not stay so. Only outliers are told apart.
+        spreads += np.median(spreads) + _FLOOR * spreads.mean()
         least = np.abs(means) * _STEPS_IN_A_SPREAD / _MOST_CODE
-        return Statistics(means, np.maximum(spreads + _FLOOR * spreads.mean(), least))
+        return Statistics(means, np.maximum(spreads, least))
 
     def encode(self) -> str:
         with np.errstate(divide="ignore"):
