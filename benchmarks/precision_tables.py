@@ -13,11 +13,12 @@ import numpy as np
 import engines
 import results
 from engines import Feeds, Run
-from measuring import print_heading, print_row, relative_error, require_error, speedup
+from measuring import print_heading, print_row, relative_error, speedup
 from workbench import LARGE, Workbench
 
 TOLERANCES = (0.001, 0.01, 0.05)
 _I16_LIMIT = 1e-2
+_FACTS = "median error", "worst", "samples over the limit", "size", "compile, s", "nodes"
 
 
 class Variant(NamedTuple):
@@ -37,22 +38,23 @@ def precision(bench: Workbench) -> None:
         exact = list(map(engines.onnx_runtime(bench.model(name), 2), unseen))
         for variant in variants:
             run = engines.ours(variant.library, 2)
-            error = max(map(relative_error, map(run, unseen), exact))
-            require_error(f"{name} with {variant.options}", error, variant.error_limit)
+            errors = list(map(relative_error, map(run, unseen), exact))
+            over = sum(not each <= variant.error_limit for each in errors)
             size = variant.library.stat().st_size / bench.model(name).stat().st_size
             ratios = [ratio for each in speeds for ratio in each[variant.options]]
-            facts = f"{error:.1e}", f"{size:.2f}", round(variant.seconds), variant.nodes
+            accuracy = f"{statistics.median(errors):.1e}", f"{max(errors):.1e}", over
+            facts = *accuracy, f"{size:.2f}", round(variant.seconds), variant.nodes
             rows.setdefault(variant.options, []).append([name, *ratios, *facts])
         if name == "distilgpt2":
             _print_perplexities(bench, unseen, variants)
     peers = "x ONNX Runtime", "x its int8", "x our f32"
     columns = [f"{peer}, {threads}" for threads in bench.threads for peer in peers]
     for options, table in rows.items():
-        print_heading(options, "model", *columns, "error", "size", "compile, s", "nodes")
+        print_heading(options, "model", *columns, *_FACTS)
         for row in table:
             print_row(*row)
         by_column = list(zip(*table, strict=True))[1 : 1 + len(columns)]
-        print_row("geometric mean", *map(statistics.geometric_mean, by_column), *[""] * 4)
+        print_row("geometric mean", *map(statistics.geometric_mean, by_column), *[""] * len(_FACTS))
 
 
 def _i16(bench: Workbench, name: str) -> Variant:

@@ -15,7 +15,7 @@ Choice = tuple[int, ...]  # for each node, the position of one of its options
 
 _MOST_TRIALS = 7
 _AIM, _CLOSE_ENOUGH = 0.97, 0.93  # of the allowed error
-_LEAST_MARGIN = 1.1  # over the worst sample
+_LEAST_MARGIN = 1.25  # over the worst sample
 _MOST_TAIL = 3  # times the worst, as a confident softmax has errors of every order below that
 # Standard deviations above the mean. The second of each pair is divided by the number of samples.
 _OF_ERRORS, _OF_LOGARITHMS = (3.5, 8), (2.8, 4)

@@ -5,14 +5,15 @@ It chooses from costs and errors, and never from timings, so the same samples gi
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from onnxkiln.diagnostics import CompileError, Diagnostic
-from onnxkiln.driver.precision.candidates import candidates
+from onnxkiln.driver.precision.candidates import Candidate, candidates
 from onnxkiln.driver.precision.knapsack import Choice, Knapsack, Option, likely_worst
 from onnxkiln.driver.precision.plans import Plan, check_plan
 from onnxkiln.driver.precision.report import Check, Finding
@@ -29,6 +30,7 @@ from onnxkiln.target import Target
 
 _FIRST_AIM = 0.92  # of the tolerance, so that the check on other samples seldom fails
 _MOST_CHECKS = 3
+_COARSE_GAIN = 0.92  # of the cost with only i16, for bytes and bf16 to be used at all
 _PROGRESS_STEPS = 10
 
 
@@ -68,7 +70,7 @@ class Search:
         measure, aim = cache(self.measure), _FIRST_AIM * self.tolerance
         for _ in range(_MOST_CHECKS):
             self.tell("choosing")
-            if not any(choice := knapsack.fastest(aim, measure)):
+            if not any(choice := self.choose(knapsack, aim, measure)):
                 break
             check = self.check(choice)
             if (bound := _bound(check.errors)) <= self.tolerance:
@@ -91,6 +93,12 @@ class Search:
             done = position * _PROGRESS_STEPS // len(self.varied) / _PROGRESS_STEPS
             self.tell(f"measuring each node, {done:.0%}")
             yield sensitivity.options(position)
+
+    def choose(self, knapsack: Knapsack, aim: float, measure: Callable[[Choice], float]) -> Choice:
+        """A few coarse nodes gain little, and their error jumps on inputs that samples miss."""
+        in_16_bits = Knapsack(list(map(_only_i16, self.varied, knapsack.nodes)))
+        fine, coarse = (each.fastest(aim, measure) for each in (in_16_bits, knapsack))
+        return coarse if knapsack.cost(coarse) < _COARSE_GAIN * knapsack.cost(fine) else fine
 
     def switches(self, choice: Choice) -> list[int]:
         return [1 if node.is_pinned else n for node, n in zip(self.varied, choice, strict=True)]
@@ -152,6 +160,14 @@ class Search:
     def tell(self, step: str) -> None:
         if self.request.on_stage:
             self.request.on_stage(f"precision: {step}")
+
+
+def _only_i16(node: Candidate, options: Sequence[Option]) -> list[Option]:
+    others = zip(options[1:], node.precisions[1:], strict=False)
+    return [
+        options[0],
+        *(o if name == "i16" else o._replace(square=math.inf) for o, name in others),
+    ]
 
 
 def _bound(errors: Sequence[Sequence[float]]) -> float:
