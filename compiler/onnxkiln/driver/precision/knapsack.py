@@ -48,9 +48,8 @@ def likely_worst(errors: Sequence[float]) -> float:
 
 
 def _far_above(values: Sequence[float], deviations: float, for_few: float) -> float:
-    return statistics.fmean(values) + (deviations + for_few / len(values)) * statistics.stdev(
-        values
-    )
+    count = deviations + for_few / len(values)
+    return statistics.fmean(values) + count * statistics.stdev(values)
 
 
 class Knapsack:
