@@ -21,6 +21,7 @@ from onnxkiln.reports.given_inputs import Sample, given_samples
 from onnxkiln.reports.profile import profile_model
 from onnxkiln.reports.reference import NoReference
 from onnxkiln.reports.reference_model import ReferenceModel
+from onnxkiln.reports.refusals import raise_if_out_of_memory
 from onnxkiln.reports.seeded_inputs import candidate_inputs, first_accepted
 from onnxkiln.reports.tolerance import least_tolerance
 from onnxkiln.reports.verify import Verification
@@ -46,8 +47,7 @@ def verify_library(library: Path, request: Request, outcome: Outcome, folder: Pa
     except NoReference as reason:
         report = _without_comparison(request, f"there is nothing to compare with: {reason}")
     except RunError as refusal:
-        if "out of memory: cannot allocate" in str(refusal):  # which is no verdict on the library
-            raise MemoryError(refusal) from None
+        raise_if_out_of_memory(refusal)
         problem, help = f"the library could not be run: {refusal}", _GIVE_INPUTS
         report = _without_comparison(request, problem)
     outcome.reports["verify"] = report

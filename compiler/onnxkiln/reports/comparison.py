@@ -12,7 +12,7 @@ _SMALLEST_SCALE = 1e-4  # below this root mean square, an error is judged as an 
 _ELEMENT_ALLOWANCE = 10  # how many times the tolerance one element may be off
 _TYPICAL = 0.9  # the quantile that stands for the whole: rounding errors follow the larger values
 _NOISE = 1e-4  # the share of the largest value below which elements may be left by cancellation
-_MASK = 1e8  # from here on, a value that is exactly right says nothing about the scale of the rest
+MASK = 1e8  # from here on, a value that is exactly right says nothing about the scale of the rest
 
 
 class Element(NamedTuple):
@@ -54,7 +54,7 @@ def _compare_floats(actual: Any, expected: Any, tolerance: float) -> Difference:
     if unequal.any():
         first = _element(actual, expected, unequal.argmax())
         return Difference("its NaNs or infinities differ", element=first)
-    judged = finite & ~((actual == expected) & (np.abs(expected) >= _MASK))
+    judged = finite & ~((actual == expected) & (np.abs(expected) >= MASK))
     ours, theirs = actual[judged], expected[judged]
     # Scaled first, so that neither differences nor their squares overflow.
     unit = max(np.abs(each).max(initial=1.0) for each in (ours, theirs))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-_MASK = 1e8  # from here on, a value that is exactly right says nothing about the scale of the rest
+from onnxkiln.reports.comparison import MASK
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -43,9 +43,9 @@ def _padded(x: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _relative_error(actual: Any, expected: Any) -> float:
-    if not (np.abs(expected) < _MASK).all():
+    if not (np.abs(expected) < MASK).all():
         is_same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-        judged = ~is_same | (np.abs(expected) < _MASK)
+        judged = ~is_same | (np.abs(expected) < MASK)
         actual, expected = actual[judged], expected[judged]
     with np.errstate(all="ignore"):
         error, norm = (np.einsum("i,i", each, each) for each in (actual - expected, expected))

@@ -23,6 +23,7 @@ from onnxkiln.passes.quantization.balance import Statistics
 from onnxkiln.prims import kiln
 from onnxkiln.reports.deviation import deviation
 from onnxkiln.reports.given_inputs import Sample
+from onnxkiln.reports.refusals import raise_if_out_of_memory
 from onnxkiln.runtime.loader import Model, RunError, load
 from onnxkiln.target import Target, resolve_target
 
@@ -59,8 +60,7 @@ class Trials:
         try:
             return self.exact.run(sample.inputs)
         except RunError as refusal:
-            if "out of memory: cannot allocate" in str(refusal):
-                raise MemoryError(refusal) from None
+            raise_if_out_of_memory(refusal)
             where = f"the sample '{sample.name}'" if sample.name else "a sample"
             raise unusable(f"the model refuses {where}: {refusal}", "correct it") from None
 
@@ -127,8 +127,7 @@ def errors_of(run: Callable[[], list[Any]], expected: Sequence[Any]) -> list[flo
     try:
         return list(map(deviation, run(), expected))
     except RunError as refusal:
-        if "out of memory: cannot allocate" in str(refusal):
-            raise MemoryError(refusal) from None
+        raise_if_out_of_memory(refusal)
         return [math.inf] * len(expected)
 
 
