@@ -17,7 +17,7 @@ import engines
 import narrow_tables
 import onnxkiln
 import results
-from kernels import kernels
+from single_operators import kernels
 from measuring import (
     compile_model,
     milliseconds,
