@@ -6,6 +6,7 @@ published architectures, and seeded weights.
 
 import shutil
 from importlib.metadata import files
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,7 @@ def super_resolution(path: str) -> Feeds:
     layers: list[nn.Module] = []
     for channels in (3, *[64] * 16):
         layers += [nn.Conv2d(channels, 64, 3, padding=1), nn.PReLU(64)]
+        nn.init.kaiming_normal_(layers[-2].weight, 0.25)
     model = nn.Sequential(*layers, nn.Conv2d(64, 48, 3, padding=1), nn.PixelShuffle(4))
 
     def enlarge(model: nn.Module, image: torch.Tensor) -> Any:
@@ -99,7 +101,7 @@ class Dlrm(nn.Module):
 
     @staticmethod
     def layers(*widths: int) -> nn.Module:
-        pairs = ((nn.Linear(a, b), nn.ReLU()) for a, b in zip(widths, widths[1:], strict=False))
+        pairs = ((nn.Linear(a, b), nn.ReLU()) for a, b in pairwise(widths))
         return nn.Sequential(*[layer for pair in pairs for layer in pair][:-1])
 
     def forward(self, dense: torch.Tensor, sparse: torch.Tensor) -> list[torch.Tensor]:
