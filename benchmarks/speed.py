@@ -17,6 +17,7 @@ import engines
 import narrow_tables
 import onnxkiln
 import results
+from single_operators import kernels
 from measuring import (
     compile_model,
     milliseconds,
@@ -26,7 +27,6 @@ from measuring import (
     summarise,
 )
 from precision_tables import precision
-from single_operators import kernels
 from workbench import LARGE, Workbench
 
 SPECIAL = ("minilm_int8", "gpt2_decode", "lstm", "mlp")

@@ -16,7 +16,7 @@ def product_of_form(form):
     def product(x):
         graph = x.graph
         steps = p.where((graph.iota(DEPTH) & 15) < 1, 127, x >> 1).cast(DType.f32)
-        if form.packs_left:
+        if form.rounds_left:
             return p.matmul(x.cast(DType.f32) - 100, graph.constant(w, DType.f32))
         if not form.has_codes:
             left, right = steps.cast(form.left), graph.constant(w.astype(form.right.numpy))
@@ -26,6 +26,6 @@ def product_of_form(form):
         return p.matmul(steps, weights, form.left)
 
     module = trace(product, (DType.u8, "m", DEPTH))
-    if form.packs_left or form.left is DType.bf16:
+    if form.rounds_left or form.left is DType.bf16:
         module.attrs["kiln.plan"] = {"test": form.right.name}
     return module

@@ -18,13 +18,11 @@ signatures.py lists every op with its types. Ours mean:
     kiln.launch(tasks, scratch bytes, arguments...) {callee}   callee(task, scratch, arguments...)
                                    each thread keeps its scratch, whose first word starts as 0
     kiln.call_one_of(position, arguments...) {callees}         callees[position](arguments...)
-    kiln.any(mask)                 whether some lane holds
     kiln.dot(sums, a, b) {left, right}   adds to each sum the products of the factors within its
                                    bits, which have those types; one of 32 bits is repeated
     kiln.from_half(bits)           f16 as f32, on a CPU that has an instruction for it
     kiln.offset(buffer, offset)    the same buffer from that element on
-    kiln.opaque(word, others...)   the same index, buffer or vector, hidden from LLVM's optimiser.
-                                   The others keep their registers until then
+    kiln.opaque(word)              the same index, buffer or vector, hidden from LLVM's optimiser
     kiln.prefetch(buffer, offset)  into the second-level cache, and harmless out of range
     kiln.assert(condition, values...) {message}
     kiln.order(keys, order, rows, length, count)   the primitive `kiln.sort`

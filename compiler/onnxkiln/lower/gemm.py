@@ -66,8 +66,7 @@ class Gemm:
         self.plan = plan = GemmPlan.of(op, schedule, kernel.task.cpu)
         self.tile, self.depth, self.height = plan.tile, plan.depth, schedule.block_rows
         self.spans = ceil_div(plan.whole_groups, schedule.span) + (plan.narrow_tile is not None)
-        self.a, (self.panels, *parameters) = op.operands[0], panel_operands(op)
-        self.parameters = parameters if self.tile.panels.encoding else []
+        self.a, (self.panels, *self.parameters) = op.operands[0], panel_operands(op)
         task, batch, shape = kernel.task, op.attrs["batch"], shape_of(op.result)
         self.batch_shape, self.columns = shape[:batch], shape[-1]
         self.batches = () if plan.groups_are_batches else self.batch_shape  # to loop over

@@ -1,4 +1,4 @@
-"""The left side of a GEMM that packs it: a block of rows as dense codes, in scratch memory."""
+"""The left side of a GEMM that rounds it: a block of rows as dense codes, in scratch memory."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from onnxkiln.loops.ops import F32, I64, INDEX, storage_type
 from onnxkiln.loops.sizes import SCALAR, Lanes
 from onnxkiln.lower.kernel import Buffer, Task
 from onnxkiln.lower.nests import outer_loops, vector_loop
-from onnxkiln.microkernels.row_packing import MOST_OVERRUN, PackArguments, RowPacker
+from onnxkiln.microkernels.row_packing import MOST_OVERRUN, ROW_PARAMETERS, PackArguments, RowPacker
 from onnxkiln.prims.index_maps import Index, linearize
 from onnxkiln.schedules.gemm import GemmPlan
 from onnxkiln.symbolic import Size, ceil_div
@@ -26,17 +26,16 @@ class PackedRows:
         self.block = plan.depth.chunk * plan.tile.panels.step
         # An odd number of cache lines keeps the rows of a tile out of each other's sets.
         self.stride = (2 * ceil_div(self.length, 2 * MOST_OVERRUN) + 1) * MOST_OVERRUN
-        self.parameter_count = packer.parameter_count
         self.offsets = task.allocate(I64, height)
         self.codes = task.allocate(storage_type(packer.codes), height * self.stride)
-        self.parameters = task.allocate(F32, plan.depth.passes * height * self.parameter_count)
+        self.parameters = task.allocate(F32, plan.depth.passes * height * ROW_PARAMETERS)
         self.gathers = is_balanced or len(self.axes) > 1
         if self.gathers:
             self.gathered = task.allocate(F32, self.length + task.cpu.lanes)
 
     def fill(self, left: Buffer, row_offsets: Value, count: Size, affine: Value | None) -> None:
         b = self.b
-        given = PackArguments(self.length, self.block, self.height * self.parameter_count)
+        given = PackArguments(self.length, self.block, self.height * ROW_PARAMETERS)
 
         def one_row(row: Size) -> None:
             offset = b.resize(b.load(row_offsets, row, SCALAR, settled=False), INDEX)
@@ -52,7 +51,7 @@ class PackedRows:
         b.each(count, one_row)
 
     def parameters_of(self, block: Size, row: Size) -> Value:
-        return self.b.offset(self.parameters, (block * self.height + row) * self.parameter_count)
+        return self.b.offset(self.parameters, (block * self.height + row) * ROW_PARAMETERS)
 
     def gather(self, source: Value, affine: Value | None) -> Value:
         """As one dense row, balanced. Each run is written in whole vectors, which is quicker."""

@@ -12,7 +12,6 @@ import ml_dtypes
 from onnxkiln.ir import DType, Op, Value
 from onnxkiln.loops.ops import F32, I32
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
-from onnxkiln.microkernels.forms import form_of
 from onnxkiln.prims.encodings import Parameters, code_shifts, panel_operands
 from onnxkiln.prims.index_maps import shape_of
 from onnxkiln.prims.queries import tensor_type
@@ -38,8 +37,8 @@ class Encoding:
             return None
         element, *parameters = (tensor_type(each).dtype for each in panel_operands(op))
         is_by_column = bool(parameters) and shape_of(panel_operands(op)[-1])[-1] != 1
-        codes, zero = op.attrs.get("codes", element), op.attrs.get("zero", 0.0)
-        block = 0 if form_of(op).packs_left else op.attrs["block"]  # there, a pass is one block
+        codes, zero = op.attrs["codes"], op.attrs.get("zero", 0.0)
+        block = 0 if "rounds" in op.attrs else op.attrs["block"]  # there, a pass lies in one block
         row_block = op.attrs.get("row_block", 0)
         return Encoding(codes, element, block, zero, tuple(parameters), is_by_column, row_block)
 

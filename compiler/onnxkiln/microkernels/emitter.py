@@ -6,7 +6,6 @@ sums[r, :] (+)= a[rows[r] + start of t + k] * panels[:, t, k, :], for all taps t
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 from onnxkiln.diagnostics import Location
@@ -40,7 +39,7 @@ class Emitter:
 
     # Whether its loops are left to LLVM's strength reduction. `sum_up` keeps its own counters.
     is_hot: ClassVar[bool] = False
-    packer: ClassVar[type[RowPacker] | None] = None  # of the left side, if its form packs that
+    packer: ClassVar[type[RowPacker] | None] = None  # of the left side, if its form rounds that
 
     @staticmethod
     def prepared(tile: Tile) -> tuple[DType, int] | None:
@@ -169,11 +168,9 @@ class Emitter:
         for place, total in zip(self.places, totals, strict=True):
             self.b.store(self.sums, place, self.lanes, total)
 
-    def sum_up(
-        self, step: Step, initial: Sequence[Value], fields: int = 1, unroll: int | None = None
-    ) -> Sequence[Value]:
+    def sum_up(self, step: Step, initial: Sequence[Value], fields: int = 1) -> Sequence[Value]:
         """With several `fields`, each of a step's is a step of its own."""
-        b, tile, given, unroll = self.b, self.tile, self.given, unroll or self.unroll
+        b, tile, given = self.b, self.tile, self.given
         steps, depth = given.steps * fields, tile.panels.step // fields
 
         def turns(
@@ -199,9 +196,9 @@ class Emitter:
 
         def tap(t: Size, state: Sequence[Value]) -> Sequence[Value]:
             start, line_end = (b.name(each, None) for each in state[:2])
-            whole = steps // unroll * unroll
-            state = turns(t, start, unroll, (0, whole), state[2:])
-            state = state if whole == steps else turns(t, start, 1, (whole, steps), state)
+            whole = steps // self.unroll * self.unroll
+            state = turns(t, start, self.unroll, (0, whole), state[2:])
+            state = state if self.unroll == 1 else turns(t, start, 1, (whole, steps), state)
             wraps = b.condition(equal(t + 1, line_end))
             onward = start + given.tap_stride
             pairs = (onward + given.line_gap, onward), (line_end + given.line_taps, line_end)
@@ -214,27 +211,6 @@ class Emitter:
     def prefetches_at(self, step: int) -> bool:
         """Tall tiles share that work. For one row and few panels, the CPU does it better."""
         return step % 2 == 0 if self.tile.rows > 1 else self.tile.panel_count > 2
-
-
-class PackedEmitter(Emitter):
-    """Each pass is one block of the depth, with parameters for each row and each column."""
-
-    packer: ClassVar[type[RowPacker]]
-
-    def __init__(self, tile: Tile, unroll: int) -> None:
-        super().__init__(tile, unroll)
-        self.given = self.given._replace(taps=1)
-        self.row_parameters, self.first_place = self.buffer(DType.f32), self.decoder.place
-
-    def one_group(self, group: Size) -> None:
-        first = self.first_place
-        start = first.start + group * self.tile.panel_count * first.panel_stride
-        self.decoder = replace(self.decoder, place=first._replace(start=start))
-        super().one_group(group)
-
-    def row_parameter(self, row: int, position: int) -> Value:
-        place = row * self.packer.parameter_count + position
-        return self.b.load(self.row_parameters, place, SCALAR, settled=False)
 
 
 class DotEmitter(Emitter):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnxkiln.ir import DType, Op, element_count
+from onnxkiln.ir import DType, Op
 from onnxkiln.ir.verify import require
 from onnxkiln.prims.queries import tensor_type
 from onnxkiln.symbolic import Size, less
@@ -24,12 +24,7 @@ class Form:
     right: DType | None  # None for codes of any width, which prims/encodings.py describes
     sums: DType
     run: int = 1  # neighbours along the depth that share a word, as a dot product takes them
-    packs_left: bool = False  # whether rows are copied and scaled, as row_packing.py does that
-    plain: Form | None = None  # one that can read the same panels, without their parameters
-
-    @property
-    def rounds_left(self) -> bool:
-        return self.packs_left and self.right is not self.left
+    rounds_left: bool = False  # whether rows are rounded to integers, as row_packing.py packs them
 
     @property
     def has_codes(self) -> bool:
@@ -54,10 +49,9 @@ F32_BY_CODES = Form("f32_codes", DType.f32, None, DType.f32)
 BYTES_BY_CODES = Form("i8_codes", DType.i8, None, DType.f32)
 
 # Floats that are rounded to integers, with a scale for each row or column and block of the depth.
-I16 = Form("i16", DType.f32, DType.i16, DType.f32, run=2, packs_left=True)
-I8 = Form("i8", DType.f32, DType.i8, DType.f32, run=4, packs_left=True)
+I16 = Form("i16", DType.f32, DType.i16, DType.f32, run=2, rounds_left=True)
+I8 = Form("i8", DType.f32, DType.i8, DType.f32, run=4, rounds_left=True)
 MOST_ROUNDED_DEPTH = 512
-_BLOCK_STEP = 32  # a packer writes so many codes at once
 # By Cauchy and Schwarz, no partial sum of blocks with these norms passes 2^31, though rounding adds
 # up to 12 to each. The left one also bounds each element, which saves a search for the greatest.
 LEFT_NORM, RIGHT_NORM = 32_700, 65_000
@@ -66,24 +60,10 @@ LEFT_NORM, RIGHT_NORM = 32_700, 65_000
 SHORT_SUM_STEPS, MOST_CODE_SUM = 4, 128
 ROUNDING_OFFSET = 1.5 * 2**23  # added to a float, it leaves the nearest integer in the last bits
 
-# For Winograd's inner product, which paired.py describes.
-PAIRED = Form("f32_paired", DType.f32, DType.f32, DType.f32, 1, True, PLAIN[DType.f32])
-PAIRED_TURN = 8  # the depth after which its pattern repeats
-EXPONENT_BITS = 0x7F800000  # of f32. Alone, they are the power of two at or below it
-
 FORMS = {
     form.name: form
-    for form in (*PLAIN.values(), BYTES, BF16, F32_BY_CODES, BYTES_BY_CODES, I16, I8, PAIRED)
+    for form in (*PLAIN.values(), BYTES, BF16, F32_BY_CODES, BYTES_BY_CODES, I16, I8)
 }
-
-
-def even_block(depth: Size) -> int:
-    """The depth of the blocks of a packed row; 0 for a single one."""
-    assert isinstance(depth, int)
-    if depth <= MOST_ROUNDED_DEPTH:
-        return 0
-    count = -(-depth // MOST_ROUNDED_DEPTH)
-    return -(-depth // (count * _BLOCK_STEP)) * _BLOCK_STEP
 
 
 def form_of(contraction: Op) -> Form:
@@ -98,12 +78,9 @@ def check_form(contraction: Op) -> None:
     form, codes = form_of(contraction), attrs.get("codes", right.dtype)
     fits = left.dtype in (form.left, DType.u16 if form is BF16 else None)
     fits &= form.has_codes == ("zero" in attrs) and form.right in (codes, None)
-    fits &= form.rounds_left == ("rounds" in attrs) and (form is PAIRED) == ("paired" in attrs)
-    fits &= not form.packs_left or (
-        attrs["block"] <= MOST_ROUNDED_DEPTH and attrs["block"] % _BLOCK_STEP == 0
-    )
-    fits &= (
-        form is not PAIRED or element_count(right.shape[attrs["batch"] + 1 : -1]) % PAIRED_TURN == 0
+    fits &= form.rounds_left == ("rounds" in attrs)
+    fits &= not form.rounds_left or (
+        attrs["block"] <= MOST_ROUNDED_DEPTH and attrs["block"] % 32 == 0
     )
     fits &= form.has_codes or right.dtype.bits == form.run * codes.bits
     fits &= form.left is not DType.i8 or (codes.is_integer and codes.bits <= 8)
@@ -112,5 +89,5 @@ def check_form(contraction: Op) -> None:
 
 def exact_form(left: DType, right: DType) -> Form | None:
     """The one that multiplies these types as they are."""
-    exact = (form for form in FORMS.values() if not form.packs_left)
+    exact = (form for form in FORMS.values() if not form.rounds_left)
     return next((form for form in exact if (form.left, form.right) == (left, right)), None)

@@ -3,25 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import ClassVar
 
-from onnxkiln.ir import Value
+from onnxkiln.ir import DType, Value
 from onnxkiln.loops.ops import F32, I16, I32, with_lanes
-from onnxkiln.microkernels.emitter import Cursor, PackedEmitter, Step
+from onnxkiln.loops.sizes import SCALAR
+from onnxkiln.microkernels.emitter import Cursor, Emitter, Step
 from onnxkiln.microkernels.exact_bytes import add_pairs
 from onnxkiln.microkernels.forms import SHORT_SUM_STEPS
 from onnxkiln.microkernels.row_packing import (
+    ROW_PARAMETERS,
     BytePacker,
     RowPacker,
     ShortPacker,
     SignedBytePacker,
 )
 from onnxkiln.microkernels.tiles import Tile
-from onnxkiln.symbolic import equal
+from onnxkiln.symbolic import Size, equal
 
 
-class ShortEmitter(PackedEmitter):
+class ShortEmitter(Emitter):
     packer: ClassVar[type[RowPacker]] = ShortPacker
+
+    def __init__(self, tile: Tile, unroll: int) -> None:
+        super().__init__(tile, unroll)
+        self.row_parameters, self.first_place = self.buffer(DType.f32), self.decoder.place
+
+    def one_group(self, group: Size) -> None:
+        first = self.first_place
+        start = first.start + group * self.tile.panel_count * first.panel_stride
+        self.decoder = replace(self.decoder, place=first._replace(start=start))
+        super().one_group(group)
 
     def compute(self) -> None:
         b, zero = self.b, self.b.constant(0, with_lanes(I32, self.tile.lanes))
@@ -36,6 +49,10 @@ class ShortEmitter(PackedEmitter):
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
         assert self.form.right is not None
         return self.dot(total, left, right, self.packer.codes, self.form.right)
+
+    def row_parameter(self, row: int, position: int) -> Value:
+        place = row * ROW_PARAMETERS + position
+        return self.b.load(self.row_parameters, place, SCALAR, settled=False)
 
     def unscaled(self, total: Value, row: int, column: int) -> Value:
         return self.b.convert("arith.sitofp", total, F32)

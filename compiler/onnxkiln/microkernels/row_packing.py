@@ -19,9 +19,10 @@ from onnxkiln.microkernels.forms import LEFT_NORM, ROUNDING_OFFSET
 from onnxkiln.symbolic import Size, equal, size_max
 from onnxkiln.target import Cpu
 
+ROW_PARAMETERS = 2  # for each block: its scale, and its zero point
 MOST_OVERRUN = 32  # codes that may be written past the end of a row
 _LEAST_FLOAT, _LEAST_NORMAL = 2.0**-149, 2.0**-126
-SAFE_SQUARES = 1e-25, 1e30  # a sum of squares in this range has lost nothing in f32
+_SAFE_SQUARES = 1e-25, 1e30  # a sum of squares in this range has lost nothing in f32
 _BYTE_STEPS = 254  # one is left for rounding the zero point
 
 Visit = Callable[[Size, Lanes, Value, Sequence[Value]], Sequence[Value]]
@@ -37,7 +38,6 @@ class PackArguments(NamedTuple):
 
 class RowPacker:
     codes: ClassVar[DType]
-    parameter_count: ClassVar[int] = 2  # for each block: its scale, and its zero point
 
     def __init__(self, cpu: Cpu) -> None:
         self.cpu, self.b = cpu, SizeBuilder(Location(), has_fma=cpu.has_fma)
@@ -100,8 +100,8 @@ class ShortPacker(RowPacker):
     def pack_block(self) -> Sequence[Value]:
         b, squares = self.b, self.sum_of_squares(lambda x: x, F32)
         bounds = (
-            b.compare("ogt", squares, SAFE_SQUARES[0]),
-            b.compare("olt", squares, SAFE_SQUARES[1]),
+            b.compare("ogt", squares, _SAFE_SQUARES[0]),
+            b.compare("olt", squares, _SAFE_SQUARES[1]),
         )
         is_safe = b.apply("arith.andi", *bounds)
         return b.if_else(is_safe, partial(self.pack_plainly, squares), self.pack_extremes)

@@ -18,11 +18,9 @@ from onnxkiln.microkernels.forms import (
     F32_BY_CODES,
     I8,
     I16,
-    PAIRED,
     PLAIN,
     Form,
 )
-from onnxkiln.microkernels.paired import PairedEmitter
 from onnxkiln.microkernels.tiles import Tile
 from onnxkiln.microkernels.weight_only import DecodingEmitter
 from onnxkiln.target import Cpu
@@ -47,9 +45,6 @@ class MicroKernel:
     cost: float  # the time for a multiply-add, where f32 with FMA takes 1 on the same CPU
     registers: Registers
     emitter: type[Emitter]
-
-    def reads(self, form: Form) -> bool:
-        return self.form in (form, form.plain)
 
     def runs_on(self, cpu: Cpu) -> bool:
         return self.needs is None or self.needs in cpu.features
@@ -91,7 +86,6 @@ _ROWS = (
         MicroKernel(form.name, form, None, dtype.itemsize / 2, _SEPARATE, Emitter)
         for dtype, form in PLAIN.items()
     ),
-    MicroKernel("f32_paired", PAIRED, "zen", 0.83, Registers(2, 2), PairedEmitter),
     MicroKernel("u8_i8_vnni", BYTES, "vnni", 0.25, _DOT, DotEmitter),
     MicroKernel("u8_i8_sdot", BYTES, "dotprod", 0.3, Registers(2, 8), SignedDotEmitter),
     MicroKernel("u8_i8_pmaddubsw", BYTES, "x86_64", 0.65, _WIDENING, SaturationCheckEmitter),
@@ -122,5 +116,5 @@ MICROKERNELS = {each.name: each for each in _ROWS}
 
 @cache
 def cheapest(form: Form, cpu: Cpu) -> MicroKernel:
-    usable = (each for each in _ROWS if each.reads(form) and each.runs_on(cpu))
+    usable = (each for each in _ROWS if each.form == form and each.runs_on(cpu))
     return min(usable, key=lambda each: each.cost)

@@ -35,13 +35,10 @@ class Panels:
     encoding: Encoding | None
 
     @staticmethod
-    def of(contraction: Op, form: Form | None = None) -> Panels:
-        """As a micro-kernel of its own form reads them, or of that form's plain one."""
+    def of(contraction: Op) -> Panels:
         type = tensor_type(contraction.operands[1])
         width = type.shape[-1]
         assert isinstance(width, int)
-        if form is not None and form is form_of(contraction).plain:
-            return Panels(form, width, type.dtype, None)
         return Panels(form_of(contraction), width, type.dtype, Encoding.of(contraction))
 
     @property
@@ -58,7 +55,7 @@ class Panels:
     def step_bytes(self) -> int:
         """What a step reads of one row."""
         return (
-            self.element.itemsize if self.form.packs_left else self.step * self.form.left.itemsize
+            self.element.itemsize if self.form.rounds_left else self.step * self.form.left.itemsize
         )
 
     @property

@@ -10,7 +10,6 @@ from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import DType, Function, Op, Shape
 from onnxkiln.microkernels.forms import BYTES, I16, Form, exact_form
 from onnxkiln.passes.exactness import exact_values
-from onnxkiln.passes.pairing import gather_paired_columns, paired_gemm
 from onnxkiln.passes.patches import (
     channels_first,
     channels_last,
@@ -98,8 +97,6 @@ class _Layout(Rewriter):
                     return gather_encoded_columns(
                         round_columns(matrix, form), matrix.array.shape, *indices
                     )
-                if product.attrs.get("paired"):
-                    return gather_paired_columns(matrix, *indices)
                 return gather_columns(matrix, indices[0], form)
         return None
 
@@ -131,7 +128,7 @@ def _rounding_form(op: Op) -> Form | None:
 
 def _gemm_for(op: Op) -> Callable[[Tensor, Tensor, int], Tensor]:
     if (form := _rounding_form(op)) is None:
-        return paired_gemm if op.attrs.get("paired") else gemm
+        return gemm
     if (text := op.attrs.get("activations")) is None:
         return partial(rounded_gemm, form=form)
     with suppress(ValueError):

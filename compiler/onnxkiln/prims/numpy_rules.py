@@ -180,7 +180,6 @@ def contract(
     row_block: int | None = None,
     rounds: bool = False,
     balanced: bool = False,
-    paired: bool = False,
 ) -> Array:
     outer, depth = a.shape[batch : batch + rows], math.prod(a.shape[batch + rows :])
     left = a.reshape(*a.shape[:batch], math.prod(outer), depth)
@@ -198,7 +197,7 @@ def contract(
     right = split_codes(side_by_side(b), codes) if codes else side_by_side(b)
     if rounds:
         right = right[..., :depth, :] * spread(parameters[0])
-    elif block is not None and not paired:
+    elif block is not None:
         row_scales, _, scales, zeros = Parameters.of(parameters, row_block)
         right = right.astype(np.float32) - (np.float32(zero) if zeros is None else spread(zeros))
         if scales is not None:

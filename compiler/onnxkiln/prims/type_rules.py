@@ -267,13 +267,11 @@ def matmul(
     least_type: DType | None = None,
     precision: str | None = None,
     activations: str | None = None,
-    paired: bool | None = None,
 ) -> TensorType:
     """[..., M, K] by [..., K, N], of one rank. u8 by i8 gives exact sums in i32.
 
     The model may allow `a` to be rounded to `least_type`: to i8, with a scale for each block.
     The user may allow both sides to be rounded to a `precision`, knowing `a`'s `activations`.
-    One that is `paired` may be summed as Winograd's inner product.
     """
     _require_precision(precision, a)
     _require(len(a.shape) == len(b.shape) >= 2, f"{a} and {b} are not matrices of one rank")
@@ -292,7 +290,6 @@ def conv(
     precision: str | None = None,
     winograd: int | None = None,
     activations: str | None = None,
-    paired: bool | None = None,
 ) -> TensorType:
     """[N, C, *space] by [M, C / groups, *taps] gives [N, M, *space], without padding.
 
@@ -343,7 +340,6 @@ def contract(
     row_block: int | None = None,
     rounds: bool | None = None,
     balanced: bool | None = None,
-    paired: bool | None = None,
 ) -> TensorType:
     """A GEMM: [*B, *M, *K] by panels [*B, P, *K, width] gives [*B, *M, columns].
 
@@ -355,8 +351,6 @@ def contract(
     One that `rounds` may round `a` to integers. Its panels have all of K as one axis, and a scale
     for each column and `block`. Bytes also have the sums of those codes. If it is `balanced`, the
     last operand is [*B, 2, K]: what each element of a row is multiplied by, and what is then added.
-
-    One that is `paired` has two parameters for each column and `block`: see microkernels/paired.py.
     """
     depth = a.shape[batch + rows :]
     if balanced is not None:
@@ -374,14 +368,9 @@ def contract(
     is_words = b.dtype in (DType.u8, DType.u16, DType.u32)
     holds_codes = codes is None or (is_words and b.dtype.bits % codes.bits == 0)
     _require(holds_codes, f"{b} holds no codes of {codes}", "type-mismatch")
-    lines = ceil_div(element_count(depth), block) if block else 1
-    scales = TensorType(DType.f32, (*b.shape[: batch + 1], lines, width))
-    if paired is not None:
-        valid = paired and a.dtype is b.dtype is DType.f32 and parameters == (scales, scales)
-        valid &= block is not None and block >= 0 and {codes, zero, row_block, rounds} == {None}
-        _require(valid, "the operands are not floats and their pairs' sums", "type-mismatch")
-        dtype = DType.f32
-    elif rounds:
+    if rounds:
+        lines = ceil_div(depth[0], block) if block else 1
+        scales = TensorType(DType.f32, (*b.shape[: batch + 1], lines, width))
         valid = codes in (DType.i16, DType.i8) and (a.dtype, b.dtype) == (DType.f32, DType.u32)
         valid &= block is not None and block >= 0 and zero is None and row_block is None
         valid &= parameters == (scales,) * (1 if codes is DType.i16 else 2)

@@ -44,7 +44,7 @@ class GemmSchedule:
     def check(self, body: Region, cpu: Cpu) -> None:
         (op,) = ops_named(body, kiln.CONTRACT)
         panels = Panels.of(op)
-        usable = [n for n, k in MICROKERNELS.items() if k.reads(panels.form) and k.runs_on(cpu)]
+        usable = [n for n, k in MICROKERNELS.items() if k.form == panels.form and k.runs_on(cpu)]
         message = f"on {cpu.name}, the micro-kernel must be one of {', '.join(usable)}"
         require_schedule(self.microkernel in usable, message)
         for name, most in _LIMITS.items():
@@ -54,7 +54,7 @@ class GemmSchedule:
         # Only the last tile of all may be short: no other heights are built for a known row count.
         require_schedule(self.block_rows % self.tile_rows == 0, "a block must be whole tiles")
         plan = GemmPlan.of(op, self, cpu)
-        is_fixed = plan.microkernel.form.packs_left and self.depth != plan.depth.chunk
+        is_fixed = panels.form.rounds_left and self.depth != plan.depth.chunk
         require_schedule(
             not is_fixed, f"a pass is one block of scales, so `depth` must be {plan.depth.chunk}"
         )
@@ -151,14 +151,13 @@ class GemmPlan:
         strides = depth_strides(a, len(sizes))
         if strides is None or any(view_chain(each)[0].op is not None for each in op.operands):
             raise ModelError("unsupported", "the operands of a contraction must be strided views")
-        microkernel = MICROKERNELS[schedule.microkernel]
-        tile = Tile(cpu, Panels.of(op, microkernel.form), schedule.tile_rows, schedule.tile_vectors)
+        tile = Tile(cpu, Panels.of(op), schedule.tile_rows, schedule.tile_vectors)
         rest = vectors_in_a_row(op, cpu) % tile.vectors
         assert isinstance(rest, int)
         groups = ceil_div(op.attrs["columns"], tile.width) - (rest > 0)
         has_all = (groups, rest, shape_of(right)[batch]) == (1, 0, tile.panel_count)
         axes, step = _merged(sizes, strides), tile.panels.step
-        if tile.panels.form.packs_left:
+        if tile.panels.form.rounds_left:
             block = op.attrs["block"] or MOST_ROUNDED_DEPTH
             depth, interleaving = Depth.in_blocks(element_count(sizes), step, block), None
         else:
@@ -167,7 +166,7 @@ class GemmPlan:
             tile.repeats and has_all and bool(interleaving) and shape_of(right)[0] == shape_of(a)[0]
         )
         return GemmPlan(
-            microkernel,
+            MICROKERNELS[schedule.microkernel],
             tile,
             replace(tile, vectors=rest) if rest else None,
             shape_of(a)[0] if groups_are_batches else groups,

@@ -21,11 +21,10 @@ class Cpu:
     flags: frozenset[str]  # that Linux lists for a machine which can run it
     byte_dot: str | None = None  # its extension for dot products of bytes, as LLVM spells it
     bf16_dot: str | None = None  # likewise
-    is_zen: bool = False  # AMD's cores since Zen 3, which add while they multiply and add
 
     @property
     def name(self) -> str:
-        return "+".join((self.level, *self.extensions, *["zen"] * self.is_zen))
+        return "+".join((self.level, *self.extensions))
 
     @property
     def extensions(self) -> list[str]:
@@ -35,7 +34,7 @@ class Cpu:
     def features(self) -> frozenset[str]:
         """What a micro-kernel or an instruction may need. Both encodings of VNNI are `vnni`."""
         named = ("vnni" if each.endswith("vnni") else each for each in self.extensions)
-        return frozenset((self.arch, *named, *["fma"] * self.has_fma, *["zen"] * self.is_zen))
+        return frozenset((self.arch, *named, *["fma"] * self.has_fma))
 
     @property
     def converts_halves(self) -> bool:
@@ -59,10 +58,6 @@ def _with_byte_dot(cpu: Cpu, extension: str, flag: str) -> Cpu:
     return replace(cpu, byte_dot=extension, flags=cpu.flags | {flag})
 
 
-def _as_zen(cpu: Cpu) -> Cpu:
-    return replace(cpu, is_zen=True, flags=cpu.flags | {"sse4a", "vaes"})  # no other has both
-
-
 _V3_FLAGS = frozenset(("avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe"))
 _V4_FLAGS = _V3_FLAGS | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 
@@ -72,7 +67,6 @@ AVX2_VNNI = _with_byte_dot(AVX2, "avxvnni", "avx_vnni")
 AVX512 = Cpu("x86-64-v4", "x86_64", 64, 32, True, Tuning(1024 * KIB), _V4_FLAGS)
 AVX512_VNNI = _with_byte_dot(AVX512, "avx512vnni", "avx512_vnni")
 AVX512_BF16 = replace(AVX512_VNNI, bf16_dot="avx512bf16", flags=AVX512_VNNI.flags | {"avx512_bf16"})
-ZEN3, ZEN4 = _as_zen(AVX2), _as_zen(AVX512_BF16)
 NEON = Cpu("aarch64", "aarch64", 16, 32, True, Tuning(512 * KIB), frozenset())
 NEON_DOT = _with_byte_dot(NEON, "dotprod", "asimddp")
 # An engine allots the machine's registers, on x86 15 of them. V8 loads all of a step's factors
@@ -82,5 +76,5 @@ _WASM_TUNING = Tuning(512 * KIB, most_tile_rows=4, narrow_tile_vectors=4, winogr
 WASM = Cpu("wasm32", "wasm32", 16, 14, False, _WASM_TUNING, frozenset())
 
 # Of each architecture, the least first.
-MODERN_X86 = (AVX2, ZEN3, AVX2_VNNI, AVX512, AVX512_VNNI, AVX512_BF16, ZEN4)
+MODERN_X86 = (AVX2, AVX2_VNNI, AVX512, AVX512_VNNI, AVX512_BF16)
 CPUS = {cpu.name: cpu for cpu in (SSE4, *MODERN_X86, NEON, NEON_DOT, WASM)}

@@ -45,11 +45,6 @@ class Tuning:
     winograd_share: float = 0.8  # of the direct cost; a smaller gain is within the model's error
     least_winograd_channels: int = 32  # with fewer, the transforms outweigh the products
 
-    # Winograd's inner product. In a smaller one, preparing each row and each sum takes its gain.
-    least_paired_rows: int = 10
-    least_paired_depth: int = 96
-    least_paired_columns: int = 96
-
     # Rounding to integers, in multiply-adds.
     rounding_cost: int = 4  # for an element of the left side
     row_block_cost: int = 500  # for the scale of a row's block

@@ -7,16 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from onnxkiln.ir import DType, Op
-from onnxkiln.microkernels.forms import (
-    BF16,
-    I8,
-    I16,
-    MOST_ROUNDED_DEPTH,
-    PAIRED,
-    PAIRED_TURN,
-    PLAIN,
-    Form,
-)
+from onnxkiln.microkernels.forms import BF16, I8, I16, MOST_ROUNDED_DEPTH, PLAIN, Form
 from onnxkiln.microkernels.table import cheapest
 from onnxkiln.passes.winograd import tile_sizes
 from onnxkiln.prims import kiln
@@ -33,7 +24,6 @@ class Method(NamedTuple):
     precision: str
     winograd: int = 0  # the points of a tile on each axis
     activations: str | None = None  # the statistics of the left side, to balance it by
-    paired: bool = False  # whether some CPUs sum it as Winograd's inner product
 
 
 @dataclass(frozen=True)
@@ -54,17 +44,6 @@ class Costs:
         return Method(
             count * self.gemm(form, rows, depth, columns, is_weight, is_window), precision
         )
-
-    def gains_from_pairs(self, op: Op) -> bool:
-        """It goes by the weights alone, so that all their products share one packing."""
-        shape, tuning = shape_of(op.operands[1]), self.target.tuning
-        if op.name == kiln.CONV:
-            depth, columns = _typical(*shape[1:]), _typical(shape[0]) // op.attrs["groups"]
-        else:
-            depth, columns = _typical(shape[-2]), _typical(shape[-1])
-        is_large = depth >= tuning.least_paired_depth and columns >= tuning.least_paired_columns
-        can_pair = any(cheapest(PAIRED, cpu).form is PAIRED for cpu in self.target.cpus)
-        return can_pair and is_large and depth % PAIRED_TURN == 0
 
     def winograd(self, op: Op, precision: str) -> Method | None:
         """The cheapest tile, if it gains enough to be worth its larger weights."""
@@ -98,7 +77,7 @@ class Costs:
         rate = cheapest(form, cpu).cost / cheapest(FORMS["f32"], cpu).cost
         fetch = tuning.weight_cost / form.run
         cost = depth * columns * (rows * rate + fetch)
-        if form.packs_left:
+        if form.rounds_left:
             blocks = math.ceil(depth / MOST_ROUNDED_DEPTH)
             cost += rows * depth * tuning.rounding_cost * (1.5 if is_window else 1)
             cost += rows * blocks * (tuning.row_block_cost + columns * tuning.rescaling_cost)

@@ -51,7 +51,6 @@ def with_method(attrs: Attrs, method: Method) -> Attrs:
         "precision": method.precision != "f32" and method.precision,
         "winograd": method.winograd,
         "activations": method.activations,
-        "paired": method.paired,
     }
     return attrs | {name: value for name, value in chosen.items() if value}
 
@@ -107,10 +106,7 @@ class Planner:
     def cheapest(self, op: Op, precision: str) -> Method:
         has_tiles = op.name == kiln.CONV and precision in ("f32", "i16")
         method = self.costs.winograd(op, precision) if has_tiles else None
-        if method and self.may_transform(op):
-            return method
-        may_pair = precision == "f32" and self.costs.gains_from_pairs(op)
-        return self.costs.direct(op, precision)._replace(paired=may_pair and self.may_regroup(op))
+        return method if method and self.may_transform(op) else self.costs.direct(op, precision)
 
     def in_less_room(self, methods: dict[Op, Method]) -> dict[Op, Method]:
         """Direct i16 for the convolutions that gain least from each byte of Winograd's weights."""
@@ -128,14 +124,12 @@ class Planner:
         return changed
 
     def may_transform(self, conv: Op) -> bool:
-        return conv.operands[0] in self.activations and self.may_regroup(conv)
-
-    def may_regroup(self, op: Op) -> bool:
-        """Whether it may add factors before it multiplies them, as Winograd's methods do."""
-        w = op.operands[1]
+        x, w = conv.operands
         if self.settings.precision == "strict" or not is_constant(w) or low_precision_form(w):
             return False
-        return op.result not in self.exact and is_learned(w)
+        if x not in self.activations or conv.result in self.exact:
+            return False
+        return is_learned(w)
 
     def may_round(self, op: Op, precision: str) -> bool:
         """Weights that are quantised already stay as they are, as do those that are not finite."""

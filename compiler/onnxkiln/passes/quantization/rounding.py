@@ -10,20 +10,21 @@ from onnxkiln.microkernels.forms import (
     I16,
     LEFT_NORM,
     MOST_CODE_SUM,
+    MOST_ROUNDED_DEPTH,
     RIGHT_NORM,
     ROUNDING_OFFSET,
     SHORT_SUM_STEPS,
     Form,
-    even_block,
 )
 from onnxkiln.passes import products
 from onnxkiln.passes.quantization.balance import Statistics, balance
 from onnxkiln.passes.quantization.panels import EncodedPanels
 from onnxkiln.prims import Tensor, kiln, maximum, sqrt, where
 from onnxkiln.prims.encodings import code_shifts
-from onnxkiln.symbolic import ceil_div
+from onnxkiln.symbolic import Size, ceil_div
 
 _LEAST_FLOAT = 2.0**-149
+_BLOCK_STEP = 32  # a packer writes so many codes at once
 
 
 def rounded_gemm(
@@ -50,7 +51,7 @@ def round_columns(b: Tensor, form: Form) -> EncodedPanels:
     """Of [*B, K, N]. Weights get a scale for each block of a column, and others one for all."""
     assert form.right is not None
     depth, batch = b.shape[-2], b.rank - 2
-    block = even_block(depth) if b.is_constant else 0
+    block = _block(depth) if b.is_constant else 0
     whole = ceil_div(depth, form.run) * form.run
     blocks, length = (ceil_div(depth, block), block) if block else (1, whole)
     with b.graph.folder.unlimited() if b.is_constant else nullcontext():
@@ -70,6 +71,15 @@ def round_columns(b: Tensor, form: Form) -> EncodedPanels:
         words = _joined(shifted, form.right.bits).merge_axes(-3).slice(-2, 0, whole // form.run)
         parameters = [each.squeeze(-2) for each in parameters]
         return EncodedPanels(products.stored(words), parameters, form.right, block, 0.0)
+
+
+def _block(depth: Size) -> int:
+    """As even as can be; 0 for a single one."""
+    assert isinstance(depth, int)
+    if depth <= MOST_ROUNDED_DEPTH:
+        return 0
+    count = -(-depth // MOST_ROUNDED_DEPTH)
+    return -(-depth // (count * _BLOCK_STEP)) * _BLOCK_STEP
 
 
 def _scales(b: Tensor, form: Form) -> Tensor:

@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import cast
 
 from onnxkiln.ir import Op, Region, element_count
-from onnxkiln.microkernels.forms import form_of
-from onnxkiln.microkernels.table import MicroKernel, cheapest
+from onnxkiln.microkernels.table import cheapest
 from onnxkiln.microkernels.tiles import Panels
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of, typical_count, view_chain
@@ -20,23 +19,16 @@ from onnxkiln.target import Cpu
 
 def schedule_gemm(body: Region, cpu: Cpu) -> GemmSchedule:
     (op,) = ops_named(body, kiln.CONTRACT)
-    microkernel, vectors = microkernel_for(op, cpu), _tile_vectors(op, cpu)
-    panels = Panels.of(op, microkernel.form)
-    width = vectors * panels.lanes(cpu)
+    panels, vectors = Panels.of(op), _tile_vectors(op, cpu)
+    microkernel, width = cheapest(panels.form, cpu), vectors * panels.lanes(cpu)
     rows = microkernel.most_rows(vectors, cpu)
     step_bytes = max(width, panels.width) * panels.step_bytes
     depth, lanes = max(cpu.tuning.pass_bytes // step_bytes, 1), epilogue_lanes(body, width, cpu)
     schedule = GemmSchedule(microkernel.name, rows, vectors, depth, 1, rows, lanes)
     plan = GemmPlan.of(op, schedule, cpu)
-    if panels.form.packs_left:
+    if panels.form.rounds_left:
         schedule = replace(schedule, depth=cast(int, plan.depth.chunk))
     return replace(schedule, span=_span(plan), block_rows=_tiles_per_block(op, plan) * rows)
-
-
-def microkernel_for(op: Op, cpu: Cpu) -> MicroKernel:
-    """Few rows wait for memory, so they take the plain one if there is a choice."""
-    form, rows = form_of(op), typical_count(shape_of(op.result)[op.attrs["batch"] : -1])
-    return cheapest(form.plain if form.plain and rows < cpu.tuning.least_paired_rows else form, cpu)
 
 
 def epilogue_lanes(body: Region, most: int, cpu: Cpu) -> int:
@@ -90,7 +82,7 @@ def _tiles_per_block(op: Op, plan: GemmPlan) -> int:
     if panel_bytes <= tuning.resident_panel_bytes and not plan.microkernel.emitter.prepared(tile):
         return tuning.resident_tiles
     # Unless they are packed, overlapping windows take no more cache than the image beneath them.
-    read = [a] if tile.panels.form.packs_left else [a, view_chain(a)[0]]
+    read = [a] if tile.panels.form.rounds_left else [a, view_chain(a)[0]]
     elements = min(typical_count(shape_of(each)) for each in read)
     rows = typical_count(shape_of(a)[: batch + op.attrs["rows"]])
     fitting = tuning.block_bytes // max(elements // max(rows, 1) * tile.rows * itemsize, 1)

@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import Attrs, Function, Op, Region, element_count
+from onnxkiln.microkernels.forms import form_of
+from onnxkiln.microkernels.table import cheapest
 from onnxkiln.passes.rewrite import Settings
 from onnxkiln.passes.scheduling.elementwise import schedule_map, schedule_nests
-from onnxkiln.passes.scheduling.gemm import epilogue_lanes, microkernel_for, schedule_gemm
+from onnxkiln.passes.scheduling.gemm import epilogue_lanes, schedule_gemm
 from onnxkiln.passes.scheduling.reductions import schedule_reductions
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of, typical_count
@@ -108,10 +110,10 @@ def _versions(body: Region, target: Target) -> list[Cpu]:
     is_small = typical_count([_work(body, target.tuning)]) < target.tuning.least_versioned_work
     if is_small or kind_of(body) in _BOUND_BY_MEMORY:
         return [target.cpus[0]]
-    products = [op for op in body.walk() if op.name == kiln.CONTRACT]
+    forms = [form_of(op) for op in body.walk() if op.name == kiln.CONTRACT]
     distinct: dict[Hashable, Cpu] = {}
     for cpu in target.cpus:
-        distinct.setdefault((cpu.level, *(microkernel_for(op, cpu).name for op in products)), cpu)
+        distinct.setdefault((cpu.level, *(cheapest(form, cpu).name for form in forms)), cpu)
     return list(distinct.values())
 
 

@@ -21,11 +21,10 @@ typedef struct {
 #include <sys/sysctl.h>
 #endif
 
-enum { V2 = 1, V3 = 2, V4 = 4, AVX_VNNI = 8, AVX512_VNNI = 16, AVX512_BF16 = 32, ZEN = 64 };
+enum { V2 = 1, V3 = 2, V4 = 4, AVX_VNNI = 8, AVX512_VNNI = 16, AVX512_BF16 = 32 };
 static const Word WORDS[] = {
     {"x86-64-v2", V2},     {"x86-64-v3", V2 | V3},      {"x86-64-v4", V2 | V3 | V4},
     {"avxvnni", AVX_VNNI}, {"avx512vnni", AVX512_VNNI}, {"avx512bf16", AVX512_BF16},
-    {"zen", ZEN},
 };
 
 enum { EAX, EBX, ECX, EDX };
@@ -59,8 +58,6 @@ static const struct {
     {"AVX512VL", V4, WIDE, EBX, 31},
     {"AVX512-VNNI", AVX512_VNNI, WIDE, ECX, 11},
     {"AVX512-BF16", AVX512_BF16, WIDER, EAX, 5},
-    {"SSE4a", ZEN, EXTENDED, ECX, 6},
-    {"VAES", ZEN, WIDE, ECX, 9},
 };
 
 /* The kernel must also save the wide registers. */
