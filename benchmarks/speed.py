@@ -17,7 +17,6 @@ import engines
 import narrow_tables
 import onnxkiln
 import results
-from single_operators import kernels
 from measuring import (
     compile_model,
     milliseconds,
@@ -27,6 +26,7 @@ from measuring import (
     summarise,
 )
 from precision_tables import precision
+from single_operators import kernels
 from workbench import LARGE, Workbench
 
 SPECIAL = ("minilm_int8", "gpt2_decode", "lstm", "mlp")

@@ -47,6 +47,12 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
             return f.call("i64", "kiln_cache_capacity", arguments)
         case "kiln.reserve":
             return _checked(f, "ptr", "kiln_reserve", [f"i64 {attrs['slot']}", *typed])
+        case "kiln.derived":
+            return _checked(f, "ptr", "kiln_derived", typed)
+        case "kiln.must_derive":
+            return f.call("i64", "kiln_must_derive", [_RUN])
+        case "kiln.keep_derived":
+            return f.call("void", "kiln_keep_derived", [_RUN])
         case "kiln.bytes":
             return _saturating_product(f, typed)
         case "kiln.copy_bytes":

@@ -13,6 +13,9 @@ signatures.py lists every op with its types. Ours mean:
     kiln.cache_capacity {index, axis}              together, the primitive `kiln.cache`
     kiln.weights {value}           a constant, as a buffer
     kiln.reserve(bytes) {slot}     memory that keeps the slot's contents
+    kiln.derived(bytes)            memory that lasts as long as the weights. A run fills it if
+    kiln.must_derive               this is 1, and then
+    kiln.keep_derived              hands it to all later runs
     kiln.bytes(sizes...)           their product, saturated at more than can be allocated
     kiln.copy_bytes(target, target's byte offset, source, bytes)
     kiln.launch(tasks, scratch bytes, arguments...) {callee}   callee(task, scratch, arguments...)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import partial, reduce
+from itertools import accumulate
 
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import Op, Region, Shape, Value, element_count
@@ -14,6 +15,7 @@ from onnxkiln.loops.sizes import SizeBuilder
 from onnxkiln.lower.functions import buffer_type
 from onnxkiln.lower.memory import plan_memory
 from onnxkiln.prims import kiln
+from onnxkiln.prims.derived import derived_weights
 from onnxkiln.prims.growth import growing_values
 from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of
 from onnxkiln.prims.queries import anchor_of, beneath_reshapes, tensor_type
@@ -27,6 +29,7 @@ class Buffers:
         self._known: dict[Value, Value] = {}
         self.arena_offsets: dict[Value, Size] = {}
         self.late_slots: dict[Value, int] = {}
+        self.derived = derived_weights(body)
         # A kernel writes straight into the first output that it computes.
         self.direct: dict[Value, int] = {}
         known = symbols_of(*body.args)
@@ -34,7 +37,8 @@ class Buffers:
             source = beneath_reshapes(value)
             # Its shape must be known by the time that the kernel runs.
             has_shape = symbols_of(value) - symbols_of(source) <= known
-            if source.op is not None and source.op.name in kiln.LAUNCHES and has_shape:
+            is_computed = source.op is not None and source.op.name in kiln.LAUNCHES
+            if is_computed and has_shape and source not in self.derived:
                 self.direct.setdefault(source, position)
         self.in_place = {
             op.result: cache for op in self.body.ops if (cache := _updated_cache(op)) is not None
@@ -43,7 +47,8 @@ class Buffers:
 
     def reserve_arena(self) -> None:
         early_states = {value: last for value, last in self.growing.items() if value is not last}
-        b, slots = self.b, plan_memory(self.body, {*self.direct, *self.in_place, *early_states})
+        elsewhere = {*self.direct, *self.in_place, *early_states, *self.derived}
+        b, slots = self.b, plan_memory(self.body, elsewhere)
         late = [slot for slot in slots if not slot.in_arena]
         self.late_slots = {value: n for n, slot in enumerate(late, 1) for value in slot.tenants}
         self.late_slots |= {value: self.late_slots[last] for value, last in early_states.items()}
@@ -57,6 +62,13 @@ class Buffers:
             end += ceil_div(most, CACHE_LINE) * CACHE_LINE
         if self.arena_offsets:
             self.arena = self.reserve(0, end)
+
+    def place_derived(self) -> None:
+        sizes = (ceil_div(self.bytes_of(each), CACHE_LINE) * CACHE_LINE for each in self.derived)
+        *starts, end = accumulate(sizes, initial=0)
+        (memory,) = self.b.effect("kiln.derived", [self.b.size(end)], [MemRefType(I8)])
+        for value, start in zip(self.derived, starts, strict=True):
+            self[value] = self.b.view(memory, start, buffer_type(value).element, count_of(value))
 
     def bytes_of(self, value: Value, shape: Shape | None = None) -> Size:
         """Sizes from data can overflow a product, so it saturates, and the allocation fails."""

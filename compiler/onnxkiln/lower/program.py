@@ -49,6 +49,7 @@ class _Program:
         self.body, self.profile = entry.body, profile
         self.b = SizeBuilder(entry.loc, has_fma=kernels.target.cpus[0].has_fma)
         self.kernels, self.buffers = kernels, Buffers(self.b, self.body)
+        self.deriving = dict.fromkeys(each.op for each in self.buffers.derived if each.op)
 
     def build(self) -> None:
         b = self.b
@@ -64,12 +65,33 @@ class _Program:
                         size, *b.effect("kiln.input_size", (), [INDEX], index=position, axis=axis)
                     )
         self.buffers.reserve_arena()
+        if self.deriving:
+            self.derive_weights()
         self.run(self.body)
         for position, value in enumerate(self.body.yielded):
             is_cache = value.op is not None and value.op.name == kiln.PRESENT
             if self.buffers.direct.get(beneath_reshapes(value)) != position and not is_cache:
                 self.buffers.copy(self.buffers.output(position), value)
         b.effect("func.return")
+
+    def derive_weights(self) -> None:
+        def find(value: Value) -> None:
+            if (op := beneath_reshapes(value).op) and op not in self.deriving:
+                for each in op.operands:
+                    find(each)
+                self.step(op)
+
+        def fill() -> None:
+            for op in self.deriving:
+                for each in op.operands:
+                    find(each)
+                self.b.loc = op.loc
+                self.launch(op)
+            self.b.effect("kiln.keep_derived")
+
+        self.buffers.place_derived()
+        (is_first,) = self.b.effect("kiln.must_derive", (), [INDEX])
+        self.b.if_else(self.b.compare("ne", is_first, 0), fill)
 
     def scalar(self, value: Value) -> Value:
         return self.b.load(self.buffers[value], 0, SCALAR, settled=False)
@@ -80,7 +102,7 @@ class _Program:
     # Ops
 
     def run(self, region: Region) -> None:
-        for op in region.ops[:-1]:
+        for op in (each for each in region.ops[:-1] if each not in self.deriving):
             self.b.loc = op.loc
             if op.name in _FILLS_BUFFERS:
                 for result in op.results:
@@ -92,6 +114,8 @@ class _Program:
         match op.name:
             case kiln.RESHAPE | kiln.FROM_DIMS | kiln.PRESENT:
                 pass
+            case kiln.DEFER:
+                self.buffers[op.result] = self.buffers[op.operands[0]]
             case kiln.CACHE:
                 self.open_cache(op)
             case kiln.APPEND:
@@ -178,6 +202,8 @@ class _Program:
             b.effect("kiln.launch", shares + arguments, callee=callee.name)
         else:
             b.effect("func.call", arguments, callee=callee.name)
+        if op in self.deriving:
+            return
         cache = self.buffers.in_place.get(op.results[0])
         if cache is not None:  # most of it is not touched
             tensors = [each for each in op.operands if each is not cache]

@@ -17,6 +17,7 @@ from onnxkiln.passes.line_chains import find_line_chains
 from onnxkiln.passes.rewrite import Settings, with_body
 from onnxkiln.prims import kiln
 from onnxkiln.prims.constants import is_constant
+from onnxkiln.prims.derived import derived_weights
 from onnxkiln.prims.index_maps import count_of, typical_count, view_chain
 from onnxkiln.prims.queries import anchor_of, beneath_reshapes, inputs_of, tensor_type
 from onnxkiln.schedules.attributes import BY_LINES, BY_ROWS
@@ -25,10 +26,13 @@ from onnxkiln.target import Target, Tuning
 
 
 def form_chains(entry: Function, settings: Settings) -> Function:
-    return with_body(entry, _form_chains(entry.body, {}, settings.target))
+    derived = set(derived_weights(entry.body))
+    return with_body(entry, _form_chains(entry.body, {}, settings.target, derived))
 
 
-def _form_chains(region: Region, new: dict[Value, Value], target: Target) -> Region:
+def _form_chains(
+    region: Region, new: dict[Value, Value], target: Target, derived: set[Value]
+) -> Region:
     builder = start_region(region, new)
     uses = Counter(
         beneath_reshapes(value)
@@ -41,13 +45,13 @@ def _form_chains(region: Region, new: dict[Value, Value], target: Target) -> Reg
     for op in region.ops:
         kernels = by_lines.get(op) or _feeders(op, uses)
         rows = chain_rows(kernels) if chained.isdisjoint(kernels) else None
-        if op in by_lines or (rows and _pays(kernels, rows, target.tuning)):
+        if op in by_lines or (rows and _pays(kernels, rows, target.tuning, derived)):
             chained.update(kernels)
             results = _build_chain(BY_LINES if op in by_lines else BY_ROWS, kernels, builder, new)
         else:
             regions = list(op.regions)
             if op.name in kiln.CONTROL:
-                regions = [_form_chains(inner, new, target) for inner in regions]
+                regions = [_form_chains(inner, new, target, derived) for inner in regions]
             results = clone_op(op, builder, [new[value] for value in op.operands], regions).results
         new.update(zip(op.results, results, strict=True))
     return builder.region
@@ -101,7 +105,7 @@ def _keeps_order(body: Region) -> bool:
     return all(count_of(value) != count for op in moving for value in op.operands)
 
 
-def _pays(kernels: list[Op], rows: ChainRows, tuning: Tuning) -> bool:
+def _pays(kernels: list[Op], rows: ChainRows, tuning: Tuning, derived: set[Value]) -> bool:
     """Each block of rows reads all the panels of its batch again.
 
     Weights must therefore stay in cache. Keys and values need not: the scores between them grow
@@ -118,7 +122,7 @@ def _pays(kernels: list[Op], rows: ChainRows, tuning: Tuning) -> bool:
             panels = beneath_reshapes(kernel.operands[body.args.index(argument)])
             type = tensor_type(op.operands[1])
             size = typical_count(type.shape[len(rows.batch) :]) * type.dtype.itemsize
-            if is_constant(panels) and size > tuning.chained_bytes:
+            if (is_constant(panels) or panels in derived) and size > tuning.chained_bytes:
                 return False
     return 0 not in (*rows.batch, rows.count, *rows.lengths)
 

@@ -109,7 +109,8 @@ class _Layout(Rewriter):
                     "invalid-attribute", f"this convolution has no tile of {points} points"
                 )
                 raise CompileError([error.at(op.loc)])
-            y = winograd_conv(channels_last(x), w, op.attrs["dilations"], points, _gemm_for(op))
+            rounded = _gemm_for(op) if _rounding_form(op) else None
+            y = winograd_conv(channels_last(x), w, op.attrs["dilations"], points, rounded)
             return channels_first(y)
         kernel = w.reshape_unchecked([groups, filters // groups, *w.shape[1:]])
         run = BYTES.run if x.dtype is not w.dtype and not is_depthwise(op) else 1

@@ -17,7 +17,9 @@ from typing import cast
 import numpy as np
 from numpy.polynomial import polynomial
 
-from onnxkiln.ir import Array, Op, Value, element_count
+from onnxkiln.ir import Array, DType, Op, Value, element_count
+from onnxkiln.microkernels.forms import PLAIN
+from onnxkiln.passes.products import contract, left_side, padded, stored
 from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.constants import constant_of, may_change
 from onnxkiln.prims.index_maps import shape_of
@@ -26,7 +28,9 @@ from onnxkiln.symbolic import ceil_div
 from onnxkiln.target import Tuning
 
 Matrix = tuple[tuple[float, ...], ...]
+Gemm = Callable[[Tensor, Tensor, int], Tensor]
 
+_F32 = PLAIN[DType.f32]
 # Where the polynomials are evaluated, besides 0 and infinity. More would cost too much accuracy.
 _POINTS = {4: (1, -1), 6: (0.625, -0.625, 1.5, -1.5), 8: (1, -1, 0.5, -0.5, 2, -2)}
 _MOST_POINTS = {1: 8, 2: 6}  # by the number of spatial axes
@@ -69,7 +73,7 @@ def winograd_conv(
     w: Tensor,
     dilations: Sequence[int],
     points: int,
-    gemm: Callable[[Tensor, Tensor, int], Tensor],
+    rounded_gemm: Gemm | None,
 ) -> Tensor:
     """[N, *space, C] by [M, C, *taps] gives [N, *space, M]."""
     graph, rank, (filters, channels, taps) = x.graph, len(dilations), cast(Ints, w.shape[:3])
@@ -95,14 +99,42 @@ def winograd_conv(
 
     with graph.folder.unlimited():
         filter = w.transpose([*range(2, w.rank), 1, 0])
-        tile = filter.reshape_unchecked([*[1] * len(grid), *w.shape[2:], channels * filters])
-        weights = graph.emit(kiln.TRANSFORM, [tile], matrix=of_filter, image=())
-        weights = weights.reshape_unchecked([points**rank, channels, filters])
-    products = gemm(samples.transpose([1, 0, 2]), weights, 1)
+    if rounded_gemm:
+        weights = _folded_weights(filter, of_filter)
+        products = rounded_gemm(samples.transpose([1, 0, 2]), weights, 1)
+    else:
+        filter, panels = _derived_panels(filter, of_filter)
+        products = contract(
+            _F32, [left_side(samples.transpose([1, 0, 2]), channels, 1), panels], 1, filters
+        )
     products = graph.emit(kiln.COPY, [products.transpose([1, 0, 2])])
     products = products.reshape_unchecked([*grid, *[points] * rank, filters])
     direct = patches.moveaxis(1 + rank, -1), filter
     return graph.emit(kiln.TRANSFORM, [products, *direct], matrix=of_product, image=sizes)
+
+
+def _folded_weights(filter: Tensor, matrix: Matrix) -> Tensor:
+    """From [*taps, C, M] to [points, C, M]."""
+    *taps, channels, filters = filter.shape
+    with filter.graph.folder.unlimited():
+        tile = filter.reshape_unchecked([*[1] * (1 + 2 * len(taps)), *taps, channels * filters])
+        weights = filter.graph.emit(kiln.TRANSFORM, [tile], matrix=matrix, image=())
+        return weights.reshape_unchecked([len(matrix) ** len(taps), channels, filters])
+
+
+def _derived_panels(filter: Tensor, matrix: Matrix) -> tuple[Tensor, Tensor]:
+    """The filter as it is stored, and the panels [points, P, C, width] that a run makes of that."""
+    graph, (*taps, channels, filters), rank = filter.graph, filter.shape, filter.rank - 2
+    count = ceil_div(filters, width := _F32.panel_width(filters))
+    with graph.folder.unlimited():
+        whole = graph.emit(kiln.DEFER, [stored(padded(filter, -1, count * width))])
+    tiles = whole.reshape_unchecked([*taps, channels, count, *[1] * (2 * rank - 1), width])
+    tiles = tiles.transpose(
+        [rank + 1, rank, *range(rank + 2, 3 * rank + 1), *range(rank), tiles.rank - 1]
+    )
+    panels = graph.emit(kiln.TRANSFORM, [tiles], matrix=matrix, image=())
+    panels = panels.reshape_unchecked([count, channels, len(matrix) ** rank, width])
+    return whole.slice(-1, 0, filters), stored(panels.transpose([2, 0, 1, 3]))
 
 
 def _matrices(count: int, taps: int) -> tuple[Matrix, ...]:

@@ -99,7 +99,7 @@ class PrimitiveBuilder(Builder):
         self, name: str, operands: Sequence[Value], attrs: Attrs, type: TensorType
     ) -> Value | None:
         count = static_count(type)
-        if count is None:
+        if count is None or name == kiln.DEFER:
             return None
         if count == 0:
             return self.build_constant(np.empty(cast(Ints, type.shape), type.dtype.numpy))

@@ -101,6 +101,7 @@ YIELD = _row("yield", T.OUTSIDE)
 COPY = _row("copy", T.STORE, types.copy, arrays.copy)
 CONTRACT = _row("contract", T.ANCHOR | T.TILED, types.contract, arrays.contract)
 TRANSFORM = _row("transform", T.ANCHOR | T.TILED, types.transform, arrays.transform)
+DEFER = _row("defer", T.OUTSIDE | T.NO_MEMORY, types.defer, arrays.copy)
 APPEND = _row("append", T.OUTSIDE, types.append, arrays.concat)
 CACHE = _row("cache", T.OUTSIDE | T.NO_MEMORY)
 PRESENT = _row("present", T.OUTSIDE | T.NO_MEMORY, types.present, arrays.present)
@@ -121,7 +122,7 @@ MOVES, AXIS_BLIND, IMPURE = having(T.MOVES), having(T.AXIS_BLIND), having(T.IMPU
 REPLACED = frozenset(name for name, each in PRIMITIVES.items() if not each.traits)
 KERNEL_OPS = ELEMENTWISE | STORES | ANCHORS
 TENSOR_OPS = frozenset(name for name, each in PRIMITIVES.items() if each.type_rule)
-RECIPE_OPS = TENSOR_OPS - {NONCE, ROUTINE, APPEND, PRESENT}
+RECIPE_OPS = TENSOR_OPS - {NONCE, ROUTINE, DEFER, APPEND, PRESENT}
 
 
 def result_type(name: str, operands: Sequence[TensorType], attrs: Attrs) -> TensorType:

@@ -320,6 +320,11 @@ def copy(x: TensorType) -> TensorType:
     return x
 
 
+def defer(x: TensorType) -> TensorType:
+    """The constant `x`. What is computed from it alone is not folded: see derived.py."""
+    return x
+
+
 def present(cache: TensorType, *, axis: int, length: Size) -> TensorType:
     """The output that a `kiln.cache` has become: its first `length` rows, where they lie."""
     _require_axis(cache, axis)

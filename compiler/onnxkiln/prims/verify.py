@@ -13,6 +13,8 @@ from onnxkiln.ir.onnx_types import ANY_SIZE, Elided, UnrankedType, conflict
 from onnxkiln.ir.recipes import Recipe, recipes_in, weights_function
 from onnxkiln.ir.verify import Verifier, check_attributes, check_counts, require
 from onnxkiln.prims import kiln
+from onnxkiln.prims.constants import is_constant
+from onnxkiln.prims.queries import beneath_reshapes
 from onnxkiln.symbolic import Dim, Size, Symbol
 
 _BINDS = {"binds": tuple[Dim, ...]}
@@ -137,6 +139,9 @@ class PrimitiveVerifier(Verifier):
         self._check_result(op, op.result, type)
         has_text = self._place == _RECIPE and type.dtype is DType.string
         require(not has_text, "a recipe cannot hold strings", "type-mismatch")
+        if op.name == kiln.DEFER:
+            is_fixed = is_constant(beneath_reshapes(op.operands[0]))
+            require(is_fixed, f"{op.name} takes a constant", "invalid-operands")
         if op.name == kiln.SLICE:
             _check_slice(self._tensor(op.operands[0]), **op.attrs)
 

@@ -15,6 +15,7 @@ from onnxkiln.passes.scheduling.elementwise import schedule_map, schedule_nests
 from onnxkiln.passes.scheduling.gemm import epilogue_lanes, schedule_gemm
 from onnxkiln.passes.scheduling.reductions import schedule_reductions
 from onnxkiln.prims import kiln
+from onnxkiln.prims.derived import deriving_ops
 from onnxkiln.prims.index_maps import count_of, shape_of, typical_count
 from onnxkiln.prims.type_rules import joint_shape
 from onnxkiln.schedules import attributes
@@ -47,13 +48,17 @@ class _Choice:
 def choose_schedules(entry: Function, settings: Settings) -> Function:
     """Works in place. A launch that has `tasks` keeps them, and its schedules."""
     choices: dict[Hashable, _Choice] = {}
+    # What only the first run does needs no version for each CPU.
+    least = replace(settings.target, cpus=settings.target.cpus[:1])
+    targets = dict.fromkeys(deriving_ops(entry.body), least)
     for launch in _launches(entry.body):
         if attributes.is_scheduled(launch):
             continue
         merged, sizes, sums = with_merged_sizes(launch)
-        if (choice := choices.get(key := fingerprint(merged, sizes))) is None:
+        key = fingerprint(merged, sizes), launch in targets
+        if (choice := choices.get(key)) is None:
             try:
-                choice = choices[key] = _choose(merged, sizes, settings.target)
+                choice = choices[key] = _choose(merged, sizes, targets.get(launch, settings.target))
             except ModelError as error:
                 raise CompileError([error.at(launch.loc.leaves()[0])]) from None
         tasks = substitute(renamed(choice.tasks, choice.sizes, sizes), sums)

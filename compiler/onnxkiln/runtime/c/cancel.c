@@ -17,7 +17,7 @@ void kiln_start_cancel_checks(KilnRun *run) { run->cancel = thread_check; }
 
 int64_t kiln_check_cancelled(KilnRun *run) {
     KilnCancelCheck *cancel = &run->cancel;
-    if (!cancel->is_cancelled) return 0;
+    if (!cancel->is_cancelled || run->filling) return 0; /* the check might start another run */
     int64_t now = kiln_nanoseconds();
     if (!cancel->due) cancel->due = now + CHECK_NANOSECONDS;
     if (now < cancel->due) return 0;

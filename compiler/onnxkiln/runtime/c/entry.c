@@ -51,11 +51,11 @@ static bool collect_outputs(KilnRun *run) {
 }
 
 static bool compute(KilnRun *run) {
-    const char *constants = kiln_find_weights(run);
-    if (!constants) return false;
+    if (!(run->weights = kiln_find_weights(run))) return false;
     if (kiln_model.kernel_count) run->last_profile_time = kiln_nanoseconds();
     kiln_start_cancel_checks(run);
-    if (kiln_main(run, constants) != 0) kiln_error(run, EINVAL, "the model failed");
+    if (kiln_main(run, run->weights) != 0) kiln_error(run, EINVAL, "the model failed");
+    kiln_leave_derived(run);
     return !run->error;
 }
 

@@ -127,4 +127,5 @@ KILN_EXPORT void *kiln_deallocator(void) {
 KILN_EXPORT void kiln_release_all(void) {
     kiln_set_threads(1);
     kiln_destroy_idle_runs();
+    kiln_destroy_derived();
 }

@@ -72,6 +72,9 @@ typedef struct KilnRun {
     KilnGiven *given; /* for each result; NULL if the caller gave no list */
     KilnHost *host;   /* or NULL */
     KilnCancelCheck cancel;
+    const char *weights;
+    bool reads_derived;
+    struct KilnDerived *filling; /* the derived weights that this run computes, if any */
     KilnBinding *bindings;
     KilnBlock *slots;
     int64_t slot_count;
@@ -111,6 +114,10 @@ void *kiln_cache(KilnRun *run, int64_t i, const void *past, int64_t axis, int64_
 int64_t kiln_cache_capacity(KilnRun *run, int64_t i, int64_t axis);
 /* Grows a slot of memory, and keeps what this run has put there. */
 void *kiln_reserve(KilnRun *run, int64_t slot, int64_t bytes);
+/* The entry's derived weights. If the run must derive them, it then says that they are ready. */
+void *kiln_derived(KilnRun *run, int64_t bytes);
+int64_t kiln_must_derive(KilnRun *run);
+void kiln_keep_derived(KilnRun *run);
 /* Each {} in `message` takes the next value. */
 void kiln_fail(KilnRun *run, const char *message, int64_t count, const int64_t *values);
 /* Calls `task` with each index below `count`, and with scratch memory of the calling thread.
@@ -146,6 +153,11 @@ const char *kiln_start_of_weights(void);
 
 /* weights/: what generated code reads them from; NULL, with the run's error set, if there are none. */
 const char *kiln_find_weights(KilnRun *run);
+
+/* derived.c: at the end of a run; when weights are closed; when the library is released. */
+void kiln_leave_derived(KilnRun *run);
+void kiln_forget_derived(const char *weights);
+void kiln_destroy_derived(void);
 
 /* cancel.c: the second gives non-zero, with the run's error set, if the run must end. */
 void kiln_start_cancel_checks(KilnRun *run);

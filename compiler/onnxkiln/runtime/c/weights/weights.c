@@ -111,6 +111,7 @@ void kiln_close_weights(KilnWeights *weights) {
     const KilnWeights *expected = weights;
     atomic_compare_exchange_strong(&chosen, &expected, NULL);
     if (chosen_by_thread == weights) chosen_by_thread = NULL;
+    kiln_forget_derived(weights->data);
     release(weights);
 }
 
