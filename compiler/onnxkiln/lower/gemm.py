@@ -6,6 +6,7 @@ buffer. Each finished tile goes through the kernel's elementwise epilogue while 
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -42,6 +43,7 @@ from onnxkiln.symbolic import (
     less,
     size_max,
     size_min,
+    size_select,
     stride_of,
 )
 from onnxkiln.target import CACHE_LINE
@@ -116,6 +118,7 @@ class Gemm:
         b, tiles = self.b, ceil_div(self.row_count, self.tile.rows)
         even = b.quotient(tiles, ceil_div(self.row_count, self.height), rounds_up=True)
         height = b.at_most(even * self.tile.rows, self.height)
+        self.height = height if isinstance(height, int) and height else self.height
         # Interleaved batches share their rows' cache lines, so they take turns within a block.
         outer, inner = ((), self.batches) if self.plan.interleaving else (self.batches, ())
         units = (
@@ -188,6 +191,9 @@ class Gemm:
         group_start, panel_stride = self.group_place(self.panels, batch, group)
         tiles, line, step = ceil_div(count, tile.rows), tile.panels.line, tile.panels.step
         share = b.quotient(line * _PRECISION, count)
+        # A tile of one or two rows would wait for its adders, so the last two share theirs evenly.
+        full = b.in_range(size_max(tiles - 2, 0), self.height) * tile.rows
+        middle = b.at_most(size_select(less(1, tiles), (count + full + 1) // 2, count), count)
 
         def one_pass(number: Size) -> None:
             sizes, strides = ([axis[i] for axis in depth.outer] for i in (0, 1))
@@ -228,8 +234,11 @@ class Gemm:
                 self.call(role, rows, span, [*buffers, *map(b.size, given), *decoding, *scales])
 
             def one_tile(position: Size) -> None:
-                top = position * tile.rows
-                rows = b.at_most(count - top, tile.rows)
+                top = b.at_most(position * tile.rows, middle)
+                stop = size_select(
+                    less(position, tiles - 1), size_min(top + tile.rows, middle), count
+                )
+                rows = b.at_most(stop - top, tile.rows)
                 b.when(is_last, partial(self.prefetch, corner, top, rows))
                 for role, wanted in ((Role.WHOLE, 1 - is_shared), (Role.READS_PREPARED, is_shared)):
                     b.when(wanted, partial(call, role, top, rows))
@@ -284,7 +293,10 @@ class Gemm:
         if role is Role.PREPARES:
             return [1]
         if isinstance(self.row_count, int):
-            return sorted({min(tallest, self.row_count), self.row_count % tallest} - {0})
+            last = (self.row_count - 1) % self.height + 1
+            shared = last - max(math.ceil(last / tallest) - 2, 0) * tallest
+            ends = [last] if last <= tallest else [shared // 2, (shared + 1) // 2]
+            return sorted({*ends, *[tallest] * (self.row_count > shared)})
         if role is Role.WHOLE and self.prepares:
             tallest = min(tallest, MOST_UNPREPARED_ROWS)
         return list(range(1, tallest + 1))
@@ -299,7 +311,8 @@ class Gemm:
         if len(names) == 1:
             self.b.effect("func.call", arguments, callee=names[0])
             return
-        position = rows - 1 if len(heights) > 2 else less(heights[0], rows) * (len(heights) - 1)
+        is_whole = heights == list(range(1, len(heights) + 1))
+        position = rows - 1 if is_whole else sum(less(each, rows) for each in heights[:-1])
         choice = self.b.size(self.is_narrow(span) * len(heights) + position)
         self.b.effect("kiln.call_one_of", [choice, *arguments], callees=names)
 

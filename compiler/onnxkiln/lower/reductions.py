@@ -30,7 +30,7 @@ from onnxkiln.prims.scalar import reduction_identity
 from onnxkiln.schedules.kernels import Output
 from onnxkiln.schedules.nests import NO_LOOP, Loop, place_all
 from onnxkiln.schedules.reductions import ReduceSchedule, RowLoops, Rows, summed_product
-from onnxkiln.symbolic import Size, ceil_div, size_min
+from onnxkiln.symbolic import Dim, Size, ceil_div, less_equal, size_min
 
 Step = Callable[[list[Index], Lanes, Sequence[Value]], Sequence[Value]]
 
@@ -50,11 +50,14 @@ class Reductions:
         }
 
     def run(self) -> None:
-        task, origin = (
-            self.kernel.task,
-            (*self.given, *[0] * len(self.rows.space[len(self.given) :])),
-        )
-        kept, across, jam = self.loops.kept, self.loops.across, self.schedule.jam
+        jam = self.schedule.jam
+        can_jam = less_equal(jam, self.loops.kept[-1].extent) if jam > 1 else 0
+        self.b.when(can_jam, partial(self.all_rows, jam))
+        self.b.when(1 - can_jam, partial(self.all_rows, 1))
+
+    def all_rows(self, jam: int) -> None:
+        task, kept, across = self.kernel.task, self.loops.kept, self.loops.across
+        origin = (*self.given, *[0] * len(self.rows.space[len(self.given) :]))
         extents = [loop.extent for loop in kept]
         if jam > 1:
             extents[-1] = ceil_div(extents[-1], jam)
@@ -63,6 +66,8 @@ class Reductions:
             indices = [place_all([*kept, across], origin, (*positions, position))]
             if jam > 1:  # the last group may overlap the one before
                 start = size_min(positions[-1] * jam, kept[-1].extent - jam)
+                if isinstance(kept[-1].extent, Dim):
+                    start = self.b.in_range(start, kept[-1].extent - jam + 1)
                 indices = [kept[-1].place(indices[0], start + i) for i in range(jam)]
             self.finish_rows(indices, lanes)
 

@@ -101,7 +101,7 @@ class ReduceSchedule:
         require_schedule(0 <= self.unroll <= _MOST_UNROLLED, f"`unroll` passes {_MOST_UNROLLED}")
         loops = RowLoops.of(self.loops, rows, given_axes)
         last = loops.kept[-1].extent if loops.kept else 1
-        most = min(last, _MOST_JAMMED) if isinstance(last, int) else 1
+        most = min(last, _MOST_JAMMED) if isinstance(last, int) else _MOST_JAMMED
         require_schedule(self.jam == 1 or 1 < self.jam <= most, f"`jam` must be 1 to {most}")
         has_one_row = self.jam == 1 and loops.along is not NO_LOOP
         require_schedule(has_one_row or not self.saves, "`saves` needs vectors along one row")

@@ -11,7 +11,7 @@ from onnxkiln.prims.index_maps import Index, shape_of, typical_count
 from onnxkiln.schedules.kernels import ops_named
 from onnxkiln.schedules.nests import NO_LOOP, Loop, Nest, fitted_width
 from onnxkiln.schedules.reductions import ReduceSchedule, RowLoops, Rows, summed_product
-from onnxkiln.symbolic import Size
+from onnxkiln.symbolic import Size, less
 from onnxkiln.target import Cpu
 
 _MOST_JAMMED = 4
@@ -35,9 +35,12 @@ def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedu
     if loops.along is not NO_LOOP:
         return _along_rows(nest, rows, loops, cpu)
     jam, lanes, last = 1, cpu.lanes, loops.kept[-1].extent if loops.kept else 1
-    if ops_named(body, kiln.WINDOW) and isinstance(last, int) and last >= 4:
-        # Neighbouring windows share most of their loads.
-        jam = min((4, 5, 3), key=lambda n: -(-last // n) * n if n <= last else 2 * last)
+    if ops_named(body, kiln.WINDOW) and less(last, 4) != 1:
+        # Neighbouring windows share most of their loads, and large ones have many to share.
+        is_large = typical_count([loop.extent for loop in loops.reduced]) > cpu.tuning.unrolled_taps
+        jam, *_ = jams = (7, 8, 6, 5, 4) if is_large else (4, 5, 3)
+        if isinstance(last, int):
+            jam = min(jams, key=lambda n: -(-last // n) * n if n <= last else 2 * last)
     else:  # independent sums, to hide the adder's latency
         is_product = len(rows.reduces) == 1 and summed_product(rows.reduces[0]) is not None
         counts = (8, 4) if is_product else (4,)

@@ -69,6 +69,7 @@ void kiln_keep_derived(KilnRun *run) {
     run->filling->entry_number = run->entry_number;
     run->filling->source = run->weights;
     stop_filling(run);
+    if (run->weights == kiln_start_of_weights()) kiln_release_pages(run->weights, kiln_model.weight_bytes);
 }
 
 void kiln_leave_derived(KilnRun *run) {

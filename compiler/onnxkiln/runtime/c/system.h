@@ -29,6 +29,8 @@ void kiln_close_pool(void);
 void *kiln_allocate_aligned(int64_t *bytes);
 void kiln_free_aligned(void *data, int64_t bytes);
 void kiln_prefer_huge_pages(const void *start, int64_t bytes);
+/* Says that these constants may not be read again. They stay readable. */
+void kiln_release_pages(const void *start, int64_t bytes);
 /* Tells malloc that about this much will be allocated and freed again and again. */
 void kiln_expect_allocations(int64_t bytes);
 

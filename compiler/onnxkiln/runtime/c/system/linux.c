@@ -1,4 +1,4 @@
-/* What Linux offers with any C library: huge pages, and how many CPUs this process may use. */
+/* What Linux offers with any C library: advice on pages, and how many CPUs this process may use. */
 
 #include <inttypes.h>
 #include <limits.h>
@@ -18,6 +18,21 @@ void kiln_prefer_huge_pages(const void *start, int64_t bytes) {
     int64_t first = kiln_round_up((uintptr_t)start, KILN_HUGE_PAGE);
     int64_t end = ((uintptr_t)start + bytes) / KILN_HUGE_PAGE * KILN_HUGE_PAGE;
     if (first < end) madvise((void *)first, end - first, MADV_HUGEPAGE);
+}
+
+/* Only a file's pages come back as they were. A packed program's would be zeros. */
+void kiln_release_pages(const void *start, int64_t bytes) {
+    uintptr_t page = sysconf(_SC_PAGESIZE), first = kiln_round_up((uintptr_t)start, page);
+    uintptr_t end = ((uintptr_t)start + bytes) / page * page, low, high, inode;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps) return;
+    char access[5];
+    const char *format = "%" SCNxPTR "-%" SCNxPTR " %4s %*s %*s %" SCNuPTR "%*[^\n]";
+    while (fscanf(maps, format, &low, &high, access, &inode) == 4) {
+        low = low > first ? low : first, high = high < end ? high : end;
+        if (low < high && inode && access[1] != 'w') madvise((void *)low, high - low, MADV_DONTNEED);
+    }
+    fclose(maps);
 }
 
 /* Reads as many numbers as the file starts with, up to two. */

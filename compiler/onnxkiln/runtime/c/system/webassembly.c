@@ -24,6 +24,7 @@ void kiln_free_aligned(void *data, int64_t bytes) {
 }
 
 void kiln_prefer_huge_pages(const void *start, int64_t bytes) { (void)start, (void)bytes; }
+void kiln_release_pages(const void *start, int64_t bytes) { (void)start, (void)bytes; }
 void kiln_expect_allocations(int64_t bytes) { (void)bytes; }
 
 int64_t kiln_nanoseconds(void) { return 0; }
