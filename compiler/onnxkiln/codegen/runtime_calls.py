@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 
 from onnxkiln.codegen.arithmetic import address, opaque, translate_arithmetic
+from onnxkiln.codegen.syntax import overload
 from onnxkiln.codegen.writer import FunctionText
 from onnxkiln.diagnostics.wording import profile_label
 from onnxkiln.ir import Op, Value
@@ -22,6 +23,8 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
             return address(f, *op.operands)
         case "kiln.opaque":
             return opaque(f, op.operands[0])
+        case "kiln.any":
+            return f.call("i1", f"llvm.vector.reduce.or.{overload(op.operands[0].type)}", typed)
         case "kiln.prefetch":
             place = f"ptr {address(f, *op.operands)}"
             return f.call("void", "llvm.prefetch.p0", [place, "i32 0", "i32 2", "i32 1"])

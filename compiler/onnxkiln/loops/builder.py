@@ -251,6 +251,9 @@ class LoopBuilder(Builder):
         risky = self.compare("ule", self.add(b, 1), 1)  # b is 0, or -1
         return self.select(risky, self.mul(a, b), self.apply(name, a, self.select(risky, 1, b)))
 
+    def any_lane(self, mask: Value) -> Value:
+        return mask if lanes_of(mask.type) == 1 else self.pure("kiln.any", [mask], I1)
+
     def fold_lanes(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
         """Combines the lanes into a scalar. Unless their number is a power of two, some twice."""
         element = element_of(vector.type)

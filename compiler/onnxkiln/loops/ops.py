@@ -21,6 +21,7 @@ signatures.py lists every op with its types. Ours mean:
     kiln.launch(tasks, scratch bytes, arguments...) {callee}   callee(task, scratch, arguments...)
                                    each thread keeps its scratch, whose first word starts as 0
     kiln.call_one_of(position, arguments...) {callees}         callees[position](arguments...)
+    kiln.any(mask)                 whether some lane holds
     kiln.dot(sums, a, b) {left, right}   adds to each sum the products of the factors within its
                                    bits, which have those types; one of 32 bits is repeated
     kiln.from_half(bits)           f16 as f32, on a CPU that has an instruction for it

@@ -95,7 +95,7 @@ class Gemm:
         self.prepares = plan.microkernel.emitter.prepared(plan.tile)
         if self.prepares:
             dtype, count = self.prepares
-            steps = schedule.span * self.depth.taps * self.depth.chunk
+            steps = schedule.span * (self.depth.taps * self.depth.chunk + 1)
             self.prepared = task.allocate(storage_type(dtype), steps * count)
 
     def stride_in_result(self) -> Size | None:

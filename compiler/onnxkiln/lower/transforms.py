@@ -121,13 +121,10 @@ class Transform:
             b.store(self.magnitudes, offset, whole, magnitude)
         floor = b.mul(reduce(b.add, magnitudes), 1 / _MOST_CONTRAST)
 
-        def any_lane(mask: Value) -> Value:
-            return b.fold_lanes(mask, partial(b.apply, "arith.ori"))
-
         def is_swamped(magnitude: Value) -> Value:
-            is_clear = any_lane(b.compare("ogt", magnitude, floor))
-            is_faint = b.select(is_clear, False, any_lane(b.compare("une", floor, 0)))
-            return b.apply("arith.ori", is_faint, any_lane(b.compare("uge", floor, math.inf)))
+            is_clear = b.any_lane(b.compare("ogt", magnitude, floor))
+            is_faint = b.select(is_clear, False, b.any_lane(b.compare("une", floor, 0)))
+            return b.apply("arith.ori", is_faint, b.any_lane(b.compare("uge", floor, math.inf)))
 
         def check(position: Index) -> None:
             offset = linearize(position, self.tile_shape) * whole.count + whole.position

@@ -43,7 +43,7 @@ class Emitter:
 
     @staticmethod
     def prepared(tile: Tile) -> tuple[DType, int] | None:
-        """The type of what `Role.PREPARES` writes, and how many for each step; None without it."""
+        """The type of what `Role.PREPARES` writes, and how many for each step and one more."""
         return None
 
     def __init__(self, tile: Tile, unroll: int) -> None:
@@ -115,7 +115,7 @@ class Emitter:
         b, tile, given = self.b, self.tile, self.given
         self.first_panel = b.offset(self.all_panels, group * tile.panel_count * given.panel_stride)
         self.left_start = group * given.group_stride
-        self.sums, steps = b.offset(self.all_sums, group * tile.width), given.taps * given.steps
+        self.sums, steps = b.offset(self.all_sums, group * tile.width), given.taps * given.steps + 1
         if self.prepares:
             self.scratch = b.offset(self.all_scratch, group * steps * self.prepares[1])
         self.compute()

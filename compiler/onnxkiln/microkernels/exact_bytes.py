@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from typing import NamedTuple
 
 from onnxkiln.ir import DType, Value
-from onnxkiln.loops.ops import I16, I32, with_lanes
+from onnxkiln.loops.ops import I16, I32, I64, INDEX, with_lanes
 from onnxkiln.loops.sizes import SCALAR
 from onnxkiln.microkernels.emitter import Cursor, DotEmitter, Emitter
 from onnxkiln.microkernels.tiles import Role, Tile
 from onnxkiln.prims.byte_products import SIGN_BIT
 from onnxkiln.symbolic import Size
+from onnxkiln.target import CACHE_LINE
+
+LoopStep = Callable[[Size, Sequence[Value]], Sequence[Value]]
 
 EACH_BYTE, _EACH_SHORT = 0x01010101, 0x00010001
 
@@ -39,38 +44,137 @@ class SignedDotEmitter(Emitter):
         return self.dot(total, left, right, DType.i8, DType.i8)
 
 
-class SaturationCheckEmitter(DotEmitter):
+class _Prepared(NamedTuple):
+    """A pass's steps in two lists, the safe ones and the others."""
+
+    flipped: Value  # for each other step, a line of magnitudes and one of masks
+    surplus: Value  # what those steps give for a row of zeros
+    safe_count: Value
+    safe: Value  # for each step, its offsets in a row and in the panels
+    others: Value
+
+
+class SaturationFreeEmitter(DotEmitter):
     """x86's quickest product of bytes sums pairs in 16 bits, which saturates where the two weights'
-    sum passes 128. One pass finds the steps that have such a pair, and those widen their bytes."""
+    sum passes 128. One pass sorts out the steps that have such a pair.
+
+    In those, the sides change places: the weight's magnitude is the unsigned factor, and the signed
+    one is `a - 128`, or `127 - a` for a negative weight. Either is one XOR, and cannot saturate.
+    """
+
+    is_hot = True
 
     @staticmethod
     def prepared(tile: Tile) -> tuple[DType, int]:
-        return DType.i16, 1
+        return DType.u8, 2 * 4 * tile.width + CACHE_LINE
 
     def compute(self) -> None:
-        if self.tile.role is Role.PREPARES:
-            self.b.each(self.given.taps * self.given.steps, self.note_greatest_pair)
-        else:
-            step = self.step if self.tile.role is Role.WHOLE else self.checked_step
-            self.store(self.sum_up(step, self.earlier_sums()))
+        if self.tile.role is Role.WHOLE:
+            return super().compute()
+        b, width = self.b, self.tile.width
+        self.steps = steps = self.given.taps * self.given.steps
+        parts = (I32, 2 * width * steps), (I32, width), (I64, 1), (I64, 2 * steps), (I64, 2 * steps)
+        starts = itertools.accumulate(
+            (element.bits // 8 * length for element, length in parts), initial=0
+        )
+        self.lists = _Prepared(
+            *(b.view(self.scratch, at, *part) for at, part in zip(starts, parts, strict=False))
+        )
+        return self.prepare() if self.tile.role is Role.PREPARES else self.multiply()
 
     def pair_sums(self, left: Value, right: Value) -> Value:
         zero = self.b.constant(0, with_lanes(I16, 2 * self.tile.lanes))
         return self.dot(zero, left, right, DType.u8, DType.i8)
 
-    def note_greatest_pair(self, number: Size) -> None:
-        b, greater = self.b, partial(self.b.apply, "arith.maxsi")
+    def added(self, total: Value, unsigned: Value, signed: Value) -> Value:
+        return add_pairs(self, total, self.pair_sums(unsigned, signed))
+
+    def offset_in(self, steps: Value, position: Size) -> Size:
+        offset = self.b.load(steps, position, SCALAR, settled=False)
+        return self.b.name(self.b.resize(offset, INDEX), None)
+
+    def listed_line(self, steps: Value, number: Size) -> list[Value]:
+        start = self.offset_in(steps, 2 * number + 1)
+        return self.right(self.panels(self.b.offset(self.first_panel, start)))
+
+    def flipped_places(self, number: Size) -> list[tuple[Size, Size]]:
+        width = self.tile.width
+        starts = (2 * width * number + column + self.lanes.position for column in self.tile.columns)
+        return [(start, start + width) for start in starts]
+
+    def prepare(self) -> None:
+        b, lists = self.b, self.lists
         ones = b.constant(EACH_BYTE, with_lanes(I32, self.tile.lanes))
-        right = self.right(self.panels(self.first_panel, number))
-        sums = [self.pair_sums(ones, each) for each in right]
-        greatest = reduce(greater, (greater(each, b.sub(0, each)) for each in sums))
-        b.store(self.scratch, number, SCALAR, b.fold_lanes(greatest, greater))
 
-    def checked_step(self, at: Cursor, totals: Sequence[Value]) -> Sequence[Value]:
-        def by_pairs() -> list[Value]:
-            right, left = self.right(at.panels), self.left(at.offset, self.form.run)
-            pairs = (self.pair_sums(row, vector) for row in left for vector in right)
-            return list(map(partial(add_pairs, self), totals, pairs))
+        def sort(at: Cursor, counts: Sequence[Value]) -> Sequence[Value]:
+            sums = (b.add(self.pair_sums(ones, each), SIGN_BIT) for each in self.right(at.panels))
+            greatest = reduce(partial(b.apply, "arith.maxui"), sums)
+            is_other = b.resize(
+                b.any_lane(b.compare("ugt", greatest, 2 * SIGN_BIT)), I64, signed=False
+            )
+            for steps, count in zip((lists.safe, lists.others), counts, strict=True):
+                end = 2 * b.name(b.resize(count, INDEX), None)
+                b.store(steps, end, SCALAR, b.size(at.offset, I64))
+                b.store(steps, end + 1, SCALAR, b.size(at.number * self.tile.panels.line, I64))
+            return b.add(counts[0], b.sub(1, is_other)), b.add(counts[1], is_other)
 
-        is_safe = self.b.compare("sle", self.b.load(self.scratch, at.number, SCALAR), SIGN_BIT)
-        return self.b.if_else(is_safe, by_pairs, lambda: self.step(at, totals))
+        def flip(number: Size, surplus: Sequence[Value]) -> Sequence[Value]:
+            found = []
+            line = self.listed_line(lists.others, number)
+            for w, places, total in zip(line, self.flipped_places(number), surplus, strict=True):
+                signs = b.apply("arith.andi", b.apply("arith.shrui", w, 7), ones)
+                negative = b.sub(b.apply("arith.shli", signs, 8), signs)
+                magnitudes = b.add(b.apply("arith.xori", w, negative), signs)
+                masks = b.apply("arith.xori", negative, SIGN_BIT * EACH_BYTE)
+                for place, value in zip(places, (magnitudes, masks), strict=True):
+                    b.store(lists.flipped, place, self.lanes, value)
+                found.append(self.added(total, magnitudes, masks))
+            return found
+
+        safe_count, other_count = self.sum_up(sort, [b.constant(0, I64)] * 2)
+        b.store(lists.safe_count, 0, SCALAR, safe_count)
+        others = b.name(b.resize(other_count, INDEX), None)
+        surplus = b.loop(others, flip, [self.zero()] * self.tile.vectors)
+        for column, total in zip(self.tile.columns, surplus, strict=True):
+            b.store(lists.surplus, column + self.lanes.position, self.lanes, total)
+
+    def prefetches_at(self, step: int) -> bool:
+        return self.tile.role is Role.WHOLE and super().prefetches_at(step)
+
+    def multiply(self) -> None:
+        b, lists, given = self.b, self.lists, self.given
+
+        def safe_step(number: Size, totals: Sequence[Value]) -> Sequence[Value]:
+            left = self.left(self.offset_in(lists.safe, 2 * number), self.form.run)
+            pairs = itertools.product(left, self.listed_line(lists.safe, number))
+            return [self.added(total, *pair) for total, pair in zip(totals, pairs, strict=True)]
+
+        def other_step(number: Size, totals: Sequence[Value]) -> Sequence[Value]:
+            offset = self.offset_in(lists.others, 2 * number)
+            left = [b.load(b.view(row, offset, I32, 1), 0, SCALAR) for row in self.rows]
+            right = [
+                [b.load(lists.flipped, at, self.lanes) for at in places]
+                for places in self.flipped_places(number)
+            ]
+            return [
+                self.added(total, magnitudes, b.apply("arith.xori", word, masks))
+                for total, (word, (magnitudes, masks)) in zip(
+                    totals, itertools.product(left, right), strict=True
+                )
+            ]
+
+        def run(count: Size, step: LoopStep, state: Sequence[Value]) -> Sequence[Value]:
+            def turn(number: Size, state: Sequence[Value]) -> Sequence[Value]:
+                self.prefetch(self.panels(ahead := b.opaque(state[0])))
+                return [b.offset(ahead, given.prefetch_stride), *step(number, state[1:])]
+
+            return b.loop(count, turn, state)
+
+        surplus = [
+            b.load(lists.surplus, at + self.lanes.position, self.lanes) for at in self.tile.columns
+        ]
+        totals = map(b.sub, self.earlier_sums(), itertools.cycle(surplus))
+        state = [b.offset(self.first_panel, given.prefetch_start), *totals]
+        safe_count = self.offset_in(lists.safe_count, 0)
+        other_count = b.name(b.size(self.steps - safe_count), None)
+        self.store(run(other_count, other_step, run(safe_count, safe_step, state))[1:])

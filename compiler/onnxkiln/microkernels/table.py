@@ -10,7 +10,7 @@ from onnxkiln.ir import Function
 from onnxkiln.microkernels import blockwise_bytes as blocks
 from onnxkiln.microkernels import rounded
 from onnxkiln.microkernels.emitter import DotEmitter, Emitter
-from onnxkiln.microkernels.exact_bytes import SaturationCheckEmitter, SignedDotEmitter
+from onnxkiln.microkernels.exact_bytes import SaturationFreeEmitter, SignedDotEmitter
 from onnxkiln.microkernels.forms import (
     BF16,
     BYTES,
@@ -88,7 +88,7 @@ _ROWS = (
     ),
     MicroKernel("u8_i8_vnni", BYTES, "vnni", 0.25, _DOT, DotEmitter),
     MicroKernel("u8_i8_sdot", BYTES, "dotprod", 0.3, Registers(2, 8), SignedDotEmitter),
-    MicroKernel("u8_i8_pmaddubsw", BYTES, "x86_64", 0.65, _WIDENING, SaturationCheckEmitter),
+    MicroKernel("u8_i8_pmaddubsw", BYTES, "x86_64", 0.65, _WIDENING, SaturationFreeEmitter),
     MicroKernel("u8_i8", BYTES, None, 1.0, _WIDENING, DotEmitter),
     MicroKernel("bf16_dpbf16ps", BF16, "avx512bf16", 0.5, _DOT, DotEmitter),
     MicroKernel("bf16_neon", BF16, "aarch64", 1.4, Registers(3, 8), DotEmitter),

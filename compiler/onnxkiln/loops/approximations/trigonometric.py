@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 from onnxkiln.ir import Value
 from onnxkiln.loops.approximations.floats import (
@@ -53,7 +52,7 @@ def _wave(b: LoopBuilder, x: Value, name: str, quarters: int) -> Value:
     element = element_of(x.type)
     huge = b.compare("ugt", b.apply("math.absf", x), _LARGEST_ANGLE[element])
     return b.if_else(
-        b.fold_lanes(huge, partial(b.apply, "arith.ori")),
+        b.any_lane(huge),
         lambda: [b.effect(f"math.{name}", [x], [x.type])[0]],
         lambda: [(_wave_of_f32 if element == F32 else _wave_of_f64)(b, x, quarters)],
     )[0]

@@ -49,7 +49,9 @@ def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedu
 
 
 def _along_rows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSchedule:
-    lanes, saves = fitted_width(loops.along.extent, 2 * cpu.lanes), bool(rows.costly_values())
+    extent, saves = loops.along.extent, bool(rows.costly_values())
+    is_long = saves and isinstance(extent, int) and extent >= 16 * cpu.lanes
+    lanes = fitted_width(extent, (4 if is_long else 2) * cpu.lanes)
     if saves or (sharing := _loop_sharing_a_factor(rows, loops.kept)) is None:
         return ReduceSchedule(nest, lanes, jam=1, unroll=0, saves=saves)
     assert isinstance(sharing.extent, int)
