@@ -53,6 +53,8 @@ def translate_arithmetic(f: FunctionText, op: Op) -> str:
             return splat(f, typed[0], type)
         case "vector.shuffle":
             return shuffle(f, typed[0], op.attrs["mask"], typed[1])
+        case "vector.bitcast":
+            return f.define(f"bitcast {typed[0]} to {type_name(type)}")
         case "vector.extract":
             return f.define(f"extractelement {typed[0]}, i32 {op.attrs['static_position'][0]}")
         case "vector.create_mask":

@@ -20,6 +20,7 @@ from onnxkiln.loops.ops import (
     I1,
     INDEX,
     INTEGER_PREDICATES,
+    bits_of,
     element_of,
     lanes_of,
     with_lanes,
@@ -226,6 +227,11 @@ class LoopBuilder(Builder):
 
     def convert(self, name: str, value: Value, element: ScalarType) -> Value:
         return self.pure(name, [value], with_lanes(element, lanes_of(value.type)))
+
+    def reinterpret(self, vector: Value, element: ScalarType) -> Value:
+        """The same bits, in other lanes."""
+        type = with_lanes(element, bits_of(vector.type) // element.bits)
+        return self.pure("vector.bitcast", [vector], type)
 
     def resize(self, value: Value, element: ScalarType, *, signed: bool = True) -> Value:
         """From one integer type to another. To and from `index` is always signed."""

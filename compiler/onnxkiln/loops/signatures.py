@@ -98,6 +98,7 @@ SIGNATURES = {
     "arith.select": "its_mask ANY ANY -> ANY",
     "vector.splat": "its_element -> VECTOR",
     "vector.shuffle": "VECTOR VECTOR -> vector",
+    "vector.bitcast": "VECTOR -> vector",
     "vector.extract": "VECTOR -> its_element",
     "vector.create_mask": "index -> VECTOR",
     "vector.load": "its_buffer index -> VECTOR",

@@ -165,6 +165,9 @@ class _LoopVerifier(Verifier):
             _match(op.results, [VectorType(element_of(source), len(attrs["mask"]))], "the result")
             for lane in attrs["mask"]:
                 _check_range("a lane", lane, 2 * lanes_of(source))
+        elif name == "vector.bitcast":
+            keeps_bits = bits_of(op.operands[0].type) == bits_of(op.result.type)
+            require(keeps_bits, f"{name} keeps the number of bits", "type-mismatch")
         elif name == "vector.extract":
             require(len(attrs["static_position"]) == 1, "give one lane", "invalid-attribute")
             _check_range("the lane", attrs["static_position"][0], lanes_of(op.operands[0].type))

@@ -19,6 +19,7 @@ from onnxkiln.loops.sizes import SCALAR, Lanes
 from onnxkiln.lower.kernel import Buffer, Kernel
 from onnxkiln.lower.nests import outer_loops, vector_loop
 from onnxkiln.lower.packed_rows import PackedRows
+from onnxkiln.lower.row_bounds import RowBounds
 from onnxkiln.lower.row_table import RowTable
 from onnxkiln.microkernels.decoding import ParameterPlace
 from onnxkiln.microkernels.tiles import MOST_UNPREPARED_ROWS, Role, TileArguments
@@ -75,13 +76,15 @@ class Gemm:
         self.given, self.row_shape = given, shape[batch + len(given) : -1]
         self.row_count = element_count(self.row_shape)
         # Packing is worth remembering from task to task, in the word that a launch clears.
-        packer, self.last_packed = plan.microkernel.emitter.packer, None
-        if packer and task.count != 1 and task.scratch_bytes == 0:
+        emitter, self.last_packed = plan.microkernel.emitter, None
+        packer = emitter.packer
+        if (packer or emitter.needs_bounds) and task.count != 1 and task.scratch_bytes == 0:
             self.last_packed = task.allocate(I64, 1)
         packed_rows = size_min(self.height, self.row_count)
         self.packed = None
         if packer:
             self.packed = PackedRows(task, plan, packer, packed_rows, "balanced" in op.attrs)
+        self.bounds = RowBounds(task, plan) if emitter.needs_bounds else None
         self.table = RowTable(task, self.a, given, self.row_shape, self.height)
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
         self.span_width = schedule.span * self.tile.width
@@ -92,7 +95,8 @@ class Gemm:
             self.sums = task.allocate(
                 storage_type(self.tile.panels.form.sums), kept_rows * self.span_width
             )
-        self.prepares = plan.microkernel.emitter.prepared(plan.tile)
+        self.prepares = emitter.prepared(plan.tile)
+        self.is_shared = less(MOST_UNPREPARED_ROWS, self.row_count) if self.prepares else 0
         if self.prepares:
             dtype, count = self.prepares
             steps = schedule.span * (self.depth.taps * self.depth.chunk + 1)
@@ -163,6 +167,9 @@ class Gemm:
         self.table.fill((0,) if self.plan.interleaving else batch, first, count)
         if self.packed:
             self.packed.fill(self.buffer(self.a), self.table.offsets, count, self.affine(batch))
+        if self.bounds:
+            fill = partial(self.bounds.fill, self.buffer(self.a), self.table.offsets, count)
+            self.b.when(self.is_shared, fill)
 
     def buffer(self, operand: Value) -> Buffer:
         return self.kernel.inputs[view_chain(operand)[0]]
@@ -230,8 +237,11 @@ class Gemm:
                 )
                 table = b.offset(offsets, top)
                 buffers = [left.memory, table, panels, self.sums_from(corner, top)]
-                scales = [self.packed.parameters_of(number, top)] if self.packed else []
-                self.call(role, rows, span, [*buffers, *map(b.size, given), *decoding, *scales])
+                more = [self.packed.parameters_of(number, top)] if self.packed else []
+                more += [] if role is Role.WHOLE else [self.prepared]
+                if self.bounds and role is Role.PREPARES:
+                    more.append(b.offset(self.bounds.memory, done * step))
+                self.call(role, rows, span, [*buffers, *map(b.size, given), *decoding, *more])
 
             def one_tile(position: Size) -> None:
                 top = b.at_most(position * tile.rows, middle)
@@ -245,7 +255,7 @@ class Gemm:
                 if self.has_epilogue:
                     b.when(is_last, partial(self.finish, corner, top, rows, groups))
 
-            is_shared = less(MOST_UNPREPARED_ROWS, self.row_count) if self.prepares else 0
+            is_shared = self.is_shared
             b.when(is_shared, partial(call, Role.PREPARES, 0, 1))
             b.each(tiles, one_tile)
 
@@ -304,7 +314,6 @@ class Gemm:
     def call(self, role: Role, rows: Size, span: Size, arguments: list[Value]) -> None:
         """Calls the tile that has `rows` rows and the span's width."""
         heights, widths = self.heights(role), [self.tile, self.plan.narrow_tile]
-        arguments = arguments if role is Role.WHOLE else [*arguments, self.prepared]
         microkernel, shared = self.plan.microkernel, self.kernel.task.shared_function
         tiles = (replace(t, rows=n, role=role) for t in filter(None, widths) for n in heights)
         names = tuple(shared((microkernel.name, t), partial(microkernel.build, t)) for t in tiles)

@@ -39,6 +39,7 @@ class Emitter:
 
     # Whether its loops are left to LLVM's strength reduction. `sum_up` keeps its own counters.
     is_hot: ClassVar[bool] = False
+    needs_bounds: ClassVar[bool] = False  # whether `Role.PREPARES` takes lower/row_bounds.py's
     packer: ClassVar[type[RowPacker] | None] = None  # of the left side, if its form rounds that
 
     @staticmethod

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from onnxkiln.ir import Function
 from onnxkiln.microkernels import blockwise_bytes as blocks
 from onnxkiln.microkernels import rounded
+from onnxkiln.microkernels.bounded_bytes import BoundedEmitter
 from onnxkiln.microkernels.emitter import DotEmitter, Emitter
-from onnxkiln.microkernels.exact_bytes import SaturationFreeEmitter, SignedDotEmitter
+from onnxkiln.microkernels.exact_bytes import SignedDotEmitter
 from onnxkiln.microkernels.forms import (
     BF16,
     BYTES,
@@ -88,7 +89,7 @@ _ROWS = (
     ),
     MicroKernel("u8_i8_vnni", BYTES, "vnni", 0.25, _DOT, DotEmitter),
     MicroKernel("u8_i8_sdot", BYTES, "dotprod", 0.3, Registers(2, 8), SignedDotEmitter),
-    MicroKernel("u8_i8_pmaddubsw", BYTES, "x86_64", 0.65, _WIDENING, SaturationFreeEmitter),
+    MicroKernel("u8_i8_pmaddubsw", BYTES, "x86_64", 0.45, _SHORT_SUMS, BoundedEmitter),
     MicroKernel("u8_i8", BYTES, None, 1.0, _WIDENING, DotEmitter),
     MicroKernel("bf16_dpbf16ps", BF16, "avx512bf16", 0.5, _DOT, DotEmitter),
     MicroKernel("bf16_neon", BF16, "aarch64", 1.4, Registers(3, 8), DotEmitter),
