@@ -59,6 +59,7 @@ _ONLY_IN_ENTRIES = frozenset(
     f"kiln.{name}"
     for name in (
         *("weights", "input", "input_size", "output", "reserve"),
+        *("derived", "must_derive", "keep_derived"),
         *("launch", "assert", "order", "call_routine", "draw", "profile"),
     )
 )

@@ -75,6 +75,7 @@ _DOT = Registers(1, 1, unroll=2)
 _SEPARATE = Registers(1, 2)  # and a product, before it is added
 _WIDENING = Registers(2, 4)  # both sides widened, or the sums of the columns
 _SHORT_SUMS = Registers(1, 2, per_sum=2)  # each sum has one of 16 bits before it
+_BOUNDED = Registers(1, 1, per_sum=2)  # likewise; its constant can stay in memory
 _UNPACKING = Registers(2, 3)  # codes both packed and unpacked, and their mask
 
 _ROWS = (
@@ -89,7 +90,7 @@ _ROWS = (
     ),
     MicroKernel("u8_i8_vnni", BYTES, "vnni", 0.25, _DOT, DotEmitter),
     MicroKernel("u8_i8_sdot", BYTES, "dotprod", 0.3, Registers(2, 8), SignedDotEmitter),
-    MicroKernel("u8_i8_pmaddubsw", BYTES, "x86_64", 0.45, _SHORT_SUMS, BoundedEmitter),
+    MicroKernel("u8_i8_pmaddubsw", BYTES, "x86_64", 0.45, _BOUNDED, BoundedEmitter),
     MicroKernel("u8_i8", BYTES, None, 1.0, _WIDENING, DotEmitter),
     MicroKernel("bf16_dpbf16ps", BF16, "avx512bf16", 0.5, _DOT, DotEmitter),
     MicroKernel("bf16_neon", BF16, "aarch64", 1.4, Registers(3, 8), DotEmitter),

@@ -40,6 +40,7 @@ _TEMPLATES = {
     "memref.load": "$0[$1] : T0",
     "memref.store": "$0, $1[$2] : T1",
     "memref.view": "$0[$1][$2] : T0 to R",
+    "vector.bitcast": "$0 : T0 to R",
     "vector.create_mask": "$0 : R",
     "vector.extract": "$0[@static_position] : R from T0",
     "vector.gather": "$0[$1] [$2], $3, $4 : T0, T2, T3, T4 into R",
