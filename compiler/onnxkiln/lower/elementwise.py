@@ -9,7 +9,7 @@ from onnxkiln.ir import Op, Shape, Value, element_count
 from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.kernel import Kernel, Reader
 from onnxkiln.lower.nests import for_each_element, vector_nest
-from onnxkiln.lower.transposition import transpose_blocks
+from onnxkiln.lower.transposition import interleave, transpose_blocks
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
@@ -19,7 +19,7 @@ from onnxkiln.prims.index_maps import (
     shape_of,
 )
 from onnxkiln.prims.tensor import replaced
-from onnxkiln.schedules.elementwise import MapSchedule, MapSpace, NestsSchedule
+from onnxkiln.schedules.elementwise import MOST_INTERLEAVED, MapSchedule, MapSpace, NestsSchedule
 from onnxkiln.schedules.nests import Nest, loops_of
 from onnxkiln.symbolic import Size, equal, less_equal, size_min, size_select
 
@@ -44,9 +44,13 @@ def lower_map(kernel: Kernel) -> None:
     if schedule.transposed:
         outer, inner = loops_of(schedule.loops, space.shape)
         loops = [*sorted(outer, key=lambda loop: loop.axes == schedule.transposed), inner]
-        in_blocks = less_equal(task.cpu.lanes, size_min(loops[-2].extent, inner.extent))
-        rank = len(space.shape)
-        kernel.b.when(in_blocks, lambda: transpose_blocks(task, rank, loops, read, write))
+        is_short = inner.extent in range(2, MOST_INTERLEAVED + 1) and inner.extent != task.cpu.lanes
+        least = loops[-2].extent if is_short else size_min(loops[-2].extent, inner.extent)
+        in_blocks, move = (
+            less_equal(task.cpu.lanes, least),
+            interleave if is_short else transpose_blocks,
+        )
+        kernel.b.when(in_blocks, lambda: move(task, len(space.shape), loops, read, write))
     kernel.b.when(1 - in_blocks, lambda: for_each_element(task, space.shape, schedule.loops, body))
 
 

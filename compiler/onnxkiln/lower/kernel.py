@@ -14,6 +14,7 @@ from onnxkiln.loops import elementwise
 from onnxkiln.loops.approximations.exponential import exp_of_negative
 from onnxkiln.loops.ops import I32, I64, register_type
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
+from onnxkiln.lower.rounding import Quantizer
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
@@ -211,6 +212,8 @@ class Reader:
                 return elementwise.cast(b, chosen, DType.i64, dtype)
             case kiln.GATHER:
                 return self._gather(op, index)
+        if op.attrs["fn"] == "cast" and (quantizer := Quantizer.of(value)):
+            return quantizer.codes(b, *self.operands([quantizer.steps], index))
         xs, source = self.operands(op.operands, index), tensor_type(op.operands[-1]).dtype
         b.loc, fn = op.loc, op.attrs["fn"]
         if fn in ("cast", "bitcast"):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from onnxkiln.ir import Value
 from onnxkiln.loops.builder import LoopBuilder
-from onnxkiln.loops.ops import lanes_of
+from onnxkiln.loops.ops import element_of, lanes_of, with_lanes
 from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.kernel import Task
 from onnxkiln.lower.nests import outer_loops
@@ -43,6 +44,40 @@ def transpose_blocks(
     outer_loops(task, [*(loop.extent for loop in outer), *blocks], block, shared=True)
 
 
+def interleave(
+    task: Task,
+    rank: int,
+    loops: Sequence[Loop],
+    read: Callable[[Index, Lanes], Value],
+    write: Callable[[Index, Lanes, Value], None],
+) -> None:
+    """The same where the last loop is shorter than a vector, as a picture's colours are."""
+    b, width = task.b, task.cpu.lanes
+    *outer, source, target = loops
+    count = cast(int, target.extent)
+
+    def block(positions: Index) -> None:
+        index, lanes = place_all(outer, (0,) * rank, positions[:-1]), b.lanes(width)
+        left = b.in_range(size_min(positions[-1] * width, source.extent - width), source.extent)
+        start = source.place(index, left + lanes.position)
+        rows = [b.splat(read(target.place(start, i), lanes), width) for i in range(count)]
+        while len(rows) > 1:
+            pairs = zip(rows[::2], (*rows[1::2], rows[-1]), strict=False)
+            rows = [_shuffled(b, pair, range(2 * lanes_of(pair[0].type))) for pair in pairs]
+        order = [i % count * width + i // count for i in range(count * width)]
+        wide = b.lanes(count * width)
+        place = source.place(index, left + wide.position // count)
+        write(target.place(place, wide.position % count), wide, _shuffled(b, rows * 2, order))
+
+    blocks = ceil_div(source.extent, width)
+    outer_loops(task, [*(loop.extent for loop in outer), blocks], block, shared=True)
+
+
+def _shuffled(b: LoopBuilder, pair: Sequence[Value], mask: Sequence[int]) -> Value:
+    type = with_lanes(element_of(pair[0].type), len(mask))
+    return b.pure("vector.shuffle", pair, type, mask=tuple(mask))
+
+
 def _transposed(b: LoopBuilder, rows: list[Value]) -> list[Value]:
     """Interleaving the two halves of the rows, once for each bit of their number, transposes."""
     width = lanes_of(rows[0].type)
@@ -50,7 +85,5 @@ def _transposed(b: LoopBuilder, rows: list[Value]) -> list[Value]:
     masks = [tuple(start + i // 2 + i % 2 * width for i in range(width)) for start in (0, half)]
     for _ in range(half.bit_length()):
         pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [
-            b.pure("vector.shuffle", pair, pair[0].type, mask=m) for pair in pairs for m in masks
-        ]
+        rows = [_shuffled(b, pair, mask) for pair in pairs for mask in masks]
     return rows

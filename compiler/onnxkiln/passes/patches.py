@@ -6,7 +6,7 @@ from onnxkiln.ir import DType, Op
 from onnxkiln.passes.transposes import permuted
 from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.index_maps import shape_of, view_chain
-from onnxkiln.symbolic import ceil_div
+from onnxkiln.symbolic import Size, ceil_div, less
 
 
 def is_depthwise(op: Op) -> bool:
@@ -26,6 +26,8 @@ def patches_of(op: Op, x: Tensor, dtype: DType, run: int) -> Tensor:
     """[G, N, *space, *taps, C], with the image's channels padded to whole runs."""
     (_, channels, *taps), groups = shape_of(op.operands[1]), op.attrs["groups"]
     count, missing = len(taps), ceil_div(channels, run) * run - channels
+    if groups == 1 and less(channels, run) == 1 and not _beneath_pad(x).made_by(kiln.TRANSPOSE):
+        x, missing = _with_planes(x, missing), 0
     image = channels_last(x, dtype)
     # The weights for bytes are 0 there, so any value will do, and one kernel pads all axes.
     is_padded_bytes = image.made_by(kiln.PAD) and dtype is DType.u8
@@ -39,6 +41,17 @@ def patches_of(op: Op, x: Tensor, dtype: DType, run: int) -> Tensor:
         image = image.window(1 + axis, *window)
     outer, tap_axes = range(count + 1), range(count + 3, 2 * count + 3)
     return image.transpose([count + 1, *outer, *tap_axes, count + 2])
+
+
+def _beneath_pad(x: Tensor) -> Tensor:
+    return x.operand(0) if x.made_by(kiln.PAD) else x
+
+
+def _with_planes(x: Tensor, count: Size) -> Tensor:
+    """With more channels. Whole planes are quicker to fill than a gap in each pixel."""
+    planes = x.graph.emit(kiln.COPY, [_beneath_pad(x).pad_axis(1, 0, count)])
+    pad = x.made_by(kiln.PAD)
+    return planes.pad(pad.attrs["before"], pad.attrs["after"], x.operand(1)) if pad else planes
 
 
 def join_groups(y: Tensor) -> Tensor:

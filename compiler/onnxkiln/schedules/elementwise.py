@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from onnxkiln.ir import Op, Region, Shape
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, reshape_index, shape_of
-from onnxkiln.prims.queries import anchor_of, beneath_reshapes, tensor_type
+from onnxkiln.prims.queries import anchor_of, beneath_reshapes
 from onnxkiln.prims.tensor import replaced
 from onnxkiln.schedules.kernels import Output, aligned_values, outputs_of
 from onnxkiln.schedules.nests import Axes, Nest, check_nest, require_schedule
 from onnxkiln.target import Cpu
+
+MOST_INTERLEAVED = 4  # vectors, where the last loop of a transposition is that short
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,6 @@ class MapSpace:
     def places(self, index: Index) -> list[tuple[Output, Index]]:
         return [(o, reshape_index(index, self.shape, shape_of(o.core))) for o in self.outputs]
 
-    @property
-    def can_transpose(self) -> bool:
-        return len(self.outputs) == 1 and tensor_type(self.outputs[0].value).dtype.itemsize == 4
-
 
 @dataclass(frozen=True)
 class MapSchedule:
@@ -45,8 +43,8 @@ class MapSchedule:
     def check(self, body: Region, cpu: Cpu) -> None:
         space = MapSpace.of(body)
         check_nest(self.loops, space.shape)
-        fits = space.can_transpose and self.transposed in self.loops[:-1]
-        message = "`transposed` must be an outer loop of a kernel with one result of 32 bits"
+        fits = len(space.outputs) == 1 and self.transposed in self.loops[:-1]
+        message = "`transposed` must be an outer loop of a kernel with one result"
         require_schedule(fits or not self.transposed, message)
 
 

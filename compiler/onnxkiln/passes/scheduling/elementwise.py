@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from onnxkiln.ir import Region, Shape, Value
-from onnxkiln.passes.scheduling.nests import nest_of, plan_loops, reads_of
+from onnxkiln.ir import Region, Shape, Value, element_count
+from onnxkiln.passes.scheduling.nests import Candidate, nest_of, plan_loops, reads_of
 from onnxkiln.prims import kiln
-from onnxkiln.prims.index_maps import Index, linearize, shape_of
-from onnxkiln.prims.queries import anchor_of
+from onnxkiln.prims.index_maps import Index, generic_index, linearize, shape_of, stretched_index
+from onnxkiln.prims.queries import anchor_of, tensor_type
 from onnxkiln.prims.tensor import replaced
 from onnxkiln.schedules.elementwise import (
+    MOST_INTERLEAVED,
     MapSchedule,
     MapSpace,
     NestsSchedule,
@@ -17,7 +18,7 @@ from onnxkiln.schedules.elementwise import (
 )
 from onnxkiln.schedules.kernels import ops_named
 from onnxkiln.schedules.nests import Axes, Nest
-from onnxkiln.symbolic import symbol
+from onnxkiln.symbolic import stride_of, symbol
 from onnxkiln.target import Cpu
 
 
@@ -32,14 +33,32 @@ def schedule_map(body: Region, cpu: Cpu) -> MapSchedule:
         cpu,
     )
     is_copy = (
-        space.can_transpose
+        len(space.outputs) == 1
         and len(ops_named(body, kiln.MAP)) <= cpu.tuning.most_transposed_maps
         and not ops_named(body, kiln.GATHER)
     )
+    if is_copy and (pair := _interleaved(space, loops)):
+        return MapSchedule(
+            nest_of([*(each for each in loops if each not in pair), *pair]), pair[0].axes
+        )
     transposed: Axes = ()
+    is_copy &= tensor_type(space.outputs[0].value).dtype.itemsize == 4
     if is_copy and loops and loops[-1].sparse_reads >= 1 and not loops[-1].sparse_writes:
         transposed = next((each.axes for each in loops[-2::-1] if not each.sparse_reads), ())
     return MapSchedule(nest_of(loops), transposed)
+
+
+def _interleaved(space: MapSpace, loops: list[Candidate]) -> tuple[Candidate, Candidate] | None:
+    """A loop that is dense to read, and a short one that completes its steps in the result."""
+    (output,), shape = space.outputs, space.shape
+    index = generic_index(shape)
+    offset = output.offset(space.places(stretched_index(index, shape))[0][1])
+    by_stride = {stride_of(offset, index[loop.axes[-1]]): loop for loop in loops}
+    if (short := by_stride.get(1)) is None or not short.sparse_reads:
+        return None
+    count = element_count(shape[axis] for axis in short.axes)
+    long = by_stride.get(count) if count in range(2, MOST_INTERLEAVED + 1) else None
+    return (long, short) if long and not long.sparse_reads else None
 
 
 def schedule_nests(body: Region, cpu: Cpu, *, is_shared: bool) -> NestsSchedule:

@@ -8,6 +8,7 @@ from onnxkiln.ir import Region
 from onnxkiln.passes.scheduling.nests import nest_of, plan_loops, reads_of
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, shape_of, typical_count
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.schedules.kernels import ops_named
 from onnxkiln.schedules.nests import NO_LOOP, Loop, Nest, fitted_width
 from onnxkiln.schedules.reductions import ReduceSchedule, RowLoops, Rows, summed_product
@@ -41,6 +42,9 @@ def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedu
         jam, *_ = jams = (7, 8, 6, 5, 4) if is_large else (4, 5, 3)
         if isinstance(last, int):
             jam = min(jams, key=lambda n: -(-last // n) * n if n <= last else 2 * last)
+        has_bytes = any(tensor_type(each.value).dtype.itemsize == 1 for each in rows.short)
+        if has_bytes and not is_large and loops.across.extent % (2 * lanes) == 0:
+            lanes *= 2  # two vectors are narrowed as quickly as one
     else:  # independent sums, to hide the adder's latency
         is_product = len(rows.reduces) == 1 and summed_product(rows.reduces[0]) is not None
         counts = (8, 4) if is_product else (4,)
