@@ -210,6 +210,13 @@ class SizeBuilder(LoopBuilder):
             name = "vector.maskedload" if lanes.mask else "vector.load"
             return [read(name, [self.size(start)], lanes.count)]
 
+        def every_other() -> Value:
+            """The two halves overlap, so that nothing is read past the last lane's element."""
+            count = lanes.count
+            halves = [read("vector.load", [self.size(start + n)], count) for n in (0, count - 1)]
+            mask = tuple(2 * lane + (2 * lane >= count) for lane in range(count))
+            return self.pure("vector.shuffle", halves, halves[0].type, mask=mask)
+
         def scattered() -> list[Value]:
             return [
                 read("vector.gather", [self.size(start), self._offsets(spread, lanes)], lanes.count)
@@ -221,6 +228,8 @@ class SizeBuilder(LoopBuilder):
         if isinstance(stride, Dim):
             unit = self.compare("eq", self.size(stride), 1)
             return self.if_else(unit, contiguous, scattered)[0]
+        if stride == 2 and not lanes.mask:
+            return every_other()
         return (contiguous() if stride == 1 else scattered())[0]
 
     def store(self, buffer: Value, offset: Size, lanes: Lanes, value: Value) -> None:

@@ -6,9 +6,9 @@ import operator
 from typing import NamedTuple
 
 from onnxkiln.ir import Op, Shape, Value, element_count
-from onnxkiln.loops.sizes import Lanes
+from onnxkiln.loops.sizes import SCALAR, Lanes
 from onnxkiln.lower.kernel import Kernel, Reader
-from onnxkiln.lower.nests import for_each_element, vector_nest
+from onnxkiln.lower.nests import for_each_element
 from onnxkiln.lower.transposition import interleave, transpose_blocks
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
@@ -92,11 +92,15 @@ def _fill_gaps(kernel: Kernel, pad: Op) -> None:
         stop = size_select(equal(gap, runs), element_count(outer[: last + 1]), first_cell(gap))
         start, length = (b.name(b.size(each), None) for each in (start, stop - start))
 
-        def step(_: Index, position: Size, lanes: Lanes) -> None:
+        def write(position: Size, lanes: Lanes) -> None:
             element = Reader(kernel, lanes).read(pad.operands[1], ())
             kernel.store(pad.result, start * cell + position, lanes, element)
 
-        vector_nest(kernel.task, [], length * cell, kernel.task.cpu.lanes, step, shared=False)
+        # Most gaps of a channels-first image are an element or two, which a mask is slow to write.
+        lanes = b.lanes(kernel.task.cpu.lanes)
+        whole, rest = length * cell // lanes.count, length * cell % lanes.count
+        b.each(whole, lambda number: write(number * lanes.count + lanes.position, lanes))
+        b.each(rest, lambda number: write(whole * lanes.count + number, SCALAR))
 
     b.each(runs + 1, fill, kernel.task.share(runs + 1))
 

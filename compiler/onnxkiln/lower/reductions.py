@@ -20,6 +20,7 @@ from onnxkiln.lower.nests import (
     vector_loop,
     vector_nest,
 )
+from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
     delinearize,
@@ -74,7 +75,18 @@ class Reductions:
         if self.along is not NO_LOOP:
             outer_loops(task, extents, lambda positions: body(positions, 0, SCALAR), shared=True)
             return
-        vector_nest(task, extents, across.extent, self.schedule.lanes, body)
+        width, extent = self.schedule.lanes, across.extent
+        has_windows = bool(self.kernel.ops_named(kiln.WINDOW))
+        if not (isinstance(extent, int) and extent > width and extent % width and has_windows):
+            vector_nest(task, extents, extent, width, body)
+            return
+
+        def overlapping(positions: Index) -> None:
+            """The last vector repeats some lanes, where a mask would slow each of its many reads."""
+            start, lanes = size_min(positions[-1] * width, extent - width), self.b.lanes(width)
+            body(positions[:-1], self.b.in_range(start, extent - width + 1) + lanes.position, lanes)
+
+        outer_loops(task, [*extents, ceil_div(extent, width)], overlapping, shared=True)
 
     def some_rows(self, first: Size, count: Size) -> None:
         """`count` rows of all, from `first` on."""

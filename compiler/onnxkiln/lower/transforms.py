@@ -142,13 +142,15 @@ class Transform:
 
         def one_vector(_: Index, channel: Size, lanes: Lanes) -> None:
             corner = (place[0], *map(b.in_range, pixel, self.image))
+            inputs = shape_of(filter)[-2]
+            first_input = channel // (self.channels * inputs // shape_of(patches)[-1]) * inputs
 
             def add(depth: Index, total: Sequence[Value]) -> Sequence[Value]:
                 if rest := shape_of(filter)[len(depth) : -1]:
                     return b.loop(rest[0], lambda i, sums: add((*depth, i), sums), total)
                 reader = Reader(self.kernel, lanes)
                 factors = (
-                    reader.read(patches, corner + depth),
+                    reader.read(patches, (*corner, *depth[:-1], first_input + depth[-1])),
                     reader.read(filter, (*depth, channel)),
                 )
                 return [b.multiply_add(*factors, total[0])]

@@ -18,6 +18,7 @@ from onnxkiln.passes.patches import (
     join_groups,
     patches_of,
 )
+from onnxkiln.passes.planar import planar_conv, stays_planar
 from onnxkiln.passes.planning.costs import FORMS
 from onnxkiln.passes.products import gather_columns, gemm, is_reduction, sum_of_products
 from onnxkiln.passes.quantization.balance import Statistics, weighted_channels
@@ -46,6 +47,7 @@ class _Layout(Rewriter):
         super().__init__(entry)
         self.tuning = settings.target.tuning
         self.products = _by_weight_shape(settings.entries or [entry])
+        self.last_conv = [None, *(op for op in entry.body.walk() if op.name == kiln.CONV)][-1]
         exact = exact_values(entry.body)
         self.low_precision = LowPrecisionLayout(self, settings.precision, self.products, exact)
 
@@ -112,6 +114,8 @@ class _Layout(Rewriter):
             rounded = _gemm_for(op) if _rounding_form(op) else None
             y = winograd_conv(channels_last(x), w, op.attrs["dilations"], points, rounded)
             return channels_first(y)
+        if not _rounding_form(op) and stays_planar(op, x, is_last=op is self.last_conv):
+            return planar_conv(op, x, w)
         kernel = w.reshape_unchecked([groups, filters // groups, *w.shape[1:]])
         run = BYTES.run if x.dtype is not w.dtype and not is_depthwise(op) else 1
         kernel, patches = kernel.transpose(filters_last(count)), patches_of(op, x, x.dtype, run)

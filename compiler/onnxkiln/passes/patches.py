@@ -26,7 +26,7 @@ def patches_of(op: Op, x: Tensor, dtype: DType, run: int) -> Tensor:
     """[G, N, *space, *taps, C], with the image's channels padded to whole runs."""
     (_, channels, *taps), groups = shape_of(op.operands[1]), op.attrs["groups"]
     count, missing = len(taps), ceil_div(channels, run) * run - channels
-    if groups == 1 and less(channels, run) == 1 and not _beneath_pad(x).made_by(kiln.TRANSPOSE):
+    if groups == 1 and less(channels, run) == 1 and not beneath_pad(x).made_by(kiln.TRANSPOSE):
         x, missing = _with_planes(x, missing), 0
     image = channels_last(x, dtype)
     # The weights for bytes are 0 there, so any value will do, and one kernel pads all axes.
@@ -43,13 +43,13 @@ def patches_of(op: Op, x: Tensor, dtype: DType, run: int) -> Tensor:
     return image.transpose([count + 1, *outer, *tap_axes, count + 2])
 
 
-def _beneath_pad(x: Tensor) -> Tensor:
+def beneath_pad(x: Tensor) -> Tensor:
     return x.operand(0) if x.made_by(kiln.PAD) else x
 
 
 def _with_planes(x: Tensor, count: Size) -> Tensor:
     """With more channels. Whole planes are quicker to fill than a gap in each pixel."""
-    planes = x.graph.emit(kiln.COPY, [_beneath_pad(x).pad_axis(1, 0, count)])
+    planes = x.graph.emit(kiln.COPY, [beneath_pad(x).pad_axis(1, 0, count)])
     pad = x.made_by(kiln.PAD)
     return planes.pad(pad.attrs["before"], pad.attrs["after"], x.operand(1)) if pad else planes
 

@@ -60,8 +60,9 @@ def tile_sizes(conv: Op, tuning: Tuning) -> list[int]:
     filters, channels, *taps = shape_of(conv.operands[1])
     if not all(isinstance(size, int) for size in (filters, channels, *taps)):
         return []
-    is_plain = set(conv.attrs["strides"]) == {1} == {conv.attrs["groups"], len(set(taps))}
-    if not is_plain or min(cast(Ints, (filters, channels))) < tuning.least_winograd_channels:
+    is_plain = set(conv.attrs["strides"]) == {1} == {len(set(taps))}
+    narrowest = min(cast(Ints, (filters // conv.attrs["groups"], channels)))
+    if not is_plain or narrowest < tuning.least_winograd_channels:
         return []
     length = cast(int, taps[0])
     most = min(_MOST_POINTS.get(len(taps), 0), length + _LONGEST_STEP - 1)
@@ -75,8 +76,9 @@ def winograd_conv(
     points: int,
     rounded_gemm: Gemm | None,
 ) -> Tensor:
-    """[N, *space, C] by [M, C, *taps] gives [N, *space, M]."""
-    graph, rank, (filters, channels, taps) = x.graph, len(dilations), cast(Ints, w.shape[:3])
+    """[N, *space, C] by [M, C / groups, *taps] gives [N, *space, M]."""
+    graph, rank, (filters, depth, taps) = x.graph, len(dilations), cast(Ints, w.shape[:3])
+    groups = (channels := cast(int, x.shape[-1])) // depth
     step = points - taps + 1
     of_image, of_filter, of_product = _matrices(points, taps)
     sizes = tuple(window_count(n, taps, 1, d) for n, d in zip(x.shape[1:], dilations, strict=False))
@@ -95,46 +97,49 @@ def winograd_conv(
     tiles = x.moveaxis(1 + 2 * rank, -1)
     grid = tiles.shape[: 1 + 2 * rank]
     samples = graph.emit(kiln.TRANSFORM, [tiles], matrix=of_image, image=())
-    samples = samples.reshape_unchecked([element_count(grid), points**rank, channels])
+    samples = samples.reshape_unchecked([element_count(grid), points**rank * groups, depth])
 
     with graph.folder.unlimited():
-        filter = w.transpose([*range(2, w.rank), 1, 0])
+        filter = w.transpose([*range(2, w.rank), 1, 0]).split_axis(-1, groups, filters // groups)
+    samples = samples.transpose([1, 0, 2])
     if rounded_gemm:
-        weights = _folded_weights(filter, of_filter)
-        products = rounded_gemm(samples.transpose([1, 0, 2]), weights, 1)
+        products = rounded_gemm(samples, _folded_weights(filter, of_filter), 1)
     else:
         filter, panels = _derived_panels(filter, of_filter)
-        products = contract(
-            _F32, [left_side(samples.transpose([1, 0, 2]), channels, 1), panels], 1, filters
-        )
+        products = contract(_F32, [left_side(samples, depth, 1), panels], 1, filters // groups)
     products = graph.emit(kiln.COPY, [products.transpose([1, 0, 2])])
     products = products.reshape_unchecked([*grid, *[points] * rank, filters])
-    direct = patches.moveaxis(1 + rank, -1), filter
+    direct = patches.moveaxis(1 + rank, -1), filter.merge_axes(-2)
     return graph.emit(kiln.TRANSFORM, [products, *direct], matrix=of_product, image=sizes)
 
 
 def _folded_weights(filter: Tensor, matrix: Matrix) -> Tensor:
-    """From [*taps, C, M] to [points, C, M]."""
-    *taps, channels, filters = filter.shape
+    """From [*taps, C, G, M] to [points * G, C, M]."""
+    *taps, depth, groups, filters = filter.shape
     with filter.graph.folder.unlimited():
-        tile = filter.reshape_unchecked([*[1] * (1 + 2 * len(taps)), *taps, channels * filters])
+        tile = filter.reshape_unchecked(
+            [*[1] * (1 + 2 * len(taps)), *taps, depth * groups * filters]
+        )
         weights = filter.graph.emit(kiln.TRANSFORM, [tile], matrix=matrix, image=())
-        return weights.reshape_unchecked([len(matrix) ** len(taps), channels, filters])
+        weights = weights.reshape_unchecked([len(matrix) ** len(taps), depth, groups, filters])
+        return weights.transpose([0, 2, 1, 3]).merge_axes(0)
 
 
 def _derived_panels(filter: Tensor, matrix: Matrix) -> tuple[Tensor, Tensor]:
-    """The filter as it is stored, and the panels [points, P, C, width] that a run makes of that."""
-    graph, (*taps, channels, filters), rank = filter.graph, filter.shape, filter.rank - 2
-    count = ceil_div(filters, width := _F32.panel_width(filters))
+    """The filter as it is stored, and the panels [points * G, P, C, width] that a run derives."""
+    graph, (*taps, depth, groups, filters) = filter.graph, filter.shape
+    count, rank = ceil_div(filters, width := _F32.panel_width(filters)), len(taps)
     with graph.folder.unlimited():
         whole = graph.emit(kiln.DEFER, [stored(padded(filter, -1, count * width))])
-    tiles = whole.reshape_unchecked([*taps, channels, count, *[1] * (2 * rank - 1), width])
-    tiles = tiles.transpose(
-        [rank + 1, rank, *range(rank + 2, 3 * rank + 1), *range(rank), tiles.rank - 1]
-    )
+    # To a transform, the panels are images, and their lines are blocks.
+    tiles = whole.reshape_unchecked([*taps, depth, groups * count, width])
+    tiles = tiles.transpose([rank + 1, rank, *range(rank), rank + 2])
+    tiles = tiles.reshape_unchecked([groups * count, depth, *[1] * (2 * rank - 1), *taps, width])
     panels = graph.emit(kiln.TRANSFORM, [tiles], matrix=matrix, image=())
-    panels = panels.reshape_unchecked([count, channels, len(matrix) ** rank, width])
-    return whole.slice(-1, 0, filters), stored(panels.transpose([2, 0, 1, 3]))
+    panels = panels.reshape_unchecked([groups * count, depth, len(matrix) ** rank, width])
+    panels = stored(panels.transpose([2, 0, 1, 3]))
+    shape = [len(matrix) ** rank * groups, count, depth, width]
+    return whole.slice(-1, 0, filters), panels.reshape_unchecked(shape)
 
 
 def _matrices(count: int, taps: int) -> tuple[Matrix, ...]:

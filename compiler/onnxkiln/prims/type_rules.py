@@ -432,7 +432,7 @@ def transform(
     to (block * samples + i) * phases + phase, and is dropped if that is past the end.
 
     `direct` then gives a second way to the same result, for pixels that the first would get wrong:
-    the product of patches [N, *at least image, *taps, K] and a filter [*taps, K, C].
+    the product of patches [N, *at least image, *taps, K] and a filter [*taps, K / groups, C].
     """
     rank = (len(x.shape) - 2) // 3
     grid, tile = x.shape[: 1 + 2 * rank], x.shape[1 + 2 * rank : -1]
@@ -443,10 +443,12 @@ def transform(
     if direct:
         patches, filter = direct
         _common_dtype((x, patches, filter))
-        fits = (*patches.shape[1 + rank :], x.shape[-1]) == filter.shape and patches.shape[
-            0
-        ] == grid[0]
-        fits &= len(filter.shape) == rank + 2 and 1 not in map(less, patches.shape[1:], image)
+        fits = len(filter.shape) == rank + 2 and len(patches.shape) == 2 * rank + 2
+        if fits:
+            groups = patches.shape[-1] // filter.shape[-2]
+            fits = patches.shape[1 + rank :] == (*filter.shape[:-2], filter.shape[-2] * groups)
+            fits &= filter.shape[-1] == x.shape[-1] and x.shape[-1] % groups == 0
+            fits &= patches.shape[0] == grid[0] and 1 not in map(less, patches.shape[1:], image)
         _require(fits, f"{patches} and {filter} do not fit the image")
     shape = (grid[0], *image) if image else (*grid, *[len(matrix)] * rank)
     return TensorType(x.dtype, (*shape, x.shape[-1]))

@@ -43,7 +43,7 @@ class Tuning:
     transform_cost: int = 6
     weight_cost: int = 8
     winograd_share: float = 0.8  # of the direct cost; a smaller gain is within the model's error
-    least_winograd_channels: int = 32  # with fewer, the transforms outweigh the products
+    least_winograd_channels: int = 16  # a vector of sums, in which the guard looks for contrast
 
     # Rounding to integers, in multiply-adds.
     rounding_cost: int = 4  # for an element of the left side

@@ -49,15 +49,15 @@ class Costs:
         """The cheapest tile, if it gains enough to be worth its larger weights."""
         form, tuning = FORMS[precision], self.target.tuning
         filters, channels, *taps = map(_typical, shape_of(op.operands[1]))
-        outputs = list(map(_typical, shape_of(op.result)[2:]))
+        outputs, groups = list(map(_typical, shape_of(op.result)[2:])), op.attrs["groups"]
+        filters //= groups
 
         def cost(points: int) -> float:
             step, axes = points - taps[0] + 1, zip(outputs, op.attrs["dilations"], strict=True)
             tiles: int = math.prod(-(-n // (step * d)) * d for n, d in axes)
             transforms = tiles * (filters + channels) * tuning.transform_cost
-            return int(points ** len(taps)) * (
-                self.gemm(form, tiles, channels, filters) + transforms
-            )
+            products: int = points ** len(taps) * groups
+            return products * (self.gemm(form, tiles, channels, filters) + transforms)
 
         sizes = tile_sizes(op, tuning) if min(outputs) > 0 else []
         best = min((Method(cost(points), precision, points) for points in sizes), default=None)

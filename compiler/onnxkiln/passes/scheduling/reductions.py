@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import cast
 
 from onnxkiln.ir import Region
 from onnxkiln.passes.scheduling.nests import nest_of, plan_loops, reads_of
@@ -35,13 +36,19 @@ def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedu
     loops = RowLoops.of(nest, rows, given_axes)
     if loops.along is not NO_LOOP:
         return _along_rows(nest, rows, loops, cpu)
+    if ops_named(body, kiln.WINDOW) and (filters := _loop_sharing_a_factor(rows, loops.kept)):
+        jam = _jam_for(cast(int, filters.extent), (4, 5, 3, 2))
+        lanes = cpu.lanes * (1 if less(loops.across.extent, 2 * cpu.lanes) == 1 else 2)
+        return ReduceSchedule(
+            _last_kept(nest, filters), lanes, jam, cpu.tuning.unrolled_taps, False
+        )
     jam, lanes, last = 1, cpu.lanes, loops.kept[-1].extent if loops.kept else 1
     if ops_named(body, kiln.WINDOW) and less(last, 4) != 1:
         # Neighbouring windows share most of their loads, and large ones have many to share.
         is_large = typical_count([loop.extent for loop in loops.reduced]) > cpu.tuning.unrolled_taps
         jam, *_ = jams = (7, 8, 6, 5, 4) if is_large else (4, 5, 3)
         if isinstance(last, int):
-            jam = min(jams, key=lambda n: -(-last // n) * n if n <= last else 2 * last)
+            jam = _jam_for(last, jams)
         has_bytes = any(tensor_type(each.value).dtype.itemsize == 1 for each in rows.short)
         if has_bytes and not is_large and loops.across.extent % (2 * lanes) == 0:
             lanes *= 2  # two vectors are narrowed as quickly as one
@@ -52,6 +59,15 @@ def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedu
     return ReduceSchedule(nest, lanes, jam, cpu.tuning.unrolled_taps, saves=False)
 
 
+def _jam_for(extent: int, choices: tuple[int, ...]) -> int:
+    """The first of those that repeat the fewest steps in their last group."""
+    return min(choices, key=lambda n: -(-extent // n) * n if n <= extent else 2 * extent)
+
+
+def _last_kept(nest: Nest, loop: Loop) -> Nest:
+    return (*(axes for axes in nest[:-1] if axes != loop.axes), loop.axes, nest[-1])
+
+
 def _along_rows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSchedule:
     extent, saves = loops.along.extent, bool(rows.costly_values())
     is_long = saves and isinstance(extent, int) and extent >= 16 * cpu.lanes
@@ -59,9 +75,10 @@ def _along_rows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSche
     if saves or (sharing := _loop_sharing_a_factor(rows, loops.kept)) is None:
         return ReduceSchedule(nest, lanes, jam=1, unroll=0, saves=saves)
     assert isinstance(sharing.extent, int)
-    nest = (*(axes for axes in nest[:-1] if axes != sharing.axes), sharing.axes, nest[-1])
     jam = min(sharing.extent, _MOST_JAMMED)
-    return ReduceSchedule(nest, min(lanes, cpu.lanes), jam, unroll=0, saves=False)
+    return ReduceSchedule(
+        _last_kept(nest, sharing), min(lanes, cpu.lanes), jam, unroll=0, saves=False
+    )
 
 
 def _loop_sharing_a_factor(rows: Rows, kept: list[Loop]) -> Loop | None:
