@@ -38,7 +38,7 @@ func.func @transpose(%x: tensor<100x200xf32>) -> tensor<*xf32> {
 
 // Vectors run along a row, and the exponentials are kept for the last pass.
 // CHECK-LABEL: @main_graph
-// CHECK: "x86-64-v3" = {loops = {{\[\[0\], \[1\]\]}}, lanes = 16, jam = 1, unroll = 0, saves = true}
+// CHECK: "x86-64-v3" = {loops = {{\[\[0\], \[1\]\]}}, lanes = 32, jam = 1, unroll = 0, saves = true}
 func.func @main_graph(%x: tensor<100x200xf32>) -> tensor<*xf32> {
   %0 = "onnx.Softmax"(%x) : (tensor<100x200xf32>) -> tensor<*xf32>
   return %0 : tensor<*xf32>

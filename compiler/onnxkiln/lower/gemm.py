@@ -96,6 +96,7 @@ class Gemm:
                 storage_type(self.tile.panels.form.sums), kept_rows * self.span_width
             )
         self.prepares = emitter.prepared(plan.tile)
+        self.doubled_rows = 2 if plan.may_double and schedule.span % 2 == 0 else 0
         self.is_shared = less(MOST_UNPREPARED_ROWS, self.row_count) if self.prepares else 0
         if self.prepares:
             dtype, count = self.prepares
@@ -224,7 +225,9 @@ class Gemm:
                     left_start=a_start - left.first,
                     panel_stride=panel_stride,
                     sum_stride=self.sum_stride,
-                    groups=groups,
+                    groups=size_select(less(self.doubled_rows, rows), groups, groups // 2)
+                    if self.doubled_rows
+                    else groups,
                     group_stride=plan.groups_are_batches * (plan.interleaving or 0),
                     taps=depth.taps,
                     tap_stride=depth.line.stride,
@@ -315,7 +318,11 @@ class Gemm:
         """Calls the tile that has `rows` rows and the span's width."""
         heights, widths = self.heights(role), [self.tile, self.plan.narrow_tile]
         microkernel, shared = self.plan.microkernel, self.kernel.task.shared_function
-        tiles = (replace(t, rows=n, role=role) for t in filter(None, widths) for n in heights)
+        tiles = (
+            replace(t, rows=n, vectors=t.vectors * (1 + (n <= self.doubled_rows)), role=role)
+            for t in filter(None, widths)
+            for n in heights
+        )
         names = tuple(shared((microkernel.name, t), partial(microkernel.build, t)) for t in tiles)
         if len(names) == 1:
             self.b.effect("func.call", arguments, callee=names[0])

@@ -82,7 +82,7 @@ class Reductions:
             return
 
         def overlapping(positions: Index) -> None:
-            """The last vector repeats some lanes, where a mask would slow each of its many reads."""
+            """The last vector repeats some lanes, as a mask would slow each of its many reads."""
             start, lanes = size_min(positions[-1] * width, extent - width), self.b.lanes(width)
             body(positions[:-1], self.b.in_range(start, extent - width + 1) + lanes.position, lanes)
 

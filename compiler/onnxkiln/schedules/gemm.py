@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Op, Region, element_count
-from onnxkiln.microkernels.forms import MOST_ROUNDED_DEPTH
+from onnxkiln.microkernels.forms import MOST_ROUNDED_DEPTH, PLAIN
 from onnxkiln.microkernels.table import MICROKERNELS, MicroKernel
 from onnxkiln.microkernels.tiles import Panels, Tile
 from onnxkiln.prims import kiln
@@ -26,6 +26,7 @@ from onnxkiln.symbolic import Size, ceil_div, less, size_max, stride_of
 from onnxkiln.target import Cpu
 
 _ODD_WIDTH = 3  # of a tile that has all the columns, where a rest of one vector would be slow
+_WIDEST_DOUBLED = 4
 _LIMITS = {"tile_rows": 16, "tile_vectors": 8, "depth": 1 << 20, "span": 1024, "block_rows": 4096}
 
 
@@ -175,6 +176,15 @@ class GemmPlan:
             interleaving,
             groups_are_batches,
         )
+
+    @property
+    def may_double(self) -> bool:
+        """Whether tiles of one or two rows, which wait for their adders, may take two groups."""
+        is_plain = (
+            self.tile.panels.form in PLAIN.values() and 2 * self.tile.vectors <= _WIDEST_DOUBLED
+        )
+        is_even = self.narrow_tile is None and self.whole_groups % 2 == 0
+        return is_plain and is_even and self.may_span and not self.groups_are_batches
 
     @property
     def may_span(self) -> bool:

@@ -7,7 +7,7 @@ tests hold each function to its bound.
 from __future__ import annotations
 
 from onnxkiln.ir.types import ScalarType
-from onnxkiln.loops.approximations import exponential, hyperbolic, trigonometric
+from onnxkiln.loops.approximations import exponential, hyperbolic, powers, trigonometric
 from onnxkiln.loops.approximations.floats import Approximation, in_f64
 from onnxkiln.loops.ops import F32, F64
 
@@ -30,14 +30,19 @@ _IN_F64: dict[str, Approximation] = {
     "asinh": hyperbolic.asinh,
     "acosh": hyperbolic.acosh,
 }
-# The C library does `pow` in f64, lane by lane: exact powers would need a wider type still.
 APPROXIMATIONS: dict[ScalarType, dict[str, Approximation]] = {
     F32: {
         **_IN_BOTH,
         **{name: in_f64(function) for name, function in _IN_F64.items()},
         "tanh": hyperbolic.tanh_of_f32,
         "erf": hyperbolic.erf_of_f32,
-        "pow": in_f64(exponential.power),
+        "pow": powers.power_of_f32,
     },
-    F64: {**_IN_BOTH, **_IN_F64, "tanh": hyperbolic.tanh, "erf": hyperbolic.erf},
+    F64: {
+        **_IN_BOTH,
+        **_IN_F64,
+        "tanh": hyperbolic.tanh,
+        "erf": hyperbolic.erf,
+        "pow": powers.power_of_f64,
+    },
 }

@@ -1,4 +1,4 @@
-"""Exponentials, logarithms and powers."""
+"""Exponentials and logarithms."""
 
 from __future__ import annotations
 
@@ -10,17 +10,16 @@ from onnxkiln.loops.approximations.floats import (
     clamp,
     divide,
     polynomial,
-    with_sign_of,
 )
 from onnxkiln.loops.builder import LoopBuilder
 from onnxkiln.loops.ops import F32, F64, I32, element_of
 
 # The first part is so short that its product with an exponent is exact.
-_LN2_PARTS = {
+LN2_PARTS = {
     F32: (0.693359375, math.log(2) - 0.693359375),
     F64: (0.6931471803691238, 1.9082149292705877e-10),
 }
-_EXP = {
+EXP_SERIES = {
     F32: (1, 1, 0.499999934, 0.1666652, 0.0416683958, 0.00836879693, 0.00138144333),
     F64: tuple(1 / math.factorial(n) for n in range(14)),
 }
@@ -35,7 +34,7 @@ def _reduced(b: LoopBuilder, x: Value, rider: int) -> tuple[Value, Value]:
     form = FORMATS[element_of(x.type)]
     rounder = 1.5 * 2**form.mantissa_bits + rider
     shifted = b.multiply_add(x, 1 / math.log(2), rounder)
-    for part in _LN2_PARTS[element_of(x.type)]:
+    for part in LN2_PARTS[element_of(x.type)]:
         x = b.multiply_add(b.sub(shifted, rounder), -part, x)
     return x, b.convert("arith.bitcast", shifted, form.integer)
 
@@ -47,15 +46,20 @@ def _scaled(b: LoopBuilder, x: Value, biased_exponent: Value) -> Value:
 
 
 def exp(b: LoopBuilder, x: Value) -> Value:
+    rest, bits = _reduced(b, within_range_of_exp(b, x), 2 * FORMATS[element_of(x.type)].bias)
+    return scaled_twice(b, polynomial(b, rest, EXP_SERIES[element_of(x.type)]), bits)
+
+
+def within_range_of_exp(b: LoopBuilder, x: Value) -> Value:
     form = FORMATS[element_of(x.type)]
-    x = clamp(
-        b, x, -(form.bias + form.mantissa_bits + 1) * math.log(2), (form.bias + 2) * math.log(2)
-    )
-    rest, bits = _reduced(b, x, 2 * form.bias)
-    # Scaling in two steps reaches the subnormals and infinity.
-    half = b.apply("arith.shrui", bits, 1)
-    series = polynomial(b, rest, _EXP[element_of(x.type)])
-    return _scaled(b, _scaled(b, series, half), b.sub(bits, half))
+    least, most = -(form.bias + form.mantissa_bits + 1), form.bias + 2
+    return clamp(b, x, least * math.log(2), most * math.log(2))
+
+
+def scaled_twice(b: LoopBuilder, x: Value, twice_biased: Value) -> Value:
+    """By a power of two, in two steps, which reaches the subnormals and infinity."""
+    half = b.apply("arith.shrui", twice_biased, 1)
+    return _scaled(b, _scaled(b, x, half), b.sub(twice_biased, half))
 
 
 def exp_of_negative(b: LoopBuilder, x: Value) -> Value:
@@ -69,25 +73,32 @@ def exp_of_negative(b: LoopBuilder, x: Value) -> Value:
     least = -(form.bias + lift) * math.log(2)
     rest, bits = _reduced(b, b.select(b.compare("olt", x, least), least, x), form.bias + lift)
     # Terms in pairs halve the chain of steps that wait for each other.
-    small = [each / 2**lift for each in _EXP[element_of(x.type)]]
+    small = [each / 2**lift for each in EXP_SERIES[element_of(x.type)]]
     pairs = [polynomial(b, rest, small[i : i + 2]) for i in range(0, len(small), 2)]
     return _scaled(b, polynomial(b, b.mul(rest, rest), pairs), bits)
 
 
 def log(b: LoopBuilder, x: Value) -> Value:
+    exponent, rest = split_float(b, x)
+    high, low = LN2_PARTS[element_of(x.type)]
+    small = b.add(b.multiply_add(exponent, low, _log1p_less_itself(b, rest)), rest)
+    return with_ends_of_log(b, x, b.multiply_add(exponent, high, small))
+
+
+def split_float(b: LoopBuilder, x: Value) -> tuple[Value, Value]:
+    """The exponent, and the mantissa less 1. That is taken between sqrt(1/2) and sqrt(2)."""
     form = FORMATS[element := element_of(x.type)]
     subnormal, lift = b.compare("olt", x, 2.0 ** (1 - form.bias)), form.mantissa_bits + 1
     bits = b.convert("arith.bitcast", b.select(subnormal, b.mul(x, 2.0**lift), x), form.integer)
-    # The mantissa is taken between sqrt(1/2) and sqrt(2).
     root_half = (form.bias - 2 << form.mantissa_bits) + int(math.sqrt(2) * 2**form.mantissa_bits)
     twos = b.apply("arith.shrsi", b.sub(bits, root_half), form.mantissa_bits)
     mantissa = b.sub(bits, b.apply("arith.shli", twos, form.mantissa_bits))
     rest = b.sub(b.convert("arith.bitcast", mantissa, element), 1)
     twos = b.resize(twos, I32)
-    exponent = b.convert("arith.sitofp", b.select(subnormal, b.sub(twos, lift), twos), element)
-    high, low = _LN2_PARTS[element]
-    small = b.add(b.multiply_add(exponent, low, _log1p_less_itself(b, rest)), rest)
-    result = b.multiply_add(exponent, high, small)
+    return b.convert("arith.sitofp", b.select(subnormal, b.sub(twos, lift), twos), element), rest
+
+
+def with_ends_of_log(b: LoopBuilder, x: Value, result: Value) -> Value:
     result = b.select(b.compare("olt", x, math.inf), result, x)
     result = b.select(b.compare("olt", x, 0), math.nan, result)
     return b.select(b.compare("oeq", x, 0), -math.inf, result)
@@ -104,7 +115,7 @@ def _log1p_less_itself(b: LoopBuilder, x: Value) -> Value:
 
 def expm1(b: LoopBuilder, x: Value) -> Value:
     near_zero = b.compare("olt", b.apply("math.absf", x), math.log(2) / 2)
-    series = polynomial(b, x, _EXP[element_of(x.type)][1:])
+    series = polynomial(b, x, EXP_SERIES[element_of(x.type)][1:])
     return b.select(near_zero, b.mul(x, series), b.sub(exp(b, x), 1))
 
 
@@ -114,14 +125,3 @@ def log1p(b: LoopBuilder, x: Value) -> Value:
     corrected = b.mul(log(b, rounded), b.apply("arith.divf", x, b.sub(rounded, 1)))
     unchanged = b.apply("arith.ori", b.compare("oeq", rounded, 1), b.compare("oeq", x, math.inf))
     return b.select(unchanged, x, corrected)
-
-
-def power(b: LoopBuilder, x: Value, y: Value) -> Value:
-    x, y = b.unify(x, y)
-    size, half = b.apply("math.absf", x), b.mul(y, 0.5)
-    is_one = b.apply("arith.ori", b.compare("oeq", size, 1), b.compare("oeq", y, 0))
-    result = b.select(is_one, 1, exp(b, b.mul(y, log(b, size))))
-    is_whole, is_even = (b.compare("oeq", b.apply("math.floor", n), n) for n in (y, half))
-    signed = b.select(is_even, result, with_sign_of(b, x, result))
-    is_negative = b.apply("arith.andi", b.compare("olt", x, 0), b.compare("ogt", x, -math.inf))
-    return b.select(is_whole, signed, b.select(is_negative, math.nan, result))

@@ -49,7 +49,7 @@ class Costs:
         """The cheapest tile, if it gains enough to be worth its larger weights."""
         form, tuning = FORMS[precision], self.target.tuning
         filters, channels, *taps = map(_typical, shape_of(op.operands[1]))
-        outputs, groups = list(map(_typical, shape_of(op.result)[2:])), op.attrs["groups"]
+        outputs, groups = list(map(_typical, shape_of(op.result)[2:])), int(op.attrs["groups"])
         filters //= groups
 
         def cost(points: int) -> float:

@@ -1,7 +1,7 @@
 """Keeps quantised activations as bytes, however a model spells their conversions.
 
-A product of dequantised bytes with 8-bit weights becomes an exact integer product, whose scales
-join its epilogue. Bytes are dequantised only where a float is needed, and as late as that.
+A product of dequantised bytes with others, or with 8-bit weights, becomes an exact integer product,
+whose scales join its epilogue. Bytes are dequantised only where a float is needed.
 """
 
 from __future__ import annotations
@@ -86,8 +86,9 @@ class _Quantized(Rewriter):
             return [self.dequantized(op)]
         result, fn = None, op.attrs.get("fn")
         if op.name in (kiln.MATMUL, kiln.CONV) and op.operands[0].op in self.forms:
+            has_two = op.name == kiln.MATMUL and op.operands[1].op in self.forms
             with suppress(CutsBlocks):
-                result = self.product(op)
+                result = self.product_of_activations(op) if has_two else self.product(op)
         elif op.name == kiln.REDUCE and fn == "max":
             result = self.greatest(op)
         elif fn == "round" and "quantized" in op.attrs:
@@ -128,6 +129,15 @@ class _Quantized(Rewriter):
         else:
             total = byte_matmul(x.codes, zx, w, zw)
         return x.scaled(total.cast(DType.f32), x.scale * scales)
+
+    def product_of_activations(self, op: Op) -> Tensor | None:
+        a, b = map(self.bytes_of, op.operands)
+        is_exact = op.result in self.exact and not (a.is_by_a_quantizer and b.is_by_a_quantizer)
+        if is_exact or less(_LONGEST_SUM, a.codes.shape[-1]) != 0:
+            return None
+        zeros = a.zero.cast(DType.i32), (b.zero - SIGN_BIT).cast(DType.i32)
+        total = byte_matmul(a.codes, zeros[0], moved_to(DType.i8, b.codes), zeros[1])
+        return a.scaled(total.cast(DType.f32), a.scale * b.scale)
 
     def greatest(self, op: Op) -> Tensor | None:
         """Max pooling, on the codes. Padding with the least code never wins alone."""

@@ -14,6 +14,7 @@ from onnxkiln.prims.index_maps import count_of, shape_of, typical_count, view_ch
 from onnxkiln.prims.queries import anchor_of
 from onnxkiln.schedules.gemm import GemmPlan, GemmSchedule, tile_widths, vectors_in_a_row
 from onnxkiln.schedules.kernels import ops_named
+from onnxkiln.symbolic import Dim
 from onnxkiln.target import Cpu
 
 
@@ -28,7 +29,9 @@ def schedule_gemm(body: Region, cpu: Cpu) -> GemmSchedule:
     plan = GemmPlan.of(op, schedule, cpu)
     if panels.form.rounds_left:
         schedule = replace(schedule, depth=cast(int, plan.depth.chunk))
-    return replace(schedule, span=_span(plan), block_rows=_tiles_per_block(op, plan) * rows)
+    may_be_few = isinstance(element_count(shape_of(op.result)[op.attrs["batch"] : -1]), Dim)
+    span = _span(plan, 2 if may_be_few and plan.may_double else 1)
+    return replace(schedule, span=span, block_rows=_tiles_per_block(op, plan) * rows)
 
 
 def epilogue_lanes(body: Region, most: int, cpu: Cpu) -> int:
@@ -59,19 +62,24 @@ def _tile_vectors(op: Op, cpu: Cpu) -> int:
     return min(widths, key=time)
 
 
-def _span(plan: GemmPlan) -> int:
-    """As many groups as keep their panels in the first cache, and divide the columns evenly."""
+def _span(plan: GemmPlan, unit: int) -> int:
+    """As many groups as keep their panels in the first cache, and divide the columns evenly.
+
+    It is a multiple of `unit`, which divides their number.
+    """
     tile, groups, steps = plan.tile, plan.whole_groups, plan.depth.taps * plan.depth.chunk
     if not plan.may_span:
         return 1
     assert isinstance(steps, int)
     step_bytes = tile.width * tile.panels.step_bytes
     most = max(tile.cpu.tuning.span_bytes // (max(steps, tile.rows) * step_bytes), 1)
+    most = max(most // unit, 1)
     if not isinstance(groups, int):
-        return most
+        return most * unit
     if plan.narrow_tile:
         return max(span for span in range(1, most + 1) if groups % span == 0)
-    return math.ceil(groups / math.ceil(groups / most)) if groups else 1
+    units = groups // unit
+    return unit * math.ceil(units / math.ceil(units / most)) if units else 1
 
 
 def _tiles_per_block(op: Op, plan: GemmPlan) -> int:

@@ -6,6 +6,8 @@
 
 #include "interning.h"
 
+#define BATCH 32
+
 /* An element of a tensor of strings. It takes eight bytes even where a pointer takes four. */
 typedef union {
     const char *text;
@@ -57,8 +59,7 @@ static bool make_room(KilnRun *run) {
     return true;
 }
 
-int64_t kiln_string_number(KilnRun *run, const char *text) {
-    uint64_t hash = hash_of(text);
+static int64_t number_of(KilnRun *run, const char *text, uint64_t hash) {
     int64_t id = find_constant(text, hash);
     if (id >= 0 || !make_room(run)) return id;
     KilnStrings *strings = &run->strings;
@@ -70,15 +71,37 @@ int64_t kiln_string_number(KilnRun *run, const char *text) {
     return kiln_model.string_count + *cell - 1;
 }
 
-char *kiln_append_text(char *to, const char *text) { return strcpy(to, text) + strlen(text); }
+int64_t kiln_string_number(KilnRun *run, const char *text) { return number_of(run, text, hash_of(text)); }
+
+char *kiln_append_text(char *to, const char *text) {
+    size_t length = strlen(text);
+    return (char *)memcpy(to, text, length + 1) + length;
+}
+
+/* Each step waits for memory, so it is taken for a whole batch, whose waits then overlap. */
+static void fetch_constants(const uint64_t *hashes, int64_t count) {
+    const int64_t *table = kiln_at(kiln_model.string_table);
+    int64_t ids[BATCH];
+    for (int64_t i = 0; i < count; i++) ids[i] = table[hashes[i] & (kiln_model.string_cells - 1)];
+    for (int64_t i = 0; i < count; i++) {
+        if (ids[i] >= 0) __builtin_prefetch(kiln_constant_text(ids[i]));
+    }
+}
 
 bool kiln_intern_strings(KilnRun *run, const KilnPort *port, void *elements, int64_t count) {
-    Cell *cells = elements;
-    for (int64_t i = 0; i < count; i++) {
-        if (!cells[i].text) {
-            return kiln_error(run, EINVAL, "input '%s' holds a NULL string", kiln_text(port->name));
+    for (Cell *cells = elements; count > 0; cells += BATCH, count -= BATCH) {
+        int64_t length = count < BATCH ? count : BATCH;
+        uint64_t hashes[BATCH];
+        for (int64_t i = 0; i < length; i++) {
+            if (!cells[i].text) {
+                return kiln_error(run, EINVAL, "input '%s' holds a NULL string", kiln_text(port->name));
+            }
+            hashes[i] = hash_of(cells[i].text);
         }
-        if ((cells[i].id = kiln_string_number(run, cells[i].text)) < 0) return false;
+        fetch_constants(hashes, length);
+        for (int64_t i = 0; i < length; i++) {
+            if ((cells[i].id = number_of(run, cells[i].text, hashes[i])) < 0) return false;
+        }
     }
     return true;
 }
