@@ -130,8 +130,8 @@ def _memory(f: FunctionText, op: Op) -> str:
     return f.call("void", name, [value, place, mask])
 
 
-def opaque(f: FunctionText, value: Value) -> str:
-    return hidden(f, value.type, f.names[value])
+def opaque(f: FunctionText, value: Value, *kept: Value) -> str:
+    return hidden(f, value.type, f.names[value], *map(f.typed, kept))
 
 
 def _disguised(f: FunctionText, mask: Value) -> str:

@@ -22,7 +22,7 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
         case "kiln.offset":
             return address(f, *op.operands)
         case "kiln.opaque":
-            return opaque(f, op.operands[0])
+            return opaque(f, *op.operands)
         case "kiln.any":
             return f.call("i1", f"llvm.vector.reduce.or.{overload(op.operands[0].type)}", typed)
         case "kiln.prefetch":

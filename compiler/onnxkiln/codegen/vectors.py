@@ -22,10 +22,14 @@ def shuffle(f: FunctionText, vector: str, mask: tuple[int, ...], other: str | No
     return f.define(f"shufflevector {vector}, {other or vector}, {lanes}")
 
 
-def hidden(f: FunctionText, type: Type, name: str) -> str:
-    """The same value, which LLVM must hold in a register, and then knows nothing of."""
+def hidden(f: FunctionText, type: Type, name: str, *kept: str) -> str:
+    """The same value, which LLVM must hold in a register, and then knows nothing of.
+
+    The `kept` values stay in their registers until then.
+    """
     register = _VECTOR_REGISTERS.get(f.cpu.arch) if isinstance(type, VectorType) else "r"
     if register is None:
         return name
-    spelt = type_name(type)
-    return f.define(f'call {spelt} asm "", "={register},0"({spelt} {name}) nounwind memory(none)')
+    spelt, constraints = type_name(type), f"={register},0" + f",{register}" * len(kept)
+    operands = ", ".join([f"{spelt} {name}", *kept])
+    return f.define(f'call {spelt} asm "", "{constraints}"({operands}) nounwind memory(none)')

@@ -26,7 +26,8 @@ signatures.py lists every op with its types. Ours mean:
                                    bits, which have those types; one of 32 bits is repeated
     kiln.from_half(bits)           f16 as f32, on a CPU that has an instruction for it
     kiln.offset(buffer, offset)    the same buffer from that element on
-    kiln.opaque(word)              the same index, buffer or vector, hidden from LLVM's optimiser
+    kiln.opaque(word, others...)   the same index, buffer or vector, hidden from LLVM's optimiser.
+                                   It comes after the others, which keep their registers until then
     kiln.prefetch(buffer, offset)  into the second-level cache, and harmless out of range
     kiln.assert(condition, values...) {message}
     kiln.order(keys, order, rows, length, count)   the primitive `kiln.sort`

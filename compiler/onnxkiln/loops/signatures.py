@@ -116,7 +116,7 @@ SIGNATURES = {
     "kiln.dot": "VECTOR vector vector -> VECTOR",
     "kiln.from_half": "INT -> its_lanes",
     "kiln.offset": "buffer index -> buffer",
-    "kiln.opaque": "WORD -> WORD",
+    "kiln.opaque": "WORD WORD... -> WORD",
     "kiln.prefetch": "buffer index ->",
     "kiln.weights": "-> buffer",
     "kiln.input": "-> buffer",

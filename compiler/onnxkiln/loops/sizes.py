@@ -67,9 +67,9 @@ class SizeBuilder(LoopBuilder):
         """The same index, in a form that is known to lie below `extent`."""
         return 0 if extent == 1 else self.name(self.size(index), extent)
 
-    def opaque(self, word: Value) -> Value:
+    def opaque(self, word: Value, *kept: Value) -> Value:
         """The same index, buffer or vector, in a form that LLVM leaves as it is."""
-        return self.pure("kiln.opaque", [word], word.type)
+        return self.pure("kiln.opaque", [word, *kept], word.type)
 
     def at_most(self, size: Size, limit: Size) -> Size:
         """The lesser of two sizes that are not negative, as a symbol, which keeps algebra cheap."""

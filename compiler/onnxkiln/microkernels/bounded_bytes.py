@@ -195,10 +195,8 @@ class BoundedEmitter(DotEmitter):
         for first in range(0, kind.steps, kind.together):
             shorts = [self.short_zero()] * len(totals)
             for step in range(first, first + kind.together):
-                pairs = zip(shorts, self.factors(kind, *place, step), strict=True)
-                shorts = [self.dot(so_far, *pair, DType.u8, DType.i8) for so_far, pair in pairs]
-                # LLVM would add the steps up as a tree, which takes more registers.
-                shorts = list(map(b.opaque, shorts)) if kind.together > 1 else shorts
+                terms = itertools.starmap(self.pair_sums, self.factors(kind, *place, step))
+                shorts = self.add_in_twos(shorts, terms) if kind.together > 1 else list(terms)
             totals = [b.opaque(add_pairs(self, *each)) for each in zip(totals, shorts, strict=True)]
         return [b.offset(ahead, kind.steps * self.given.prefetch_stride), *totals]
 

@@ -5,12 +5,14 @@ sums[r, :] (+)= a[rows[r] + start of t + k] * panels[:, t, k, :], for all taps t
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import DType, Function, Value
 from onnxkiln.ir.types import MemRefType
+from onnxkiln.loops.builder import constant_value
 from onnxkiln.loops.ops import I64, INDEX, storage_type, with_lanes
 from onnxkiln.loops.sizes import SCALAR, SizeBuilder
 from onnxkiln.microkernels.decoding import Decoder, ParameterPlace
@@ -151,6 +153,20 @@ class Emitter:
     ) -> list[Value]:
         pairs = ((row, vector) for row in left for vector in right)
         return [self.multiply_add(*pair, total) for pair, total in zip(pairs, totals, strict=True)]
+
+    def add_in_twos(self, totals: Sequence[Value], terms: Iterable[Value]) -> list[Value]:
+        """Two products, and then their two additions: in that order, x86 fills its ports better.
+
+        Each sum also keeps its register, or LLVM would run out of them.
+        """
+        b, remaining, sums = self.b, zip(totals, terms, strict=True), []
+        for _, first in itertools.product(range(self.tile.rows), range(0, self.tile.vectors, 2)):
+            pair = list(itertools.islice(remaining, min(self.tile.vectors - first, 2)))
+            for position, (total, term) in enumerate(pair):
+                if position == 0 and constant_value(total) is None:
+                    total = b.opaque(total, pair[-1][1])
+                sums.append(b.opaque(b.add(total, term), term))
+        return sums
 
     # Sums that stay in registers for a whole pass
 
