@@ -196,7 +196,10 @@ class BoundedEmitter(DotEmitter):
             shorts = [self.short_zero()] * len(totals)
             for step in range(first, first + kind.together):
                 terms = itertools.starmap(self.pair_sums, self.factors(kind, *place, step))
-                shorts = self.add_in_twos(shorts, terms) if kind.together > 1 else list(terms)
+                if kind.together == 1:
+                    shorts = list(terms)
+                else:  # LLVM would add the steps up as a tree, which takes more registers
+                    shorts = list(map(b.opaque, self.add_in_twos(shorts, terms)))
             totals = [b.opaque(add_pairs(self, *each)) for each in zip(totals, shorts, strict=True)]
         return [b.offset(ahead, kind.steps * self.given.prefetch_stride), *totals]
 

@@ -163,7 +163,7 @@ class Emitter:
         for _, first in itertools.product(range(self.tile.rows), range(0, self.tile.vectors, 2)):
             pair = list(itertools.islice(remaining, min(self.tile.vectors - first, 2)))
             for position, (total, term) in enumerate(pair):
-                if position == 0 and constant_value(total) is None:
+                if position < len(pair) - 1 and constant_value(total) is None:
                     total = b.opaque(total, pair[-1][1])
                 sums.append(b.opaque(b.add(total, term), term))
         return sums

@@ -42,12 +42,15 @@ class ShortEmitter(Emitter):
         is_first = b.condition(equal(self.given.resumes, 0))
         b.if_else(is_first, lambda: self.finish(totals, False), lambda: self.finish(totals, True))
 
+    def step(self, at: Cursor, totals: Sequence[Value]) -> Sequence[Value]:
+        # LLVM would add a turn's steps up as a tree, which takes more registers.
+        return list(map(self.b.opaque, super().step(at, totals)))
+
     def products(
         self, left: Sequence[Value], right: Sequence[Value], totals: Sequence[Value]
     ) -> list[Value]:
         if self.tile.cpu.arch != "x86_64" or self.tile.cpu.byte_dot:
-            # LLVM would add a turn's steps up as a tree, which takes more registers.
-            return list(map(self.b.opaque, super().products(left, right, totals)))
+            return super().products(left, right, totals)
         zero = self.b.constant(0, totals[0].type)
         return self.add_in_twos(
             totals, (self.multiply_add(a, b, zero) for a in left for b in right)

@@ -105,14 +105,14 @@ class _Layout(Rewriter):
     def conv(self, op: Op, x: Tensor, w: Tensor) -> Tensor:
         groups, count, (filters, *_) = op.attrs["groups"], x.rank - 2, w.shape
         if (points := op.attrs.get("winograd")) is not None:
-            is_valid = w.is_constant and w.dtype is DType.f32
+            is_valid = w.is_constant and w.dtype is DType.f32 and _rounding_form(op) in (None, I16)
             if not (is_valid and points in tile_sizes(op, self.tuning)):
                 error = ModelError(
                     "invalid-attribute", f"this convolution has no tile of {points} points"
                 )
                 raise CompileError([error.at(op.loc)])
-            rounded = _gemm_for(op) if _rounding_form(op) else None
-            y = winograd_conv(channels_last(x), w, op.attrs["dilations"], points, rounded)
+            form = _rounding_form(op) or FORMS["f32"]
+            y = winograd_conv(channels_last(x), w, op.attrs["dilations"], points, form)
             return channels_first(y)
         if not _rounding_form(op) and stays_planar(op, x, is_last=op is self.last_conv):
             return planar_conv(op, x, w)

@@ -11,15 +11,17 @@ directly where that error would show.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 from numpy.polynomial import polynomial
 
-from onnxkiln.ir import Array, DType, Op, Value, element_count
-from onnxkiln.microkernels.forms import PLAIN
-from onnxkiln.passes.products import contract, left_side, padded, stored
+from onnxkiln.ir import Array, Op, Value, element_count
+from onnxkiln.microkernels.forms import I16, Form
+from onnxkiln.passes.products import contract, left_side
+from onnxkiln.passes.quantization.rounding import by_rounded
+from onnxkiln.passes.winograd_weights import Matrix, float_panels, rounded_panels
 from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.constants import constant_of, may_change
 from onnxkiln.prims.index_maps import shape_of
@@ -27,10 +29,6 @@ from onnxkiln.prims.type_rules import Ints, window_count
 from onnxkiln.symbolic import ceil_div
 from onnxkiln.target import Tuning
 
-Matrix = tuple[tuple[float, ...], ...]
-Gemm = Callable[[Tensor, Tensor, int], Tensor]
-
-_F32 = PLAIN[DType.f32]
 # Where the polynomials are evaluated, besides 0 and infinity. More would cost too much accuracy.
 _POINTS = {4: (1, -1), 6: (0.625, -0.625, 1.5, -1.5), 8: (1, -1, 0.5, -0.5, 2, -2)}
 _MOST_POINTS = {1: 8, 2: 6}  # by the number of spatial axes
@@ -74,7 +72,7 @@ def winograd_conv(
     w: Tensor,
     dilations: Sequence[int],
     points: int,
-    rounded_gemm: Gemm | None,
+    form: Form,
 ) -> Tensor:
     """[N, *space, C] by [M, C / groups, *taps] gives [N, *space, M]."""
     graph, rank, (filters, depth, taps) = x.graph, len(dilations), cast(Ints, w.shape[:3])
@@ -102,44 +100,16 @@ def winograd_conv(
     with graph.folder.unlimited():
         filter = w.transpose([*range(2, w.rank), 1, 0]).split_axis(-1, groups, filters // groups)
     samples = samples.transpose([1, 0, 2])
-    if rounded_gemm:
-        products = rounded_gemm(samples, _folded_weights(filter, of_filter), 1)
+    if form is I16:
+        filter, codes = rounded_panels(filter, of_filter)
+        products = by_rounded(samples, codes, form, 1, filters // groups)
     else:
-        filter, panels = _derived_panels(filter, of_filter)
-        products = contract(_F32, [left_side(samples, depth, 1), panels], 1, filters // groups)
+        filter, panels = float_panels(filter, of_filter)
+        products = contract(form, [left_side(samples, depth, 1), panels], 1, filters // groups)
     products = graph.emit(kiln.COPY, [products.transpose([1, 0, 2])])
     products = products.reshape_unchecked([*grid, *[points] * rank, filters])
     direct = patches.moveaxis(1 + rank, -1), filter.merge_axes(-2)
     return graph.emit(kiln.TRANSFORM, [products, *direct], matrix=of_product, image=sizes)
-
-
-def _folded_weights(filter: Tensor, matrix: Matrix) -> Tensor:
-    """From [*taps, C, G, M] to [points * G, C, M]."""
-    *taps, depth, groups, filters = filter.shape
-    with filter.graph.folder.unlimited():
-        tile = filter.reshape_unchecked(
-            [*[1] * (1 + 2 * len(taps)), *taps, depth * groups * filters]
-        )
-        weights = filter.graph.emit(kiln.TRANSFORM, [tile], matrix=matrix, image=())
-        weights = weights.reshape_unchecked([len(matrix) ** len(taps), depth, groups, filters])
-        return weights.transpose([0, 2, 1, 3]).merge_axes(0)
-
-
-def _derived_panels(filter: Tensor, matrix: Matrix) -> tuple[Tensor, Tensor]:
-    """The filter as it is stored, and the panels [points * G, P, C, width] that a run derives."""
-    graph, (*taps, depth, groups, filters) = filter.graph, filter.shape
-    count, rank = ceil_div(filters, width := _F32.panel_width(filters)), len(taps)
-    with graph.folder.unlimited():
-        whole = graph.emit(kiln.DEFER, [stored(padded(filter, -1, count * width))])
-    # To a transform, the panels are images, and their lines are blocks.
-    tiles = whole.reshape_unchecked([*taps, depth, groups * count, width])
-    tiles = tiles.transpose([rank + 1, rank, *range(rank), rank + 2])
-    tiles = tiles.reshape_unchecked([groups * count, depth, *[1] * (2 * rank - 1), *taps, width])
-    panels = graph.emit(kiln.TRANSFORM, [tiles], matrix=matrix, image=())
-    panels = panels.reshape_unchecked([groups * count, depth, len(matrix) ** rank, width])
-    panels = stored(panels.transpose([2, 0, 1, 3]))
-    shape = [len(matrix) ** rank * groups, count, depth, width]
-    return whole.slice(-1, 0, filters), panels.reshape_unchecked(shape)
 
 
 def _matrices(count: int, taps: int) -> tuple[Matrix, ...]:

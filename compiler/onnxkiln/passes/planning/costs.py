@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from onnxkiln.ir import DType, Op
+from onnxkiln.ir import DType, Op, Region, Shape, Value
 from onnxkiln.microkernels.forms import BF16, I8, I16, MOST_ROUNDED_DEPTH, PLAIN, Form
 from onnxkiln.microkernels.table import cheapest
 from onnxkiln.passes.winograd import tile_sizes
 from onnxkiln.prims import kiln
 from onnxkiln.prims.constants import is_constant
 from onnxkiln.prims.index_maps import shape_of, typical_count
-from onnxkiln.symbolic import Size
+from onnxkiln.symbolic import Size, Symbol, free_symbols, substitute
 from onnxkiln.target import Target
 
 FORMS = {"f32": PLAIN[DType.f32], "bf16": BF16, "i16": I16, "i8": I8}  # by precision
@@ -29,9 +30,20 @@ class Method(NamedTuple):
 @dataclass(frozen=True)
 class Costs:
     target: Target
+    batches: Mapping[Symbol, Size]  # the sizes that count as 1, or they would dwarf the others
+
+    @staticmethod
+    def of(body: Region, target: Target) -> Costs:
+        """A first axis is a batch, unless it is all that a table of rows has."""
+        shapes = [shape for shape in map(shape_of, body.args) if len(shape) > 1]
+        leading = (s[0] for s in shapes if len(s) > 2 or not isinstance(s[1], int))
+        return Costs(target, {each: 1 for size in leading for each in free_symbols(size)})
+
+    def shape(self, value: Value) -> Shape:
+        return tuple(substitute(size, self.batches) for size in shape_of(value))
 
     def direct(self, op: Op, precision: str) -> Method:
-        (_, right), result = map(shape_of, op.operands), shape_of(op.result)
+        (_, right), result = map(self.shape, op.operands), self.shape(op.result)
         is_weight, form = is_constant(op.operands[1]), FORMS[precision]
         if op.name == kiln.CONV:
             count, rows = op.attrs["groups"], _typical(*result[2:])
@@ -49,7 +61,7 @@ class Costs:
         """The cheapest tile, if it gains enough to be worth its larger weights."""
         form, tuning = FORMS[precision], self.target.tuning
         filters, channels, *taps = map(_typical, shape_of(op.operands[1]))
-        outputs, groups = list(map(_typical, shape_of(op.result)[2:])), int(op.attrs["groups"])
+        outputs, groups = list(map(_typical, self.shape(op.result)[2:])), int(op.attrs["groups"])
         filters //= groups
 
         def cost(points: int) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from functools import cached_property
 
@@ -10,7 +9,7 @@ from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Attrs, DType, Function, Op, Region, Value
 from onnxkiln.passes.exactness import exact_values
 from onnxkiln.passes.patches import is_depthwise
-from onnxkiln.passes.planning.costs import FORMS, Costs, Method
+from onnxkiln.passes.planning.costs import Costs, Method
 from onnxkiln.passes.planning.decisions import deciding_sizes
 from onnxkiln.passes.products import is_reduction
 from onnxkiln.passes.quantization.balance import Statistics, weighted_channels
@@ -25,9 +24,8 @@ from onnxkiln.prims.queries import inputs_of, tensor_type
 
 _PRODUCTS = frozenset((kiln.MATMUL, kiln.CONV))
 _LEAST_GAIN = 0.95  # of the cost in f32; any less is within the model's error
-# Under `precision=i16`, Winograd's larger weights may add this share of all the f32 ones, or at
-# least so many bytes. More only for convolutions that would otherwise be no faster than in f32.
-_WINOGRAD_ROOM, _LEAST_WINOGRAD_BYTES = 0.07, 1 << 22
+# Products that stay in f32 may add these shares of all products' time, and of their f32 weights.
+_SPARED_TIME, _SPARED_ROOM = 0.01, 0.02
 
 
 def plan_products(entry: Function, settings: Settings) -> Function:
@@ -40,7 +38,7 @@ def plan_products(entry: Function, settings: Settings) -> Function:
         chosen = planner.methods(node, precision, insists=node in settings.plan)
         methods |= planner.balanced(chosen, settings.activations.get(node))
     if settings.precision == "i16":
-        methods |= planner.in_less_room(methods)
+        methods |= planner.not_worth_rounding(methods)
     for op, method in methods.items():
         op.attrs = with_method(op.attrs, method)
     return entry
@@ -63,7 +61,7 @@ def node_name(loc: Location) -> str:
 
 class Planner:
     def __init__(self, body: Region, settings: Settings) -> None:
-        self.body, self.settings, self.costs = body, settings, Costs(settings.target)
+        self.body, self.settings, self.costs = body, settings, Costs.of(body, settings.target)
         self.nodes: dict[str, list[Op]] = defaultdict(list)  # with their products of f32
         for op in body.walk():
             if op.name in _PRODUCTS and tensor_type(op.result).dtype is DType.f32:
@@ -108,19 +106,19 @@ class Planner:
         method = self.costs.winograd(op, precision) if has_tiles else None
         return method if method and self.may_transform(op) else self.costs.direct(op, precision)
 
-    def in_less_room(self, methods: dict[Op, Method]) -> dict[Op, Method]:
-        """Direct i16 for the convolutions that gain least from each byte of Winograd's weights."""
+    def not_worth_rounding(self, methods: dict[Op, Method]) -> dict[Op, Method]:
+        """f32 for the products that gain least, as each may add as much error as a large one."""
         named = {op for node in self.settings.plan for op in self.nodes.get(node, ())}
-        rounded = {op: each for op, each in methods.items() if each.precision == "i16"}
-        tiled = [op for op, each in rounded.items() if each.winograd and op not in named]
-        direct = {op: self.costs.direct(op, "i16") for op in tiled}
-        extra = {op: _weight_bytes(op, methods[op]) - _weight_bytes(op, direct[op]) for op in tiled}
-        plain = sum(_weight_bytes(op, Method(0, "f32")) for op in methods)
-        excess = sum(extra.values()) - max(_WINOGRAD_ROOM * plain, _LEAST_WINOGRAD_BYTES)
+        rounded = (op for op, each in methods.items() if each.precision == "i16")
+        plain = {op: self.cheapest(op, "f32") for op in rounded if op not in named}
+        time = _SPARED_TIME * sum(each.cost for each in methods.values())
+        room = _SPARED_ROOM * sum(map(_weight_count, methods))
         changed = {}
-        for op in sorted(tiled, key=lambda op: (direct[op].cost - methods[op].cost) / extra[op]):
-            if excess > 0 and direct[op].cost < _LEAST_GAIN * self.cheapest(op, "f32").cost:
-                changed[op], excess = direct[op], excess - extra[op]
+        for op in sorted(plain, key=lambda op: plain[op].cost - methods[op].cost):
+            slower = plain[op].cost - methods[op].cost
+            larger = _weight_count(op) / 2
+            if slower <= time and larger <= room:
+                changed[op], time, room = plain[op], time - slower, room - larger
         return changed
 
     def may_transform(self, conv: Op) -> bool:
@@ -163,12 +161,5 @@ class Planner:
         return found
 
 
-def _weight_bytes(op: Op, method: Method) -> float:
-    """Winograd's method also keeps the plain filter, for the pixels that it computes directly."""
-    if not is_constant(op.operands[1]):
-        return 0
-    shape, itemsize = shape_of(op.operands[1]), 4 / FORMS[method.precision].run
-    if not method.winograd:
-        return typical_count(shape) * itemsize
-    points = math.prod(method.winograd for _ in shape[2:])
-    return typical_count(shape[:2]) * points * itemsize + typical_count(shape) * 4
+def _weight_count(op: Op) -> int:
+    return typical_count(shape_of(op.operands[1])) if is_constant(op.operands[1]) else 0

@@ -32,19 +32,31 @@ def rounded_gemm(
 ) -> Tensor:
     """[*B, *M, *K] by [*B, *K, N], both of f32. `statistics` are of `a`, if `b` is a weight."""
     depth_axes, columns = b.rank - batch - 1, b.shape[-1]
-    rows = a.rank - batch - depth_axes
     flat = b.reshape_unchecked([*b.shape[:batch], element_count(b.shape[batch:-1]), columns])
-    balanced = balance(flat, cast(int, b.shape[-2]), statistics) if statistics else None
-    panels = round_columns(balanced.weights if balanced else flat, form)
-    operands = [products.left_side(a, a.shape[-1], depth_axes), panels.words, *panels.parameters]
-    attrs = {"form": form.name, "batch": batch, "rows": rows, "columns": columns}
-    attrs |= {"codes": panels.codes, "block": panels.block, "rounds": True}
-    if not balanced:
-        return a.graph.emit(kiln.CONTRACT, operands, **attrs)
-    sums = a.graph.emit(
-        kiln.CONTRACT, [*operands, balanced.gains_and_offsets], **attrs, balanced=True
+    if not statistics:
+        return by_rounded(a, round_columns(flat, form), form, depth_axes, columns)
+    balanced = balance(flat, cast(int, b.shape[-2]), statistics)
+    panels = round_columns(balanced.weights, form)
+    sums = by_rounded(a, panels, form, depth_axes, columns, balanced.gains_and_offsets)
+    return sums + balanced.bias.reshape_unchecked(
+        [*b.shape[:batch], *[1] * (sums.rank - batch - 1), columns]
     )
-    return sums + balanced.bias.reshape_unchecked([*b.shape[:batch], *[1] * rows, columns])
+
+
+def by_rounded(
+    a: Tensor, panels: EncodedPanels, form: Form, depth_axes: int, columns: Size, *affine: Tensor
+) -> Tensor:
+    batch = panels.words.rank - 3
+    left = products.left_side(a, a.shape[-1], depth_axes)
+    attrs = {
+        "form": form.name,
+        "batch": batch,
+        "rows": a.rank - batch - depth_axes,
+        "columns": columns,
+    }
+    attrs |= {"codes": panels.codes, "block": panels.block, "rounds": True}
+    attrs |= {"balanced": True} if affine else {}
+    return a.graph.emit(kiln.CONTRACT, [left, panels.words, *panels.parameters, *affine], **attrs)
 
 
 def round_columns(b: Tensor, form: Form) -> EncodedPanels:
@@ -68,7 +80,9 @@ def round_columns(b: Tensor, form: Form) -> EncodedPanels:
         if form is not I16:  # the left side has zero points, which are multiplied by these
             first, *others = (each - ROUNDING_OFFSET for each in shifted)
             parameters.append(sum(others, first).sum(-2, keepdims=True))
-        words = _joined(shifted, form.right.bits).merge_axes(-3).slice(-2, 0, whole // form.run)
+        words = (
+            joined_codes(shifted, form.right.bits).merge_axes(-3).slice(-2, 0, whole // form.run)
+        )
         parameters = [each.squeeze(-2) for each in parameters]
         return EncodedPanels(products.stored(words), parameters, form.right, block, 0.0)
 
@@ -100,7 +114,7 @@ def _scales(b: Tensor, form: Form) -> Tensor:
     return unit * (maximum(sums.unsqueeze(-2), 1) / most) + _LEAST_FLOAT
 
 
-def _joined(shifted: list[Tensor], bits: int) -> Tensor:
+def joined_codes(shifted: list[Tensor], bits: int) -> Tensor:
     """The last bits of each float, side by side in a word."""
     codes = (each.bitcast(DType.u32) & ((1 << bits) - 1) for each in shifted)
     words, *others = (
