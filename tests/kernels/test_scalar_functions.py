@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -104,6 +105,20 @@ def test_exponentials_below_the_greatest_reach_the_subnormals(dtype, bound):
     (got,) = run(library, np.stack([row, np.where(row == row[5], np.nan, row)]))
     np.testing.assert_allclose(got[0], np.exp(row.astype("d")), rtol=bound, atol=least)
     assert not got[0, -2:].any() and np.isnan(got[1]).all()
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+def test_powers_in_f64(target):
+    module = trace(lambda *xs: prims.apply("pow", *xs), *[(DType.f64, "n")] * 2)
+    library, rng = build(module, target), np.random.default_rng(0)
+    x = np.concatenate([np.exp(rng.uniform(-700, 700, 900)), rng.uniform(0.7, 1.42, 900)])
+    y = rng.uniform(-705, 705, len(x)) / np.log(x)
+    want = [float(Decimal(a) ** Decimal(b)) for a, b in zip(x, y, strict=True)]
+    np.testing.assert_array_max_ulp(run(library, x, y)[0], np.array(want), 1)
+    exact = [(a, n, a**n) for a in range(-99, 100) for n in range(54) if abs(a**n) < 2**53]
+    exact += [(a * a, 0.5, a) for a in range(999)] + [(2, n, 2.0**n) for n in range(-1074, 1024)]
+    x, y, want = np.array(exact, float).T.copy()
+    np.testing.assert_array_equal(run(library, x, y)[0], want)
 
 
 def test_powers_are_rounded_from_the_exact_value():

@@ -135,24 +135,25 @@ def test_convolutions(space, groups, channels, filters, window, padding, target)
 
 
 @pytest.mark.parametrize(
-    ("space", "taps", "dilation", "channels", "filters"),
+    ("space", "taps", "dilation", "channels", "filters", "groups"),
     [
-        ((29, 23), 3, 1, 33, 50),
-        (("n", "n"), 3, 2, 64, 64),
-        ((9, 9), 3, 1, 160, 200),
-        (("n",), 3, 1, 96, 70),
-        (("n",), 5, 3, 64, 64),
-        ((301,), 7, 2, 128, 128),
+        ((29, 23), 3, 1, 33, 50, 1),
+        (("n", "n"), 3, 2, 64, 64, 1),
+        ((9, 9), 3, 1, 160, 200, 1),
+        (("n",), 3, 1, 96, 70, 1),
+        (("n",), 5, 3, 64, 64, 1),
+        ((301,), 7, 2, 128, 128, 1),
+        ((24, "n"), 3, 1, 72, 63, 3),
     ],
 )
 @pytest.mark.parametrize("target", (TARGETS[0], TARGETS[-1]), ids=lambda target: target.name)
-def test_winograd(space, taps, dilation, channels, filters, target):
+def test_winograd(space, taps, dilation, channels, filters, groups, target):
     rank, border = len(space), [0, 0] + [dilation * (taps // 2)] * len(space)
 
     def layer(x):
         x = p.conv(x, weights(x, channels, channels, *[1] * rank), [1] * rank, [1] * rank)
-        w = weights(x, filters, channels, *[taps] * rank)
-        y = p.conv(x.pad(border, border), w, [1] * rank, [dilation] * rank)
+        w = weights(x, filters, channels // groups, *[taps] * rank)
+        y = p.conv(x.pad(border, border), w, [1] * rank, [dilation] * rank, groups)
         y = p.maximum(y + weights(x, filters, *[1] * rank), 0)
         return y, y.pad(border, border).window(2, 3).max(-1)
 
@@ -160,6 +161,44 @@ def test_winograd(space, taps, dilation, channels, filters, target):
     assert "kiln.transform" in {op.name for op in fuse(module, target).entries[0].body.walk()}
     sizes = [{"batch": batch, "n": n} for batch, n in ((1, 1), (2, 17), (0, 5), (1, 0), (1, 53))]
     assert_matches_numpy(module, sizes, target)
+
+
+@settings(max_examples=12)
+@given(
+    space=st.sampled_from([(16,), (75,), ("n",), (5, 41), ("n", "n"), (3, 4, 35)]),
+    groups=st.sampled_from((1, 3, 5)),
+    channels=st.sampled_from((1, 3, 8)),
+    filters=st.sampled_from((1, 2, 7, 20)),
+    window=st.sampled_from([(1, 1, 1), (3, 1, 1), (3, 2, 1), (2, 2, 2)]),
+    target=targets,
+)
+def test_narrow_convolutions_between_planes(space, groups, channels, filters, window, target):
+    (taps, stride, dilation), rank = window, len(space)
+
+    def layer(x):
+        w = weights(x, groups * filters, channels, *[taps] * rank)
+        x = x.pad([0, 0] + [1] * rank, [0, 0] + [2] * rank)
+        return p.maximum(p.conv(x, w, [stride] * rank, [dilation] * rank, groups), 0)
+
+    sizes = [{"n": n} for n in (1, 15, 32, 33, 70)]
+    assert_matches_numpy(trace(layer, (F32, 2, groups * channels, *space)), sizes, target)
+
+
+@pytest.mark.parametrize("dtype", [F32, DType.u8, DType.f64], ids=str)
+def test_a_few_planes_are_interleaved(dtype):
+    def pixels(*images):
+        return [x.transpose([1, 2, 0]).pad([1, 2, 0], [1, 0, 0]) for x in images]
+
+    module = trace(pixels, *[(dtype, count, 3, "n") for count in (2, 3, 4)])
+    assert_matches_numpy(module, [{"n": n} for n in AWKWARD])
+
+
+def test_large_windows_on_images_of_any_width():
+    def layer(x):
+        x = x.pad([0, 3, 3, 0], [0, 3, 3, 0]).transpose([0, 3, 1, 2])
+        return p.conv(x, weights(x, 24, 1, 7, 7), [1, 1], [1, 1], 24)
+
+    assert_matches_numpy(trace(layer, (F32, 1, 3, "n", 24)), [{"n": n} for n in range(16)])
 
 
 @settings(max_examples=10)
@@ -238,14 +277,6 @@ def test_short_rows_are_read_no_further_than_they_go(target):
 
     module = trace(products, *(type for n in lengths for type in ((F32, 32, n), (F32, n))))
     assert_matches_numpy(module, [{"n": n} for n in (1, 19, 33)], target)
-
-
-@every_target
-def test_sums_of_bytes_are_exact_at_their_extremes(target):
-    w = np.tile(np.array([127, -128, -128, 127, -128], np.int8), (70, 9))
-    library = build(trace(lambda x: p.matmul(x, x.graph.constant(w)), (DType.u8, 11, 70)), target)
-    x = np.full((11, 70), 255, np.uint8)
-    np.testing.assert_array_equal(run(library, x)[0], x.astype(np.int32) @ w.astype(np.int32))
 
 
 def test_long_sums_keep_small_terms():

@@ -19,12 +19,12 @@ def model(graph, **weights):
     return proto.SerializeToString()
 
 
-def two_layers(filters, first="Conv(x, mix)"):
-    rank, channels = filters.ndim - 2, filters.shape[1]
+def two_layers(filters, first="Conv(x, mix)", groups=1):
+    rank, channels = filters.ndim - 2, groups * filters.shape[1]
     space = ", ".join(["24"] * rank if rank > 1 else ["n"])
     graph = f"""g (float[1, {channels}, {space}] x) => (float[1, ?, {space}] y) {{
         h = {first}
-        y = Conv <auto_pad = "SAME_UPPER"> (h, w)
+        y = Conv <auto_pad = "SAME_UPPER", group = {groups}> (h, w)
     }}"""
     return model(graph, mix=RNG.standard_normal((channels, channels, *[1] * rank)), w=filters)
 
@@ -34,9 +34,9 @@ def uses_winograd(content, tmp_path, **options):
     return "kiln.transform" in (tmp_path / "dump").read_text()
 
 
-@pytest.mark.parametrize("taps", [(3, 3), (5,)])
-def test_winograd_keeps_outliers_and_zeros_to_their_windows(taps, tmp_path):
-    content = two_layers(RNG.standard_normal((72, 64, *taps)))
+@pytest.mark.parametrize(("taps", "groups"), [((3, 3), 1), ((5,), 1), ((3, 3), 4)])
+def test_winograd_keeps_outliers_and_zeros_to_their_windows(taps, groups, tmp_path):
+    content = two_layers(RNG.standard_normal((72, 64 // groups, *taps)), groups=groups)
     assert uses_winograd(content, tmp_path)
     library, session = compiled(content, target=None), onnx_runtime(content)
     space = (24, 24) if len(taps) > 1 else (101,)

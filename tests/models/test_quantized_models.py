@@ -86,6 +86,32 @@ def test_a_qdq_graph_runs_in_integers(types):
     assert "xi32" not in dump(model, precision="strict")
 
 
+@pytest.mark.parametrize("zeros", [(np.uint8(7), np.int8(-3)), (np.int8(0), np.uint8(200))])
+def test_two_quantised_activations_are_multiplied_in_integers(zeros):
+    model = model_of(
+        """g (float[2, M, 22] a, float[2, 22, N] b) => (float y) {
+        aq = QuantizeLinear(a, s, za) ad = DequantizeLinear(aq, s, za)
+        bq = QuantizeLinear(b, s, zb) bd = DequantizeLinear(bq, s, zb)
+        y = MatMul(ad, bd)
+    }""",
+        s=np.float32(2**-5),
+        **dict(zip(("za", "zb"), zeros, strict=True)),
+    )
+    feeds = {"a": rng.standard_normal((2, 9, 22), "f"), "b": rng.standard_normal((2, 22, 35), "f")}
+    (want,) = onnx_runtime(model.SerializeToString()).run(None, feeds)
+    np.testing.assert_array_equal(compiled(model).run(feeds)[0], want)
+    assert 'form = "u8_i8"' in dump(model)
+
+
+@pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(7), np.int8(-127), np.int8(100)])
+def test_a_quantiser_rounds_ties_to_even_before_it_adds_the_zero_point(zero):
+    text = "g (float[N] x) => (y) { y = QuantizeLinear(x, s, z) }"
+    model, limits = model_of(text, s=np.float32(2), z=zero), np.iinfo(zero.dtype)
+    x = np.array([*range(-600, 600), 1e30, -1e30, np.inf, -np.inf], "f")
+    want = np.clip(np.rint(x / 2) + int(zero), limits.min, limits.max)
+    np.testing.assert_array_equal(compiled(model).run({"x": x})[0], want)
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("half", [False, True], ids=["f32", "f16"])
 def test_accuracy_level_decides_whether_rows_are_rounded(bits, half):

@@ -9,7 +9,7 @@ import re
 from onnxkiln.codegen import llvm
 
 _DECLARATION = re.compile(r"^declare (<\d+ x \w+>) @llvm\.x86\.(\S+)\((.*)\)$", re.MULTILINE)
-_HIDDEN_VECTOR = re.compile(r'call <[^>]+> asm "", "=v,0[,v]*"\(([^,]*).*\) nounwind.*')
+_HIDDEN_VECTOR = re.compile(r'call <[^>]+> asm "", "=v,0[,v]*"\(([^,\n]*).*\) nounwind.*')
 _EXTENSIONS = {"i8": ("zext", "sext"), "i16": ("sext", "sext"), "bfloat": ("fpext", "fpext")}
 
 

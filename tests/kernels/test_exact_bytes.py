@@ -1,0 +1,61 @@
+"""Products of u8 and i8 are exact, whichever way their steps are summed."""
+
+import numpy as np
+import pytest
+
+from onnxkiln import prims as p
+from onnxkiln.ir import DType
+from support.kernels import EVERY_TARGET, build, expected_results, run, trace
+
+# Each has a way of its own to sum bytes, or another width.
+every_target = pytest.mark.parametrize(
+    "target",
+    [each for each in EVERY_TARGET if not each.cpus[0].bf16_dot],
+    ids=lambda target: target.name,
+)
+rng = np.random.default_rng(0)
+
+
+def assert_exact(library, module, *inputs):
+    for got, want in zip(run(library, *inputs), expected_results(module, inputs), strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+@every_target
+def test_sums_on_each_side_of_every_limit(target):
+    """With weights of one sign, each level of activations makes some run of steps just overflow."""
+    module = trace(p.matmul, (DType.u8, "m", 44), (DType.i8, 44, 56))
+    library = build(module, target)
+    for weight in (127, -128, 64, -65):
+        for level in (1, 31, 32, 33, 63, 64, 65, 127, 128, 129, 248, 249, 255):
+            x, w = np.full((7, 44), level, np.uint8), np.full((44, 56), weight, np.int8)
+            assert_exact(library, module, x, w)
+
+
+@every_target
+def test_one_large_byte_anywhere_in_a_block(target):
+    w = rng.choice(np.array([127, 120, -128, 3], np.int8), (4200, 40))
+    module = trace(lambda x: p.matmul(x, x.graph.constant(w)), (DType.u8, "m", 4200))
+    library = build(module, target)
+    for rows in (1, 2, 3, 4, 8, 301):
+        x = rng.integers(0, rng.choice([16, 64, 128], 4200 // 8).repeat(8), (rows, 4200), np.uint8)
+        for row, start in zip(rng.integers(0, rows, 40), rng.integers(0, 4190, 40), strict=True):
+            x[row, start : start + 2] = 255
+        assert_exact(library, module, x)
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups", "stride"), [(3, 32, 1, 2), (20, 48, 1, 1), (24, 24, 3, 1)]
+)
+def test_windows_of_bytes(channels, filters, groups, stride):
+    w = rng.integers(-128, 128, (groups * filters, channels, 3, 3), np.int8)
+
+    def layer(x):
+        x = x.pad([0, 0, 1, 1], [0, 0, 1, 1], 200)
+        return p.conv(x, x.graph.constant(w), [stride] * 2, [1, 1], groups)
+
+    module = trace(layer, (DType.u8, 2, groups * channels, "n", "n"))
+    library = build(module)
+    for size, limit in ((1, 256), (9, 20), (21, 100), (12, 256)):
+        x = rng.integers(0, limit, (2, groups * channels, size, size), np.uint8)
+        assert_exact(library, module, x)
