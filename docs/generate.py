@@ -14,12 +14,13 @@ from types import SimpleNamespace
 from typing import Any, Literal, get_args, get_origin
 
 from prometheus_client.metrics import MetricWrapperBase
-from pydantic import BaseModel, ByteSize
+from pydantic import BaseModel
 
 from onnxkiln import Options
-from onnxkiln.basics.limits import Limits
 from onnxkiln.cli import COMMANDS, build_parser
+from onnxkiln.cli.flags import default_text
 from onnxkiln.diagnostics.codes import CODES, CURES
+from onnxkiln.driver.limit_settings import LimitSettings
 from onnxkiln.frontend.schemas import catalog
 from onnxkiln.frontend.schemas.schema import newest_opset
 from onnxkiln_service import metrics as service_metrics
@@ -56,13 +57,13 @@ def files() -> str:
 
 @part
 def settings() -> str:
-    rows = (row for row in _fields(Settings) if row not in _fields(Limits))
+    rows = (row for row in _fields(Settings) if row not in _fields(LimitSettings))
     return _table(("Setting", "Meaning"), rows)
 
 
 @part
 def limits() -> str:
-    return _table(("Limit", "What it bounds"), _fields(Limits))
+    return _table(("Limit", "What it bounds"), _fields(LimitSettings))
 
 
 @part
@@ -159,10 +160,8 @@ def _fields(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
             choices = get_args(field.annotation)
             if not all(each == default or f"`{each}`" in words[0] for each in choices):
                 words.append(_choices(choices))
-        if isinstance(default, ByteSize):
-            default = default.human_readable().replace(".0", "")
-        if isinstance(default, str | int | float) and not isinstance(default, bool):
-            words.append(f"Default: `{default}`.")
+        if (text := default_text(name, default)) is not None:
+            words.append(f"Default: `{text}`.")
         yield f"`{name}`", " ".join(words)
 
 
@@ -185,7 +184,7 @@ def _onnx_mlir_flags() -> list[argparse.Action]:
 
 def _flag_table(
     flags: Iterable[argparse.Action],
-    shared: Sequence[str] = (*Options.model_fields, *Limits.model_fields, *_FILES),
+    shared: Sequence[str] = (*Options.model_fields, *LimitSettings.model_fields, *_FILES),
 ) -> str:
     """Leaves out the `shared` ones, which have tables of their own."""
     rows = []

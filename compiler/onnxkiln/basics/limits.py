@@ -1,9 +1,10 @@
 """How large a model may be."""
 
-from __future__ import annotations
+import os
+from collections.abc import Callable
+from typing import Annotated
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field
-
+from onnxkiln.basics.declared import Declared, declare
 from onnxkiln.diagnostics import CompileError, Diagnostic, Location
 
 
@@ -12,26 +13,29 @@ def advice_to_raise(setting: str) -> str:
     return f"raise the `{setting}` setting: {flag} or ONNXKILN_{setting.upper()}, where it compiles"
 
 
-class Limits(BaseModel):
+class _WithUnits:
+    """Lets a user write 2GiB."""
+
+    @staticmethod
+    def __get_pydantic_core_schema__(_: type, generate: Callable[[type], object]) -> object:
+        from pydantic import ByteSize
+
+        return generate(ByteSize)
+
+
+class Limits(Declared):
     """The server's settings and the command line's flags inherit these fields."""
 
-    model_config = ConfigDict(frozen=True)
-
-    max_nodes: int = Field(default=1_000_000, ge=1, description="The nodes in a model.")
-    max_nesting: int = Field(
-        default=30, ge=1, description="Subgraphs and calls inside one another."
+    max_nodes: int = declare(1_000_000, "The nodes in a model.", ge=1)
+    max_nesting: int = declare(30, "Subgraphs and calls inside one another.", ge=1)
+    max_unpacked_bytes: Annotated[int, _WithUnits] = declare(
+        2 << 30, "The size of a compressed model or a sparse tensor, unpacked."
     )
-    max_unpacked_bytes: ByteSize = Field(
-        default=ByteSize(2 << 30),
-        description="The size of a compressed model or a sparse tensor, unpacked.",
+    max_inlined_nodes: int = declare(
+        1_000_000, "The nodes that function calls and loops expand to.", ge=1
     )
-    max_inlined_nodes: int = Field(
-        default=1_000_000, ge=1, description="The nodes that function calls and loops expand to."
-    )
-    max_folded_elements: int = Field(
-        default=1 << 30,
-        ge=0,
-        description="The elements that one pass may add by folding large constants.",
+    max_folded_elements: int = declare(
+        1 << 30, "The elements that one pass may add by folding large constants.", ge=0
     )
 
     def enforce(self, setting: str, amount: int, what: str, loc: Location | None = None) -> None:
@@ -40,3 +44,8 @@ class Limits(BaseModel):
             help = advice_to_raise(setting)
             error = Diagnostic("error", "limit-exceeded", message, loc or Location(), help=help)
             raise CompileError([error])
+
+
+def limits_in_environment() -> dict[str, str]:
+    found = {name: os.environ.get(f"ONNXKILN_{name.upper()}") for name in Limits.declarations()}
+    return {name: text for name, text in found.items() if text}

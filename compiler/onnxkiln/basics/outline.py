@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
+
+from onnxkiln.basics.records import record
 
 Size = int | str | None
 PortInfo = Mapping[str, Any]  # an input or output, as omCompilationInfo gives it
@@ -14,7 +16,7 @@ UNTOUCHED_SHAPE = (0, 7, 0)  # of each initializer
 UNTOUCHED_DATA = b"onnxkiln"  # in each data file
 
 
-@dataclass(frozen=True)
+@record
 class Outline:
     """It can be stored as JSON. That of a library or a dump is empty."""
 

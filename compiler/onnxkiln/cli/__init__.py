@@ -19,8 +19,10 @@ from collections.abc import Sequence
 
 from onnxkiln.basics.files import BAD_PATH
 from onnxkiln.basics.interpreter import tune_for_compiling
+from onnxkiln.basics.postponing import postpone
 from onnxkiln.basics.version import VERSION
 from onnxkiln.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
+from onnxkiln.cli.seldom_used import SELDOM_USED
 
 COMMANDS = {
     "serve": "run the API, the web UI and workers",
@@ -100,6 +102,7 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
                 raise CommandError(f"`{name}` needs Linux; the Dockerfile builds an image")
             if name in _COMPILING:
                 tune_for_compiling()
+                postpone(SELDOM_USED)
             module = importlib.import_module(f"{_PACKAGES.get(name, __name__)}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)

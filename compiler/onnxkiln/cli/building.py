@@ -12,15 +12,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from onnxkiln import Diagnostic, Options
+from onnxkiln import Diagnostic
 from onnxkiln.basics.files import replacing
+from onnxkiln.basics.limits import Limits
 from onnxkiln.cli.arguments import at_least, existing_file
 from onnxkiln.cli.exits import FAULT_ADVICE, CommandError, Exit, print_traceback_if_wanted
-from onnxkiln.cli.flags import add_fields, flag, read_fields
+from onnxkiln.cli.flags import add_fields, flag, read_limits
 from onnxkiln.cli.inspection import data_files, source_texts
 from onnxkiln.cli.progress import is_terminal, showing_progress, tell
 from onnxkiln.diagnostics import Format, Report, render
-from onnxkiln.driver.limit_settings import LimitSettings
+from onnxkiln.driver.choices import Choices
 from onnxkiln.driver.request import NEEDS_LINUX, Entry, InternalError, Outcome, Request
 from onnxkiln.target import Target
 
@@ -56,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the form of the diagnostics (default: text)",
     )
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress or summary")
-    add_fields(parser, "limits, for work here", LimitSettings)
+    add_fields(parser, "limits, for work here", Limits.declarations())
     group = parser.add_argument_group("server")
     group.add_argument(
         "--server",
@@ -80,11 +81,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def make_request(
-    args: argparse.Namespace, model: Path, options: Options, others: Sequence[Path] = ()
+    args: argparse.Namespace, model: Path, options: Choices, others: Sequence[Path] = ()
 ) -> Request:
-    if args.server and (given := LimitSettings.model_fields.keys() & vars(args)):
+    if args.server and (given := Limits.declarations().keys() & vars(args)):
         raise CommandError(f"{flag(min(given))} is for work here; a server has its own limits")
-    limits = read_fields(LimitSettings, args)
+    limits = read_limits(args)
     entries = [Entry.of_file(str(each), each) for each in (model, *others) if others]
     request = Request(
         model, options, None, args.functions, entries=entries, name=str(model), limits=limits

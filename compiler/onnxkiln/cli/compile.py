@@ -14,14 +14,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from onnxkiln import Options
 from onnxkiln.basics.weights_names import place_for_weights
 from onnxkiln.basics.wheel_names import wheel_name
 from onnxkiln.cli import building, onnx_mlir_flags
 from onnxkiln.cli.arguments import existing_file, existing_file_or_folder, require_writable
 from onnxkiln.cli.exits import CommandError, Exit
-from onnxkiln.cli.flags import add_fields, read_fields
+from onnxkiln.cli.flags import add_fields, read_options
 from onnxkiln.cli.progress import format_bytes, tell
+from onnxkiln.driver.choices import Choices
 from onnxkiln.driver.request import Outcome, Request
 from onnxkiln.reports.text import format_report
 from onnxkiln.target import host_platform, resolve_target
@@ -73,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--reports", type=Path, metavar="FILE", help="also write the reports there, as JSON"
     )
-    add_fields(parser, "compile", Options)
+    add_fields(parser, "compile", Choices.declarations())
     building.add_arguments(parser)
     onnx_mlir_flags.add_arguments(parser)
 
@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> Exit:
     request = _request(args)
     output, elided_output = _outputs(args, request)
     tag = onnx_mlir_flags.chosen_tag(args, request.options, output)
-    request = replace(request, options=request.options.model_copy(update={"tag": tag}))
+    request = replace(request, options=request.options.changed(tag=tag))
     if request.options.has_weights_beside:
         request = replace(request, weights_output=_weights_output(output))
     # Standard output holds one thing: the artifact, else diagnostics for a tool, else reports.
@@ -94,7 +94,7 @@ def run(args: argparse.Namespace) -> Exit:
         with _destination(output) as path:
             outcome = building.build(args, request, path)
     if outcome.written and elided_output:
-        elided = replace(request, options=request.options.model_copy(update={"elide": True}))
+        elided = replace(request, options=request.options.changed(elide=True))
         building.build(args, elided, elided_output)
     stream = sys.stdout if is_for_tool and not is_piped else sys.stderr
     building.print_diagnostics([(request, outcome)], args.format, stream)
@@ -123,10 +123,10 @@ def _build_wheel_in(
 
 
 def _request(args: argparse.Namespace) -> Request:
-    request = building.make_request(args, args.model, read_fields(Options, args), args.others)
-    options = read_fields(Options, args, **onnx_mlir_flags.as_options(args, request))
+    request = building.make_request(args, args.model, read_options(args), args.others)
+    options = read_options(args, **onnx_mlir_flags.as_options(args, request))
     if options.target == "host" and args.server:
-        options = read_fields(Options, args, **(options.model_dump() | _this_machine(options)))
+        options = read_options(args, **(vars(options) | _this_machine(options)))
     has_tolerance = options.verify or options.precision == "auto"
     if args.inputs and not (has_tolerance or options.profile):
         raise CommandError("--inputs is for --verify, --profile and --precision auto")
@@ -152,7 +152,7 @@ def _weights_output(output: Path) -> Path:
         raise CommandError(f"{error.filename}: {error.strerror} with -o") from None
 
 
-def _this_machine(options: Options) -> dict[str, str | None]:
+def _this_machine(options: Choices) -> dict[str, str | None]:
     """What `host` means here, as a server would take it for itself."""
     system = host_platform()
     if system is None and not options.platform:

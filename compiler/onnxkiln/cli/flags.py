@@ -1,30 +1,58 @@
-"""Flags generated from a pydantic model, so that options and settings are defined once."""
+"""Flags generated from declared fields, so that options and settings are defined once."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Collection
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ByteSize, ValidationError
-from pydantic.fields import FieldInfo
-
+from onnxkiln.basics.declared import Declaration
+from onnxkiln.basics.limits import Limits, limits_in_environment
 from onnxkiln.cli.exits import CommandError
+from onnxkiln.driver.choices import Choices
 
-Fields = TypeVar("Fields", bound=BaseModel)
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+    from pydantic.fields import FieldInfo
+
+Fields = TypeVar("Fields", bound="BaseModel")
+Field: TypeAlias = "FieldInfo | Declaration"
+
+_BYTE_UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10, "B": 1}
 
 
 def add_fields(
-    parser: argparse.ArgumentParser, title: str, model: type[BaseModel], skip: Collection[str] = ()
+    parser: argparse.ArgumentParser,
+    title: str,
+    fields: Mapping[str, Field],
+    skip: Collection[str] = (),
 ) -> None:
     # A flag that is not given stays absent, so that the model's default or the environment applies.
     group = parser.add_argument_group(title, argument_default=argparse.SUPPRESS)
-    for name, field in model.model_fields.items():
+    for name, field in fields.items():
         if name not in skip:
-            group.add_argument(flag(name), help=_help(field), **_form(name, field))
+            group.add_argument(flag(name), help=_help(name, field), **_form(name, field))
+
+
+def read_options(args: argparse.Namespace, **overrides: Any) -> Choices:
+    if not overrides and vars(args).keys().isdisjoint(Choices.declarations()):
+        return Choices()
+    from onnxkiln.driver.options import Options
+
+    return read_fields(Options, args, **overrides)
+
+
+def read_limits(args: argparse.Namespace) -> Limits:
+    if not limits_in_environment() and vars(args).keys().isdisjoint(Limits.declarations()):
+        return Limits()
+    from onnxkiln.driver.limit_settings import LimitSettings
+
+    return read_fields(LimitSettings, args)
 
 
 def read_fields(model: type[Fields], args: argparse.Namespace, **overrides: Any) -> Fields:
+    from pydantic import ValidationError
+
     given = {name: value for name, value in vars(args).items() if name in model.model_fields}
     try:
         return model(**(given | overrides))
@@ -42,7 +70,7 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def _form(name: str, field: FieldInfo) -> dict[str, Any]:
+def _form(name: str, field: Field) -> dict[str, Any]:
     if field.annotation is bool:
         return {"action": "store_true"}
     form: dict[str, Any] = {"metavar": name.rpartition("_")[2].upper()}
@@ -54,10 +82,15 @@ def _form(name: str, field: FieldInfo) -> dict[str, Any]:
     return form
 
 
-def _help(field: FieldInfo) -> str:
-    text, default = field.description or "", field.default
-    if isinstance(default, ByteSize):
-        text += f" Default: {default.human_readable().replace('.0', '')}."
-    elif isinstance(default, str | int | float) and not isinstance(default, bool):
-        text += f" Default: {default}."
-    return text.replace("%", "%%")
+def _help(name: str, field: Field) -> str:
+    text, default = field.description or "", default_text(name, field.default)
+    return (text if default is None else f"{text} Default: {default}.").replace("%", "%%")
+
+
+def default_text(name: str, default: object) -> str | None:
+    """As a user would write it; None where it goes without saying."""
+    if isinstance(default, bool) or not isinstance(default, str | int | float):
+        return None
+    if name.endswith("_bytes") and isinstance(default, int):
+        return next(f"{default // n}{unit}" for unit, n in _BYTE_UNITS.items() if default % n == 0)
+    return str(default)

@@ -9,10 +9,11 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from onnxkiln import CompileError, Options
+from onnxkiln import CompileError
 from onnxkiln.cli.exits import CommandError
 from onnxkiln.cli.inspection import declared_inputs
 from onnxkiln.cli.progress import tell
+from onnxkiln.driver.choices import Choices
 from onnxkiln.driver.request import Request
 from onnxkiln.target import LEVELS, TARGET_NAMES, resolve_target
 
@@ -76,13 +77,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--parallel", "-parallel", action="store_true", help=help)
 
 
-def chosen_tag(args: argparse.Namespace, options: Options, output: Path) -> str | None:
+def chosen_tag(args: argparse.Namespace, options: Choices, output: Path) -> str | None:
     """onnx-mlir's loader looks for entry functions that have the library's stem as their tag."""
     if options.tag:
         return None if options.tag == "NONE" else options.tag
     is_theirs = any(getattr(args, name) for name in ("stem_emit", "O", "parallel", *_VALUE_FLAGS))
     if not is_theirs or options.emit not in ("so", "obj") or output == Path("-"):
         return None
+    from onnxkiln.driver.options import Options
+
     try:
         return Options(tag=output.stem.lower()).tag
     except ValueError:

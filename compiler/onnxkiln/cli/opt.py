@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_fields(
         parser,
         "options",
-        Options,
+        Options.model_fields,
         skip=("emit", "platform", "tag", "verify", "tolerance", "profile"),
     )
 

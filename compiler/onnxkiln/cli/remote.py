@@ -26,6 +26,7 @@ from onnxkiln.cli.inspection import data_files, model_files
 from onnxkiln.cli.progress import Progress
 from onnxkiln.cli.uploading import Part, Span
 from onnxkiln.diagnostics import from_json
+from onnxkiln.driver.options import Options
 from onnxkiln.driver.request import Outcome, Request
 from onnxkiln.reports.sample_files import input_files
 
@@ -36,7 +37,9 @@ def build_on_server(
     args: argparse.Namespace, request: Request, output: Path | None, progress: Progress
 ) -> Outcome:
     emit = request.options.emit if output else "tensor"
-    options = request.options.model_dump(mode="json", exclude_defaults=True) | {"emit": emit}
+    options = Options(**vars(request.options)).model_dump(mode="json", exclude_defaults=True) | {
+        "emit": emit
+    }
     if not output:
         options["elide"] = True  # or a check would store the weights again, as text
     client = Client(_url(args.server), _token(args.token), progress, args.retry_for)

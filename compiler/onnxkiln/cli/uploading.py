@@ -5,15 +5,17 @@ from __future__ import annotations
 import hashlib
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
+
+from onnxkiln.basics.records import record
 
 _MIB = 1 << 20
 _BY_DIGEST = "application/vnd.onnxkiln.sha256"
 _FILENAME_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\r": "%0D", "\n": "%0A"})
 
 
-@dataclass(frozen=True)
+@record
 class Span:
     """Some or all of a file's bytes."""
 
@@ -49,7 +51,7 @@ class Span:
         return [Span(self.path, self.start + at, min(step, self.size - at)) for at in starts]
 
 
-@dataclass(frozen=True)
+@record
 class Part:
     field: str
     filename: str

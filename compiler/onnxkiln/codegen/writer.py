@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
+from onnxkiln.basics.records import record
 from onnxkiln.codegen.syntax import string_text, type_name
 from onnxkiln.codegen.weights import Weights
 from onnxkiln.ir import Function, Value
@@ -38,7 +39,7 @@ class ModuleText:
             self._versions.setdefault(function.attrs.get("kiln.replaces", ""), []).append(function)
 
 
-@dataclass(frozen=True)
+@record
 class Definition:
     """The text of a function, which can be compiled alone or beside any others."""
 

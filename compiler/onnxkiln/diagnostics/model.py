@@ -7,9 +7,11 @@ fields' metadata, for their descriptions and for which of them to leave out.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from operator import not_
 from typing import Any, Literal
+
+from onnxkiln.basics.records import record
 
 Severity = Literal["error", "warning", "note"]
 
@@ -30,7 +32,7 @@ def valid_text(text: str) -> str:
         return text.encode(errors="backslashreplace").decode()
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Source:
     """The line of Python that a node was exported from."""
 
@@ -48,7 +50,7 @@ class Source:
         return "site-packages" in self.file or "dist-packages" in self.file
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Location:
     """A node and its place in the user's text, or in the `imported` dump of a binary model."""
 
@@ -86,7 +88,7 @@ class Location:
         return self.parts or (self,)
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Note:
     message: str
     location: Location | None = None
@@ -103,7 +105,7 @@ class Note:
         object.__setattr__(self, "trail", tuple(step.leaves()[0] for step in self.trail))
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Diagnostic:
     """An error, a warning or a note about a model."""
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path, PureWindowsPath
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics.model import Diagnostic, Location
 
 # The `file` of the locations in a binary model, whose lines are those of its `imported` dump.
 IMPORTED_DUMP = "imported.mlir"
 
 
-@dataclass(frozen=True)
+@record
 class Report:
     """The diagnostics of the model in `file`, and the text of the files that they point into."""
 

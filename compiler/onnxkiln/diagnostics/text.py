@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rich.cells import cell_len
+from rich import cells
 
 from onnxkiln.diagnostics.model import Diagnostic, Location, Source
 from onnxkiln.diagnostics.report import Report, describe_node, printable
@@ -75,12 +75,12 @@ class _Renderer:
         after = source[at : at + _AFTER] + "..." * (len(source) > at + _AFTER)
         before, after = (printable(part.replace("\t", "    ")) for part in (before, after))
         marked = _MARKED.match(after)
-        carets = f"{'^' * (cell_len(marked[0]) if marked else 1)} {node}".rstrip()
+        carets = f"{'^' * (cells.cell_len(marked[0]) if marked else 1)} {node}".rstrip()
         bar = self._paint(f"{self._margin} |", "frame")
         yield arrow
         yield bar
         yield f"{self._paint(f'{location.line:>{len(self._margin)}} |', 'frame')} {before}{after}"
-        yield f"{bar} {' ' * cell_len(before)}{self._paint(carets, style)}"
+        yield f"{bar} {' ' * cells.cell_len(before)}{self._paint(carets, style)}"
 
     def _own_code(self, source: Source, node: str, style: str) -> Iterator[str]:
         where = printable(f"{source.file}:{source.line}")
@@ -93,7 +93,7 @@ class _Renderer:
         yield arrow
         yield bar
         yield f"{self._paint(f'{source.line:>{len(self._margin)}} |', 'frame')} {code}"
-        carets = "^" * cell_len(code)
+        carets = "^" * cells.cell_len(code)
         yield f"{bar} {self._paint(f'{carets} {node}', style)}"
 
     def _source_line(self, location: Location) -> str | None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from onnxkiln import frontend, passes
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError, Report
 from onnxkiln.diagnostics.expectations import unmet_expectations
 from onnxkiln.driver.limit_settings import LimitSettings
@@ -27,7 +28,7 @@ _ONLY_COMMENTS = re.compile(r"\s*+(?://[^\n]*+\s*+)*+")
 Write = Callable[[str], object]
 
 
-@dataclass(frozen=True)
+@record
 class Opt:
     passes: Sequence[str]  # of PASS_NAMES
     options: Options

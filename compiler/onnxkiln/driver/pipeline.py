@@ -12,22 +12,19 @@ from onnxkiln import codegen, frontend, ir, lower, passes
 from onnxkiln.basics.files import replacing
 from onnxkiln.basics.outline import Outline
 from onnxkiln.diagnostics import CompileError
-from onnxkiln.driver.entries import Models
+from onnxkiln.driver import entries, separate_weights
 from onnxkiln.driver.precision import plans
 from onnxkiln.driver.private_details import remove_sources, sources_by_node, without_folders
 from onnxkiln.driver.reading import read_request
 from onnxkiln.driver.request import Outcome, Request, running_stage
 from onnxkiln.driver.resume import refuse_disguised_dump, resume
-from onnxkiln.driver.separate_weights import Record, SeparateWeights, for_library
 from onnxkiln.driver.signature import with_input_conditions
 from onnxkiln.driver.stages import EMITS, STAGES, Stage
 from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result, wants_verification
 from onnxkiln.ir import Module
-from onnxkiln.linking.archives import write_archive
-from onnxkiln.linking.bundle import write_bundle
+from onnxkiln.linking import archives, bundle, wheel
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.link import Linker
-from onnxkiln.linking.wheel import write_wheel
 from onnxkiln.prims.folding import FOLD_BUDGET
 from onnxkiln.target import Target, resolve_target
 
@@ -73,9 +70,9 @@ class Compilation:
         self.outcome = Outcome()
         self.verifies_ir = wants_verification()
         self._cleanup = cleanup
-        self._models: Models | None = None  # until they are inferred, if there are several
-        self._separate: SeparateWeights | None = None
-        self._wanted: Record | None = None  # of the library that `emit=weights` is for
+        self._models: entries.Models | None = None  # until they are inferred, if there are several
+        self._separate: separate_weights.SeparateWeights | None = None
+        self._wanted: separate_weights.Record | None = None  # by `emit=weights`
         self._node_names: set[str] = set()  # which a plan may use
         self._done = self._last = -1  # positions of stages: the one reached, and the goal
 
@@ -120,12 +117,13 @@ class Compilation:
     # The stages
 
     def read(self) -> None:
-        self.request, self._wanted = for_library(self.request)
-        self.options = self.request.options
+        if self.options.emit == "weights":
+            self.request, self._wanted = separate_weights.for_library(self.request)
+            self.options = self.request.options
         if self.request.plan is not None:
             self.outcome.plan = plans.read_plan(self.request.plan)
         if self.request.entries:
-            self._models = models = Models(self.request, self.outputs.keys())
+            self._models = models = entries.Models(self.request, self.outputs.keys())
             self.module, self.outcome.used_files = models.joined(), models.used_files
             self.target = models.target
             self.outcome.target, self._done = self.target.name, STAGES["imported"].position
@@ -147,7 +145,7 @@ class Compilation:
         learned: set[ir.Op] = set()
         if self.options.weights == "separate":
             learned = frontend.learned_constants(self.module)
-            self._separate = SeparateWeights(self.module, learned, self._wanted)
+            self._separate = separate_weights.SeparateWeights(self.module, learned, self._wanted)
         if self._models:
             self._join_models(self._models, learned)
             return
@@ -170,7 +168,7 @@ class Compilation:
             if self.verifies_ir:
                 verify_result(self.module, "decompose")
 
-    def _join_models(self, models: Models, learned: set[ir.Op]) -> None:
+    def _join_models(self, models: entries.Models, learned: set[ir.Op]) -> None:
         module, diagnostics = models.elaborate(learned)
         self.outcome.diagnostics += diagnostics
         self._models, self._done = None, STAGES["inferred"].position
@@ -194,7 +192,7 @@ class Compilation:
         from onnxkiln.driver.precision.samples import unusable
         from onnxkiln.driver.precision.search import Search
 
-        self.options = self.options.model_copy(update={"precision": "f32"})
+        self.options = self.options.changed(precision="f32")
         if self.request.inputs is None and self.outcome.plan:
             return
         source = STAGES[self.outcome.source_stage]
@@ -264,7 +262,7 @@ class Compilation:
 
     def bundle(self) -> None:
         if "bundle" in self.outputs:
-            write_bundle(
+            bundle.write_bundle(
                 self._library, self._description, self.outputs["bundle"], self._weights_file
             )
         self._finish("bundle")
@@ -277,7 +275,7 @@ class Compilation:
             or (model.name if isinstance(model, Path) else "")
         )
         if "wheel" in self.outputs:
-            write_wheel(
+            wheel.write_wheel(
                 self._library, self._description, file, self.outputs["wheel"], self._weights_file
             )
         self._finish("wheel")
@@ -289,7 +287,7 @@ class Compilation:
         outline = frontend.read_outline(self.request.model, self.request.limits) or Outline()
         model = frontend.custom_op_model(self._description.info(), domain, outline)
         libraries = {f"model{self.target.platform.extension}": library}
-        write_archive(self.outputs["onnxruntime"], libraries, {"model.onnx": model})
+        archives.write_archive(self.outputs["onnxruntime"], libraries, {"model.onnx": model})
         self._finish("onnxruntime")
 
     # What they share

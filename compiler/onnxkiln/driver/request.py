@@ -10,8 +10,9 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from onnxkiln.basics.limits import Limits
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import CompileError, Diagnostic
-from onnxkiln.driver.options import Options
+from onnxkiln.driver.choices import Choices
 
 if TYPE_CHECKING:
     from onnxkiln.driver.precision.plans import Plan
@@ -32,7 +33,7 @@ class InternalError(Exception):
         return "a fault in onnxkiln, at stage '{}': {}".format(*self.args)
 
 
-@dataclass(frozen=True)
+@record
 class Entry:
     """One of the models of a library that has several."""
 
@@ -45,10 +46,10 @@ class Entry:
         return Entry(PurePath(file.removesuffix(".gz")).stem, file, model)
 
 
-@dataclass(frozen=True)
+@record
 class Request:
     model: Any  # a Path, bytes or an onnx.ModelProto
-    options: Options = field(default_factory=Options)
+    options: Choices = field(default_factory=Choices)
     # External data by location. With None, it is looked for beside a model given by its path.
     data: Mapping[str, Path] | None = None
     functions: Sequence[Any] = ()  # libraries: each a Path, bytes, or (name, either)

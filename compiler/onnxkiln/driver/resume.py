@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onnxkiln.basics.version import VERSION
 from onnxkiln.diagnostics import CompileError, ModelError
-from onnxkiln.driver.options import Options
+from onnxkiln.driver.choices import Choices
 from onnxkiln.driver.precision import plans
 from onnxkiln.driver.signature import signature_in_dump
 from onnxkiln.driver.stages import IR_STAGES, STAGES, Stage
@@ -20,17 +20,17 @@ from onnxkiln.target import Target, resolve_target
 
 _START_AGAIN = "compile the model, or its `imported` or `inferred` dump, instead"
 _MODEL_NAME = re.compile(r"\.onnx[a-z]*(\.gz)?$", re.IGNORECASE)
+_OF_EVERY_MODEL = {"kiln.stage", "kiln.opsets", "kiln.source"}
 _FOR_THE_LIBRARY = {"kiln.source": dict[str, str | int | dict[str, str]] | None}
 
 
-def resume(module: Module, options: Options, wanted: Iterable[str]) -> Target:
+def resume(module: Module, options: Choices, wanted: Iterable[str]) -> Target:
     """Settles the signature, and gives the target: the dump's own, where it has one."""
     try:
         stage = _stage_of(module, wanted)
         check_attributes(module.attrs, _FOR_THE_LIBRARY, others=True)
         if not stage.binds_target:
-            for name in ("kiln.precision", *plans.ATTRIBUTES):
-                module.attrs.pop(name, None)
+            _forget_precisions(module)
             if options.precision not in ("f32", "auto"):
                 module.attrs["kiln.precision"] = options.precision
         if stage.is_onnx:
@@ -79,7 +79,13 @@ def _check_version(module: Module) -> None:
         raise ModelError("dump-mismatch", message, help=_START_AGAIN)
 
 
-def _check_options(module: Module, stage: Stage, options: Options) -> None:
+def _forget_precisions(module: Module) -> None:
+    if module.attrs.keys() - _OF_EVERY_MODEL:  # else `plans` need not be loaded
+        for name in ("kiln.precision", *plans.ATTRIBUTES):
+            module.attrs.pop(name, None)
+
+
+def _check_options(module: Module, stage: Stage, options: Choices) -> None:
     """Refuses those that come too late for a dump past the ONNX stages."""
     precision, message, help = module.attrs.get("kiln.precision", "f32"), None, _START_AGAIN
     if options.precision == "strict" and module.attrs.get("kiln.unrounded"):
@@ -97,7 +103,7 @@ def _check_options(module: Module, stage: Stage, options: Options) -> None:
         raise ModelError("dump-mismatch", message, help=help)
 
 
-def _choose_target(module: Module, options: Options) -> Target:
+def _choose_target(module: Module, options: Choices) -> Target:
     asked = resolve_target(options.target, options.platform)
     if "kiln.target" not in module.attrs:
         return asked

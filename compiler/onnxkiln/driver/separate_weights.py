@@ -21,6 +21,7 @@ from pydantic import BaseModel, ValidationError
 from onnxkiln.basics.version import VERSION
 from onnxkiln.codegen.weights import Weights
 from onnxkiln.diagnostics import CompileError, Diagnostic, Location, Note
+from onnxkiln.driver.choices import Choices
 from onnxkiln.driver.digests import digest, node_digests, step_digests
 from onnxkiln.driver.options import Options
 from onnxkiln.driver.precision import plans
@@ -66,13 +67,13 @@ class SeparateWeights:
             others = {name: each for name, each in module.attrs.items() if name not in _CHOICES}
             module.attrs = others | {str(name): each for name, each in self.wanted.choices.items()}
 
-    def place(self, module: Module, options: Options, target: str) -> None:
+    def place(self, module: Module, options: Choices, target: str) -> None:
         """Gives each constant of the scheduled module its offset. Raises if they do not fit."""
         steps = list(step_digests(module, lambda constant: self.weights.add(constant).offset))
         ports = [(each.name, _ports(each.signature)) for each in module.entries]
         texts = [text for _, text in steps]
         self.size, self.fits = self.weights.size, digest(VERSION, target, ports, texts)
-        chosen = options.model_dump(mode="json", include={*_SHAPE_THE_CODE}) | {"target": target}
+        chosen = {name: getattr(options, name) for name in _SHAPE_THE_CODE} | {"target": target}
         self.record = {
             "fits": self.fits,
             "bytes": self.size,
@@ -103,7 +104,7 @@ class SeparateWeights:
 def for_library(request: Request) -> tuple[Request, Record | None]:
     """For `emit=weights`: the request with the options of its library, and that one's record."""
     options = request.options
-    if options.emit != "weights" or (request.library is None and options.weights == "separate"):
+    if request.library is None and options.weights == "separate":
         return request, None
     if request.library is None:
         help = "give `library`: one that was compiled with `weights=separate`"
@@ -125,9 +126,9 @@ def for_library(request: Request) -> tuple[Request, Record | None]:
     return replace(request, options=own), record
 
 
-def _agree(name: str, given: Options, own: Options) -> bool:
+def _agree(name: str, given: Choices, own: Choices) -> bool:
     if name in ("target", "platform"):
-        chosen = own.model_copy(update={name: getattr(given, name)})
+        chosen = own.changed(**{name: getattr(given, name)})
         try:
             return chosen.resolved_target == own.resolved_target
         except ValueError:

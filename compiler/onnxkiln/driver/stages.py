@@ -5,11 +5,12 @@ Options and the service read this table, so it imports no part of the compiler.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from onnxkiln.basics.records import record
 
-@dataclass(frozen=True)
+
+@record
 class Stage:
     name: str
     extension: str

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Type
 from onnxkiln.ir.onnx_types import NONE, POISON, UNKNOWN, UnrankedType
 from onnxkiln.ops.registry import Unranked
@@ -14,14 +14,14 @@ from onnxkiln.prims import Tensor
 from onnxkiln.prims.folding import sizes_of
 
 
-@dataclass(frozen=True)
+@record
 class Poison:
     """The result of a fault. `causes` are the positions of the errors that it goes back to."""
 
     causes: frozenset[int]
 
 
-@dataclass(frozen=True)
+@record
 class Skipped:
     """The result of a node that could not be inferred, where not even its element type is known."""
 

@@ -23,8 +23,7 @@ Attrs of a function
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from onnxkiln.basics.records import record
 from onnxkiln.ir.types import DType, TensorType, Type
 from onnxkiln.symbolic import symbol
 
@@ -34,7 +33,7 @@ ANY_SIZE = symbol("?")
 ONNX_STAGES = ("imported", "inferred")
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class UnrankedType(Type):
     """A tensor of unknown rank."""
 
@@ -44,7 +43,7 @@ class UnrankedType(Type):
         return f"{self.dtype}[*]"
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class SequenceType(Type):
     element: Type
 
@@ -52,7 +51,7 @@ class SequenceType(Type):
         return f"sequence<{self.element}>"
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class OptionalType(Type):
     element: Type
 
@@ -60,7 +59,7 @@ class OptionalType(Type):
         return f"optional<{self.element}>"
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class MarkerType(Type):
     """One of the three below."""
 
@@ -75,7 +74,7 @@ UNKNOWN = MarkerType("unknown")  # nothing is declared or inferred
 POISON = MarkerType("poison")  # the result of a fault, which silences its users
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Elided:
     """Stands, as an attribute, for an array that a dump left out."""
 

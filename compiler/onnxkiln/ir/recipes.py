@@ -7,9 +7,9 @@ stand in one function, and `#kiln.recipe<3>` is its fourth result.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import CompileError, Location, ModelError
 from onnxkiln.ir.core import Attrs, Function, Module, Op, Region, Value
 from onnxkiln.ir.types import Array, Type
@@ -36,7 +36,7 @@ class Recipe(Op):
 Constant: TypeAlias = Array | Recipe
 
 
-@dataclass(frozen=True)
+@record
 class RecipeNumber:
     """What text has in the place of a recipe."""
 

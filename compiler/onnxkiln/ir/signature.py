@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir.types import DType
 
@@ -13,7 +13,7 @@ PORT_KINDS: tuple[PortKind, ...] = get_args(PortKind)
 SIGNATURE = "kiln.signature"  # the attribute of an entry that holds it, in IR text
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Port:
     """An input or an output. Its function holds it in one or more tensors: its parts."""
 
@@ -90,7 +90,7 @@ class Port:
         return port if is_valid else None
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]

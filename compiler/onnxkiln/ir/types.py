@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import Enum
 from functools import cache, cached_property, reduce
 from typing import Any, TypeAlias
@@ -13,6 +12,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxkiln.basics.records import record
 from onnxkiln.symbolic import Dim, Size
 
 Array: TypeAlias = NDArray[Any]
@@ -94,7 +94,7 @@ class Type:
     __slots__ = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class TensorType(Type):
     dtype: DType
     shape: Shape
@@ -115,7 +115,7 @@ class _Interned(type):
 _INSTANCES: dict[str, Type] = {}
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class ScalarType(Type, metaclass=_Interned):
     """A register of the `loops` stage: i1, i8 to i64 (signless), f32, f64 or index."""
 
@@ -130,13 +130,13 @@ class ScalarType(Type, metaclass=_Interned):
         return 64 if self.name == "index" else int(self.name[1:])
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class VectorType(Type, metaclass=_Interned):
     element: ScalarType
     lanes: int
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class MemRefType(Type, metaclass=_Interned):
     """A flat buffer; `length` is None where it is not static."""
 

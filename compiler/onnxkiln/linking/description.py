@@ -6,9 +6,10 @@ import json
 import re
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from onnxkiln.basics.records import record
 from onnxkiln.basics.version import VERSION
 from onnxkiln.ir import DType, Port, Signature
 from onnxkiln.target import Target
@@ -29,7 +30,7 @@ _SOURCE = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Description:
     signature: Signature
     target: Target

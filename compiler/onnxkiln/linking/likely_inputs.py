@@ -8,9 +8,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import product
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Port, Signature
 from onnxkiln.symbolic import Size, Symbol, parse_size, substitute
 from onnxkiln.symbolic.solving import solve
@@ -23,14 +23,14 @@ _UNRANKED_SHAPE = (16,)
 _LENGTH = re.compile(r"len(gth)?s?(_|$)")
 
 
-@dataclass(frozen=True)
+@record
 class LikelyInput:
     shape: tuple[int, ...]  # of the tensor, or of each element of a sequence
     values: tuple[int | str, ...] = ()  # to repeat over it; none where any are likely to do
     is_length: bool = False  # whether its value follows from the sizes
 
 
-@dataclass(frozen=True)
+@record
 class Guess:
     sizes: dict[str, int]  # of the dimensions that vary, by name
     inputs: list[LikelyInput]

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from onnxkiln.basics.records import record
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.toolchain import run_zig
 
 Weights = Iterable[memoryview]
 
 
-@dataclass(frozen=True)
+@record
 class Parts:
     folder: Path  # for the link's own files
     description: Description

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from onnxkiln.basics.records import record
 from onnxkiln.target import Target
 
 _C_FLAGS = (
@@ -19,7 +18,7 @@ _ARCH_FLAGS = {
 _UCRT_PARTS = ("convert", "environment", "heap", "locale", "math", "private", "runtime", "stdio")
 
 
-@dataclass(frozen=True)
+@record
 class Recipe:
     system: str  # as zig spells it, after the architecture
     sources: tuple[str, ...]  # in runtime/c/system

@@ -14,7 +14,6 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeAlias
@@ -22,6 +21,7 @@ from typing import TypeAlias
 import platformdirs
 import ziglang
 
+from onnxkiln.basics.records import record
 from onnxkiln.linking.recipes import c_compiler, recipe_for, zig_target
 from onnxkiln.target import PREPARED_TARGETS, Target
 
@@ -38,7 +38,7 @@ class ToolError(Exception):
     """The compiler or linker failed."""
 
 
-@dataclass(frozen=True)
+@record
 class LinkInputs:
     """One folder of the cache. The libraries take longest, so they outlast a change of runtime."""
 

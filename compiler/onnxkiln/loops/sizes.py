@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Value
 from onnxkiln.ir.types import MemRefType, ScalarType
@@ -27,7 +27,7 @@ from onnxkiln.symbolic import (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Lanes:
     """The lanes that one pass through a loop body covers. Those outside `mask` touch no memory."""
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, element_count
 from onnxkiln.ops.registry import op
@@ -114,7 +115,7 @@ def transposed_convolution(
     return y if bias is None else y + by_channel("the bias", bias, y)
 
 
-@dataclass(frozen=True)
+@record
 class _Phases:
     """Neighbouring positions within a stride that meet equally many taps, equally placed."""
 

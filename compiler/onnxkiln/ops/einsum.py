@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import element_count
 from onnxkiln.ops.registry import op
@@ -14,7 +14,7 @@ from onnxkiln.prims import Tensor, align, gather, matmul, same_size
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 
-@dataclass(frozen=True)
+@record
 class _Term:
     """A tensor with a label for each axis. An ellipsis has become the labels ..., ".1", ".0"."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType
 from onnxkiln.ops import activations as functions
 from onnxkiln.ops.registry import op
@@ -33,7 +33,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
-@dataclass(frozen=True)
+@record
 class _Direction:
     """The parameters of one direction of a layer."""
 

@@ -20,9 +20,9 @@ and `kinds` are the kinds of element type that the inputs so named may have.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, TensorType
 from onnxkiln.prims import Graph, Tensor
 from onnxkiln.symbolic import Size
@@ -33,7 +33,7 @@ INTEGERS = ("signed", "unsigned")
 ANY_KIND = ("bool", "float", *INTEGERS, "string")
 
 
-@dataclass(frozen=True)
+@record
 class Node:
     """What an operator may need to know beyond its inputs and attributes."""
 
@@ -44,7 +44,7 @@ class Node:
     note: Callable[[str, str], None]  # reports (code, message) without failing
 
 
-@dataclass(frozen=True)
+@record
 class Unranked:
     """A tensor of unknown rank. Only an operator that `accepts_unranked` is given one.
 
@@ -61,7 +61,7 @@ def placeholder(graph: Graph, dtype: DType, shape: Iterable[Size | None]) -> Ten
     return graph.tensor(graph.create("kiln.placeholder", (), [TensorType(dtype, sizes)]).result)
 
 
-@dataclass(frozen=True)
+@record
 class Operator:
     domain: str
     name: str

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.registry import op
@@ -35,7 +36,7 @@ _ROUNDINGS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class _Method:
     mode: str
     transform: str = "asymmetric"
@@ -57,7 +58,7 @@ class _Method:
         return self.mode == "nearest" and (rounds or floors)
 
 
-@dataclass(frozen=True)
+@record
 class _Axis:
     """An axis goes from `length` to `size`. Its scale is the fraction `grown / original`, which
     stays undivided so that a coordinate that should fall on a tie does."""

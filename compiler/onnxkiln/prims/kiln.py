@@ -7,12 +7,12 @@ parameters of its type rule, whose annotations the verifier holds them to.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any
 
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Array, Attrs, TensorType
 from onnxkiln.prims import numpy_rules as arrays
 from onnxkiln.prims import type_rules as types
@@ -39,7 +39,7 @@ class Trait(Flag):
     IMPURE = auto()  # is never folded or shared
 
 
-@dataclass(frozen=True)
+@record
 class Primitive:
     name: str
     type_rule: Callable[..., TensorType] | None  # None for an op that is not one tensor of others

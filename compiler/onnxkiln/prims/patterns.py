@@ -8,9 +8,9 @@ if found := match(HALVED, value):
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Value
 from onnxkiln.prims import kiln
 from onnxkiln.prims.constants import is_constant, uniform_value
@@ -19,7 +19,7 @@ from onnxkiln.prims.queries import tensor_type
 Match: TypeAlias = dict[str, Value]
 
 
-@dataclass(frozen=True)
+@record
 class Pattern:
     accepts: Callable[[Value, Match], bool]  # and adds what it names
 

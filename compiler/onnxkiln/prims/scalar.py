@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from onnxkiln import symbolic
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Array, DType
 from onnxkiln.symbolic import Size
 
@@ -21,7 +21,7 @@ ORDERED = NUMBERS | {"bool"}
 ANY = ORDERED | {"string"}
 
 
-@dataclass(frozen=True)
+@record
 class ScalarFunction:
     arity: int
     kinds: frozenset[str]

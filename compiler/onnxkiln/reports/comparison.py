@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from onnxkiln.basics.records import record
 
 TOLERANCE = 1e-3
 _SMALLEST_SCALE = 1e-4  # below this root mean square, an error is judged as an absolute one
@@ -23,7 +24,7 @@ class Element(NamedTuple):
     expected: float | str
 
 
-@dataclass(frozen=True)
+@record
 class Difference:
     problem: str | None = None  # why it is too large
     relative_error: float | None = None  # in the L2 norm

@@ -13,12 +13,13 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from onnxkiln.basics.limits import Limits
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import Diagnostic, Location
 from onnxkiln.frontend.explain.visits import Calls, Visits, place_of
 from onnxkiln.frontend.infer.elaboration import joint_type, revisit
@@ -42,7 +43,7 @@ def describe_graph(module: Module, diagnostics: Sequence[Diagnostic]) -> Json:
     return {"graphs": describer.graphs, "nodes": describer.nodes, "operators": describer.operators}
 
 
-@dataclass(frozen=True)
+@record
 class _Scope:
     """Where a graph stands."""
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.reports.amplification import allow_for_rounding
 from onnxkiln.reports.comparison import Difference, compare
 from onnxkiln.reports.divergence import CompilePart, first_divergence
@@ -21,7 +22,7 @@ from onnxkiln.reports.tolerance import default_allowances
 from onnxkiln.runtime.loader import Model, RunError
 
 
-@dataclass(frozen=True)
+@record
 class _Verdict:
     """On one output, for one sample."""
 

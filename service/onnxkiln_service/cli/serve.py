@@ -12,7 +12,7 @@ SETTINGS_TITLE = "settings (also read from the environment: --data-dir is ONNXKI
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_fields(parser, SETTINGS_TITLE, Settings, skip=("worker_port",))
+    add_fields(parser, SETTINGS_TITLE, Settings.model_fields, skip=("worker_port",))
 
 
 def run(args: argparse.Namespace) -> Exit:

@@ -25,7 +25,7 @@ _API_ONLY = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_fields(parser, SETTINGS_TITLE, Settings, skip=_API_ONLY)
+    add_fields(parser, SETTINGS_TITLE, Settings.model_fields, skip=_API_ONLY)
 
 
 def run(args: argparse.Namespace) -> Exit:

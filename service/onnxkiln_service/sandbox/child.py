@@ -93,7 +93,7 @@ class _Compile:
     def __init__(self, order: CompileOrder, channel: socket.socket) -> None:
         self.order, self.options, self.channel = order, order.options, channel
         self.name, self.model = self.files("model")[0]
-        self.limits = Limits.model_validate(order.limits)
+        self.limits = Limits(**{name: order.limits[name] for name in Limits.declarations()})
         self.progress = Progress()
         self.findings = self.progress.findings
         self.graph: dict[str, Any] | None = None

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import Location, Note
 from onnxkiln.frontend.values import Known
 from onnxkiln.ir import DType, Shape
 from onnxkiln.prims import Tensor
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Origin:
     loc: Location  # without an `op_type` for an input of the model
     operands: Sequence[Known]
@@ -30,7 +31,7 @@ class Origin:
 Origins: TypeAlias = dict[Tensor, Origin]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Suspect:
     """An input, constant or node that may hold the fault."""
 

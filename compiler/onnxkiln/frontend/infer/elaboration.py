@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from onnxkiln.basics.limits import Limits
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import Diagnostic, ModelError
 from onnxkiln.frontend.explain.option_advice import with_cures
 from onnxkiln.frontend.explain.places import with_places
@@ -18,7 +19,7 @@ from onnxkiln.ir import Function, Module, Op, Region, TensorType, Type, Value
 from onnxkiln.ir.onnx_types import ANY_SIZE, NONE, POISON, UNKNOWN, UnrankedType
 
 
-@dataclass(frozen=True)
+@record
 class Elaboration:
     inferred: Module  # with all that is known, also after errors
     tensor: Module | None

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from onnxkiln.basics.limits import Limits
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError
 from onnxkiln.frontend.explain.visits import Visits
 from onnxkiln.frontend.infer import inputs_outputs
@@ -25,7 +26,7 @@ from onnxkiln.prims import Graph
 from onnxkiln.symbolic import Size, Symbol, substitute, symbol
 
 
-@dataclass(frozen=True)
+@record
 class Setting:
     """A model, with what the options say about its inputs."""
 

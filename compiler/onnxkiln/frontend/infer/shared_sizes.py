@@ -9,17 +9,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
 from itertools import count
 
+from onnxkiln.basics.records import record
 from onnxkiln.frontend.values import Known
 from onnxkiln.ir import Region, TensorType, Type, Value
 from onnxkiln.prims import Tensor
 from onnxkiln.symbolic import Dim, Size, equal, symbol
 
 
-@dataclass(frozen=True)
+@record
 class _Source:
     """Where a name got its size."""
 
@@ -28,7 +28,7 @@ class _Source:
     size: Size
 
 
-@dataclass(frozen=True)
+@record
 class _Input:
     name: str
     declared: TensorType

@@ -21,7 +21,6 @@ from onnxkiln.frontend.read.positions import Positions
 _EMPTY_MODEL = "<ir_version: 10> library () => () {}\n"
 _PARSER_MESSAGE = re.compile(r"\(line: (\d+) column: (\d+)\)\]\nError context: .*\n((?s:.*))")
 _JSON_STRING = re.compile(r'("(?:[^"\\]|\\.)*+")\s*(:?)')
-_JSON_FAULTS = (json_format.ParseError, ValueError, TypeError)
 
 
 def parse_binary(content: memoryview, *, is_library: bool) -> ModelProto:
@@ -97,7 +96,7 @@ def _parse_json(text: str, file: str) -> ModelProto:
         return json_format.ParseDict(document, ModelProto())
     except json.JSONDecodeError as error:
         raise _syntax_error(f"invalid JSON: {error.msg}", file, error.lineno, error.colno) from None
-    except _JSON_FAULTS as error:
+    except (json_format.ParseError, ValueError, TypeError) as error:
         # The message wraps the cause in one sentence for each message around it.
         cause = re.sub(r"Failed to parse \w+ field: ", "", str(error)).split("\n")[0]
         keys = (match for match in _JSON_STRING.finditer(text) if match[2])
@@ -120,7 +119,7 @@ def _faulty_keys(document: dict[str, Any], kind: Any) -> Iterator[bool]:
         try:
             own = {key: hollow if isinstance(value, list) else hollow[0]}
             json_format.ParseDict(own, message_factory.GetMessageClass(kind)())
-        except _JSON_FAULTS:
+        except (json_format.ParseError, ValueError, TypeError):
             yield True
             return
         yield False

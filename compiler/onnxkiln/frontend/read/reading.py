@@ -17,7 +17,7 @@ from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import CompileError, Location, ModelError
 from onnxkiln.diagnostics.model import valid_text
 from onnxkiln.diagnostics.report import IMPORTED_DUMP
-from onnxkiln.frontend.mlir.reading import read_mlir
+from onnxkiln.frontend.mlir import reading as mlir
 from onnxkiln.frontend.read import formats, parsing
 from onnxkiln.frontend.read.importing import Importer
 from onnxkiln.frontend.read.tensors import TensorReader
@@ -112,7 +112,7 @@ def _read(
         syntax = formats.syntax_of(text)
         text = formats.without_stray_bytes(text, syntax, file)
         if syntax == "mlir":
-            return _with_valid_names(_within_limits(read_mlir(text, file), limits))
+            return _with_valid_names(_within_limits(mlir.read_mlir(text, file), limits))
         model, places = parsing.parse_text(text, syntax, file, limits, is_library=is_library)
         digest = hashlib.sha256(text.encode()).hexdigest  # however its lines ended
         return Importer(limits, tensors, places).model(model, digest)

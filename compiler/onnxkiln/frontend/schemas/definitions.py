@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, defs, helper, numpy_helper
 
 from onnxkiln.basics.limits import Limits
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.frontend.read.importing import Importer
 from onnxkiln.frontend.read.proto_types import write_type
@@ -26,7 +26,7 @@ from onnxkiln.ops.registry import OPERATORS, Node, Operator, Unranked, find_oper
 _USED_BEFORE_STANDARD = {("", "LayerNormalization"): 17, ("", "ThresholdedRelu"): 10}
 
 
-@dataclass(frozen=True)
+@record
 class Definition:
     schema: schema.Schema
     operator: Operator | None

@@ -5,13 +5,14 @@ from __future__ import annotations
 import difflib
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Attrs, DType, TensorType, Type
 from onnxkiln.ir.onnx_types import NONE, Elided, OptionalType, SequenceType, UnrankedType
@@ -29,7 +30,7 @@ _KINDS: dict[str, tuple[type, ...]] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Formal:
     """An input or output. Those with the same `variable` have the same type."""
 
@@ -39,14 +40,14 @@ class Formal:
     allowed: tuple[str, ...] = ()  # as ONNX spells types; empty for any
 
 
-@dataclass(frozen=True)
+@record
 class Attribute:
     kind: str  # a key of `_KINDS`, its plural, "graph" or "any"
     required: bool = False
     default: Any = None
 
 
-@dataclass(frozen=True)
+@record
 class Schema:
     name: str
     version: int

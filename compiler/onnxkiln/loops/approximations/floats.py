@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Value
 from onnxkiln.ir.types import ScalarType
 from onnxkiln.loops.builder import LoopBuilder, Number
@@ -13,7 +13,7 @@ from onnxkiln.loops.ops import F32, F64, I32, I64, element_of
 Approximation = Callable[..., Value]  # of a builder and the operands
 
 
-@dataclass(frozen=True)
+@record
 class Format:
     integer: ScalarType
     mantissa_bits: int

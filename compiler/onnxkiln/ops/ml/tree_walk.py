@@ -7,10 +7,10 @@ prims/tree_routine.py describes the tables.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType
 from onnxkiln.prims import Tensor, kiln
@@ -21,7 +21,7 @@ MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
 LEQ, LT, GTE, GT, EQ, NEQ, MEMBER = range(len(MODES))
 
 
-@dataclass(frozen=True)
+@record
 class Branches:
     """The inner nodes of an ensemble. Nodes are numbered with the leaves first, then these."""
 
@@ -34,7 +34,7 @@ class Branches:
     members: Sequence[Array] = ()  # for each node whose mode is MEMBER
 
 
-@dataclass(frozen=True)
+@record
 class Votes:
     """Leaf i gives `table[i]` to the scores from its tree's target on."""
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Array, DType
 from onnxkiln.ops.ml import ml_op
@@ -26,7 +27,7 @@ _COMBINERS: dict[str, np.ufunc] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class _Ensemble:
     """The leaf `voters[i]` gives `weights[i]` to `targets[i]`."""
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.registry import op
@@ -22,7 +21,7 @@ def _join_digits(digits: Tensor, radix: int, count: int) -> Tensor:
     return (padded.cast(DType.i64) * radix ** np.arange(count, dtype=np.int64)).sum(-1)
 
 
-@dataclass(frozen=True)
+@record
 class _Grouping:
     radix: int
     size: int

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Op, Region
 from onnxkiln.ops.support.forks import Cases, Choice, Outcome, Variant, describe
@@ -37,7 +37,7 @@ class SubgraphFault(ModelError):
     pass
 
 
-@dataclass(frozen=True)
+@record
 class Branch:
     """Built but not yet finished, as the form of its results depends on the other branches too."""
 
@@ -188,7 +188,7 @@ def switch(
 # its own from the front of what the branches gave.
 
 
-@dataclass(frozen=True)
+@record
 class _Bypass:
     """Each branch only reshapes what was there before, or gives known sizes."""
 

@@ -10,12 +10,13 @@ import operator
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from types import MappingProxyType
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import DType, Region, Shape, TensorType, Type, Value
 from onnxkiln.ir.onnx_types import ANY_SIZE, UnrankedType
@@ -32,7 +33,7 @@ _ASSUMED: ContextVar[Mapping[Hashable, Cases]] = ContextVar("cases", default=Map
 _CHECKED: WeakKeyDictionary[Graph, dict[Region, dict[Hashable, Cases]]] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Choice:
     """A scalar whose value at run time is the number of a case."""
 
@@ -107,7 +108,7 @@ def _is_case(size: Size, case: int) -> Size:
     return equal(size, case)
 
 
-@dataclass(frozen=True)
+@record
 class Variant:
     """`data` in a shape that fits it only in some cases."""
 
@@ -123,7 +124,7 @@ class Variant:
         return TensorType(self.graph.tensor(self.data).dtype, self.shape)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Forked:
     """Variants differ in rank. Those of a list of sizes may differ in length or value instead, so
     that all that is computed from a `Shape` stays known in each case."""

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType
 from onnxkiln.prims import Tensor, apply, ceil, cos, matmul, minimum, sin, sqrt
 from onnxkiln.symbolic import Size
@@ -19,7 +19,7 @@ _SHORT = 64
 _LONGEST_PRIME = 256  # beyond it Bluestein's three transforms cost less than the matrix
 
 
-@dataclass(frozen=True)
+@record
 class Complex:
     real: Tensor
     imag: Tensor

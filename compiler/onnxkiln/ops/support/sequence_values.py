@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, TensorType, Type, element_count
 from onnxkiln.ir.onnx_types import ANY_SIZE, OptionalType, SequenceType, UnrankedType
@@ -26,7 +26,7 @@ class NothingToRead(ModelError):
         super().__init__("invalid-value", "a sequence is read while it is empty")
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Listed:
     """A sequence whose length is known at compile time."""
 
@@ -49,7 +49,7 @@ class Listed:
         return Packed(concat(pieces, 0), concat(rows, 0), self.patterns)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Packed:
     """A sequence of any length.
 
@@ -114,7 +114,7 @@ class Packed:
         return self.data.slice(0, start, count).reshape_unchecked(shape)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Maybe:
     """An optional. One of a tensor holds it as a sequence of at most one element."""
 
@@ -137,7 +137,7 @@ Sequential: TypeAlias = Listed | Packed
 Data: TypeAlias = Tensor | Listed | Packed | Maybe
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     """How to rebuild a value from its tensors. `kind` is as in the library's signature."""
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ops.support.arguments import require_choice, require_length, require_positive
 from onnxkiln.prims import Operand, Tensor
 from onnxkiln.symbolic import Size, ceil_div, size_max, size_min
 
 
-@dataclass(frozen=True)
+@record
 class Window:
     """How a window slides along one axis of `length` elements, padded `before` and `after`."""
 

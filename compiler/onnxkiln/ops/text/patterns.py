@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NoReturn, TypeAlias
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ops.text.characters import (
     ALL,
@@ -32,22 +32,22 @@ class Anchor(Enum):
     NO_WORD_EDGE = auto()
 
 
-@dataclass(frozen=True)
+@record
 class OneOf:
     characters: Characters
 
 
-@dataclass(frozen=True)
+@record
 class Chain:
     parts: tuple[Pattern, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Choice:
     parts: tuple[Pattern, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Repeat:
     part: Pattern
     least: int
