@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from pydantic import ByteSize, TypeAdapter
 
-from onnxkiln.basics.files import replacing
+from onnxkiln.basics.files import cache_folder, replacing
 from onnxkiln.basics.outline import Outline
 from onnxkiln.cli.progress import showing_progress
 from onnxkiln.diagnostics import CompileError, Diagnostic
@@ -29,7 +29,6 @@ from onnxkiln.driver.fingerprint import compiler_version
 from onnxkiln.driver.limit_settings import LimitSettings
 from onnxkiln.driver.options import Options
 from onnxkiln.linking.elf import HUGE_PAGE
-from onnxkiln.linking.toolchain import cache_folder
 from onnxkiln.runtime.loader import Model, RunError, load
 from onnxkiln.target import host_platform, resolve_target
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from onnxkiln.linking.toolchain import cache_folder
+from onnxkiln.basics.files import cache_folder
 from onnxkiln_service.logs import log
 from onnxkiln_service.sandbox.confinement import missing_mechanisms, program_files
 from onnxkiln_service.settings import Settings, StartupError

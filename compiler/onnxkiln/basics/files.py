@@ -1,10 +1,9 @@
-"""Writing a file so that nobody sees it half done."""
+"""Where caches are, and writing a file so that nobody sees it half done."""
 
 from __future__ import annotations
 
 import errno
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -25,6 +24,14 @@ BAD_PATH = {
 }
 
 
+def cache_folder() -> Path:
+    if folder := os.environ.get("ONNXKILN_CACHE_DIR"):
+        return Path(folder).absolute()
+    import platformdirs  # not at the top, as loading a library needs none of it
+
+    return platformdirs.user_cache_path("onnxkiln", appauthor=False).absolute()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a path to write, which then takes the place of `path`.
@@ -40,7 +47,7 @@ def replacing(path: Path) -> Iterator[Path]:
     path = path.resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"the folder {path.parent} does not exist")
-    scratch = path.with_name(f".onnxkiln-{secrets.token_hex(8)}")
+    scratch = path.with_name(f".onnxkiln-{os.urandom(8).hex()}")
     try:
         yield scratch
         os.replace(scratch, path)

@@ -10,6 +10,7 @@ from onnxkiln.codegen.syntax import type_name
 from onnxkiln.codegen.writer import Definition, FunctionText, ModuleText, kernel_symbol
 from onnxkiln.ir import Function, Op, Region, Value
 from onnxkiln.loops.builder import constant_value
+from onnxkiln.loops.ops import INDEX
 
 # A longer entry function calls so many kernels that its own instructions do not count.
 _MOST_OPTIMISED_LINES = 500
@@ -93,8 +94,8 @@ def _attributes(f: FunctionText) -> str:
 
 def _region(f: FunctionText, region: Region) -> None:
     for op in region.ops[:-1]:
-        if op.name in _CONTROL:
-            _CONTROL[op.name](f, op)
+        if op.name in _OWN_RULES:
+            _OWN_RULES[op.name](f, op)
         else:
             is_ours = op.name.startswith("kiln.")
             name = translate_kiln_op(f, op) if is_ours else translate_arithmetic(f, op)
@@ -117,6 +118,22 @@ def _call_one_of(f: FunctionText, op: Op) -> None:
     symbols = [f.declared(kernel_symbol(name), types) for name in op.attrs["callees"]]
     callee = f.one_of(symbols, f.names[position])
     f.emit(f"call void {callee}({', '.join(map(f.typed, arguments))})")
+
+
+def _divide(f: FunctionText, op: Op) -> None:
+    """For older x86 CPUs, LLVM branches to a 32-bit division where the operands fit, unless one
+    looks like a hash. That repays the time to compile it only if the loop does little else."""
+    dividend, divisor = op.operands
+    may_branch = dividend.type is INDEX and constant_value(divisor) is None
+    if may_branch and (not f.loops or _calls(f.loops[-1])):
+        disguised = f.define(f"xor {f.typed(dividend)}, 0")
+        f.names[op.result] = f.define(f"udiv i64 {disguised}, {f.names[divisor]}")
+    else:
+        f.names[op.result] = translate_arithmetic(f, op)
+
+
+def _calls(region: Region) -> bool:
+    return any(op.name in ("func.call", "kiln.call_one_of") for op in region.walk())
 
 
 def _if(f: FunctionText, op: Op) -> None:
@@ -149,13 +166,13 @@ def _for(f: FunctionText, op: Op) -> None:
         f.emit(f"br label %{body}")
     f.start_block(body)
     top, (counter, *_) = len(f.lines), _name_all(f, region.args)
-    own_name = f.names[counter]
+    f.loops.append(region)
+    _region(f, region)
+    f.loops.pop()
+    following = f.define(f"add nsw {f.typed(counter)}, {f.names[step]}")
     if not f.is_hot:
         # Hides the counter from LLVM's strength reduction, which would take a third of its time.
-        f.names[counter] = f.define(f"freeze i64 {f.define(f'or i64 {own_name}, 0')}")
-    _region(f, region)
-    f.names[counter] = own_name
-    following = f.define(f"add nsw {f.typed(counter)}, {f.names[step]}")
+        following = f.define(f"freeze i64 {f.define(f'or i64 {following}, 0')}")
     again = f.define(f"icmp slt i64 {following}, {f.names[stop]}")
     last = _edge(f, region.yielded)
     f.emit(f"br i1 {again}, label %{body}, label %{end}")
@@ -207,7 +224,8 @@ def _phis(
     ]
 
 
-_CONTROL: dict[str, Callable[[FunctionText, Op], None]] = {
+_OWN_RULES: dict[str, Callable[[FunctionText, Op], None]] = {
+    "arith.divui": _divide,
     "func.call": _call,
     "kiln.call_one_of": _call_one_of,
     "scf.if": _if,

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from onnxkiln.target import Target
@@ -25,10 +25,10 @@ def object_code(text: str, target: Target) -> bytes:
     return _compile(text, target, is_object=True)
 
 
-@lru_cache(maxsize=512)
-def recurring_object_code(text: str, target: Target) -> bytes:
-    """For what other models have too, in a process that compiles several."""
-    return object_code(text, target)
+def version() -> str:
+    import llvmlite
+
+    return f"{llvmlite.__version__} {_binding().llvm_version_info}"
 
 
 def thread_pool() -> ThreadPoolExecutor:

@@ -10,7 +10,8 @@ from functools import partial
 
 from onnxkiln.codegen import llvm
 from onnxkiln.codegen.functions import choose_entry, translate_kernel, translate_main
-from onnxkiln.codegen.syntax import nodes_comment
+from onnxkiln.codegen.object_cache import cached_object_code
+from onnxkiln.codegen.syntax import node_names, nodes_comment
 from onnxkiln.codegen.weights import Weights
 from onnxkiln.codegen.writer import Definition, ModuleText
 from onnxkiln.diagnostics import Location
@@ -39,9 +40,9 @@ class Program:
     def add_kernel(self, versions: Sequence[Function], is_launched: bool) -> None:
         for function in versions:
             definition = translate_kernel(self._shared, function, is_launched)
-            if function.attrs.get("kiln.hot"):  # a micro-kernel
+            if _is_microkernel(function):
                 self._definitions[function.name] = definition
-                self._add_part([definition], llvm.recurring_object_code)
+                self._add_part([definition], cached_object_code)
             else:
                 self._add(function.name, definition)
 
@@ -107,6 +108,11 @@ class Program:
             frames = _FRAMES.get(self._target.platform.format, "")
             lines.append(f"attributes #{number} = {{ nounwind {frames}{_attributes(cpu)} }}")
         return "\n".join([*lines, ""])
+
+
+def _is_microkernel(function: Function) -> bool:
+    """Only those come from no node of the model."""
+    return not node_names(function.body.ops[-1].loc)
 
 
 def _translate_entries(shared: ModuleText, entries: Sequence[Function]) -> dict[str, Definition]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from onnxkiln.basics.records import record
 from onnxkiln.codegen.syntax import string_text, type_name
 from onnxkiln.codegen.weights import Weights
-from onnxkiln.ir import Function, Value
+from onnxkiln.ir import Function, Region, Value
 from onnxkiln.target import Cpu, Target
 
 _CPU_INDEX = "@kiln_cpu_index"
@@ -79,6 +79,7 @@ class FunctionText:
         self.names = _Names(self.lines)
         self.long_lived: Set[Value] = frozenset()
         self.block = "entry"
+        self.loops: list[Region] = []  # around the op being translated
         self.stack_words = 0  # of `%words`, through which arrays are passed to the runtime
         self._count = 0
 

@@ -9,13 +9,14 @@ from typing import Any
 
 from google.protobuf.message import EncodeError
 
+from onnxkiln.basics.files import cache_folder
 from onnxkiln.driver.pipeline import run_stages, write_dump
 from onnxkiln.driver.request import Request
 from onnxkiln.frontend import NotOnnx, export_model, is_mlir, operators, source_text
 from onnxkiln.ir import Module
 from onnxkiln.linking.likely_inputs import likely_inputs
 from onnxkiln.linking.link_elf import start_linker
-from onnxkiln.linking.toolchain import cache_folder, is_warm, warm_up
+from onnxkiln.linking.toolchain import is_warm, warm_up
 from onnxkiln.reports.graph_description import describe_graph
 from onnxkiln.target import resolve_target
 

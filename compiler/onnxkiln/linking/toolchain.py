@@ -18,9 +18,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeAlias
 
-import platformdirs
 import ziglang
 
+from onnxkiln.basics.files import cache_folder
 from onnxkiln.basics.records import record
 from onnxkiln.linking.recipes import c_compiler, recipe_for, zig_target
 from onnxkiln.target import PREPARED_TARGETS, Target
@@ -64,12 +64,6 @@ def is_warm(target: Target) -> bool:
     """Whether a link for the target would find all that it needs in the cache, and only read."""
     inputs = _places(target)
     return _are_whole([*inputs.objects, *inputs.libraries])
-
-
-def cache_folder() -> Path:
-    if folder := os.environ.get("ONNXKILN_CACHE_DIR"):
-        return Path(folder).absolute()
-    return platformdirs.user_cache_path("onnxkiln", appauthor=False).absolute()
 
 
 def link_inputs(target: Target) -> LinkInputs:
