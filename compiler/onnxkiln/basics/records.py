@@ -46,6 +46,8 @@ def _comparisons(cls: Any) -> dict[str, Callable[..., Any]]:
     )
 
     def equals(self: Any, other: Any) -> Any:
-        return content(self) == content(other) if type(other) is type(self) else NotImplemented
+        if type(other) is not type(self):
+            return NotImplemented
+        return self is other or content(self) == content(other)
 
     return {"__eq__": equals, "__hash__": lambda self: hash(hashed(self))}

@@ -94,8 +94,8 @@ def _attributes(f: FunctionText) -> str:
 
 def _region(f: FunctionText, region: Region) -> None:
     for op in region.ops[:-1]:
-        if op.name in _OWN_RULES:
-            _OWN_RULES[op.name](f, op)
+        if (rule := _OWN_RULES.get(op.name)) is not None:
+            rule(f, op)
         else:
             is_ours = op.name.startswith("kiln.")
             name = translate_kiln_op(f, op) if is_ours else translate_arithmetic(f, op)

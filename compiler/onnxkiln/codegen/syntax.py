@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from functools import cache
+from functools import cache, lru_cache
 
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Type
@@ -36,14 +36,21 @@ def overload(type: Type) -> str:
 def constant_text(value: float | tuple[float, ...], type: Type) -> str:
     element = element_of(type)
     if isinstance(value, tuple):
-        lanes = (f"{type_name(element)} {constant_text(each, element)}" for each in value)
-        return f"<{', '.join(lanes)}>"
+        return (_lanes_text if element.is_float else _integer_lanes_text)(value, element)
     if isinstance(type, VectorType):
         return f"splat ({type_name(element)} {constant_text(value, element)})"
     if not element.is_float:
         return str(int(value))
     exact = ctypes.c_float(value).value if element == F32 else float(value)
     return "0x" + struct.pack(">d", exact).hex().upper()
+
+
+def _lanes_text(values: tuple[float, ...], element: ScalarType) -> str:
+    lanes = (f"{type_name(element)} {constant_text(each, element)}" for each in values)
+    return f"<{', '.join(lanes)}>"
+
+
+_integer_lanes_text = lru_cache(maxsize=1024)(_lanes_text)  # not for floats, as 0.0 equals -0.0
 
 
 def string_text(text: str) -> str:

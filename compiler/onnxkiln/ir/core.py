@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import repeat
 from typing import Any, TypeAlias
 
 from onnxkiln.diagnostics import Location
@@ -63,7 +62,10 @@ class Op:
         self.name, self.attrs, self.loc = name, attrs, loc
         self.operands = tuple(operands)
         self.regions = tuple(regions)
-        self.results: tuple[Value, ...] = tuple(map(Value, result_types, repeat(self)))
+        results = []
+        for type in result_types:  # a comprehension or a `map` takes twice as long
+            results.append(Value(type, self))
+        self.results: tuple[Value, ...] = tuple(results)
 
     @property
     def result(self) -> Value:

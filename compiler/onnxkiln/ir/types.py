@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 from enum import Enum
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, lru_cache, reduce
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -79,6 +79,11 @@ _BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
 
 
 def element_count(shape: Iterable[Size]) -> Size:
+    return _product(*shape)
+
+
+@lru_cache(maxsize=1 << 14, typed=True)
+def _product(*shape: Size) -> Size:
     known, unknown = 1, []
     for size in shape:
         if isinstance(size, Dim):

@@ -149,7 +149,7 @@ class LoopBuilder(Builder):
     # Values
 
     def constant(self, value: bool | int | float | tuple[int, ...], type: Type) -> Value:
-        if not isinstance(value, int):
+        if value == 0 and not isinstance(value, int):  # as 0.0 equals -0.0
             return self._constant(value, type)
         if (known := self._constants.get((value, type))) is None:
             known = self._constants[value, type] = self._constant(value, type)
@@ -182,7 +182,11 @@ class LoopBuilder(Builder):
         )
 
     def unify(self, *numbers: Number) -> list[Value]:
-        type = max([n.type for n in numbers if isinstance(n, Value)], key=lanes_of)
+        values = [n for n in numbers if isinstance(n, Value)]
+        types = [value.type for value in values]
+        if types.count(types[0]) == len(numbers):
+            return values
+        type = max(types, key=lanes_of)
         return [
             n if isinstance(n, Value) and n.type is type else self.lift(n, type) for n in numbers
         ]

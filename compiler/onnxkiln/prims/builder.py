@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -53,11 +54,12 @@ class PrimitiveBuilder(Builder):
         """The result of the primitive `name`, which need not be a new op."""
         if name == kiln.CONSTANT:
             return self.build_constant(attrs["value"])
-        key = (name, *operands, *sorted(attrs.items()), self.folder.is_unlimited)
+        settings = tuple(sorted(attrs.items()))
+        key = (name, *operands, settings, self.folder.is_unlimited)
         result: Value | None = self._known.get(key)
         if result is not None:
             return result
-        type = kiln.result_type(name, list(map(tensor_type, operands)), attrs)
+        type = _result_type(name, settings, *[each.type for each in operands])
         if name in kiln.IMPURE:
             return self.create(name, operands, [type], attrs).result
         result = find_shortcut(self.build, name, operands, attrs, type)
@@ -180,6 +182,14 @@ class PrimitiveBuilder(Builder):
             candidates = range(self._least.get(only, 0), _LEAST_SIZE_SOUGHT)
             possible = (n for n in candidates if substitute(condition, {only: n}) != 0)
             self._least[only] = next(possible, _LEAST_SIZE_SOUGHT)
+
+
+@lru_cache(maxsize=1 << 12)
+def _result_type(
+    name: str, attrs: tuple[tuple[str, Any], ...], *operands: TensorType
+) -> TensorType:
+    """Layers repeat, and each pass builds them all again."""
+    return kiln.result_type(name, operands, dict(attrs))
 
 
 def fill_message(message: str, values: Iterable[Size]) -> str:

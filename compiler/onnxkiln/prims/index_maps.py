@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from onnxkiln.ir import Op, Shape, TensorType, Value, element_count
 from onnxkiln.prims import kiln
@@ -18,6 +18,7 @@ from onnxkiln.symbolic import (
     stride_of,
     substitute,
     symbol,
+    total,
 )
 
 Index: TypeAlias = tuple[Size, ...]
@@ -38,16 +39,25 @@ def symbols_of(*values: Value) -> set[Symbol]:
     return {each for value in values for size in shape_of(value) for each in free_symbols(size)}
 
 
+@lru_cache(maxsize=1 << 12)
 def generic_index(shape: Shape) -> tuple[Dim, ...]:
     """A symbol for each axis, to ask questions about all elements at once."""
     return tuple(symbol(f"@{axis}", extent=size) for axis, size in enumerate(shape))
 
 
 def linearize(index: Sequence[Size], shape: Sequence[Size]) -> Size:
-    offset: Size = 0
-    for position, size in zip(index, shape, strict=True):
-        offset = offset if size == 1 else offset * size + position
-    return offset
+    return _linearize(tuple(index), tuple(shape))
+
+
+@lru_cache(maxsize=1 << 14)
+def _linearize(index: Index, shape: Shape) -> Size:
+    """Sums all terms at once, as each partial sum would be a `Dim` to make."""
+    terms, stride = [], cast(Size, 1)
+    for position, size in zip(reversed(index), reversed(shape), strict=True):
+        if size != 1:
+            terms.append(position * stride)
+            stride = stride * size
+    return total(terms)
 
 
 def delinearize(offset: Size, shape: Sequence[Size]) -> Index:
@@ -93,6 +103,7 @@ def matching_axes(source: Shape, target: Shape) -> list[tuple[list[int], list[in
     return runs + ends[::-1]
 
 
+@lru_cache(maxsize=1 << 14)
 def reshape_index(index: Index, source: Shape, target: Shape) -> Index:
     if source == target:
         return index

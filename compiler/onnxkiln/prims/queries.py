@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from onnxkiln.ir import Op, Region, TensorType, Value
+from functools import lru_cache
+
+from onnxkiln.ir import Op, Region, Shape, TensorType, Value
 from onnxkiln.prims import kiln
-from onnxkiln.symbolic import Dim, Symbol
+from onnxkiln.symbolic import Dim, Symbol, free_symbols
 
 
 def tensor_type(value: Value) -> TensorType:
@@ -15,14 +17,20 @@ def tensor_type(value: Value) -> TensorType:
 def symbols_in(op: Op) -> set[Symbol]:
     """The symbols that `op` itself mentions, in its attributes and result types."""
     found: set[Symbol] = set()
-    pending = [*op.attrs.values(), *[tensor_type(result).shape for result in op.results]]
-    while pending:
-        attr = pending.pop()
-        if isinstance(attr, Dim):
+    for result in op.results:
+        found |= _symbols_of_shape(tensor_type(result).shape)
+    pending = list(op.attrs.values())
+    for attr in pending:
+        if type(attr) is Dim:
             found |= attr.symbols
         elif isinstance(attr, tuple):
             pending += attr
     return found
+
+
+@lru_cache(maxsize=1 << 12)
+def _symbols_of_shape(shape: Shape) -> frozenset[Symbol]:
+    return frozenset().union(*map(free_symbols, shape))
 
 
 def beneath_reshapes(value: Value) -> Value:

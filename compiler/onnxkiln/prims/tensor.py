@@ -7,6 +7,7 @@ type back casts to it, so that a chain of steps rounds only once.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -390,7 +391,7 @@ class Graph(PrimitiveBuilder):
     def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
         """Of a recipe, or of anything that NumPy makes an array of, which is not copied."""
         if not isinstance(value, Recipe):
-            with np.errstate(over="ignore"):
+            with np.errstate(over="ignore") if dtype else nullcontext():
                 value = np.asarray(value, dtype.numpy if dtype else None)
             value = value.astype(object) if value.dtype.kind == "U" else value
         return Tensor(self, self.build_constant(value))
@@ -498,6 +499,9 @@ def unify(operands: Sequence[Operand], *, widen: bool) -> list[Tensor]:
 
 def align(tensors: Sequence[Tensor], skip: int = 0) -> list[Tensor]:
     """Broadcasts as NumPy does, leaving literal 1s and scalars. The last `skip` axes stay out."""
+    shapes = {tensor.shape for tensor in tensors} - {()}
+    if len(shapes) <= 1 and not any(is_long(size) for each in shapes for size in each):
+        return list(tensors)
     rank, graph = max(tensor.rank for tensor in tensors), tensors[0].graph
     shape: list[Size] = []
     for axis in range(-rank, -skip):

@@ -12,10 +12,10 @@ from __future__ import annotations
 import math
 import operator
 import threading
+import weakref
 from collections.abc import Iterable, Set
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias, TypeVar
-from weakref import WeakValueDictionary
 
 from onnxkiln import symbolic  # division and printing build on this module, so they are found late
 
@@ -26,14 +26,34 @@ Interval: TypeAlias = tuple[Bound, Bound]
 MAX_SIZE = 2**48
 
 _T = TypeVar("_T")
-_INTERNED: WeakValueDictionary[object, Any] = WeakValueDictionary()
-_INTERNING = threading.Lock()
+_LEAST_SWEPT = 1 << 15
 
 
-def _intern(form: object, made: _T) -> _T:
-    with _INTERNING:
-        first: _T = _INTERNED.setdefault(form, made)
-    return first
+class _Interned:
+    """Like a `WeakValueDictionary`, but several times as fast: the dead are dropped in sweeps."""
+
+    def __init__(self) -> None:
+        self._references: dict[object, weakref.ref[Any]] = {}
+        self._lock, self._sweep_at = threading.Lock(), _LEAST_SWEPT
+
+    def get(self, form: object) -> Any:
+        reference = self._references.get(form)
+        return reference and reference()
+
+    def add(self, form: object, made: _T) -> _T:
+        """`made`, unless another thread was first."""
+        with self._lock:
+            first: _T | None = self.get(form)
+            if first is not None:
+                return first
+            if len(self._references) >= self._sweep_at:
+                self._references = {k: r for k, r in self._references.items() if r() is not None}
+                self._sweep_at = max(2 * len(self._references), _LEAST_SWEPT)
+            self._references[form] = weakref.ref(made)
+        return made
+
+
+_INTERNED = _Interned()
 
 
 class Atom:
@@ -68,7 +88,7 @@ class Symbol(Atom):
             self.interval = (-math.inf, math.inf)
         else:
             self.interval = (0, MAX_SIZE if extent is None else max(bounds(extent)[1] - 1, 0))
-        return _intern(form, self)
+        return _INTERNED.add(form, self)
 
     def __repr__(self) -> str:
         return f"Symbol({self.key})"
@@ -87,7 +107,7 @@ class Apply(Atom):
         self.function, self.left, self.right, self.interval = function, left, right, interval
         self.key = f"{function}({key_of(left)},{key_of(right)})"
         self.symbols = free_symbols(left) | free_symbols(right)
-        return _intern((cls, function, left, right), self)
+        return _INTERNED.add((cls, function, left, right), self)
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -95,11 +115,15 @@ Terms: TypeAlias = dict[Monomial, int]
 _KEY = operator.attrgetter("key")
 
 
+@lru_cache(maxsize=1 << 14)
+def _monomial_key(atoms: Monomial) -> str:
+    return "*".join(map(_KEY, atoms))
+
+
 class Dim:
     """A size that is not constant. Build one with `symbol` and arithmetic."""
 
     terms: Terms
-    key: str
     atom: Atom | None  # that this size consists of, if it is no more than that
 
     def __new__(cls, terms: Terms) -> Dim:
@@ -107,12 +131,14 @@ class Dim:
         if self is not None:
             return self
         self = super().__new__(cls)
-        named = sorted([("*".join(map(_KEY, atoms)), atoms, n) for atoms, n in terms.items()])
-        self.terms = {atoms: factor for _, atoms, factor in named}
-        self.key = "+".join([f"{factor}*{name}" for name, _, factor in named])
-        _, atoms, factor = named[0]
-        self.atom = atoms[0] if len(named) == len(atoms) == factor == 1 else None
-        return _intern(form, self)
+        order = sorted(terms, key=_monomial_key)
+        self.terms = {atoms: terms[atoms] for atoms in order}
+        self.atom = order[0][0] if len(order) == len(order[0]) == terms[order[0]] == 1 else None
+        return _INTERNED.add(form, self)
+
+    @cached_property
+    def key(self) -> str:
+        return "+".join([f"{n}*{_monomial_key(atoms)}" for atoms, n in self.terms.items()])
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
@@ -123,10 +149,8 @@ class Dim:
         low: Bound = 0
         high: Bound = 0
         for atoms, factor in self.terms.items():
-            interval: Interval = (factor, factor)
-            for atom in atoms:
-                interval = _interval_product(interval, atom.interval)
-            low, high = low + interval[0], high + interval[1]
+            least, most = _monomial_interval(atoms)[:: 1 if factor > 0 else -1]
+            low, high = low + least * factor, high + most * factor
         return low, high
 
     def __bool__(self) -> bool:
@@ -155,7 +179,7 @@ class Dim:
         return _subtract(self, other) if isinstance(other, _SIZES) else self + -other
 
     def __rsub__(self, other: Size) -> Size:
-        return -self + other
+        return _subtract(other, self) if isinstance(other, _SIZES) else -self + other
 
     def __floordiv__(self, other: Size) -> Size:
         return symbolic.floor_div(self, other)
@@ -251,12 +275,12 @@ def _add(left: Dim, right: Size) -> Size:
 
 
 @lru_cache(maxsize=1 << 16)
-def _subtract(left: Dim, right: Size) -> Size:
+def _subtract(left: Size, right: Size) -> Size:
     return _add_multiple(left, right, -1)
 
 
-def _add_multiple(left: Dim, right: Size, times: int) -> Size:
-    terms = left.terms.copy()
+def _add_multiple(left: Size, right: Size, times: int) -> Size:
+    terms = terms_of(left).copy()
     for atoms, factor in terms_of(right).items():
         terms[atoms] = terms.get(atoms, 0) + factor * times
     return of_terms(terms)
@@ -276,11 +300,16 @@ def _multiply(left: Dim, right: Size) -> Size:
     return of_terms(terms)
 
 
-def _interval_product(left: Interval, right: Interval) -> Interval:
-    corners = [a * b if a and b else 0 for a in left for b in right]
-    return min(corners), max(corners)
+@lru_cache(maxsize=1 << 14)
+def _monomial_interval(atoms: Monomial) -> Interval:
+    interval: Interval = (1, 1)
+    for atom in atoms:
+        corners = [a * b if a and b else 0 for a in interval for b in atom.interval]
+        interval = min(corners), max(corners)
+    return interval
 
 
+@lru_cache(maxsize=1 << 14)
 def long_division(size: Size, divisor: Size) -> tuple[Size, Size]:
     """(q, r) with size == q * divisor + r, moving into q each term that divides without rest."""
     if isinstance(divisor, int):

@@ -29,6 +29,12 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     """`size` with symbols replaced, simplified again."""
     if not isinstance(size, Dim) or values.keys().isdisjoint(size.symbols):
         return size
+    return _substitute(size, frozenset([(s, values[s]) for s in size.symbols if s in values]))
+
+
+@lru_cache(maxsize=1 << 14)
+def _substitute(size: Dim, pairs: frozenset[tuple[Symbol, Size]]) -> Size:
+    values = dict(pairs)
 
     def replace(atom: Atom) -> Size:
         if isinstance(atom, Apply):

@@ -12,6 +12,7 @@ from onnxkiln.symbolic.dim import (
     Apply,
     Atom,
     Dim,
+    Monomial,
     Size,
     Symbol,
     Terms,
@@ -44,7 +45,7 @@ def _is_natural(size: Size, depth: int) -> bool:
     low, high = bounds(size)
     if low >= 0 or high < 0 or depth == 0 or not isinstance(size, Dim):
         return low >= 0
-    if any(_sample(size, trial) < 0 for trial in range(_TRIALS)):
+    if min(_samples(size)) < 0:
         return False
     for atom in dict.fromkeys(atom for atoms in size.terms for atom in atoms):
         if not _limits(atom, lower=True)[0]:
@@ -72,22 +73,34 @@ def _factor_out(size: Dim, atom: Atom) -> tuple[Size, Size]:
     return of_terms(slope), of_terms({m: f for m, f in size.terms.items() if atom not in m})
 
 
-def _sample(size: Size, trial: int) -> int:
-    """Its value for some valid choice of the symbols. Most false claims fail on one, quickly."""
-    terms = terms_of(size).items()
-    return sum(math.prod([_sample_atom(atom, trial) for atom in atoms]) * f for atoms, f in terms)
+def _samples(size: Size) -> list[int]:
+    """Its values for some valid choices of the symbols. Most false claims fail on one, quickly."""
+    totals = [0] * _TRIALS
+    for atoms, factor in terms_of(size).items():
+        totals = [t + n * factor for t, n in zip(totals, _monomial_samples(atoms), strict=True)]
+    return totals
 
 
 @lru_cache(maxsize=1 << 16)
-def _sample_atom(atom: Atom, trial: int) -> int:
+def _monomial_samples(atoms: Monomial) -> tuple[int, ...]:
+    return tuple(map(math.prod, zip([1] * _TRIALS, *map(_atom_samples, atoms), strict=True)))
+
+
+@lru_cache(maxsize=1 << 16)
+def _atom_samples(atom: Atom) -> tuple[int, ...]:
     if isinstance(atom, Apply):
-        return _ON_INTEGERS[atom.function](_sample(atom.left, trial), _sample(atom.right, trial))
+        return tuple(map(_ON_INTEGERS[atom.function], _samples(atom.left), _samples(atom.right)))
     assert isinstance(atom, Symbol)
-    chance = zlib.crc32(f"{trial}{atom.name}".encode(errors="replace"))
-    if atom.extent is not None:
-        return max(_sample(atom.extent, trial) - 1, 0) * (trial % 2 if trial < 4 else chance % 2)
+    extents = _samples(atom.extent if atom.extent is not None else 0)
+    return tuple(_sample(atom, trial, extent) for trial, extent in enumerate(extents))
+
+
+def _sample(symbol: Symbol, trial: int, extent: int) -> int:
+    chance = zlib.crc32(f"{trial}{symbol.name}".encode(errors="replace"))
+    if symbol.extent is not None:
+        return max(extent - 1, 0) * (trial % 2 if trial < 4 else chance % 2)
     magnitude = 1 + chance % (1009 if trial < 2 else 67)
-    return -magnitude if atom.signed and trial % 2 else magnitude
+    return -magnitude if symbol.signed and trial % 2 else magnitude
 
 
 def _limits(atom: Atom, *, lower: bool) -> tuple[tuple[Size, ...], bool, int]:

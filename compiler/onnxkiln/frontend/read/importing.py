@@ -23,7 +23,7 @@ from onnx import OperatorSetIdProto as OpsetProto
 
 from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import CompileError, Location, ModelError
-from onnxkiln.frontend.read.ordering import all_nodes, sort_nodes, subgraphs
+from onnxkiln.frontend.read.ordering import all_nodes, sort_nodes
 from onnxkiln.frontend.read.positions import Positions
 from onnxkiln.frontend.read.proto_types import data_of, read_type, text_of
 from onnxkiln.frontend.read.tensors import TensorReader, tensor_type
@@ -175,14 +175,19 @@ class Importer:
 
     def _node(self, node: NodeProto, hints: dict[str, Type], loc: Location) -> None:
         assert loc.node is not None
-        nested = {text_of(attribute.name): attribute.g for attribute in subgraphs(node)}
+        nested, plain = {}, []
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                nested[text_of(attribute.name)] = attribute.g
+            else:
+                plain.append(attribute)
         regions = [
             self._graph(graph, replace(loc, path=(*loc.path, loc.node, name)), _YIELD)
             for name, graph in nested.items()
         ]
         self._builder.loc = loc
         operands = [self._use(text_of(name)) for name in node.input]
-        attrs, fault = self._attributes(a for a in node.attribute if not a.HasField("g"))
+        attrs, fault = self._attributes(plain)
         if loc.op_type in ("Yield", "NoValue") and not node.domain:
             fault = self._invalid(ModelError("unknown-operator", f"{loc.op_type} is no operator"))
         outputs = [text_of(name) for name in node.output]
@@ -224,9 +229,7 @@ class Importer:
                 help = f"those are: {', '.join(self._references) or 'none'}"
                 raise ModelError("invalid-attribute", message, help=help)
             return {"ref": reference}
-        # The oldest models do not state an attribute's type.
-        fields = (field.name for field, _ in proto.ListFields() if field.name in _FIELDS.values())
-        match field := _FIELDS.get(proto.type) or next(fields, None):
+        match field := _FIELDS.get(proto.type) or _field_given(proto):
             case "i" | "f":
                 return getattr(proto, field)
             case "ints" | "floats":
@@ -266,6 +269,8 @@ class Importer:
     def _use(self, name: str) -> Value:
         if not name:
             return self._builder.create("onnx.NoValue", (), [NONE]).result
+        if (own := self._scope.maps[0].get(name)) is not None:  # a `ChainMap` is slow to ask
+            return own
         if name not in self._scope:
             self._undefined_count += 1
             known = self._scope if self._undefined_count <= _MAX_SUGGESTIONS else ()
@@ -294,6 +299,11 @@ _FIELDS: dict[int, str] = {
     AttributeProto.STRINGS: "strings",
     AttributeProto.TENSORS: "tensors",
 }
+
+
+def _field_given(proto: AttributeProto) -> str | None:
+    """The oldest models do not state an attribute's type."""
+    return next((f.name for f, _ in proto.ListFields() if f.name in _FIELDS.values()), None)
 
 
 def node_name(node: NodeProto, position: int) -> str:
@@ -341,5 +351,7 @@ def _read_hints(infos: Iterable[ValueInfoProto]) -> dict[str, Type]:
 
 
 def _hints_for(names: Sequence[str], hints: dict[str, Type]) -> tuple[Type, ...]:
+    if hints.keys().isdisjoint(names):
+        return ()
     found = tuple(hints.get(name, UNKNOWN) for name in names)
     return found if any(hint != UNKNOWN for hint in found) else ()

@@ -84,6 +84,8 @@ def _fields(content: memoryview, span: range) -> Iterator[tuple[int, int, range]
 
 def _varint(content: memoryview, start: int) -> tuple[int, int]:
     """Its value, and the position after it."""
+    if start < len(content) and content[start] < 0x80:
+        return content[start], start + 1
     value = 0
     for count, byte in enumerate(content[start : start + 10]):
         value |= (byte & 0x7F) << 7 * count
