@@ -7,7 +7,7 @@ from onnx import helper
 
 from onnxkiln import frontend, ir
 from onnxkiln.frontend.schemas import definitions
-from onnxkiln.ops.registry import OPERATORS
+from onnxkiln.ops import all_operators
 from onnxkiln.prims.evaluate import CheckFailed
 from support.elaboration import assert_same, elaborate, errors, only_error, prepare, run, text_model
 
@@ -172,7 +172,7 @@ def test_an_operator_without_a_definition_expands_from_its_schema(node, monkeypa
         lambda domain, name, opset: (
             None
             if node.startswith(name)
-            else next(o for o in OPERATORS[domain, name] if o.since <= opset)
+            else next(o for o in all_operators()[domain, name] if o.since <= opset)
         ),
     )
     definitions.find_definition.cache_clear()

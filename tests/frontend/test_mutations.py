@@ -12,7 +12,7 @@ import pytest
 from onnxkiln import frontend, ir
 from onnxkiln.diagnostics import CompileError
 from onnxkiln.diagnostics.codes import CODES
-from onnxkiln.ops.registry import OPERATORS
+from onnxkiln.ops import all_operators
 from onnxkiln.prims.verify import verify_primitives
 from support.contrib_draws import DRAWS, WITHOUT_KERNEL
 from support.elaboration import node_cases, text_model
@@ -131,7 +131,9 @@ def seeds_by_operator():
 
 def test_every_operator_has_a_seed():
     models = [model for seeds in seeds_by_operator().values() for model, _ in seeds]
-    assert set(OPERATORS) <= {(n.domain, n.op_type) for model in models for n in model.graph.node}
+    assert set(all_operators()) <= {
+        (n.domain, n.op_type) for model in models for n in model.graph.node
+    }
 
 
 @pytest.mark.slow

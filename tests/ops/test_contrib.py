@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from onnxkiln.diagnostics import CompileError
-from onnxkiln.ops.registry import OPERATORS
+from onnxkiln.ops import all_operators
 from onnxkiln.prims.evaluate import CheckFailed
 from support.contrib_draws import DRAWS, WITHOUT_KERNEL
 from support.domains import contrib, given
@@ -337,7 +337,7 @@ def test_codes_against_onnx_runtime(subject):
 
 
 def test_every_operator_is_drawn():
-    defined = {name for domain, name in OPERATORS if domain == "com.microsoft"}
+    defined = {name for domain, name in all_operators() if domain == "com.microsoft"}
     assert defined == {*DRAWS, *(each.op_type for each in WITHOUT_KERNEL)}
 
 

@@ -32,6 +32,10 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("onnxkiln", appauthor=False).absolute()
 
 
+def scratch_beside(path: Path) -> Path:
+    return path.with_name(f".onnxkiln-{os.urandom(8).hex()}")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a path to write, which then takes the place of `path`.
@@ -47,7 +51,7 @@ def replacing(path: Path) -> Iterator[Path]:
     path = path.resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"the folder {path.parent} does not exist")
-    scratch = path.with_name(f".onnxkiln-{os.urandom(8).hex()}")
+    scratch = scratch_beside(path)
     try:
         yield scratch
         os.replace(scratch, path)

@@ -123,6 +123,7 @@ def _build(args: argparse.Namespace, request: Request, output: Path | None) -> O
         if output and platform.system() != "Linux":
             raise CommandError(f"{NEEDS_LINUX}: use --server URL, or set ONNXKILN_SERVER")
         from onnxkiln.driver.build import build as build_here
+        from onnxkiln.linking.link_elf import start_linker
         from onnxkiln.linking.toolchain import is_warm
 
         def preparing(target: Target) -> None:
@@ -133,13 +134,22 @@ def _build(args: argparse.Namespace, request: Request, output: Path | None) -> O
             if shown and target.platform.name != "linux" and not is_terminal(sys.stderr):
                 tell(f"preparing {target.platform.name}, once; it takes up to a minute")
 
+        def starting(stage: str) -> None:
+            progress.step(stage)
+            if stage == "llvm" and _links_for_linux(request.options):
+                start_linker(Path())
+
         try:
-            watched = replace(request, on_stage=progress.step, on_linking=preparing)
+            watched = replace(request, on_stage=starting, on_linking=preparing)
             return build_here(watched, output)
         except InternalError as error:
             print_traceback_if_wanted()
             fault = Diagnostic("error", "internal-error", str(error), help=FAULT_ADVICE)
             return Outcome([fault])
+
+
+def _links_for_linux(options: Choices) -> bool:
+    return options.emit == "so" and options.resolved_target.platform.format == "elf"
 
 
 def print_diagnostics(

@@ -8,6 +8,7 @@ _OURS = (
     "linking.archives",
     "linking.bundle",
     "linking.wheel",
+    "ops.text.calls",
 )
 _OTHERS = (
     "difflib",
@@ -18,6 +19,7 @@ _OTHERS = (
     "onnx.checker",
     "onnx.parser",
     "rich.cells",
+    "uuid",
 )
 
 SELDOM_USED = {

@@ -62,6 +62,7 @@ class Program:
         self._comments |= {each.name: nodes_comment(each.loc) for each in module.callees}
         self.strings, self.kernels = tuple(shared.weights.strings), tuple(shared.profile_points)
         self.weights_size = shared.weights.size
+        self.line_count = sum(len(each.lines) for each in self._definitions.values())
 
     def _add(self, name: str, definition: Definition) -> None:
         if sum(len(each.lines) for each in self._open_part) >= _LINES_IN_A_PART:

@@ -119,6 +119,9 @@ def _saturating_product(f: FunctionText, factors: Sequence[str]) -> str:
     product = "1"
     for factor in factors:
         size = f.call("i64", "llvm.smax.i64", [factor, "i64 0"])
-        exact = f.call("i64", "llvm.umul.fix.sat.i64", [f"i64 {product}", f"i64 {size}", "i32 0"])
-        product = f.call("i64", "llvm.umin.i64", [f"i64 {exact}", f"i64 {_TOO_MANY_BYTES}"])
+        if product != "1":
+            size = f.call(
+                "i64", "llvm.umul.fix.sat.i64", [f"i64 {product}", f"i64 {size}", "i32 0"]
+            )
+        product = f.call("i64", "llvm.umin.i64", [f"i64 {size}", f"i64 {_TOO_MANY_BYTES}"])
     return product

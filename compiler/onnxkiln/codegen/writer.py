@@ -12,6 +12,13 @@ from onnxkiln.ir import Function, Region, Value
 from onnxkiln.target import Cpu, Target
 
 _CPU_INDEX = "@kiln_cpu_index"
+# An entry spells these out, as LLVM's quick instruction selector would hand each to the slow one.
+_EXTREMES = {
+    "llvm.smin.i64": "slt",
+    "llvm.smax.i64": "sgt",
+    "llvm.umin.i64": "ult",
+    "llvm.umax.i64": "ugt",
+}
 
 
 @dataclass
@@ -139,6 +146,10 @@ class FunctionText:
 
     def call(self, result: str, name: str, arguments: Sequence[str]) -> str:
         """Calls an intrinsic or an outside function. Each argument is a type and a value."""
+        if self.has_run and name in _EXTREMES:
+            left, right = arguments
+            holds = self.define(f"icmp {_EXTREMES[name]} {left}, {right.split()[1]}")
+            return self.define(f"select i1 {holds}, {left}, {right}")
         if (symbol := f"@{name}") not in self.needs:
             types = (a[: a.index(">") + 1] if a[0] == "<" else a.split()[0] for a in arguments)
             self.needs[symbol] = f"declare {result} {symbol}({', '.join(types)})"

@@ -44,6 +44,7 @@ def preload() -> None:
     """Does the set-up that every compile needs, so that processes forked from here need not."""
     for name in ("reporting", "precision.search"):
         importlib.import_module(f"onnxkiln.driver.{name}")
+    operators()  # which imports every family
     rehearse(b"n")  # which loads LLVM, and has a version for each level of CPU
     is_warm(resolve_target(None))
 

@@ -24,6 +24,7 @@ from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result, wa
 from onnxkiln.ir import Module
 from onnxkiln.linking import archives, bundle, wheel
 from onnxkiln.linking.description import Description
+from onnxkiln.linking.head_start import HeadStart, room_for_code
 from onnxkiln.linking.link import Linker
 from onnxkiln.prims.folding import FOLD_BUDGET
 from onnxkiln.target import Target, resolve_target
@@ -73,6 +74,7 @@ class Compilation:
         self._models: entries.Models | None = None  # until they are inferred, if there are several
         self._separate: separate_weights.SeparateWeights | None = None
         self._wanted: separate_weights.Record | None = None  # by `emit=weights`
+        self._head_start: HeadStart | None = None
         self._node_names: set[str] = set()  # which a plan may use
         self._done = self._last = -1  # positions of stages: the one reached, and the goal
 
@@ -239,6 +241,7 @@ class Compilation:
         }
         self._source = self.module.attrs.get("kiln.source", {})
         del self.module
+        self._start_on_weights()
         self._write_text("llvm", self.program.llvm)
 
     def assemble(self) -> None:
@@ -256,8 +259,8 @@ class Compilation:
             self._finish("obj")
 
     def link_library(self) -> None:
-        if self.outputs.keys() & {"so", "bundle", "wheel"}:
-            self.linker.link_library(self._library, self._embedded())
+        if self._needs_library:
+            self.linker.link_library(self._library, self._embedded(), self._head_start)
         self._finish("so")
 
     def bundle(self) -> None:
@@ -305,6 +308,17 @@ class Compilation:
     @cached_property
     def _folder(self) -> Path:
         return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="onnxkiln-")))
+
+    @property
+    def _needs_library(self) -> bool:
+        return not self.outputs.keys().isdisjoint({"so", "bundle", "wheel"})
+
+    def _start_on_weights(self) -> None:
+        if not (self._needs_library and self.is_due(STAGES["so"])):
+            return
+        if room := room_for_code(self._description, self.program.line_count):
+            self._head_start = HeadStart(self._library, self._folder, room, self._embedded())
+            self._cleanup.callback(self._head_start.close)
 
     @property
     def _library(self) -> Path:

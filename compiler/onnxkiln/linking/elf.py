@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-HUGE_PAGE = 2 << 20
+PAGE, HUGE_PAGE = 4 << 10, 2 << 20
 # Linkers keep a section of this name away from code, whose relative addresses reach only 2 GiB.
 WEIGHTS_SECTION = ".lrodata"
 
@@ -139,22 +139,42 @@ def fill_weights(path: Path, chunks: Iterable[memoryview]) -> None:
     """Appends the weights to a linked library or object, and points their room at them."""
     with open(path, "r+b") as file:
         elf = _File.of(file)
-        (index,) = (
-            index
-            for index, section in enumerate(elf.sections)
-            if section.type == _NOBITS and not section.flags & _WRITE
-        )
-        room, offset = elf.sections[index], elf.end()
+        offset = elf.end()
         if elf.header.type != _RELOCATABLE:
-            offset += (room.address - offset) % HUGE_PAGE
-            _point_segment(elf, room, offset)
+            offset += (elf.sections[_room_in(elf)].address - offset) % HUGE_PAGE
         file.seek(offset)
         write_in_huge_pages(file, chunks)
-        if file.tell() > offset + room.size:
-            raise ValueError("the weights are larger than their room")
-        file.truncate(offset + room.size)
-        elf.sections[index] = room._replace(type=_PROGBITS, offset=offset)
-        elf.finish()
+        _point_room(elf, offset)
+
+
+def put_before_weights(path: Path, library: bytes, offset: int) -> None:
+    """The same for a file that has only the weights so far, from `offset` on."""
+    assert len(library) <= offset
+    with open(path, "r+b") as file:
+        file.write(library)
+        file.seek(0)
+        _point_room(_File.of(file), offset)
+
+
+def _room_in(elf: _File) -> int:
+    (index,) = (
+        index
+        for index, section in enumerate(elf.sections)
+        if section.type == _NOBITS and not section.flags & _WRITE
+    )
+    return index
+
+
+def _point_room(elf: _File, offset: int) -> None:
+    """At the weights, which end the file."""
+    room = elf.sections[index := _room_in(elf)]
+    if elf.file.seek(0, 2) > offset + room.size:
+        raise ValueError("the weights are larger than their room")
+    if elf.header.type != _RELOCATABLE:
+        _point_segment(elf, room, offset)
+    elf.file.truncate(offset + room.size)
+    elf.sections[index] = room._replace(type=_PROGBITS, offset=offset)
+    elf.finish()
 
 
 def _point_segment(elf: _File, room: _Section, offset: int) -> None:

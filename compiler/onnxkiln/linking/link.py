@@ -11,6 +11,7 @@ from onnxkiln.diagnostics import CompileError, Diagnostic
 from onnxkiln.linking import link_elf, link_macho, link_pe, link_wasm
 from onnxkiln.linking.custom_op import DOMAIN_BYTES, Domain
 from onnxkiln.linking.description import Description
+from onnxkiln.linking.head_start import HeadStart
 from onnxkiln.linking.parts import Parts, Weights
 from onnxkiln.linking.toolchain import link_inputs
 
@@ -31,7 +32,15 @@ class Linker:
         objects += [*shared.runtime, *(shared.separate if description.weights else shared.embedded)]
         self._parts = Parts(folder, description, objects, shared.libraries)
 
-    def link_library(self, output: Path, weights: Weights) -> None:
+    def link_library(
+        self, output: Path, weights: Weights, head_start: HeadStart | None = None
+    ) -> None:
+        if head_start and link_elf.fits(self._parts, head_start.room):
+            with replacing(output) as scratch:
+                link_elf.link_with_head_start(self._parts, scratch, head_start)
+            return
+        if head_start:
+            head_start.close()
         _link_library(self._parts, output, weights)
 
     def link_custom_op(self, output: Path, weights: Weights) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from onnxkiln.linking import elf
 from onnxkiln.linking.exports import aliases
+from onnxkiln.linking.head_start import HeadStart
 from onnxkiln.linking.parts import Parts, Weights
 from onnxkiln.linking.toolchain import Tool, ToolError, finish_zig, run_zig, start_zig
 
@@ -35,16 +36,29 @@ def start_linker(folder: Path) -> None:
 
 
 def link_library(parts: Parts, output: Path, weights: Weights) -> None:
-    # The weights come last, in a segment of their own. One huge page lies between their place
-    # in the file and their address, and leaves room for the runtime's zeroed data.
     objects = [_model_object(parts), *parts.objects]
     linked_bytes = sum(map(elf.most_linked_bytes, objects))
-    address = linked_bytes + -linked_bytes % 4096 + elf.HUGE_PAGE
+    _link_around_weights(parts, output, objects, linked_bytes + -linked_bytes % elf.PAGE)
+    elf.fill_weights(output, weights)
+
+
+def fits(parts: Parts, room: int) -> bool:
+    return sum(map(elf.most_linked_bytes, [_model_object(parts), *parts.objects])) <= room
+
+
+def link_with_head_start(parts: Parts, output: Path, head_start: HeadStart) -> None:
+    _link_around_weights(parts, output, [_model_object(parts), *parts.objects], head_start.room)
+    head_start.complete(output)
+
+
+def _link_around_weights(parts: Parts, output: Path, objects: list[Path], start: int) -> None:
+    # The weights come last, in a segment of their own. One huge page lies between their place
+    # in the file and their address, and leaves room for the runtime's zeroed data.
+    address = start + elf.HUGE_PAGE
     section = f"{elf.WEIGHTS_SECTION} {address:#x} : {{ *({elf.WEIGHTS_SECTION}) }}"
     script = parts.folder / "layout.ld"
     script.write_text(f"SECTIONS {{ {section} }} INSERT AFTER .bss;")
     _link(parts, output, *objects, "--script", script, *_LIBRARY_FLAGS, *parts.libraries)
-    elf.fill_weights(output, weights)
 
 
 def link_object(parts: Parts, output: Path, weights: Weights) -> None:

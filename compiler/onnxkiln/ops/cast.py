@@ -6,7 +6,7 @@ from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType
 from onnxkiln.ops.registry import op
 from onnxkiln.ops.support.arguments import element_type, require_choice
-from onnxkiln.ops.text.calls import read_numbers, write_numbers
+from onnxkiln.ops.text import calls
 from onnxkiln.prims import Tensor, clip, where
 
 _GREATEST = {
@@ -32,9 +32,9 @@ def convert(x: Tensor, to: DType, *, saturate: bool = True, round_mode: str = "u
     if x.dtype is to:
         return x
     if to is DType.string:
-        return write_numbers(x)
+        return calls.write_numbers(x)
     if x.dtype is DType.string:
-        x = read_numbers(x, to)
+        x = calls.read_numbers(x, to)
     if to is DType.f8e8m0:
         return _to_power_of_two(x.cast(DType.f64), saturate, round_mode)
     if saturate and to in _GREATEST:

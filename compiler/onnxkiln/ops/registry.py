@@ -93,7 +93,3 @@ def op(
         return function
 
     return register
-
-
-def find_operator(domain: str, name: str, opset: int) -> Operator | None:
-    return next((each for each in OPERATORS.get((domain, name), ()) if each.since <= opset), None)

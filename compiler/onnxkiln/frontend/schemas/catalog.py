@@ -7,7 +7,7 @@ from typing import Any
 from onnx import defs
 
 from onnxkiln.frontend.schemas.definitions import has_body
-from onnxkiln.ops.registry import OPERATORS, find_operator
+from onnxkiln.ops import all_operators, find_operator
 
 
 def operators() -> list[dict[str, Any]]:
@@ -21,7 +21,8 @@ def operators() -> list[dict[str, Any]]:
         key = schema.domain, schema.name
         supported = find_operator(*key, schema.since_version) is not None or has_body(schema)
         versions.setdefault(key, {})[schema.since_version] = supported
-    for key, definitions in OPERATORS.items():
+    ours = all_operators()
+    for key, definitions in ours.items():
         versions.setdefault(key, {each.since: True for each in definitions})
     entries = []
     for key, found in sorted(versions.items()):
@@ -32,7 +33,7 @@ def operators() -> list[dict[str, Any]]:
                 "name": key[1],
                 "versions": sorted(found),
                 "supported_versions": usable,
-                "source": "built-in" if key in OPERATORS else "function body" if usable else None,
+                "source": "built-in" if key in ours else "function body" if usable else None,
             }
         )
     return entries

@@ -20,7 +20,8 @@ from onnxkiln.frontend.schemas import schema
 from onnxkiln.frontend.values import Known, Skipped
 from onnxkiln.ir import Attrs, Function, Type
 from onnxkiln.ir.onnx_types import NONE, Elided
-from onnxkiln.ops.registry import OPERATORS, Node, Operator, Unranked, find_operator
+from onnxkiln.ops import all_operators, find_operator
+from onnxkiln.ops.registry import Node, Operator, Unranked
 
 # Older models hold these too, from ONNX Runtime's optimiser or as experimental operators.
 _USED_BEFORE_STANDARD = {("", "LayerNormalization"): 17, ("", "ThresholdedRelu"): 10}
@@ -128,7 +129,7 @@ def has_body(schema: defs.OpSchema) -> bool:
 
 def similar_operator(domain: str, name: str, defined: Sequence[tuple[str, str]]) -> str | None:
     """One that differs by a slip, or by its domain alone. `defined` are the functions'."""
-    known = [each for each in (*defined, *OPERATORS) if each != (domain, name)]
+    known = [each for each in (*defined, *sorted(all_operators())) if each != (domain, name)]
     for other_domain, other in known:
         if other == name and other_domain != domain:
             return f"{name} of the {f'domain {other_domain}' if other_domain else 'default domain'}"
