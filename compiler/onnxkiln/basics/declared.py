@@ -5,8 +5,10 @@ Defaults need no checks. What a user gives goes through a subclass that is also 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import field
+from functools import cache
 from typing import Any, NamedTuple, Self, dataclass_transform, get_type_hints
 
 
@@ -35,14 +37,19 @@ class Declared:
         vars(self).update(defaults | values)
 
     @classmethod
-    def declarations(cls) -> dict[str, Declaration]:
-        fields = {name: (type, getattr(cls, name)) for name, type in get_type_hints(cls).items()}
-        return {
-            name: Declaration(type, each.default, each.metadata["description"])
-            for name, (type, each) in fields.items()
-        }
+    def declarations(cls) -> Mapping[str, Declaration]:
+        return _declarations(cls)
 
     def changed(self, **values: Any) -> Self:
         """Without any check."""
         vars(made := copy(self)).update(values)
         return made
+
+
+@cache
+def _declarations(owner: type) -> Mapping[str, Declaration]:
+    fields = {name: (type, getattr(owner, name)) for name, type in get_type_hints(owner).items()}
+    return {
+        name: Declaration(type, each.default, each.metadata["description"])
+        for name, (type, each) in fields.items()
+    }

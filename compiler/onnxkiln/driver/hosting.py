@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import importlib
-import os
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import EncodeError
 
 from onnxkiln.basics.files import cache_folder
-from onnxkiln.driver.pipeline import run_stages, write_dump
+from onnxkiln.diagnostics import Diagnostic
+from onnxkiln.driver.pipeline import compiling, write_dump
 from onnxkiln.driver.request import Request
-from onnxkiln.frontend import NotOnnx, export_model, is_mlir, operators, source_text
-from onnxkiln.ir import Module
+from onnxkiln.frontend import NotOnnx, export_model, is_mlir, operators, read_model, source_text
+from onnxkiln.ir import Module, stream_module
 from onnxkiln.linking.likely_inputs import likely_inputs
-from onnxkiln.linking.link_elf import start_linker
-from onnxkiln.linking.toolchain import is_warm, warm_up
+from onnxkiln.linking.link_elf import shared_linked_bytes, start_linker
+from onnxkiln.linking.toolchain import is_warm, link_inputs, warm_up
 from onnxkiln.reports.graph_description import describe_graph
 from onnxkiln.target import resolve_target
 
@@ -36,8 +38,9 @@ __all__ = [
     "write_onnx",
 ]
 
-_SMALL_MODEL = b"""<ir_version: 10, opset_import: ["" : 21]>
-    g (float[%b] x) => (float[%b] y) {y = Relu(x)}"""
+_SMALL_MODEL = """<ir_version: 10, opset_import: ["" : 21]>
+    g (float[{0}] x, float[1] w) => (float[{0}] y) {{y = Mul(x, w)}}"""
+_RUNS_TO_SPECIALISE = 8  # after which Python has rewritten the bytecode that ran
 
 
 def preload() -> None:
@@ -45,13 +48,32 @@ def preload() -> None:
     for name in ("reporting", "precision.search"):
         importlib.import_module(f"onnxkiln.driver.{name}")
     operators()  # which imports every family
-    rehearse(b"n")  # which loads LLVM, and has a version for each level of CPU
-    is_warm(resolve_target(None))
+    rehearse("n")  # which loads LLVM, and has a version for each level of CPU
+    for _ in range(_RUNS_TO_SPECIALISE):
+        rehearse()
+    if is_warm(target := resolve_target(None)):
+        for path in link_inputs(target).objects:
+            shared_linked_bytes(path)
 
 
-def rehearse(length: bytes = b"1") -> None:
+def rehearse(length: str = "1") -> None:
     """Compiles a model of one node, up to the link."""
-    run_stages(Request(_SMALL_MODEL % (length, length)), {"asm": Path(os.devnull)})
+
+    def describe(stage: str, module: Module, diagnostics: Sequence[Diagnostic]) -> None:
+        if stage == "imported":
+            "".join(stream_module(module, elide=True))
+        elif stage == "inferred":
+            describe_graph(module, diagnostics)
+
+    with compiling(Request(_small_model(length), on_module=describe), {}) as compilation:
+        compilation.run_to("llvm")
+        compilation.program.objects()
+
+
+@cache
+def _small_model(length: str) -> bytes:
+    module = read_model(_SMALL_MODEL.format(length).encode())
+    return export_model(module).SerializeToString()
 
 
 def write_onnx(module: Module, path: Path) -> bool:

@@ -20,9 +20,11 @@ def room_for_code(description: Description, llvm_lines: int) -> int | None:
     """What to leave before the weights; None if they should wait for the link."""
     if description.target.platform.format != "elf":
         return None
-    room = _RUNTIME_BYTES + len(description.encode()) + llvm_lines * _BYTES_PER_LINE
-    room += -room % elf.PAGE
-    return room if description.weight_bytes >= room * _LEAST_WEIGHTS_PER_ROOM else None
+    room = _RUNTIME_BYTES + llvm_lines * _BYTES_PER_LINE
+    if description.weight_bytes < room * _LEAST_WEIGHTS_PER_ROOM:
+        return None
+    room += len(description.encode())
+    return room + -room % elf.PAGE
 
 
 class HeadStart:

@@ -7,8 +7,8 @@ It lays out room for them, and they are streamed to the end of what it makes.
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from onnxkiln.linking import elf
@@ -24,6 +24,8 @@ _LIBRARY_FLAGS = (
 )
 _STANDARD_INPUT = "/proc/self/fd/0"
 _waiting: list[Tool] = []
+# An object in the linker's cache has a digest of its sources in its path.
+shared_linked_bytes = lru_cache(maxsize=256)(elf.most_linked_bytes)
 
 
 def start_linker(folder: Path) -> None:
@@ -37,13 +39,13 @@ def start_linker(folder: Path) -> None:
 
 def link_library(parts: Parts, output: Path, weights: Weights) -> None:
     objects = [_model_object(parts), *parts.objects]
-    linked_bytes = sum(map(elf.most_linked_bytes, objects))
+    linked_bytes = _most_linked_bytes(parts, objects)
     _link_around_weights(parts, output, objects, linked_bytes + -linked_bytes % elf.PAGE)
     elf.fill_weights(output, weights)
 
 
 def fits(parts: Parts, room: int) -> bool:
-    return sum(map(elf.most_linked_bytes, [_model_object(parts), *parts.objects])) <= room
+    return _most_linked_bytes(parts, [_model_object(parts), *parts.objects]) <= room
 
 
 def link_with_head_start(parts: Parts, output: Path, head_start: HeadStart) -> None:
@@ -69,10 +71,20 @@ def link_object(parts: Parts, output: Path, weights: Weights) -> None:
     elf.fill_weights(output, weights)
 
 
+def _most_linked_bytes(parts: Parts, objects: list[Path]) -> int:
+    own = [each for each in objects if each.parent == parts.folder]
+    shared = (each for each in objects if each.parent != parts.folder)
+    return sum(map(elf.most_linked_bytes, own)) + sum(map(shared_linked_bytes, shared))
+
+
 def _model_object(parts: Parts) -> Path:
     path, model = parts.folder / "model.o", parts.description
     elf.write_model_object(path, model.target.arch, model.encode(), model.weight_bytes)
     return path
+
+
+def _quoted(word: str | Path) -> bytes:
+    return b'"' + os.fsencode(word).replace(b"\\", b"\\\\").replace(b'"', b'\\"') + b'"'
 
 
 def _link(parts: Parts, output: Path, *arguments: str | Path) -> None:
@@ -81,8 +93,7 @@ def _link(parts: Parts, output: Path, *arguments: str | Path) -> None:
     common = ("--threads=1", "--no-mmap-output-file", "-o", output)
     words = [*arguments, *tagged, *common]
     if _waiting:
-        escaped = (re.sub(rb"\W", rb"\\\g<0>", os.fsencode(word)) for word in words)
         with suppress(ToolError):  # a sandbox may not let it read its arguments so
-            finish_zig(_waiting.pop(), b" ".join(escaped))
+            finish_zig(_waiting.pop(), b" ".join(map(_quoted, words)))
             return
     run_zig(["ld.lld", *words], parts.folder)

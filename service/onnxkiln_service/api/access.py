@@ -11,7 +11,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from onnxkiln_service.api.context import TheService
+from onnxkiln_service.api.context import TheService, service_of
 from onnxkiln_service.api.problems import Refusal
 from onnxkiln_service.diagnostics import name_setting
 from onnxkiln_service.settings import Settings, is_loopback
@@ -21,9 +21,9 @@ _BEARER = HTTPBearer(auto_error=False, description="Needed where the server has 
 _Given = Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
 
 
-async def authenticate(request: Request, service: TheService, given: _Given) -> str:
+async def authenticate(request: Request, given: _Given) -> str:
     """The owner of the caller's jobs."""
-    owner = await service.identify(given.credentials if given else "")
+    owner = await service_of(request).identify(given.credentials if given else "")
     if owner is None:
         raise Refusal(401, "Send one of the server's tokens, as `Authorization: Bearer TOKEN`.")
     request.state.user = user_label(owner)

@@ -116,9 +116,14 @@ class Service:
         return job
 
 
-async def _service(request: Request) -> Service:
+def service_of(request: Request) -> Service:
+    """For the busiest routes, as FastAPI takes a while over each dependency."""
     service: Service = request.app.state.service
     return service
+
+
+async def _service(request: Request) -> Service:
+    return service_of(request)
 
 
 TheService = Annotated[Service, Depends(_service)]

@@ -28,20 +28,32 @@ MEDIA_TYPES = {"obj": BINARY, "so": BINARY, "weights": BINARY} | dict.fromkeys(
 
 
 async def send_artifact(
-    request: Request, service: Service, job: Job, emit: str, product: Product
+    request: Request,
+    service: Service,
+    job: Job,
+    emit: str,
+    product: Product,
+    content: bytes | None = None,
 ) -> Response:
+    """`content` is the product's, if that has been read already."""
     if emit == "wheel":
         name = await _wheel_name(service, product.blob)
     else:
         name = stem_of(job) + job.options.model_copy(update={"emit": emit}).extension
     media_type = MEDIA_TYPES.get(emit, "text/plain")
-    return await send_product(request, service, job, product, name, media_type)
+    return await send_product(request, service, job, product, name, media_type, content)
 
 
 async def send_product(
-    request: Request, service: Service, job: Job, product: Product, filename: str, media_type: str
+    request: Request,
+    service: Service,
+    job: Job,
+    product: Product,
+    filename: str,
+    media_type: str,
+    content: bytes | None = None,
 ) -> Response:
-    response = await send_blob(request, service, job, product.blob, filename, media_type)
+    response = await send_blob(request, service, job, product.blob, filename, media_type, content)
     response.headers["Onnxkiln-Compiler"] = product.compiler
     if product.compiler != job.compiler:
         response.headers["Onnxkiln-Warning"] = (
@@ -61,7 +73,13 @@ async def _wheel_name(service: Service, blob: Blob) -> str:
 
 
 async def send_blob(
-    request: Request, service: Service, job: Job, blob: Blob, filename: str, media_type: str
+    request: Request,
+    service: Service,
+    job: Job,
+    blob: Blob,
+    filename: str,
+    media_type: str,
+    content: bytes | None = None,
 ) -> Response:
     etag = f'"{blob.digest}"'
     harmless = re.sub(r"[^A-Za-z0-9._+-]", "_", filename[-160:]).lstrip(".")
@@ -86,14 +104,21 @@ async def send_blob(
     if request.method == "HEAD" or not span:
         return Response(None, status, headers, media_type)
     audit("file downloaded", job, file=harmless, sha256=blob.digest, bytes=len(span))
-    if len(span) == blob.size <= _SMALL_BYTES:
-        content = await service.with_storage(service.storage.objects.read, blob.name)
-        if hashlib.sha256(content).hexdigest() == blob.digest:
-            return Response(content, status, headers, media_type)
+    if len(span) == blob.size and (content := content or await read_if_small(service, blob)):
+        return Response(content, status, headers, media_type)
     chunks = _as_bytes(await service.storage.objects.stream(blob.name, span))
     if len(span) == blob.size:
         chunks = _checked(chunks, blob, service)
     return StreamingResponse(chunks, status, headers, media_type)
+
+
+async def read_if_small(service: Service, blob: Blob) -> bytes | None:
+    """None also if it is not there, or not whole."""
+    if blob.size > _SMALL_BYTES:
+        return None
+    content = await service.with_storage(service.storage.objects.read, blob.name)
+    is_whole = content is not None and hashlib.sha256(content).hexdigest() == blob.digest
+    return content if is_whole else None
 
 
 def _tags(request: Request, header: str, absent: str) -> set[str]:

@@ -15,8 +15,8 @@ from onnxkiln import Options
 from onnxkiln_service.api import models, openapi
 from onnxkiln_service.api.access import Owner
 from onnxkiln_service.api.audit import audit
-from onnxkiln_service.api.context import TheService
-from onnxkiln_service.api.downloads import send_artifact
+from onnxkiln_service.api.context import service_of
+from onnxkiln_service.api.downloads import read_if_small, send_artifact
 from onnxkiln_service.api.problems import Refusal, failure_of, invalid, require_owner, too_large
 from onnxkiln_service.api.products import obtain
 from onnxkiln_service.api.staging import resolve
@@ -37,14 +37,14 @@ _REFUSALS = (404, 408, 409, 413, 429, 507)
 
 async def _accept(
     request: Request,
-    service: TheService,
     owner: Owner,
     source: Annotated[str | None, _FROM] = None,
     without: Annotated[tuple[str, ...], _WITHOUT] = (),
     fresh: Annotated[bool, _FRESH] = False,
 ) -> Job:
+    service = service_of(request)
     query = [pair for pair in request.query_params.multi_items() if pair[0] not in _NOT_OPTIONS]
-    _parse_options(query)  # a mistake here need not wait for the upload
+    options = _parse_options(query)  # a mistake here need not wait for the upload
     earlier = None if source is None else require_owner(await service.find(owner, source))
     kept = _leave_out(earlier.request.uploads if earlier else [], without)
     scratch = service.storage.folder.scratch()
@@ -64,7 +64,8 @@ async def _accept(
             raise too_large("The number of files", most, "max_upload_parts")
         if not any(upload.role == "model" for upload in uploads):
             raise Refusal(400, "Send the model as the body, or as the multipart part `model`.")
-        submission = Submission(owner, uploads, _parse_options(query + body.fields), title)
+        options = _parse_options(query + body.fields) if body.fields else options
+        submission = Submission(owner, uploads, options, title)
         job = await service.with_storage(service.ledger.submit, submission, fresh=fresh)
         audit("job accepted", job, task=job.task, cached=job.cached)
         if staged:
@@ -108,14 +109,17 @@ Accepted = Annotated[Job, Depends(_accept)]
     responses={200: openapi.ARTIFACT, **openapi.problems(*_REFUSALS, 422)},
     openapi_extra=openapi.SUBMISSION,
 )
-async def compile(request: Request, service: TheService, job: Accepted) -> Response:
+async def compile(request: Request, job: Accepted) -> Response:
     """`Location` names the job, which has the warnings and reports, and any other stage."""
+    service = service_of(request)
     job = await service.await_end(job, request)
     emit, elide = job.options.emit, job.options.elide
-    if job.status != "succeeded" or product_name(emit, elide) not in job.result.products:
+    product = job.product(product_name(emit, elide))
+    if job.status != "succeeded" or product is None:
         raise failure_of(job, job.id)
-    product = await obtain(request, service, job, emit, elide)
-    response = await send_artifact(request, service, job, emit, product)
+    if (content := await read_if_small(service, product.blob)) is None:
+        product = await obtain(request, service, job, emit, elide)
+    response = await send_artifact(request, service, job, emit, product, content)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return response
 

@@ -6,8 +6,10 @@ import json
 import re
 import secrets
 import time
+from functools import lru_cache
 from typing import Any
 
+from onnxkiln import Options
 from onnxkiln.driver.fingerprint import compiler_version
 from onnxkiln.target import resolve_target
 from onnxkiln_service import metrics
@@ -235,7 +237,7 @@ class Ledger:
             status="cancelled" if is_cancelled else row.status,
             stage=None if is_cancelled else row.stage,
             cached=bool(row.cached),
-            options=stored_options.unchecked(json.loads(row.options)),
+            options=_options_in(row.options),
             request=Request.model_validate_json(row.request),
             result=Result.model_validate_json(row.result) if has_result else Result(),
             created=row.created,
@@ -244,6 +246,11 @@ class Ledger:
             kept=row.kept_until >= _FOREVER,
             expires=expires if expires and expires < _LAST_DATE else None,
         )
+
+
+@lru_cache(maxsize=64)
+def _options_in(text: str) -> Options:
+    return stored_options.unchecked(json.loads(text))
 
 
 def _task_with(key: str, db: Session) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from onnxkiln import Options
 from onnxkiln.driver.fingerprint import compiler_version
@@ -98,7 +98,7 @@ def is_descriptive_name(filename: str) -> bool:
 
 
 class Result(BaseModel):
-    findings: Findings = Findings()
+    findings: Findings = Field(default_factory=Findings)
     products: dict[str, Blob] = {}
     compiler: str | None = None  # before format 3, that of the request
     later_compilers: dict[str, str] = {}  # by product, for those that were made afterwards

@@ -6,11 +6,13 @@ import functools
 import json
 import threading
 import time
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from dbos import error as dbos_error
 
+from onnxkiln.driver.fingerprint import compiler_version
 from onnxkiln_service.diagnostics import internal_error
 from onnxkiln_service.jobs import stored_options, tasks
 from onnxkiln_service.jobs.attempt import Attempt
@@ -32,6 +34,7 @@ from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.errors import Unavailable
 
 _RECOVERIES = 2
+_HEAD_START_SECONDS = 0.005  # in which DBOS would only compete for the interpreter
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
 
@@ -43,9 +46,9 @@ class Worker:
     ) -> None:
         self.settings, self.storage, self.queues, self.sandbox = settings, storage, queues, sandbox
         self._stop = threading.Event()
-        self._running = 0
+        self._attempts: dict[str, Future[None]] = {}  # those under way, by task
         self._is_leaving = False
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
         self._subscriptions = ExitStack()
 
     def start(self) -> None:
@@ -66,7 +69,7 @@ class Worker:
 
         for queue in QUEUES:
             self._subscriptions.enter_context(
-                database.subscribed(queue, functools.partial(_wake, queue))
+                database.subscribed(queue, functools.partial(self._hear_news, queue))
             )
         DBOS.launch()
         for queue in QUEUES:
@@ -76,11 +79,10 @@ class Worker:
         """Lets running compiles go on for a while. The rest are left for another worker."""
         self._is_leaving = True
         self._subscriptions.close()
-        patience = self.settings.shutdown_seconds if self._running else 0
+        patience = self.settings.shutdown_seconds if self._attempts else 0
         DBOS.destroy(workflow_completion_timeout_sec=patience)
         self._stop.set()
-        with self._changed:
-            self._changed.wait_for(lambda: not self._running, timeout=10)
+        wait(self._attempts.copy().values(), timeout=10)
 
     def recover(self) -> None:
         """Queues again what dead workers were running, and forgets the workflows that ended."""
@@ -131,15 +133,47 @@ class Worker:
             tasks.finish(task, Result(findings=Findings(diagnostics=[error])), db)
 
     def _run(self, task: str) -> None:
-        with self._changed:
-            self._running += 1
+        self._begin(task).result()
+        threading.Thread(target=self._wake_when_free, daemon=True).start()
+
+    def _begin(self, task: str) -> Future[None]:
+        """Unless it is under way."""
+        with self._lock:
+            if task not in self._attempts:
+                self._attempts[task] = Future()
+                threading.Thread(target=self._attempt, args=[task], daemon=True).start()
+            return self._attempts[task]
+
+    def _attempt(self, task: str) -> None:
         try:
             Attempt(task, self.settings, self.storage, self.sandbox, self._stop).run()
-        finally:
-            with self._changed:
-                self._running -= 1
-                self._changed.notify_all()
-        threading.Thread(target=self._wake_when_free, daemon=True).start()
+        except BaseException as error:
+            self._end(task).set_exception(error)
+        else:
+            self._end(task).set_result(None)
+
+    def _end(self, task: str) -> Future[None]:
+        with self._lock:
+            return self._attempts.pop(task)
+
+    def _hear_news(self, queue: str) -> None:
+        """A task that has the service to itself starts at once, and its workflow joins it."""
+        if task := self._lone_task():
+            self._begin(task)
+            threading.Timer(_HEAD_START_SECONDS, _wake, [queue]).start()
+        else:
+            _wake(queue)
+
+    def _lone_task(self) -> str | None:
+        """Never with a shared database, where DBOS may give it to another worker."""
+        if self.storage.database.is_shared or self._is_leaving or self._attempts:
+            return None
+        sql = f"SELECT id, request FROM tasks WHERE {tasks.IS_UNFINISHED} LIMIT 2"
+        with suppress(Unavailable, OSError), self.storage.database.read() as db:
+            match db.rows(sql):
+                case [(task, request)] if json.loads(request)["compiler"] == compiler_version():
+                    return str(task)
+        return None
 
     def _wake_when_free(self) -> None:
         """DBOS frees a slot some time after its workflow returns, and then waits to poll."""

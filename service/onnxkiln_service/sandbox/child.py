@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
+from onnxkiln import Options
 from onnxkiln.basics.limits import Limits
 from onnxkiln.diagnostics import CompileError, Diagnostic, ModelError, Report, render
 from onnxkiln.driver.build import build
@@ -55,6 +56,7 @@ from onnxkiln_service.sandbox.messages import (
     Progress,
     product_name,
 )
+from onnxkiln_service.sandbox.seccomp import prepare_filter
 from onnxkiln_service.settings import GIB, MIB
 
 if TYPE_CHECKING:
@@ -71,7 +73,7 @@ def run_child(channel: socket.socket) -> None:
     os.nice(5)  # the API comes first
     orders = channel.makefile("rb")
     while (line := orders.readline()) == WARM_UP:
-        rehearse()  # which copies, ahead of time, the pages that any compile writes to
+        _warm_up()
     if not line:
         return  # a spare that was never needed
     message = _MESSAGE.validate_json(line)
@@ -87,6 +89,17 @@ def run_child(channel: socket.socket) -> None:
         warm_up([resolve_target(message.target, message.platform)])
     active = confine([], message.folder, memory_bytes=16 * GIB, file_bytes=GIB)
     _send(channel, Progress(confinement=active, done=True))
+
+
+def _warm_up() -> None:
+    """Copies, ahead of time, the pages that any compile writes to."""
+    rehearse()
+    prepare_filter()
+    order = CompileOrder(
+        options=Options(), files=[], previews=True, folder=Path(), limits={}, needs_confinement=True
+    )
+    _MESSAGE.validate_json(order.model_dump_json())
+    _line(Progress())
 
 
 class _Compile:
@@ -255,8 +268,12 @@ class _Compile:
 
 
 def _send(channel: socket.socket, progress: Progress) -> None:
+    channel.sendall(_line(progress))
+
+
+def _line(progress: Progress) -> bytes:
     line = json.dumps(progress.model_dump(), ensure_ascii=False) + "\n"
-    channel.sendall(line.encode(errors="replace"))  # a name that was not UTF-8 holds surrogates
+    return line.encode(errors="replace")  # a name that was not UTF-8 holds surrogates
 
 
 if __name__ == "__main__":

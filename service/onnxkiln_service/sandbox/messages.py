@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from onnxkiln import Options
 from onnxkiln.diagnostics import Diagnostic
@@ -78,9 +78,9 @@ class FileUse(BaseModel):
 class Progress(BaseModel):
     """Each has all that is known so far, so that a child that dies still leaves its findings."""
 
-    findings: Findings = Findings()
+    findings: Findings = Field(default_factory=Findings)
     products: list[str] = []
-    file_use: FileUse = FileUse()
+    file_use: FileUse = Field(default_factory=FileUse)
     stage: str | None = None
     # A target and its platform. The child waits for a byte, which says that their linker is ready.
     link_target: tuple[str, str | None] | None = None

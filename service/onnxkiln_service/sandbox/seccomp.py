@@ -9,6 +9,7 @@ import os
 import platform
 import struct
 import termios
+from functools import cache
 
 from onnxkiln_service.sandbox.system_calls import ALLOWED
 
@@ -45,6 +46,20 @@ def restrict_calls() -> bool:
     """Returns False if the kernel has no seccomp."""
     if platform.machine() not in _ARCHITECTURES:
         return False
+    program = _filter(os.getpid())
+    code = ctypes.create_string_buffer(b"".join(program))
+    header = struct.pack("HP", len(program), ctypes.addressof(code))
+    return bool(ctypes.CDLL(None).prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_MODE_FILTER), header) == 0)
+
+
+def prepare_filter() -> None:
+    """For a process that has time now, and will restrict its calls later."""
+    if platform.machine() in _ARCHITECTURES:
+        _filter(os.getpid())
+
+
+@cache
+def _filter(pid: int) -> list[bytes]:
     column, architecture = _ARCHITECTURES[platform.machine()]
     allow, forbid = _instruction(_RETURN, _ALLOW), _instruction(_RETURN, _FAIL_WITH | errno.EPERM)
     # The C library falls back on an older call only if a new one seems not to exist.
@@ -64,7 +79,7 @@ def restrict_calls() -> bool:
             forbid,
             allow,
         ],
-        "tgkill": only(0, os.getpid()),  # which is how `abort` ends a process
+        "tgkill": only(0, pid),  # which is how `abort` ends a process
         "prlimit64": only(0, 0),  # 0 is the caller
         "sched_setaffinity": only(0, 0),
         "fcntl": only(1, *_FCNTL_COMMANDS),
@@ -81,9 +96,7 @@ def restrict_calls() -> bool:
             verdict = conditions.get(name, [allow])
             program += [_instruction(_IF_EQUAL, number, skip_if_false=len(verdict)), *verdict]
     program.append(unknown)
-    code = ctypes.create_string_buffer(b"".join(program))
-    header = struct.pack("HP", len(program), ctypes.addressof(code))
-    return bool(ctypes.CDLL(None).prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_MODE_FILTER), header) == 0)
+    return program
 
 
 def _load(argument: int) -> bytes:

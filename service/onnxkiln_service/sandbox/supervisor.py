@@ -41,6 +41,7 @@ from onnxkiln_service.storage.folder import DataFolder
 _MAX_MESSAGE_BYTES = 32 * MIB
 _LOOK_SECONDS = 0.2
 _LINKING_STAGES = ("obj", "so", "onnxruntime")
+_LATE_STAGES = ("asm", *_LINKING_STAGES)  # from which on a small compile leaves a CPU idle
 # How native code, the linker's included, says what Python would say with an exception.
 _NO_MEMORY = re.compile("out ?of ?memory|bad_alloc|cannot allocate memory", re.IGNORECASE)
 _NO_SPACE = re.compile("no ?space ?left|quota exceeded", re.IGNORECASE)
@@ -96,6 +97,8 @@ class Sandbox:
         try:
             for progress in _exchange(child, order):
                 watch(progress.stage)
+                if progress.stage in _LATE_STAGES and self._compiling == 1:
+                    self._make_spare()
                 if progress.link_target:  # the linker's warm-up is not this model's time
                     target = resolve_target(*progress.link_target)
                     if not (was_ready := is_warm(target)):
@@ -144,11 +147,16 @@ class Sandbox:
             return child
 
     def _note_end(self) -> None:
+        with self._lock:
+            self._compiling -= 1
+        if not self._compiling:
+            self._make_spare()
+
+    def _make_spare(self) -> None:
         """A new child spends half of a small compile in page faults, so a spare takes those ahead
         of time. A busy server makes none, as its CPUs have better things to do."""
         with self._lock, suppress(OSError):
-            self._compiling -= 1
-            if not (self._compiling or self._spare or self._closed):
+            if not (self._spare or self._closed):
                 self._spare = self._forks.fork()
                 self._spare.channel.sendall(WARM_UP)
 

@@ -40,8 +40,11 @@ class Objects:
             self.store.put(name, source, chunk_size=8 * MIB, max_concurrency=2)
 
     @_translating_errors()
-    def read(self, name: str) -> bytes:
-        return bytes(self.store.get(name).bytes())
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such object."""
+        with suppress(FileNotFoundError):
+            return bytes(self.store.get(name).bytes())
+        return None
 
     @_translating_errors()
     def fetch(self, name: str, destination: Path) -> None:
@@ -104,8 +107,10 @@ class FolderObjects(Objects):
         list(self._syncing.map(_sync, [*(self.folder / name for name in sources), self.folder]))
 
     @_translating_errors()
-    def read(self, name: str) -> bytes:
-        return (self.folder / name).read_bytes()
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return (self.folder / name).read_bytes()
+        return None
 
     @_translating_errors()
     def fetch(self, name: str, destination: Path) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -28,6 +28,7 @@ Source: TypeAlias = Path | bytes | ModelProto
 Library: TypeAlias = Source | FunctionProto
 
 _COPY_OF = "kiln.library"
+_LEAST_WORTH_A_THREAD = 1 << 20
 
 
 def read_model(
@@ -102,13 +103,10 @@ def _read(
     with _reading(file := valid_text(file)):
         content = formats.load(source, limits)
         if (text := formats.decode(content)) is None:
-            with ThreadPoolExecutor(1) as pool:
-                hashing = pool.submit(
-                    lambda: hashlib.sha256(content).hexdigest() if hashes else None
-                )
+            with _hashing(content if hashes else None) as sha256:
                 tensors.add_own_bytes(content)
                 model = parsing.parse_binary(content, is_library=is_library)
-                return Importer(limits, tensors).model(model, hashing.result)
+                return Importer(limits, tensors).model(model, sha256)
         syntax = formats.syntax_of(text)
         text = formats.without_stray_bytes(text, syntax, file)
         if syntax == "mlir":
@@ -116,6 +114,18 @@ def _read(
         model, places = parsing.parse_text(text, syntax, file, limits, is_library=is_library)
         digest = hashlib.sha256(text.encode()).hexdigest  # however its lines ended
         return Importer(limits, tensors, places).model(model, digest)
+
+
+@contextmanager
+def _hashing(content: memoryview | None) -> Iterator[Callable[[], str | None]]:
+    def digest() -> str | None:
+        return None if content is None else hashlib.sha256(content).hexdigest()
+
+    if content is None or len(content) < _LEAST_WORTH_A_THREAD:
+        yield digest
+        return
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(digest).result
 
 
 def _proto_digest(model: ModelProto) -> str | None:
