@@ -131,7 +131,7 @@ def seeds_by_operator():
 
 def test_every_operator_has_a_seed():
     models = [model for seeds in seeds_by_operator().values() for model, _ in seeds]
-    assert set(all_operators()) <= {
+    assert all_operators().keys() <= {
         (n.domain, n.op_type) for model in models for n in model.graph.node
     }
 

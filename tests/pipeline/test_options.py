@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 from onnxkiln import Options
+from onnxkiln.basics.limits import Limits
 from onnxkiln.driver import fingerprint
+from onnxkiln.driver.choices import Choices
+from onnxkiln.driver.limit_settings import LimitSettings
 
 
 def test_text_and_mappings_mean_the_same():
@@ -11,6 +14,11 @@ def test_text_and_mappings_mean_the_same():
     assert text == mapping
     assert text.input_shapes == {"input:0": (1, "seq", -1), "scalar": ()}
     assert text.dim_sizes == {"a=b": 4}
+
+
+def test_the_unchecked_defaults_are_those_of_the_checked_models():
+    assert vars(Choices()) == vars(Options())
+    assert vars(Limits()) == vars(LimitSettings())
 
 
 def test_they_survive_json():

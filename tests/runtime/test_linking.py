@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 import onnxkiln
+from onnxkiln.codegen.object_cache import cached_object_code
 from onnxkiln.linking import toolchain
 from onnxkiln.target import LEVELS, resolve_target
 from support.libraries import build_program, compile_to, model_text, run_program, unpack_bundle
@@ -103,21 +104,48 @@ def test_processes_share_a_new_cache_and_give_the_same_bytes(tmp_path):
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(compile_there, "ab")) == [here.read_bytes()] * 2
-    assert sum(path.is_dir() for path in (tmp_path / "new cache").iterdir()) == 1
+    folders = {path.name for path in (tmp_path / "new cache").iterdir() if path.is_dir()}
+    assert folders == {toolchain.link_inputs(DEFAULT).folder.name, "microkernels"}
 
 
-def test_a_link_only_reads_the_cache(tmp_path, monkeypatch):
-    cache = tmp_path / "cache"
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """One that has the runtime, and no micro-kernel."""
     warm = toolchain.link_inputs(DEFAULT).folder
-    shutil.copytree(warm, cache / warm.name)
-    monkeypatch.setenv("ONNXKILN_CACHE_DIR", str(cache))
+    shutil.copytree(warm, tmp_path / "cache" / warm.name)
+    monkeypatch.setenv("ONNXKILN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
-    def state():
-        return {path: path.stat().st_mtime_ns for path in [cache, *cache.rglob("*")]}
 
-    before = state()
-    compile_to(tmp_path / "model.so", PRODUCT)
-    assert state() == before
+def compile_afresh(path):
+    cached_object_code.cache_clear()
+    return compile_to(path, PRODUCT).read_bytes()
+
+
+def test_a_link_only_reads_the_cache(tmp_path, cache):
+    def state(folder):
+        return {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]}
+
+    (linker,) = cache.iterdir()
+    before = state(linker)
+    compile_afresh(tmp_path / "model.so")
+    assert state(linker) == before
+    before = state(cache)
+    compile_afresh(tmp_path / "model.so")
+    assert state(cache) == before
+
+
+def test_the_cache_of_microkernels_changes_no_byte(tmp_path, cache):
+    first = compile_afresh(library := tmp_path / "model.so")
+    kept = {path: path.read_bytes() for path in (cache / "microkernels").iterdir()}
+    assert kept and compile_afresh(library) == first
+    for number, (path, content) in enumerate(kept.items()):
+        path.write_bytes(content[:-1] if number % 2 else b"")
+    assert compile_afresh(library) == first
+    assert {path: path.read_bytes() for path in kept} == kept
+    shutil.rmtree(cache / "microkernels")
+    (cache / "microkernels").touch()  # so that none can be stored
+    assert compile_afresh(library) == first
 
 
 def _copies(files, target, work):

@@ -20,6 +20,15 @@ def compiles_of(server, *ids):
     return len([each for each in server.logs("compile started") if set(each["jobs"]) & set(ids)])
 
 
+def test_a_job_that_starts_ahead_of_its_workflow_runs_once_and_fills_its_worker(server):
+    first, pid = start_frozen(server)
+    second = server.submit(fresh_model(), emit="tensor")
+    assert server.http.get(f"/v1/jobs/{second}?wait=0.3").json()["status"] == "queued"
+    os.kill(pid, signal.SIGCONT)
+    assert [server.finished(id)["status"] for id in (first, second)] == ["succeeded"] * 2
+    assert (compiles_of(server, first), compiles_of(server, second)) == (1, 1)
+
+
 def test_events_follow_a_job_to_its_end(server):
     id, pid = start_frozen(server)
     assert server.http.get(f"/v1/jobs/{id}?wait=0.05").json()["status"] == "running"

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import field
 from functools import cache
-from typing import Any, NamedTuple, Self, dataclass_transform, get_type_hints
+from typing import Any, NamedTuple, Self, cast, dataclass_transform, get_type_hints
 
 
 class Declaration(NamedTuple):
@@ -38,7 +38,7 @@ class Declared:
 
     @classmethod
     def declarations(cls) -> Mapping[str, Declaration]:
-        return _declarations(cls)
+        return _declarations(cast(type, cls))
 
     def changed(self, **values: Any) -> Self:
         """Without any check."""

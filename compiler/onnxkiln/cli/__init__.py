@@ -53,11 +53,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot carry every name
         sys.stdout.reconfigure(errors="backslashreplace")
+    is_whole_process = argv is None and bool(arguments) and arguments[0] in _COMPILING
+    if is_whole_process:
+        postpone(SELDOM_USED)
     try:
         args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
         status = int(args.run(args))
         sys.stdout.flush()
-        if argv is None and arguments[0] in _COMPILING:
+        if is_whole_process:
             sys.stderr.flush()
             os._exit(status)  # taking the compiler apart would add a twentieth of a second
         return status
@@ -102,7 +105,6 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
                 raise CommandError(f"`{name}` needs Linux; the Dockerfile builds an image")
             if name in _COMPILING:
                 tune_for_compiling()
-                postpone(SELDOM_USED)
             module = importlib.import_module(f"{_PACKAGES.get(name, __name__)}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
