@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from onnxkiln import Diagnostic
+from onnxkiln import Diagnostic, frontend
 from onnxkiln.basics.files import replacing
 from onnxkiln.basics.limits import Limits
 from onnxkiln.cli.arguments import at_least, existing_file
@@ -122,6 +122,8 @@ def _build(args: argparse.Namespace, request: Request, output: Path | None) -> O
             return build_on_server(args, request, output, progress)
         if output and platform.system() != "Linux":
             raise CommandError(f"{NEEDS_LINUX}: use --server URL, or set ONNXKILN_SERVER")
+        if not request.entries:
+            frontend.open_early(request.model, request.limits)  # beside these imports
         from onnxkiln.driver.build import build as build_here
         from onnxkiln.linking.link_elf import start_linker
         from onnxkiln.linking.toolchain import is_warm

@@ -5,7 +5,13 @@ from onnxkiln.frontend.exporting import NotOnnx, export_model
 from onnxkiln.frontend.infer.elaboration import Elaboration, elaborate
 from onnxkiln.frontend.learned_values import learned_constants
 from onnxkiln.frontend.read.outlining import read_outline, with_weights
-from onnxkiln.frontend.read.reading import external_files, is_mlir, read_model, source_text
+from onnxkiln.frontend.read.reading import (
+    external_files,
+    is_mlir,
+    open_early,
+    read_model,
+    source_text,
+)
 from onnxkiln.frontend.schemas.catalog import operators
 
 __all__ = [
@@ -17,6 +23,7 @@ __all__ = [
     "external_files",
     "is_mlir",
     "learned_constants",
+    "open_early",
     "operators",
     "read_model",
     "read_outline",

@@ -26,9 +26,18 @@ from onnxkiln.ir.onnx_types import ONNX_STAGES
 
 Source: TypeAlias = Path | bytes | ModelProto
 Library: TypeAlias = Source | FunctionProto
+_Opened: TypeAlias = tuple[memoryview, Callable[[], str | None]]  # the content, and its SHA-256
 
 _COPY_OF = "kiln.library"
 _LEAST_WORTH_A_THREAD = 1 << 20
+_opened_early: dict[Path, _Opened] = {}
+
+
+def open_early(model: Path, limits: Limits) -> None:
+    """For the next read of it, as hashing a large model takes longer than reading it."""
+    if model.is_file() and model.stat().st_size >= _LEAST_WORTH_A_THREAD:
+        with suppress(ModelError, CompileError):  # which that read reports
+            _opened_early[model] = _open(model, limits, hashes=True)
 
 
 def read_model(
@@ -101,12 +110,12 @@ def _read(
     if isinstance(source, ModelProto):
         return Importer(limits, tensors).model(source, lambda: _proto_digest(source))
     with _reading(file := valid_text(file)):
-        content = formats.load(source, limits)
+        early = _opened_early.pop(source, None) if isinstance(source, Path) else None
+        content, sha256 = early or _open(source, limits, hashes=hashes)
         if (text := formats.decode(content)) is None:
-            with _hashing(content if hashes else None) as sha256:
-                tensors.add_own_bytes(content)
-                model = parsing.parse_binary(content, is_library=is_library)
-                return Importer(limits, tensors).model(model, sha256)
+            tensors.add_own_bytes(content)
+            model = parsing.parse_binary(content, is_library=is_library)
+            return Importer(limits, tensors).model(model, sha256)
         syntax = formats.syntax_of(text)
         text = formats.without_stray_bytes(text, syntax, file)
         if syntax == "mlir":
@@ -116,16 +125,18 @@ def _read(
         return Importer(limits, tensors, places).model(model, digest)
 
 
-@contextmanager
-def _hashing(content: memoryview | None) -> Iterator[Callable[[], str | None]]:
-    def digest() -> str | None:
-        return None if content is None else hashlib.sha256(content).hexdigest()
+def _open(source: Path | bytes, limits: Limits, *, hashes: bool) -> _Opened:
+    content = formats.load(source, limits)
 
-    if content is None or len(content) < _LEAST_WORTH_A_THREAD:
-        yield digest
-        return
-    with ThreadPoolExecutor(1) as pool:
-        yield pool.submit(digest).result
+    def sha256() -> str | None:
+        return hashlib.sha256(content).hexdigest() if hashes else None
+
+    if not hashes or len(content) < _LEAST_WORTH_A_THREAD:
+        return content, sha256
+    pool = ThreadPoolExecutor(1)
+    hashing = pool.submit(sha256)
+    pool.shutdown(wait=False)
+    return content, hashing.result
 
 
 def _proto_digest(model: ModelProto) -> str | None:
