@@ -1,5 +1,6 @@
 """A large library's weights are written before its code is there."""
 
+import stat
 import zipfile
 
 import numpy as np
@@ -34,7 +35,7 @@ def test_the_library_is_whole_and_nothing_else_is_left(model, tmp_path, monkeypa
     library = tmp_path / "model.so"
     assert build(Request(model), library).written
     assert answers == [code_fits]
-    assert list(tmp_path.iterdir()) == [library]
+    assert list(tmp_path.iterdir()) == [library] and library.stat().st_mode & stat.S_IXUSR
     np.testing.assert_array_equal(onnxkiln.load(library).run({"rows": ROWS})[0], TABLE[ROWS])
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -38,7 +40,8 @@ class HeadStart:
         self._writing = self._pool.submit(self._write, weights)
 
     def _write(self, weights: Weights) -> None:
-        with open(self._path, "wb") as file:
+        # Executable, as the linker would make it. A server's sandbox allows no `chmod`.
+        with open(self._path, "wb", opener=partial(os.open, mode=0o777)) as file:
             file.seek(self.room)
             elf.write_in_huge_pages(file, takewhile(lambda _: self._is_wanted, weights))
 
@@ -46,7 +49,6 @@ class HeadStart:
         """Gives the weights to a library that was linked without them, and fits the room."""
         self._writing.result()
         elf.put_before_weights(self._path, library.read_bytes(), self.room)
-        shutil.copymode(library, self._path)
         library.unlink()  # ext4 would otherwise write the file out at once, as it replaces another
         shutil.move(self._path, library)
 
