@@ -71,6 +71,8 @@ class Worker:
             self._subscriptions.enter_context(
                 database.subscribed(queue, functools.partial(self._hear_news, queue))
             )
+        if not database.is_shared:
+            self._count_unclaimed_tries()
         DBOS.launch()
         for queue in QUEUES:
             DBOS.register_queue(queue, worker_concurrency=self.settings.workers)
@@ -103,6 +105,13 @@ class Worker:
                 self._give_up(task_of(workflow.workflow_id))
         if ended:
             DBOS.delete_workflows([workflow.workflow_id for workflow in ended])
+
+    def _count_unclaimed_tries(self) -> None:
+        """DBOS counts a try as it claims the workflow, and the last process may have died first."""
+        sql = """UPDATE workflow_status SET recovery_attempts = 1 WHERE recovery_attempts = 0
+            AND workflow_uuid IN (SELECT id FROM tasks WHERE status = 'running')"""
+        with suppress(Unavailable, OSError), self.storage.database.write(durable=False) as db:
+            db.run(sql)
 
     def _adopt_other_versions(self, alive: set[str]) -> None:
         """Takes the tasks of earlier releases, and of a later one that has been rolled back."""
