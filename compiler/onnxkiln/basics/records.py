@@ -41,9 +41,8 @@ def _text(self: Any) -> str:
 def _comparisons(cls: Any) -> dict[str, Callable[..., Any]]:
     compared = [each for each in fields(cls) if each.compare]
     content = attrgetter("__class__", *(each.name for each in compared))
-    hashed = attrgetter(
-        *[each.name for each in compared if each.hash is not False] or ["__class__"]
-    )
+    hashed_names = [each.name for each in compared if each.hash is not False]
+    hashed = attrgetter(*hashed_names or ["__class__"])
 
     def equals(self: Any, other: Any) -> Any:
         if type(other) is not type(self):

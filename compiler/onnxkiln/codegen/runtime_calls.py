@@ -120,8 +120,7 @@ def _saturating_product(f: FunctionText, factors: Sequence[str]) -> str:
     for factor in factors:
         size = f.call("i64", "llvm.smax.i64", [factor, "i64 0"])
         if product != "1":
-            size = f.call(
-                "i64", "llvm.umul.fix.sat.i64", [f"i64 {product}", f"i64 {size}", "i32 0"]
-            )
+            pair = [f"i64 {product}", f"i64 {size}"]
+            size = f.call("i64", "llvm.umul.fix.sat.i64", [*pair, "i32 0"])
         product = f.call("i64", "llvm.umin.i64", [f"i64 {size}", f"i64 {_TOO_MANY_BYTES}"])
     return product

@@ -7,7 +7,7 @@ fields' metadata, for their descriptions and for which of them to leave out.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from operator import not_
 from typing import Any, Literal
 
@@ -88,6 +88,9 @@ class Location:
         return self.parts or (self,)
 
 
+_NOWHERE = Location()
+
+
 @record(slots=True)
 class Note:
     message: str
@@ -105,14 +108,14 @@ class Note:
         object.__setattr__(self, "trail", tuple(step.leaves()[0] for step in self.trail))
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)  # as users hold these, and mypy may not be watching
 class Diagnostic:
     """An error, a warning or a note about a model."""
 
     severity: Severity
     code: str = field(metadata=_described("Stable, for programs to match on."))
     message: str
-    location: Location = Location()
+    location: Location = _NOWHERE
     notes: tuple[Note, ...] = ()
     help: str | None = None
     options: tuple[tuple[str, str], ...] = field(

@@ -73,7 +73,7 @@ class Compilation:
         self._cleanup = cleanup
         self._models: entries.Models | None = None  # until they are inferred, if there are several
         self._separate: separate_weights.SeparateWeights | None = None
-        self._wanted: separate_weights.Record | None = None  # by `emit=weights`
+        self._wanted: separate_weights.Record | None = None  # of `emit=weights`'s library
         self._head_start: HeadStart | None = None
         self._node_names: set[str] = set()  # which a plan may use
         self._done = self._last = -1  # positions of stages: the one reached, and the goal

@@ -149,7 +149,7 @@ class LoopBuilder(Builder):
     # Values
 
     def constant(self, value: bool | int | float | tuple[int, ...], type: Type) -> Value:
-        if value == 0 and not isinstance(value, int):  # as 0.0 equals -0.0
+        if not isinstance(value, int):
             return self._constant(value, type)
         if (known := self._constants.get((value, type))) is None:
             known = self._constants[value, type] = self._constant(value, type)
