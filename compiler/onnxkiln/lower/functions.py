@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import Location
 from onnxkiln.ir import Function, Op, Value
 from onnxkiln.ir.types import MemRefType
@@ -48,7 +49,7 @@ _LOWERINGS: dict[str, Callable[[Kernel], None]] = {
 OnKernel = Callable[[Sequence[Function], bool], None]
 
 
-@dataclass(frozen=True)
+@record
 class Callee:
     """Takes `sizes`, then the operands and results; if it is launched, a task and scratch first."""
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Function, Op, Region, Shape, Value
 from onnxkiln.ir.types import ScalarType
 from onnxkiln.loops import elementwise
@@ -41,7 +42,7 @@ S = TypeVar("S", bound=Schedule)
 _LESS_ITS_GREATEST = mapped("sub", named("x"), made_by(kiln.REDUCE, named("x"), fn="max"))
 
 
-@dataclass(frozen=True)
+@record
 class Buffer:
     """Holds a tensor's elements from flat position `first` on."""
 

@@ -8,11 +8,11 @@ size of its own. A scatter then writes the new rows in place.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Function, Op, Region, TensorType, Value
 from onnxkiln.passes.rewrite import Rewriter, Settings
 from onnxkiln.prims import Graph, Tensor, kiln, scatter
@@ -24,7 +24,7 @@ from onnxkiln.prims.tensor import replaced
 from onnxkiln.symbolic import Size
 
 
-@dataclass(frozen=True)
+@record
 class _Cache:
     """The output starts as `kept` rows of `past` along `axis`, and then zeros."""
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Function, Op, Region, TensorType, Value
 from onnxkiln.prims import Graph, Tensor, kiln
 from onnxkiln.prims.queries import symbols_in, tensor_type
@@ -14,7 +15,7 @@ from onnxkiln.symbolic import Symbol
 from onnxkiln.target import Target
 
 
-@dataclass(frozen=True)
+@record
 class Settings:
     target: Target
     precision: str

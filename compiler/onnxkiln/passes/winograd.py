@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import cast
 
 import numpy as np
@@ -112,6 +113,7 @@ def winograd_conv(
     return graph.emit(kiln.TRANSFORM, [products, *direct], matrix=of_product, image=sizes)
 
 
+@cache
 def _matrices(count: int, taps: int) -> tuple[Matrix, ...]:
     """The transforms of the image, the filter and the product: Toom-Cook's, transposed."""
     points = np.array([0, *_POINTS[count]], float)

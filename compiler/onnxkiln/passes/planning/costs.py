@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Op, Region, Shape, Value
 from onnxkiln.microkernels.forms import BF16, I8, I16, MOST_ROUNDED_DEPTH, PLAIN, Form
 from onnxkiln.microkernels.table import cheapest
@@ -27,7 +27,7 @@ class Method(NamedTuple):
     activations: str | None = None  # the statistics of the left side, to balance it by
 
 
-@dataclass(frozen=True)
+@record
 class Costs:
     target: Target
     batches: Mapping[Symbol, Size]  # the sizes that count as 1, or they would dwarf the others

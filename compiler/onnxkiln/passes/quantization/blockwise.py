@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Array
 from onnxkiln.prims import Tensor, gather
 from onnxkiln.prims.constants import is_uniform, may_change
@@ -21,7 +21,7 @@ class CutsBlocks(Exception):
     """A view would need a value for nearly every element."""
 
 
-@dataclass(frozen=True)
+@record
 class Blockwise:
     """Stands for an array of `shape`. The last block of an axis may be short."""
 

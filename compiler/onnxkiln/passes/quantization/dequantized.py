@@ -6,10 +6,10 @@ would miss those that are written as `Cast` and `Mul`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Op, Value
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of
@@ -48,7 +48,7 @@ _STEPS = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Dequantized:
     """The f32 that `steps`, in order, make of the cast of `codes`."""
 

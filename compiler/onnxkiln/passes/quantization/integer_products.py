@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Function, Op, Value, element_count
 from onnxkiln.passes.exactness import exact_values
 from onnxkiln.passes.quantization.blockwise import Blockwise, CutsBlocks
@@ -32,7 +33,7 @@ _CAST_OF_BYTES = mapped("cast", ANY.of_type(*BYTES), to=DType.f32)
 _PADDED_FOR_MAX = made_by(kiln.PAD, ANY, equal_to(-np.inf))
 
 
-@dataclass(frozen=True)
+@record
 class _Bytes:
     """`(codes - zero) * scale`: u8 codes, and two scalars in f32. `zero` is a code too."""
 

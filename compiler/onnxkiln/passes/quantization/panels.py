@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType
 from onnxkiln.microkernels.forms import BF16, BYTES_BY_CODES, F32_BY_CODES, Form
 from onnxkiln.passes import products
@@ -20,7 +21,7 @@ from onnxkiln.prims.queries import tensor_type
 _BYTE_STEPS = 127
 
 
-@dataclass(frozen=True)
+@record
 class EncodedPanels:
     """The right side of a GEMM."""
 

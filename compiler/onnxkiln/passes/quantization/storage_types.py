@@ -6,8 +6,8 @@ The later stages then need no type that a CPU lacks. A NaN stays a NaN, but may 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Function, Op, TensorType
 from onnxkiln.passes.rewrite import Rewriter, Settings
 from onnxkiln.prims import Tensor, kiln, maximum, minimum, where
@@ -17,7 +17,7 @@ _F32_MANTISSA, _F32_BIAS = 23, 127
 _F32_INFINITY, _F32_NAN, _F32_MAGNITUDE = 0x7F800000, 0x7FC00000, 0x7FFFFFFF
 
 
-@dataclass(frozen=True)
+@record
 class FloatFormat:
     mantissa: int
     bias: int

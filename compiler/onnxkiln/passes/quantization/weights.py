@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Op, Value
 from onnxkiln.ir.recipes import Recipe
 from onnxkiln.passes.quantization.blockwise import Blockwise, CutsBlocks, Ints
@@ -19,7 +20,7 @@ from onnxkiln.prims.index_maps import shape_of, view_chain
 _CHECKED_AT_ONCE = 1 << 22
 
 
-@dataclass(frozen=True)
+@record
 class QuantizedWeights:
     """`(codes - zeros) * scales`, in f32. Use it where the graph's folder is `unlimited`."""
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import Attrs, Function, Op, Region, element_count
 from onnxkiln.microkernels.forms import form_of
@@ -38,7 +39,7 @@ from onnxkiln.target import Cpu, Target, Tuning
 _BOUND_BY_MEMORY = ("scatter", "scan")
 
 
-@dataclass(frozen=True)
+@record
 class _Choice:
     sizes: tuple[Dim, ...]  # that `tasks` is in terms of
     tasks: Size
