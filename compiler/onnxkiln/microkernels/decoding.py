@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import ml_dtypes
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Op, Value
 from onnxkiln.loops.ops import F32, I32
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
@@ -21,7 +21,7 @@ from onnxkiln.target import Cpu
 _F32_MANTISSA, _F32_LEAST_EXPONENT = 23, -126
 
 
-@dataclass(frozen=True)
+@record
 class Encoding:
     codes: DType
     element: DType  # of the panels
@@ -62,7 +62,7 @@ class ParameterPlace(NamedTuple):
     first_depth: Size
 
 
-@dataclass(frozen=True)
+@record
 class Decoder:
     b: SizeBuilder
     cpu: Cpu

@@ -6,8 +6,7 @@ panels that are one cache line of sums wide.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Op
 from onnxkiln.ir.verify import require
 from onnxkiln.prims.queries import tensor_type
@@ -17,7 +16,7 @@ from onnxkiln.target import CACHE_LINE
 _LEAST_PANEL_BYTES = 16  # the shortest vector
 
 
-@dataclass(frozen=True)
+@record
 class Form:
     name: str
     left: DType

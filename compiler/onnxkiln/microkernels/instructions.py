@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType
 from onnxkiln.target import Cpu
 
 
-@dataclass(frozen=True)
+@record
 class DotInstruction:
     left: DType
     right: DType

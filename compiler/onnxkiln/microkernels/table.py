@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Function
 from onnxkiln.microkernels import blockwise_bytes as blocks
 from onnxkiln.microkernels import rounded
@@ -38,7 +38,7 @@ class Registers(NamedTuple):
     per_sum: int = 1
 
 
-@dataclass(frozen=True)
+@record
 class MicroKernel:
     name: str
     form: Form

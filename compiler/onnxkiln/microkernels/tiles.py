@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Op
 from onnxkiln.microkernels.decoding import Encoding
 from onnxkiln.microkernels.forms import Form, form_of
@@ -25,7 +25,7 @@ class Role(Enum):
     READS_PREPARED = "prepared_gemm"
 
 
-@dataclass(frozen=True)
+@record
 class Panels:
     """The right side of one `kiln.contract`."""
 
@@ -68,7 +68,7 @@ class Panels:
         return min(cpu.vector_bytes // self.form.sums.itemsize, self.width & -self.width)
 
 
-@dataclass(frozen=True)
+@record
 class Tile:
     """`rows` by `vectors` vectors of sums. It covers a part of one panel, or several."""
 

@@ -7,9 +7,9 @@ kernels have the schedules.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TypeAlias, get_type_hints
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Op, Region
 from onnxkiln.ir.verify import check_attributes
 from onnxkiln.prims import kiln
@@ -27,7 +27,7 @@ MOST_TASKS = 64  # enough to balance uneven cores, while each keeps whole panels
 BY_ROWS, BY_LINES = "rows", "lines"  # the kinds of chain
 
 
-@dataclass(frozen=True)
+@record
 class TransformSchedule:
     epilogue_lanes: int
 

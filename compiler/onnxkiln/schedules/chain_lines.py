@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Op, Region, Shape, Value
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
@@ -25,7 +25,7 @@ LINE_AXES = 2  # of images and lines, which the chain loops over
 _LEAST_RANK = 4
 
 
-@dataclass(frozen=True)
+@record
 class Link:
     """Line h of one kernel needs `span` lines of the result before, from h * `stride` on."""
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Op, Shape, Value, element_count
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of
@@ -14,7 +13,7 @@ from onnxkiln.symbolic import Size
 _SWAPS_BATCH_AND_ROWS = made_by(kiln.TRANSPOSE, perm=(1, 0, 2))
 
 
-@dataclass(frozen=True)
+@record
 class ChainRows:
     """How a chain divides its work: `count` rows for each index into `batch`."""
 

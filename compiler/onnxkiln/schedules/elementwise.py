@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Op, Region, Shape
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, reshape_index, shape_of
@@ -16,7 +15,7 @@ from onnxkiln.target import Cpu
 MOST_INTERLEAVED = 4  # vectors, where the last loop of a transposition is that short
 
 
-@dataclass(frozen=True)
+@record
 class MapSpace:
     """The shape that a map's loops cover, and the results that they write."""
 
@@ -34,7 +33,7 @@ class MapSpace:
         return [(o, reshape_index(index, self.shape, shape_of(o.core))) for o in self.outputs]
 
 
-@dataclass(frozen=True)
+@record
 class MapSchedule:
     loops: Nest
     # An outer loop that is dense to read. Blocks of it and the last are transposed in registers.
@@ -48,7 +47,7 @@ class MapSchedule:
         require_schedule(fits or not self.transposed, message)
 
 
-@dataclass(frozen=True)
+@record
 class NestsSchedule:
     """A nest for each of `nest_shapes`."""
 

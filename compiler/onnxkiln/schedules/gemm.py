@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
+from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import Op, Region, element_count
 from onnxkiln.microkernels.forms import MOST_ROUNDED_DEPTH, PLAIN
@@ -30,7 +31,7 @@ _WIDEST_DOUBLED = 4
 _LIMITS = {"tile_rows": 16, "tile_vectors": 8, "depth": 1 << 20, "span": 1024, "block_rows": 4096}
 
 
-@dataclass(frozen=True)
+@record
 class GemmSchedule:
     """The rows go in blocks, and the columns in groups of one tile's width."""
 
@@ -89,7 +90,7 @@ class Axis(NamedTuple):
     stride: Size = 0
 
 
-@dataclass(frozen=True)
+@record
 class Depth:
     """How the summed axes are walked: `outer` axes and `chunks` outside a tile, the rest inside."""
 
@@ -131,7 +132,7 @@ class Depth:
         return self.lines.size * self.line.size
 
 
-@dataclass(frozen=True)
+@record
 class GemmPlan:
     """What follows from a schedule and the shapes."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Op, Region, TensorType, Value, element_count
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
@@ -48,7 +48,7 @@ def multiply_adds_in(body: Region) -> Size:
     return total
 
 
-@dataclass(frozen=True)
+@record
 class Output:
     """A result, and the movements that lead to it from `core`, which is computed in registers."""
 

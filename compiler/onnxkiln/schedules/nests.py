@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Shape, element_count
 from onnxkiln.ir.verify import require
 from onnxkiln.prims.index_maps import Index, delinearize
@@ -15,7 +15,7 @@ Axes: TypeAlias = tuple[int, ...]
 Nest: TypeAlias = tuple[Axes, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Loop:
     """One loop over one or several axes."""
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 
+from onnxkiln.basics.records import record
 from onnxkiln.ir import Op, Region, Shape, Value, element_count
 from onnxkiln.loops.approximations import APPROXIMATIONS
 from onnxkiln.loops.ops import F32
@@ -20,7 +20,7 @@ _SUM_OF_PRODUCTS = made_by(kiln.REDUCE, mapped("mul"), contracts=True)
 _MOST_LANES, _MOST_JAMMED, _MOST_UNROLLED = 128, 8, 64
 
 
-@dataclass(frozen=True)
+@record
 class Rows:
     """A row is all that one result is reduced from: the `axes` of `space`."""
 
@@ -63,7 +63,7 @@ class Rows:
         return found
 
 
-@dataclass(frozen=True)
+@record
 class RowLoops:
     """Vectors run either `along` a row, or `across` as many rows as they have lanes."""
 
@@ -81,7 +81,7 @@ class RowLoops:
         return RowLoops(kept, reduced, *((inner, NO_LOOP) if is_along else (NO_LOOP, inner)))
 
 
-@dataclass(frozen=True)
+@record
 class ReduceSchedule:
     loops: Nest  # the axes of each loop, from the outermost in; the last is vectorised
     lanes: int  # the width of a step

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
+from onnxkiln.basics.records import record
 from onnxkiln.target.tuning import KIB, Tuning
 
 CACHE_LINE = 64
 
 
-@dataclass(frozen=True)
+@record
 class Cpu:
     level: str
     arch: str

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import platform
 import sysconfig
-from dataclasses import dataclass
+
+from onnxkiln.basics.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Platform:
     name: str
     triple_end: str  # what follows the architecture

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from onnxkiln.basics.records import record
 from onnxkiln.target.cpus import CPUS, MODERN_X86, NEON, NEON_DOT, Cpu
 from onnxkiln.target.platforms import (
     LINUX,
@@ -17,7 +18,7 @@ from onnxkiln.target.platforms import (
 from onnxkiln.target.tuning import Tuning
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     name: str  # identifies its CPUs: `resolve_target(target.name).cpus == target.cpus`
     cpus: tuple[Cpu, ...]  # a library needs the first, and uses the last that the machine has

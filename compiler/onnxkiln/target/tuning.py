@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from onnxkiln.basics.records import record
 
 KIB = 1024
 
 
-@dataclass(frozen=True)
+@record
 class Tuning:
     l2_bytes: int  # of one core, in the smallest common CPU of the level
 
