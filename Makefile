@@ -68,6 +68,7 @@ docs: .venv/.installed-dev
 
 bench: .venv/.installed-bench $(EXPORT)/.installed
 	$(EXPORT)/bin/python benchmarks/export_models.py benchmarks/models
+	$(EXPORT)/bin/python benchmarks/export_families.py benchmarks/models
 	$(EXPORT)/bin/python benchmarks/export_narrow.py benchmarks/models
 	$(EXPORT)/bin/python benchmarks/export_samples.py benchmarks/models
 	$(BIN)/python benchmarks/speed.py $(ARGS)

@@ -1,7 +1,7 @@
 """Write the benchmark models and their inputs: export_models.py FOLDER [NAME...].
 
 `make bench` runs this in an environment of its own, from requirements-export.txt. Weights are the
-publishers', except for mobilenetv2, lstm and mlp (seeded) and the tree models (trained here).
+publishers', but seeded for mobilenetv2, regnet, lstm and mlp, and trained here for the tree models.
 """
 
 import shutil
@@ -90,6 +90,14 @@ def resnet50(path: str) -> Feeds:
 def mobilenetv2(path: str) -> Feeds:
     config = hf.MobileNetV2Config(num_labels=1000, tf_padding=False)
     model = seeded(lambda: hf.MobileNetV2ForImageClassification(config), normal(4, 3, 224, 224))
+    return export(path, model, {"image": normal(1, 3, 224, 224)})
+
+
+def regnet(path: str) -> Feeds:
+    """RegNetY-400MF, for its grouped convolutions."""
+    sizes = {"hidden_sizes": [48, 104, 208, 440], "depths": [1, 3, 6, 6], "groups_width": 8}
+    config = hf.RegNetConfig(num_labels=1000, **sizes)
+    model = seeded(lambda: hf.RegNetForImageClassification(config), normal(4, 3, 224, 224))
     return export(path, model, {"image": normal(1, 3, 224, 224)})
 
 
@@ -205,7 +213,7 @@ def deep_forest(path: str) -> Feeds:
 MODELS = [
     resnet50, mobilenetv2, minilm, dinov2, distilgpt2, whisper_encoder, piper,
     minilm_int8, gpt2_decode, mlp, forest, lstm,
-    lightgbm, xgboost, catboost, deep_forest,
+    lightgbm, xgboost, catboost, deep_forest, regnet,
 ]  # fmt: skip
 
 

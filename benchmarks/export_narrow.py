@@ -76,6 +76,11 @@ def resnet50_qoperator(path: str) -> Feeds:
     return static(path, "resnet50", activation_type=unsigned, quant_format=q.QuantFormat.QOperator)
 
 
+def regnet_qoperator(path: str) -> Feeds:
+    unsigned = q.QuantType.QUInt8
+    return static(path, "regnet", activation_type=unsigned, quant_format=q.QuantFormat.QOperator)
+
+
 def minilm_f16(path: str) -> Feeds:
     model, feeds = source(path, "minilm")
     onnx.save(convert_float_to_float16(onnx.load(model), keep_io_types=True), path)
@@ -100,7 +105,7 @@ def smollm2(path: str) -> Feeds:
 
 MODELS = [
     smollm2_int4, resnet50_qdq, mobilenetv2_qdq, minilm_f16, minilm_int4,
-    resnet50_qoperator, smollm2,
+    resnet50_qoperator, regnet_qoperator, smollm2,
 ]  # fmt: skip
 
 if __name__ == "__main__":

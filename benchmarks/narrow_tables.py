@@ -35,7 +35,7 @@ def narrow(bench: Workbench) -> None:
     print_heading("Narrow models", "model", "threads", *columns)
     for threads in bench.threads:
         ratios = {}
-        for name in bench.chosen([*NARROW, "resnet50_qoperator"]):
+        for name in bench.chosen([*NARROW, "resnet50_qoperator", "regnet_qoperator"]):
             model, feeds = bench.model(name), bench.feeds(name)
             runs = {"ours": bench.ours(name, threads), "ort": engines.onnx_runtime(model, threads)}
             if name in NARROW:

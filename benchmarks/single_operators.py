@@ -26,9 +26,14 @@ def _cases() -> Iterator[tuple[str, str, Feeds, Feeds]]:
         weights = {"pointwise": _normal(96, 8, 1, 1), "narrowing": _normal(16, 96, 1, 1)}
         weights["w"] = _normal(96, filters, 3, 3)
         yield f"groups of {filters} filters", nodes, {"x": _normal(1, 8, 56, 56)}, weights
+        nodes = f"y = Conv<group = {groups}, pads = [1, 1, 1, 1]>(x, w)"
+        feeds = {"x": _normal(1, 96, 56, 56)}
+        yield f"those groups of {filters} alone", nodes, feeds, {"w": weights["w"]}
+    nodes = "a = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(x, w) y = Relu(a)"
+    yield "a 3x3 stem alone", nodes, {"x": _normal(1, 3, 224, 224)}, {"w": _normal(32, 3, 3, 3)}
     nodes = """a = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(x, w) b = Relu(a)
         y = GlobalAveragePool(b)"""
-    yield "a 3x3 stem", nodes, {"x": _normal(1, 3, 224, 224)}, {"w": _normal(32, 3, 3, 3)}
+    yield "a 3x3 stem, pooled", nodes, {"x": _normal(1, 3, 224, 224)}, {"w": _normal(32, 3, 3, 3)}
     feeds = {"x": _normal(2000, 128), "u": _normal(8000, 128)}
     feeds["i"] = rng.integers(0, 2000, (8000, 128))
     yield "ScatterElements", 'y = ScatterElements<axis = 0, reduction = "add">(x, i, u)', feeds, {}

@@ -7,6 +7,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -30,22 +32,41 @@ from single_operators import kernels
 from workbench import LARGE, Workbench
 
 SPECIAL = ("minilm_int8", "gpt2_decode", "lstm", "mlp")
+FAMILIES = (
+    *("text_detector", "text_recogniser", "segformer", "convnext", "distilbert"),
+    *("wav2vec2", "gru", "super_resolution", "hifigan", "dlrm"),
+)
 TREES = ("lightgbm", "xgboost", "catboost", "deep_forest", "forest")
 
 
 def large(bench: Workbench) -> None:
+    _beside_both(bench, LARGE, records=True)
+
+
+def families(bench: Workbench) -> None:
+    _beside_both(bench, FAMILIES)
+    if bench.chosen(["distilbert"]):
+        print_heading("distilbert at other sizes", "batch x length", "threads", "x ONNX Runtime")
+        for shape, threads in product([(1, 8), (1, 33), (8, 24), (1, 384)], bench.threads):
+            feeds = {key: np.resize(x, shape) for key, x in bench.feeds("distilbert").items()}
+            ratio = speedup(bench.race("distilbert", feeds, threads), "ort")
+            print_row("x".join(map(str, shape)), threads, ratio)
+
+
+def _beside_both(bench: Workbench, names: Sequence[str], *, records: bool = False) -> None:
     for threads in bench.threads:
         columns = "ours, ms", "ONNX Runtime", "OpenVINO", "x ONNX Runtime", "x the faster"
         print_heading(f"{threads} thread{'s' * (threads > 1)}", "model", *columns)
         ratios = []
-        for name in bench.chosen(LARGE):
+        for name in bench.chosen(names):
             openvino = engines.openvino(bench.model(name), threads)
             times = bench.race(name, bench.feeds(name), threads, openvino=openvino)
             over_ort = speedup(times, "ort")
             ratios.append((over_ort, min(over_ort, speedup(times, "openvino"))))
             print_row(name, *map(milliseconds, times.values()), *ratios[-1])
-            results.record(results.DEFAULT, threads, name, over_ort)
-            results.record(results.OPENVINO, threads, name, times["ort"] / times["openvino"])
+            if records:
+                results.record(results.DEFAULT, threads, name, over_ort)
+                results.record(results.OPENVINO, threads, name, times["ort"] / times["openvino"])
         means = map(statistics.geometric_mean, zip(*ratios, strict=True))
         print_row("geometric mean", "", "", "", *means)
 
@@ -160,6 +181,7 @@ def main() -> None:
     narrow = narrow_tables.narrow, narrow_tables.language, narrow_tables.bf16
     everything = (
         large,
+        families,
         precision,
         special,
         kernels,

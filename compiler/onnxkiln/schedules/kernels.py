@@ -9,6 +9,8 @@ import numpy as np
 
 from onnxkiln.basics.records import record
 from onnxkiln.ir import Op, Region, TensorType, Value, element_count
+from onnxkiln.loops.approximations import APPROXIMATIONS
+from onnxkiln.loops.ops import F32
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
@@ -37,6 +39,10 @@ def ops_named(body: Region, name: str) -> list[Op]:
 def is_empty(body: Region) -> bool:
     """Such a kernel has no loops, and so no schedule."""
     return all(count_of(value) == 0 for value in body.yielded)
+
+
+def is_costly(op: Op) -> bool:
+    return op.name == kiln.MAP and op.attrs["fn"] in APPROXIMATIONS[F32]
 
 
 def multiply_adds_in(body: Region) -> Size:

@@ -6,16 +6,13 @@ from collections import Counter
 
 from onnxkiln.basics.records import record
 from onnxkiln.ir import Op, Region, Shape, Value, element_count
-from onnxkiln.loops.approximations import APPROXIMATIONS
-from onnxkiln.loops.ops import F32
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, count_of, reshape_index, shape_of
 from onnxkiln.prims.patterns import made_by, mapped, matches
-from onnxkiln.schedules.kernels import Output, aligned_values, ops_named, outputs_of
+from onnxkiln.schedules.kernels import Output, aligned_values, is_costly, ops_named, outputs_of
 from onnxkiln.schedules.nests import NO_LOOP, Loop, Nest, check_nest, loops_of, require_schedule
 from onnxkiln.target import Cpu
 
-_COSTLY = frozenset(APPROXIMATIONS[F32])
 _SUM_OF_PRODUCTS = made_by(kiln.REDUCE, mapped("mul"), contracts=True)
 _MOST_LANES, _MOST_JAMMED, _MOST_UNROLLED = 128, 8, 64
 
@@ -58,7 +55,7 @@ class Rows:
         found: dict[Value, Op] = {}
         for op, values in zip(self.reduces, passes, strict=True):
             for value in values:
-                if value.op and value.op.attrs.get("fn") in _COSTLY and needs[value] > 1:
+                if value.op and is_costly(value.op) and needs[value] > 1:
                     found.setdefault(value, op)
         return found
 

@@ -72,8 +72,7 @@ NEON = Cpu("aarch64", "aarch64", 16, 32, True, Tuning(512 * KIB), frozenset())
 NEON_DOT = _with_byte_dot(NEON, "dotprod", "asimddp")
 # An engine allots the machine's registers, on x86 15 of them. V8 loads all of a step's factors
 # before it uses any, so a tile of more than eight vectors spills, and runs at 0.6 of the speed.
-# Winograd is left out, as its larger weights would double what a page must download.
-_WASM_TUNING = Tuning(512 * KIB, most_tile_rows=4, narrow_tile_vectors=4, winograd_share=0)
+_WASM_TUNING = Tuning(512 * KIB, most_tile_rows=4, narrow_tile_vectors=4)
 WASM = Cpu("wasm32", "wasm32", 16, 14, False, _WASM_TUNING, frozenset())
 
 # Of each architecture, the least first.

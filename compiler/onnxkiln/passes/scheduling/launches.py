@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import CompileError, ModelError
-from onnxkiln.ir import Attrs, Function, Op, Region, element_count
+from onnxkiln.ir import Attrs, DType, Function, Op, Region, element_count
 from onnxkiln.microkernels.forms import form_of
 from onnxkiln.microkernels.table import cheapest
 from onnxkiln.passes.rewrite import Settings
@@ -18,6 +18,7 @@ from onnxkiln.passes.scheduling.reductions import schedule_reductions
 from onnxkiln.prims import kiln
 from onnxkiln.prims.derived import deriving_ops
 from onnxkiln.prims.index_maps import count_of, shape_of, typical_count
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.type_rules import joint_shape
 from onnxkiln.schedules import attributes
 from onnxkiln.schedules.attributes import MOST_TASKS, Schedule, TransformSchedule, kernels_of
@@ -26,6 +27,7 @@ from onnxkiln.schedules.elementwise import counting_axis
 from onnxkiln.schedules.gemm import GemmSchedule
 from onnxkiln.schedules.kernels import (
     fingerprint,
+    is_costly,
     is_empty,
     kind_of,
     multiply_adds_in,
@@ -36,7 +38,7 @@ from onnxkiln.schedules.merged_sizes import with_merged_sizes
 from onnxkiln.symbolic import Dim, Size, size_max, size_min, substitute
 from onnxkiln.target import Cpu, Target, Tuning
 
-_BOUND_BY_MEMORY = ("scatter", "scan")
+_MOST_CHEAP_MAPS = 3
 
 
 @record
@@ -114,13 +116,22 @@ def _in_step(schedules: list[Schedule], cpu: Cpu) -> list[Schedule]:
 def _versions(body: Region, target: Target) -> list[Cpu]:
     """Of the CPUs that would get the same code, the least."""
     is_small = typical_count([_work(body, target.tuning)]) < target.tuning.least_versioned_work
-    if is_small or kind_of(body) in _BOUND_BY_MEMORY:
+    if is_small or _waits_for_memory(body):
         return [target.cpus[0]]
     forms = [form_of(op) for op in body.walk() if op.name == kiln.CONTRACT]
     distinct: dict[Hashable, Cpu] = {}
     for cpu in target.cpus:
         distinct.setdefault((cpu.level, *(cheapest(form, cpu).name for form in forms)), cpu)
     return list(distinct.values())
+
+
+def _waits_for_memory(body: Region) -> bool:
+    """Then wider vectors would gain too little to repay their compiling."""
+    kind, maps = kind_of(body), ops_named(body, kiln.MAP)
+    if kind in ("map", "concat"):
+        return len(maps) <= _MOST_CHEAP_MAPS and not any(map(is_costly, maps))
+    is_test = kind == "reduce" and tensor_type(body.yielded[0]).dtype is DType.bool
+    return is_test or kind in ("scatter", "scan")
 
 
 def _work(body: Region, tuning: Tuning) -> Size:

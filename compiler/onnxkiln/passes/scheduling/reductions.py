@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import cast
 
-from onnxkiln.ir import Region
+from onnxkiln.ir import DType, Region
 from onnxkiln.passes.scheduling.nests import nest_of, plan_loops, reads_of
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, shape_of, typical_count
@@ -52,11 +52,15 @@ def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedu
         has_bytes = any(tensor_type(each.value).dtype.itemsize == 1 for each in rows.short)
         if has_bytes and not is_large and loops.across.extent % (2 * lanes) == 0:
             lanes *= 2  # two vectors are narrowed as quickly as one
-    else:  # independent sums, to hide the adder's latency
+    elif not _is_test(rows):  # independent sums, to hide the adder's latency
         is_product = len(rows.reduces) == 1 and summed_product(rows.reduces[0]) is not None
         counts = (8, 4) if is_product else (4,)
         lanes *= next((n for n in counts if loops.across.extent % (n * lanes) == 0), 1)
     return ReduceSchedule(nest, lanes, jam, cpu.tuning.unrolled_taps, saves=False)
+
+
+def _is_test(rows: Rows) -> bool:
+    return tensor_type(rows.reduces[0].result).dtype is DType.bool
 
 
 def _jam_for(extent: int, choices: tuple[int, ...]) -> int:
@@ -71,7 +75,7 @@ def _last_kept(nest: Nest, loop: Loop) -> Nest:
 def _along_rows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSchedule:
     extent, saves = loops.along.extent, bool(rows.costly_values())
     is_long = saves and isinstance(extent, int) and extent >= 16 * cpu.lanes
-    lanes = fitted_width(extent, (4 if is_long else 2) * cpu.lanes)
+    lanes = fitted_width(extent, (4 if is_long else 1 if _is_test(rows) else 2) * cpu.lanes)
     if saves or (sharing := _loop_sharing_a_factor(rows, loops.kept)) is None:
         return ReduceSchedule(nest, lanes, jam=1, unroll=0, saves=saves)
     assert isinstance(sharing.extent, int)
