@@ -38,7 +38,7 @@ def pictures(part: slice) -> Iterator[Feeds]:
     photographs = [data.astronaut(), data.coffee(), data.chelsea(), data.rocket()]
     photographs += [*load_sample_images().images, data.stereo_motorcycle()[0], data.retina()]
     photographs += [np.dstack([each] * 3) for each in (data.camera(), data.coins())]
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(part.start)
     for picture in cycle(photographs[part]):
         side = int(min(picture.shape[:2]) * rng.uniform(0.6, 1))
         top, left = (rng.integers(size - side + 1) for size in picture.shape[:2])
@@ -51,7 +51,7 @@ def paragraphs(part: slice) -> list[str]:
     blocks = (block for name in sorted(topics) for block in topics[name].split("\n\n"))
     texts = (" ".join(block.split()) for block in blocks if block[:1].isupper())
     prose = list(dict.fromkeys(text for text in texts if len(text) > 250 and text.endswith(".")))
-    return prose[part][::3]
+    return prose[part][part.start :: 3]
 
 
 def minilm(part: slice) -> Iterator[Feeds]:
@@ -73,7 +73,7 @@ def whisper_encoder(part: slice) -> Iterator[Feeds]:
     if not files:
         raise SystemExit("whisper_encoder's samples need Debian's package pocketsphinx-testdata")
     clips = [np.fromfile(each, "<i2", offset=_WAV_HEADER) / 32768 for each in files]
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(part.start)
     while True:
         chosen = rng.choice(len(clips), rng.integers(1, 6), replace=False)
         sound = np.concatenate([clips[each] for each in chosen]) * rng.uniform(0.5, 1)
