@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnxkiln
-from onnxkiln.prims import kiln
+from onnxkiln.prims.builder import PrimitiveBuilder
 from support.elaboration import assert_same, elaborate, prepare, text_model
 from support.peers import compiled, onnx_runtime
 
@@ -93,8 +93,8 @@ def test_nested_loops_whose_values_grow_are_built_a_few_times_only(monkeypatch, 
         assert elaborate(nest(depth)).tensor
         return len(built)
 
-    built, result_type = [], kiln.result_type
-    monkeypatch.setattr(kiln, "result_type", lambda *given: built.append(1) or result_type(*given))
+    built, build = [], PrimitiveBuilder.build
+    monkeypatch.setattr(PrimitiveBuilder, "build", lambda *given: built.append(1) or build(*given))
     assert primitives_built(8) < 5 * primitives_built(4)
     (grown,) = prepare(nest(3))([2, np.ones(2), np.ones(1)])
     assert grown.shape == (length,)

@@ -21,7 +21,8 @@ typedef struct KilnWeights KilnWeights;
 /* Maps a file, whose path is in UTF-8; with NULL, the one beside the library. If it is missing, cut
  * short or made for another library, this gives NULL, and sets errno and kiln_last_error. */
 KilnWeights *kiln_open_weights(const char *path);
-/* The same for a file's content, which must start at a multiple of 64, and last. It is not copied. */
+/* The same for a file's content, which must start at a multiple of 64, and last unchanged.
+ * It is not copied. */
 KilnWeights *kiln_wrap_weights(const void *content, int64_t bytes);
 /* No run may be using them, and no other thread may have chosen them. */
 void kiln_close_weights(KilnWeights *weights);
