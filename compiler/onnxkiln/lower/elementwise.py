@@ -46,10 +46,8 @@ def lower_map(kernel: Kernel) -> None:
         loops = [*sorted(outer, key=lambda loop: loop.axes == schedule.transposed), inner]
         is_short = inner.extent in range(2, MOST_INTERLEAVED + 1) and inner.extent != task.cpu.lanes
         least = loops[-2].extent if is_short else size_min(loops[-2].extent, inner.extent)
-        in_blocks, move = (
-            less_equal(task.cpu.lanes, least),
-            interleave if is_short else transpose_blocks,
-        )
+        in_blocks = less_equal(task.cpu.lanes, least)
+        move = interleave if is_short else transpose_blocks
         kernel.b.when(in_blocks, lambda: move(task, len(space.shape), loops, read, write))
     kernel.b.when(1 - in_blocks, lambda: for_each_element(task, space.shape, schedule.loops, body))
 

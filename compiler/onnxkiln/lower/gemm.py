@@ -96,7 +96,6 @@ class Gemm:
                 storage_type(self.tile.panels.form.sums), kept_rows * self.span_width
             )
         self.prepares = emitter.prepared(plan.tile)
-        self.doubled_rows = 2 if plan.may_double and schedule.span % 2 == 0 else 0
         self.is_shared = less(MOST_UNPREPARED_ROWS, self.row_count) if self.prepares else 0
         if self.prepares:
             dtype, count = self.prepares
@@ -225,9 +224,7 @@ class Gemm:
                     left_start=a_start - left.first,
                     panel_stride=panel_stride,
                     sum_stride=self.sum_stride,
-                    groups=size_select(less(self.doubled_rows, rows), groups, groups // 2)
-                    if self.doubled_rows
-                    else groups,
+                    groups=size_select(self.is_doubled(rows), groups // 2, groups),
                     group_stride=plan.groups_are_batches * (plan.interleaving or 0),
                     taps=depth.taps,
                     tap_stride=depth.line.stride,
@@ -248,24 +245,26 @@ class Gemm:
 
             def one_tile(position: Size) -> None:
                 top = b.at_most(position * tile.rows, middle)
-                stop = size_select(
-                    less(position, tiles - 1), size_min(top + tile.rows, middle), count
-                )
+                is_inner = less(position, tiles - 1)
+                stop = size_select(is_inner, size_min(top + tile.rows, middle), count)
                 rows = b.at_most(stop - top, tile.rows)
                 b.when(is_last, partial(self.prefetch, corner, top, rows))
-                for role, wanted in ((Role.WHOLE, 1 - is_shared), (Role.READS_PREPARED, is_shared)):
-                    b.when(wanted, partial(call, role, top, rows))
+                b.when(1 - self.is_shared, partial(call, Role.WHOLE, top, rows))
+                b.when(self.is_shared, partial(call, Role.READS_PREPARED, top, rows))
                 if self.has_epilogue:
                     b.when(is_last, partial(self.finish, corner, top, rows, groups))
 
-            is_shared = self.is_shared
-            b.when(is_shared, partial(call, Role.PREPARES, 0, 1))
+            b.when(self.is_shared, partial(call, Role.PREPARES, 0, 1))
             b.each(tiles, one_tile)
 
         b.each(depth.passes, one_pass)
 
     def is_narrow(self, span: Size) -> Size:
         return equal(span, self.spans - 1) if self.plan.narrow_tile else 0
+
+    def is_doubled(self, rows: Size) -> Size:
+        """Whether a tile of so many rows takes two groups at once."""
+        return less(rows, 3) if self.plan.may_double and self.schedule.span % 2 == 0 else 0
 
     def groups_in(self, span: Size) -> Size:
         most, whole = self.schedule.span, self.plan.whole_groups
@@ -319,7 +318,7 @@ class Gemm:
         heights, widths = self.heights(role), [self.tile, self.plan.narrow_tile]
         microkernel, shared = self.plan.microkernel, self.kernel.task.shared_function
         tiles = (
-            replace(t, rows=n, vectors=t.vectors * (1 + (n <= self.doubled_rows)), role=role)
+            replace(t, rows=n, vectors=t.vectors * (2 if self.is_doubled(n) else 1), role=role)
             for t in filter(None, widths)
             for n in heights
         )

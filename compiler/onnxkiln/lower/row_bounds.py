@@ -29,38 +29,36 @@ class RowBounds:
     def fill(self, left: Buffer, row_offsets: Value, count: Size) -> None:
         b, width, (*outer, run) = self.b, self.task.cpu.lanes, self.axes
         sizes, strides = [axis.size for axis in outer], [axis.stride for axis in outer]
+        words = run.size // _WORD
+
+        def greatest(start: Size, word: Size, lanes: Lanes) -> Value:
+            vector = max(lanes.count, 2)
+
+            def one_row(row: Size, so_far: Sequence[Value]) -> Sequence[Value]:
+                offset = b.resize(b.load(row_offsets, row, SCALAR, settled=False), INDEX)
+                source = b.view(left.memory, b.name(offset, None) + start, I32, words)
+                values = b.splat(b.load(source, word, lanes, settled=False), vector)
+                return [b.apply("arith.maxui", *so_far, b.reinterpret(values, I8))]
+
+            initial = b.constant(0 if self.looks else 255, with_lanes(I8, _WORD * vector))
+            return b.loop(count if self.looks else 0, one_row, [initial])[0]
 
         def one_run(index: Index) -> None:
             start = sum(map(operator.mul, index, strides)) - left.first
 
             def one_vector(word: Size, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
-                def one_row(row: Size, greatest: Sequence[Value]) -> Sequence[Value]:
-                    offset = b.resize(b.load(row_offsets, row, SCALAR, settled=False), INDEX)
-                    words = b.view(
-                        left.memory, b.name(offset, None) + start, I32, run.size // _WORD
-                    )
-                    values = b.splat(b.load(words, word, lanes, settled=False), max(lanes.count, 2))
-                    return [b.apply("arith.maxui", greatest[0], b.reinterpret(values, I8))]
-
-                least = b.constant(
-                    0 if self.looks else -1, with_lanes(I8, _WORD * max(lanes.count, 2))
-                )
-                (greatest,) = b.loop(count if self.looks else 0, one_row, [least])
-                self.write(
-                    linearize(index, sizes) * run.size + (word - lanes.position) * _WORD, greatest
-                )
+                place = linearize(index, sizes) * run.size + (word - lanes.position) * _WORD
+                self.write(place, greatest(start, word, lanes))
                 return carried
 
-            vectors = next((n for n in (4, 2) if run.size % (n * width * _WORD) == 0), 1)
-            vector_loop(b, run.size // _WORD, vectors * width, one_vector)
+            vectors = next((n for n in (4, 2) if words % (n * width) == 0), 1)
+            vector_loop(b, words, vectors * width, one_vector)
 
         outer_loops(self.task, sizes, one_run, shared=False)
 
     def write(self, start: Size, greatest: Value) -> None:
         """A whole vector. What runs past the end of a run is overwritten by the next."""
-        b = self.b
-        units = b.divide(
-            b.add(b.resize(greatest, I16, signed=False), BOUND_UNIT - 1), BOUND_UNIT, signed=False
-        )
-        lanes = b.lanes(lanes_of(greatest.type))
+        b, lanes = self.b, self.b.lanes(lanes_of(greatest.type))
+        raised = b.add(b.resize(greatest, I16, signed=False), BOUND_UNIT - 1)
+        units = b.divide(raised, BOUND_UNIT, signed=False)
         b.store(self.memory, start + lanes.position, lanes, b.resize(units, I8))

@@ -15,13 +15,12 @@ from onnxkiln.prims.index_maps import Index
 from onnxkiln.schedules.nests import Loop, place_all
 from onnxkiln.symbolic import ceil_div, size_min
 
+Read = Callable[[Index, Lanes], Value]
+Write = Callable[[Index, Lanes, Value], None]
+
 
 def transpose_blocks(
-    task: Task,
-    rank: int,
-    loops: Sequence[Loop],
-    read: Callable[[Index, Lanes], Value],
-    write: Callable[[Index, Lanes, Value], None],
+    task: Task, rank: int, loops: Sequence[Loop], read: Read, write: Write
 ) -> None:
     """Of `loops`, the last but one is dense to read and the last to write; each fills a vector."""
     b, width = task.b, task.cpu.lanes
@@ -44,13 +43,7 @@ def transpose_blocks(
     outer_loops(task, [*(loop.extent for loop in outer), *blocks], block, shared=True)
 
 
-def interleave(
-    task: Task,
-    rank: int,
-    loops: Sequence[Loop],
-    read: Callable[[Index, Lanes], Value],
-    write: Callable[[Index, Lanes, Value], None],
-) -> None:
+def interleave(task: Task, rank: int, loops: Sequence[Loop], read: Read, write: Write) -> None:
     """The same where the last loop is shorter than a vector, as a picture's colours are."""
     b, width = task.b, task.cpu.lanes
     *outer, source, target = loops

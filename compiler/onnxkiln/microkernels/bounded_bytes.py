@@ -55,15 +55,12 @@ class BoundedEmitter(DotEmitter):
     def compute(self) -> None:
         if self.tile.role is Role.WHOLE:
             return super().compute()
-        width, self.steps = self.tile.width, self.given.taps * self.given.steps
+        tile, steps = self.tile, self.given.taps * self.given.steps
         parts = (
-            (
-                I32,
-                2 * self.tile.panel_count * self.tile.panels.line * self.steps,
-            ),  # for a flipped step, its magnitudes and its masks
-            (I32, width),  # what those steps give for a row of zeros
+            (I32, 2 * tile.panel_count * tile.panels.line * steps),  # magnitudes, and masks
+            (I32, tile.width),  # what the flipped steps give for a row of zeros
             (I64, len(_KINDS)),
-            (I64, len(_KINDS) * 2 * self.steps),  # an item's offset in a row, and its first step
+            (I64, len(_KINDS) * 2 * steps),
         )
         starts = itertools.accumulate((type.bits // 8 * count for type, count in parts), initial=0)
         self.flipped, self.surplus, self.lengths, self.items = (

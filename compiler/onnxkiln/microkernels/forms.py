@@ -57,6 +57,7 @@ LEFT_NORM, RIGHT_NORM = 32_700, 65_000
 # Of two neighbours in each of so many words, the positive codes add up to 128 at most, and so do
 # the negative ones. Their products with bytes then add up within 16 bits.
 SHORT_SUM_STEPS, MOST_CODE_SUM = 4, 128
+LEAST_FLOAT = 2.0**-149
 ROUNDING_OFFSET = 1.5 * 2**23  # added to a float, it leaves the nearest integer in the last bits
 
 FORMS = {

@@ -15,13 +15,13 @@ from onnxkiln.ir import DType, Function, Value
 from onnxkiln.ir.types import MemRefType, ScalarType
 from onnxkiln.loops.ops import F32, F64, I32, INDEX, storage_type
 from onnxkiln.loops.sizes import SCALAR, Lanes, SizeBuilder
-from onnxkiln.microkernels.forms import LEFT_NORM, ROUNDING_OFFSET
+from onnxkiln.microkernels.forms import LEAST_FLOAT, LEFT_NORM, ROUNDING_OFFSET
 from onnxkiln.symbolic import Size, equal, size_max
 from onnxkiln.target import Cpu
 
 ROW_PARAMETERS = 2  # for each block: its scale, and its zero point
 MOST_OVERRUN = 32  # codes that may be written past the end of a row
-_LEAST_FLOAT, _LEAST_NORMAL = 2.0**-149, 2.0**-126
+_LEAST_NORMAL = 2.0**-126
 _SAFE_SQUARES = 1e-25, 1e30  # a sum of squares in this range has lost nothing in f32
 _BYTE_STEPS = 254  # one is left for rounding the zero point
 
@@ -125,7 +125,7 @@ class ShortPacker(RowPacker):
         squares = self.sum_of_squares(lambda x: b.convert("arith.extf", x, F64), F64)
         scale = b.convert("arith.truncf", b.mul(b.apply("math.sqrt", squares), 1 / LEFT_NORM), F32)
         is_zero = b.compare("oeq", squares, 0)
-        divisor = b.add(b.select(is_zero, b.constant(1, F32), scale), _LEAST_FLOAT)
+        divisor = b.add(b.select(is_zero, b.constant(1, F32), scale), LEAST_FLOAT)
         self.write(lambda x: b.add(b.apply("arith.divf", x, divisor), ROUNDING_OFFSET))
         scale = b.select(b.compare("olt", squares, math.inf), divisor, math.nan)
         return [b.select(is_zero, b.constant(0, F32), scale)]

@@ -15,7 +15,7 @@ from typing import cast
 import numpy as np
 
 from onnxkiln.ir import DType
-from onnxkiln.microkernels.forms import I16, ROUNDING_OFFSET
+from onnxkiln.microkernels.forms import I16, LEAST_FLOAT, LEFT_NORM, PLAIN, ROUNDING_OFFSET
 from onnxkiln.passes.products import padded, stored
 from onnxkiln.passes.quantization.panels import EncodedPanels
 from onnxkiln.passes.quantization.rounding import joined_codes, round_columns
@@ -25,12 +25,10 @@ from onnxkiln.symbolic import ceil_div
 
 Matrix = tuple[tuple[float, ...], ...]
 
-_MOST_CODE, _LEAST_FLOAT = 32_700, 2.0**-149
-
 
 def float_panels(filter: Tensor, matrix: Matrix) -> tuple[Tensor, Tensor]:
     graph, (*taps, depth, groups, filters) = filter.graph, filter.shape
-    count, rank = ceil_div(filters, width := I16.panel_width(filters)), len(taps)
+    count, rank = ceil_div(filters, width := PLAIN[DType.f32].panel_width(filters)), len(taps)
     with graph.folder.unlimited():
         whole = graph.emit(kiln.DEFER, [stored(padded(filter, -1, count * width))])
     # To a transform, the panels are images, and their lines are blocks.
@@ -48,41 +46,30 @@ def rounded_panels(filter: Tensor, matrix: Matrix) -> tuple[Tensor, EncodedPanel
     """The plain filter is stored in 16 bits too, which are finer than those of the panels."""
     graph, (*taps, depth, groups, filters) = filter.graph, cast(Ints, filter.shape)
     with graph.folder.unlimited():
-        unit = abs(filter).max(range(filter.rank - 2), keepdims=True) / _MOST_CODE + _LEAST_FLOAT
+        unit = abs(filter).max(range(filter.rank - 2), keepdims=True) / LEFT_NORM + LEAST_FLOAT
         codes = rint(filter / unit).cast(DType.i16)
         # Of these, only the scales are stored.
         folded = round_columns(_transformed(codes.cast(DType.f32) * unit, matrix), I16)
-        (scales,), (_, count, pairs, width) = folded.parameters, folded.words.shape
-        whole_depth = cast(int, scales.shape[-2]) * (folded.block or 2 * pairs)
-        codes = padded(padded(codes, -1, count * width), -3, whole_depth)
-        whole = graph.emit(kiln.DEFER, [stored(codes)]).cast(DType.f32) * padded(
-            unit, -1, count * width
-        )
-        scales = scales.reshape_unchecked(
-            [len(matrix) ** len(taps), groups * count, scales.shape[-2], 1, width]
-        )
-    lines = whole.reshape_unchecked(
-        [
-            math.prod(taps),
-            scales.shape[2],
-            whole_depth // scales.shape[2] // 2,
-            2,
-            groups * count,
-            width,
-        ]
-    )
+        (scales,), (batches, count, pairs, width) = folded.parameters, folded.words.shape
+        blocks, block = scales.shape[-2], folded.block or 2 * pairs
+        codes, unit = (padded(each, -1, count * width) for each in (codes, unit))
+        codes = graph.emit(kiln.DEFER, [stored(padded(codes, -3, blocks * block))])
+        scales = scales.reshape_unchecked([batches // groups, groups * count, blocks, 1, width])
+    whole = codes.cast(DType.f32) * unit
+    lines = whole.reshape_unchecked([math.prod(taps), blocks, block // 2, 2, groups * count, width])
     lines = lines.transpose([3, 0, 4, 1, 2, 5])
     factors = reduce(np.kron, [np.array(matrix)] * len(taps)).astype(np.float32)
 
     def shifted(parity: int) -> Tensor:
+        """Spelt out, as the two halves of a word must come from one kernel."""
         first, *others = (
             graph.constant(column.reshape(-1, 1, 1, 1, 1).copy()) * lines[parity][tap]
             for tap, column in enumerate(factors.T)
         )
         return sum(others, first) / scales + ROUNDING_OFFSET
 
-    words = joined_codes([shifted(0), shifted(1)], 16)
-    words = words.reshape_unchecked([folded.words.shape[0], count, whole_depth // 2, width])
+    words = joined_codes([shifted(0), shifted(1)], DType.i16.bits)
+    words = words.reshape_unchecked([batches, count, blocks * block // 2, width])
     plain = whole.slice(-1, 0, filters).slice(-3, 0, depth)
     return plain, replace(folded, words=stored(words.slice(-2, 0, pairs)))
 

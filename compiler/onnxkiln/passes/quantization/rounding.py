@@ -8,6 +8,7 @@ from typing import cast
 from onnxkiln.ir import DType, element_count
 from onnxkiln.microkernels.forms import (
     I16,
+    LEAST_FLOAT,
     LEFT_NORM,
     MOST_CODE_SUM,
     MOST_ROUNDED_DEPTH,
@@ -23,7 +24,6 @@ from onnxkiln.prims import Tensor, kiln, maximum, sqrt, where
 from onnxkiln.prims.encodings import code_shifts
 from onnxkiln.symbolic import Size, ceil_div
 
-_LEAST_FLOAT = 2.0**-149
 _BLOCK_STEP = 32  # a packer writes so many codes at once
 
 
@@ -103,7 +103,7 @@ def _scales(b: Tensor, form: Form) -> Tensor:
     if form is I16:
         scaled = b / unit
         norm = sqrt((scaled * scaled).sum(-2, keepdims=True))
-        return unit * maximum(norm / RIGHT_NORM, 1 / LEFT_NORM) + _LEAST_FLOAT
+        return unit * maximum(norm / RIGHT_NORM, 1 / LEFT_NORM) + LEAST_FLOAT
     *outer, depth, width = b.shape
     groups = ceil_div(depth, SHORT_SUM_STEPS * form.run)
     scaled = products.padded(b / unit, -2, groups * SHORT_SUM_STEPS * form.run)
@@ -111,7 +111,7 @@ def _scales(b: Tensor, form: Form) -> Tensor:
     # The greater of the positive sum and the negative one.
     sums = (abs(scaled).sum([-4, -2]) + abs(scaled.sum([-4, -2]))).max([-3, -2]) / 2
     most = MOST_CODE_SUM - SHORT_SUM_STEPS - 0.25  # rounding adds up to a half to each code
-    return unit * (maximum(sums.unsqueeze(-2), 1) / most) + _LEAST_FLOAT
+    return unit * (maximum(sums.unsqueeze(-2), 1) / most) + LEAST_FLOAT
 
 
 def joined_codes(shifted: list[Tensor], bits: int) -> Tensor:

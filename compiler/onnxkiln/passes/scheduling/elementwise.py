@@ -38,9 +38,8 @@ def schedule_map(body: Region, cpu: Cpu) -> MapSchedule:
         and not ops_named(body, kiln.GATHER)
     )
     if is_copy and (pair := _interleaved(space, loops)):
-        return MapSchedule(
-            nest_of([*(each for each in loops if each not in pair), *pair]), pair[0].axes
-        )
+        others = [each for each in loops if each not in pair]
+        return MapSchedule(nest_of([*others, *pair]), pair[0].axes)
     transposed: Axes = ()
     is_copy &= tensor_type(space.outputs[0].value).dtype.itemsize == 4
     if is_copy and loops and loops[-1].sparse_reads >= 1 and not loops[-1].sparse_writes:

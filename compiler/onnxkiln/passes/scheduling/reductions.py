@@ -36,27 +36,33 @@ def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedu
     loops = RowLoops.of(nest, rows, given_axes)
     if loops.along is not NO_LOOP:
         return _along_rows(nest, rows, loops, cpu)
-    if ops_named(body, kiln.WINDOW) and (filters := _loop_sharing_a_factor(rows, loops.kept)):
-        jam = _jam_for(cast(int, filters.extent), (4, 5, 3, 2))
-        lanes = cpu.lanes * (1 if less(loops.across.extent, 2 * cpu.lanes) == 1 else 2)
-        return ReduceSchedule(
-            _last_kept(nest, filters), lanes, jam, cpu.tuning.unrolled_taps, False
-        )
-    jam, lanes, last = 1, cpu.lanes, loops.kept[-1].extent if loops.kept else 1
-    if ops_named(body, kiln.WINDOW) and less(last, 4) != 1:
-        # Neighbouring windows share most of their loads, and large ones have many to share.
-        is_large = typical_count([loop.extent for loop in loops.reduced]) > cpu.tuning.unrolled_taps
-        jam, *_ = jams = (7, 8, 6, 5, 4) if is_large else (4, 5, 3)
-        if isinstance(last, int):
-            jam = _jam_for(last, jams)
-        has_bytes = any(tensor_type(each.value).dtype.itemsize == 1 for each in rows.short)
-        if has_bytes and not is_large and loops.across.extent % (2 * lanes) == 0:
-            lanes *= 2  # two vectors are narrowed as quickly as one
-    elif not _is_test(rows):  # independent sums, to hide the adder's latency
+    if ops_named(body, kiln.WINDOW):
+        return _across_windows(nest, rows, loops, cpu)
+    lanes = cpu.lanes
+    if not _is_test(rows):  # independent sums, to hide the adder's latency
         is_product = len(rows.reduces) == 1 and summed_product(rows.reduces[0]) is not None
         counts = (8, 4) if is_product else (4,)
         lanes *= next((n for n in counts if loops.across.extent % (n * lanes) == 0), 1)
-    return ReduceSchedule(nest, lanes, jam, cpu.tuning.unrolled_taps, saves=False)
+    return ReduceSchedule(nest, lanes, 1, cpu.tuning.unrolled_taps, saves=False)
+
+
+def _across_windows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSchedule:
+    """The filters of a planar convolution share all their loads, and neighbouring windows most."""
+    width, unroll = loops.across.extent, cpu.tuning.unrolled_taps
+    if filters := _loop_sharing_a_factor(rows, loops.kept):
+        jam = _jam_for(cast(int, filters.extent), (4, 5, 3, 2))
+        vectors = 1 if less(width, 2 * cpu.lanes) == 1 else 2
+        nest = _last_kept(nest, filters)
+    elif not loops.kept or less(last := loops.kept[-1].extent, 4) == 1:
+        jam, vectors = 1, 4 if width % (4 * cpu.lanes) == 0 else 1
+    else:
+        is_large = typical_count([loop.extent for loop in loops.reduced]) > unroll
+        jams = (7, 8, 6, 5, 4) if is_large else (4, 5, 3)
+        jam = _jam_for(last, jams) if isinstance(last, int) else jams[0]
+        # Two vectors are narrowed to bytes as quickly as one.
+        has_bytes = any(tensor_type(each.value).dtype.itemsize == 1 for each in rows.short)
+        vectors = 2 if has_bytes and not is_large and width % (2 * cpu.lanes) == 0 else 1
+    return ReduceSchedule(nest, vectors * cpu.lanes, jam, unroll, saves=False)
 
 
 def _is_test(rows: Rows) -> bool:
@@ -80,9 +86,8 @@ def _along_rows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSche
         return ReduceSchedule(nest, lanes, jam=1, unroll=0, saves=saves)
     assert isinstance(sharing.extent, int)
     jam = min(sharing.extent, _MOST_JAMMED)
-    return ReduceSchedule(
-        _last_kept(nest, sharing), min(lanes, cpu.lanes), jam, unroll=0, saves=False
-    )
+    nest = _last_kept(nest, sharing)
+    return ReduceSchedule(nest, min(lanes, cpu.lanes), jam, unroll=0, saves=False)
 
 
 def _loop_sharing_a_factor(rows: Rows, kept: list[Loop]) -> Loop | None:
