@@ -59,3 +59,21 @@ def test_windows_of_bytes(channels, filters, groups, stride):
     for size, limit in ((1, 256), (9, 20), (21, 100), (12, 256)):
         x = rng.integers(0, limit, (2, groups * channels, size, size), np.uint8)
         assert_exact(library, module, x)
+
+
+@every_target
+def test_depthwise_sums_of_bytes(target):
+    layers = [  # channels, filters for each, taps, stride, dilation
+        *((24, 1, (3, 3), 1, 1), (19, 1, (3, 3), 2, 1), (16, 1, (5, 5), 1, 1)),
+        *((3, 1, (2, 4), 1, 2), (8, 2, (1, 1), 1, 1), (32, 1, (1, 7), 1, 1)),
+    ]
+
+    def convolutions(x):
+        for channels, each, taps, stride, dilation in layers:
+            w = rng.choice(np.array([127, -128, 5], np.int8), (each * channels, 1, *taps))
+            image, w = x.slice(1, 0, channels), x.graph.constant(w)
+            yield p.conv(image, w, [stride] * 2, [dilation] * 2, channels)
+
+    module = trace(lambda x: list(convolutions(x)), (DType.u8, 2, 32, 9, 16))
+    x = rng.choice(np.array([255, 254, 0, 77], np.uint8), (2, 32, 9, 16))
+    assert_exact(build(module, target), module, x)

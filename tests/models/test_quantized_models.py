@@ -1,5 +1,6 @@
 """Quantised and half-precision models: what they compute, and that they stay narrow."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -83,24 +84,37 @@ def test_a_qdq_graph_runs_in_integers(types):
     text = dump(model)
     products = [line for line in text.splitlines() if "kiln.contract" in line]
     assert len(products) >= 3 and all("xi32" in line for line in products)
+    assert "byte_mul" in text
     assert "xi32" not in dump(model, precision="strict")
 
 
 @pytest.mark.parametrize("zeros", [(np.uint8(7), np.int8(-3)), (np.int8(0), np.uint8(200))])
-def test_two_quantised_activations_are_multiplied_in_integers(zeros):
-    model = model_of(
-        """g (float[2, M, 22] a, float[2, 22, N] b) => (float y) {
-        aq = QuantizeLinear(a, s, za) ad = DequantizeLinear(aq, s, za)
-        bq = QuantizeLinear(b, s, zb) bd = DequantizeLinear(bq, s, zb)
-        y = MatMul(ad, bd)
-    }""",
-        s=np.float32(2**-5),
-        **dict(zip(("za", "zb"), zeros, strict=True)),
-    )
+@pytest.mark.parametrize("depth", [22, "K"])
+def test_two_quantised_activations_are_multiplied_in_integers(zeros, depth):
+    model = product_of_activations(zeros, depth)
     feeds = {"a": rng.standard_normal((2, 9, 22), "f"), "b": rng.standard_normal((2, 22, 35), "f")}
     (want,) = onnx_runtime(model.SerializeToString()).run(None, feeds)
     np.testing.assert_array_equal(compiled(model).run(feeds)[0], want)
-    assert 'form = "u8_i8"' in dump(model)
+    assert set(re.findall(r'form = "(\w+)"', dump(model))) == {"u8_i8"}
+
+
+def test_a_sum_of_quantised_activations_may_pass_32_bits():
+    library = compiled(product_of_activations((np.uint8(0), np.uint8(255)), "K"))
+    for depth in (0, 1, 33_024, 33_025, 100_003):
+        feeds = {"a": np.full((2, 3, depth), 99, "f"), "b": np.full((2, depth, 5), -99, "f")}
+        np.testing.assert_allclose(library.run(feeds)[0], -depth * (255 / 32) ** 2, rtol=1e-6)
+
+
+def product_of_activations(zeros, depth):
+    return model_of(
+        f"""g (float[2, M, {depth}] a, float[2, {depth}, N] b) => (float y) {{
+        aq = QuantizeLinear(a, s, za) ad = DequantizeLinear(aq, s, za)
+        bq = QuantizeLinear(b, s, zb) bd = DequantizeLinear(bq, s, zb)
+        y = MatMul(ad, bd)
+    }}""",
+        s=np.float32(2**-5),
+        **dict(zip(("za", "zb"), zeros, strict=True)),
+    )
 
 
 @pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(7), np.int8(-127), np.int8(100)])

@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from onnxkiln.diagnostics import Location
-from onnxkiln.ir import Builder, Op, Region, Type, Value
+from onnxkiln.ir import Builder, DType, Op, Region, Type, Value
 from onnxkiln.ir.types import ScalarType
 from onnxkiln.loops.ops import (
     FLOAT_PREDICATES,
@@ -215,6 +215,9 @@ class LoopBuilder(Builder):
         if self.has_fma and element_of(a.type).is_float:
             return self.apply("math.fma", a, b, c)
         return self.add(self.mul(a, b), c)
+
+    def dot(self, total: Value, a: Value, b: Value, left: DType, right: DType) -> Value:
+        return self.pure("kiln.dot", [total, a, b], total.type, left=left, right=right)
 
     def compare(self, predicate: str, a: Number, b: Number) -> Value:
         a, b = self.unify(a, b)

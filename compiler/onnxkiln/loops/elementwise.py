@@ -33,6 +33,8 @@ def scalar_function(b: LoopBuilder, fn: str, dtype: DType, *xs: Value) -> Value:
             return b.sub(*xs)
         case "mul":
             return b.mul(*xs)
+        case "byte_mul":
+            return b.mul(b.resize(xs[0], I32, signed=False), b.resize(xs[1], I32))
         case "select":
             return b.select(*xs)
         case "and" | "or" | "xor":

@@ -6,13 +6,16 @@ cache, and a last pass writes the results that have the row's full size.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 from onnxkiln.ir import Op, Value, element_count
 from onnxkiln.loops.elementwise import scalar_function
 from onnxkiln.loops.ops import register_type, with_lanes
 from onnxkiln.loops.sizes import SCALAR, Lanes
+from onnxkiln.lower.byte_sums import Factors, add_taps
 from onnxkiln.lower.kernel import Kernel, Reader
 from onnxkiln.lower.nests import (
     outer_loops,
@@ -30,10 +33,17 @@ from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.scalar import reduction_identity
 from onnxkiln.schedules.kernels import Output
 from onnxkiln.schedules.nests import NO_LOOP, Loop, place_all
-from onnxkiln.schedules.reductions import ReduceSchedule, RowLoops, Rows, summed_product
+from onnxkiln.schedules.reductions import (
+    ReduceSchedule,
+    RowLoops,
+    Rows,
+    paired_product,
+    summed_product,
+)
 from onnxkiln.symbolic import Dim, Size, ceil_div, less_equal, size_min
 
 Step = Callable[[list[Index], Lanes, Sequence[Value]], Sequence[Value]]
+Taps = Callable[[list[list[list[Index]]], Sequence[Value]], Sequence[Value]]
 
 
 class Reductions:
@@ -156,6 +166,18 @@ class Reductions:
                 )
             return results
 
+        def paired_taps(lines: list[list[list[Index]]], sums: Sequence[Value]) -> Sequence[Value]:
+            def factors(index: Index, total: dict[Value, Value]) -> Factors:
+                assert paired is not None
+                return self.reader(index, lanes, total).operands(paired.operands, index)
+
+            return [
+                add_taps(b, [[factors(tap[row], total) for tap in line] for line in lines], so_far)
+                for row, (total, so_far) in enumerate(zip(totals, sums, strict=True))
+            ]
+
+        paired = paired_product(op, self.kernel.task.cpu)
+        can_pair = paired and lanes.count in range(4, self.kernel.task.cpu.lanes + 1)
         type = with_lanes(register_type(dtype), self.schedule.lanes if is_along else lanes.count)
         nothing = b.constant(reduction_identity(fn, dtype), type)
         sums = self.sweep(
@@ -165,6 +187,7 @@ class Reductions:
             step,
             [nothing] * len(starts),
             sums=fn == "add" and dtype.is_float,
+            at_once=paired_taps if can_pair else None,
         )
         if not is_along:
             return sums
@@ -181,8 +204,12 @@ class Reductions:
         carried: Sequence[Value],
         *,
         sums: bool = False,
+        at_once: Taps | None = None,
     ) -> Sequence[Value]:
-        """One pass over the rows. With `sums`, each step adds to the carried floats."""
+        """One pass over the rows. With `sums`, each step adds to the carried floats.
+
+        `at_once` takes the place of the steps that are spelt out.
+        """
         if not loops:
             if self.along is NO_LOOP:
                 return step(indices, lanes, carried)
@@ -199,12 +226,23 @@ class Reductions:
 
         def body(position: Size, values: Sequence[Value]) -> Sequence[Value]:
             placed = [loops[0].place(index, position) for index in indices]
-            return self.sweep(loops[1:], placed, lanes, step, values, sums=sums)
+            return self.sweep(loops[1:], placed, lanes, step, values, sums=sums, at_once=at_once)
 
         extent, taps = loops[0].extent, element_count(loop.extent for loop in loops)
         is_short = taps in range(self.schedule.unroll + 1)
         if isinstance(extent, int) and is_short and self.along is NO_LOOP:
+            if at_once and taps:
+                return at_once(_taps(loops, indices), carried)
             for position in range(extent if taps else 0):
                 carried = body(position, carried)
             return carried
         return (partial(summing_loop, self.b) if sums else self.b.loop)(extent, body, carried)
+
+
+def _taps(loops: Sequence[Loop], indices: list[Index]) -> list[list[list[Index]]]:
+    """For each step of the first loop and each of the others together, the index in each row."""
+    first, *others = (range(cast(int, loop.extent)) for loop in loops)
+    return [
+        [[place_all(loops, x, (line, *tap)) for x in indices] for tap in itertools.product(*others)]
+        for line in first
+    ]

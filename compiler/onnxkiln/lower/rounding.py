@@ -10,9 +10,11 @@ from onnxkiln.ir import DType, Value
 from onnxkiln.loops.builder import LoopBuilder
 from onnxkiln.loops.ops import I8, I32
 from onnxkiln.microkernels.forms import ROUNDING_OFFSET
+from onnxkiln.prims.byte_products import SIGN_BIT
 from onnxkiln.prims.constants import constant_of
 from onnxkiln.prims.patterns import CONSTANT_SCALAR, mapped, match, named
 
+_OFFSET_BITS = int(np.float32(ROUNDING_OFFSET).view(np.int32))
 _ROUNDED = mapped("round", named("steps").of_type(DType.f32), quantized=True)
 _MOVED = mapped("add", _ROUNDED, CONSTANT_SCALAR.named("zero")) | _ROUNDED
 _RAISED = mapped("max", _MOVED, CONSTANT_SCALAR.named("low"))
@@ -33,14 +35,21 @@ class Quantizer(NamedTuple):
             return None
         steps = found.pop("steps")
         numbers = {"zero": 0} | {n: np.asarray(constant_of(v)).item() for n, v in found.items()}
-        if not all(each in range(-128, 256) for each in numbers.values()):
+        byte = range(-SIGN_BIT, SIGN_BIT) if numbers["low"] < 0 else range(256)
+        if not all(each in byte for each in numbers.values()):
             return None
         return Quantizer(steps, **{name: int(each) for name, each in numbers.items()})
 
     def codes(self, b: LoopBuilder, steps: Value) -> Value:
-        """NaN gives the least, as in ONNX Runtime."""
-        low, high = self.low - self.zero, self.high - self.zero
-        steps = b.select(b.compare("ogt", steps, low), steps, low)
-        steps = b.select(b.compare("olt", steps, high), steps, high)
+        """NaN gives the least, as in ONNX Runtime.
+
+        The bits of a positive float are in its order, so the integers can saturate, which x86 does
+        as it narrows them. For that they are moved to the range of u8.
+        """
+        least = self.low - self.zero - 0.25  # against 0 itself, LLVM takes two instructions
+        steps = b.select(b.compare("ogt", steps, least), steps, least)
         bits = b.convert("arith.bitcast", b.add(steps, ROUNDING_OFFSET), I32)
-        return b.add(b.resize(bits, I8), self.zero)
+        moved = SIGN_BIT if self.low < 0 else 0
+        codes = b.apply("arith.maxsi", b.sub(bits, _OFFSET_BITS - self.zero - moved), 0)
+        codes = b.resize(b.apply("arith.minsi", codes, self.high + moved), I8)
+        return b.apply("arith.xori", codes, moved) if moved else codes

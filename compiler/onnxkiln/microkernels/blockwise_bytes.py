@@ -79,7 +79,7 @@ class BlockEmitter(Emitter):
         return [add_pairs(self, zero, each) if in_shorts else each for each in totals]
 
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
-        return self.dot(total, right, left, self.codes_type, DType.i8)
+        return self.b.dot(total, right, left, self.codes_type, DType.i8)
 
     def scale_block(self, block: Size, firsts: Sequence[Size], totals: Sequence[Value]) -> None:
         """The sum of (code - zero) * scale * value, from those of code * byte and of the values."""

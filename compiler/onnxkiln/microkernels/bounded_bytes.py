@@ -22,7 +22,7 @@ from onnxkiln.microkernels.emitter import Cursor, DotEmitter, Step
 from onnxkiln.microkernels.exact_bytes import add_pairs
 from onnxkiln.microkernels.tiles import Role, Tile
 from onnxkiln.prims.byte_products import SIGN_BIT
-from onnxkiln.symbolic import Size
+from onnxkiln.symbolic import Size, ceil_div
 from onnxkiln.target import CACHE_LINE
 
 BOUND_UNIT = 8  # a bound counts in these, rounded up, so that its own products cannot overflow
@@ -57,15 +57,16 @@ class BoundedEmitter(DotEmitter):
             return super().compute()
         tile, steps = self.tile, self.given.taps * self.given.steps
         parts = (
-            (I32, 2 * tile.panel_count * tile.panels.line * steps),  # magnitudes, and masks
             (I32, tile.width),  # what the flipped steps give for a row of zeros
             (I64, len(_KINDS)),
             (I64, len(_KINDS) * 2 * steps),
+            (I32, 2 * tile.panel_count * tile.panels.line * steps),  # magnitudes, and masks
         )
-        starts = itertools.accumulate((type.bits // 8 * count for type, count in parts), initial=0)
-        self.flipped, self.surplus, self.lengths, self.items = (
-            self.b.view(self.scratch, start, *part)
-            for part, start in zip(parts, starts, strict=False)
+        lines = (ceil_div(type.bits // 8 * count, CACHE_LINE) for type, count in parts)
+        starts = (each * CACHE_LINE for each in itertools.accumulate(lines, initial=0))
+        scratch = self.b.opaque(self.scratch)  # or LLVM makes a counter for each part
+        self.surplus, self.lengths, self.items, self.flipped = (
+            self.b.view(scratch, start, *part) for part, start in zip(parts, starts, strict=False)
         )
         return self.prepare() if self.tile.role is Role.PREPARES else self.multiply()
 
@@ -76,7 +77,7 @@ class BoundedEmitter(DotEmitter):
         return self.b.constant(0, with_lanes(I16, 2 * self.tile.lanes))
 
     def pair_sums(self, unsigned: Value, signed: Value) -> Value:
-        return self.dot(self.short_zero(), unsigned, signed, DType.u8, DType.i8)
+        return self.b.dot(self.short_zero(), unsigned, signed, DType.u8, DType.i8)
 
     def read_size(self, words: Value, position: Size) -> Size:
         word = self.b.load(words, position, SCALAR, settled=False)

@@ -145,9 +145,6 @@ class Emitter:
         for panel in panels:
             self.b.effect("kiln.prefetch", [panel, self.b.size(offset)])
 
-    def dot(self, total: Value, a: Value, b: Value, left: DType, right: DType) -> Value:
-        return self.b.pure("kiln.dot", [total, a, b], total.type, left=left, right=right)
-
     def products(
         self, left: Sequence[Value], right: Sequence[Value], totals: Sequence[Value]
     ) -> list[Value]:
@@ -235,4 +232,4 @@ class DotEmitter(Emitter):
 
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
         assert self.form.right is not None
-        return self.dot(total, left, right, self.form.left, self.form.right)
+        return self.b.dot(total, left, right, self.form.left, self.form.right)

@@ -13,7 +13,7 @@ EACH_BYTE, _EACH_SHORT = 0x01010101, 0x00010001
 def add_pairs(emitter: Emitter, total: Value, shorts: Value) -> Value:
     """Adds neighbouring sums of 16 bits to those of 32."""
     ones = emitter.b.constant(_EACH_SHORT, total.type)
-    return emitter.dot(total, shorts, ones, DType.i16, DType.i16)
+    return emitter.b.dot(total, shorts, ones, DType.i16, DType.i16)
 
 
 class SignedDotEmitter(Emitter):
@@ -30,4 +30,4 @@ class SignedDotEmitter(Emitter):
         return [*rows, self.b.constant(SIGN_BIT, rows[0].type)]
 
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
-        return self.dot(total, left, right, DType.i8, DType.i8)
+        return self.b.dot(total, left, right, DType.i8, DType.i8)

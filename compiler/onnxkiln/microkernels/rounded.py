@@ -58,7 +58,7 @@ class ShortEmitter(Emitter):
 
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
         assert self.form.right is not None
-        return self.dot(total, left, right, self.packer.codes, self.form.right)
+        return self.b.dot(total, left, right, self.packer.codes, self.form.right)
 
     def row_parameter(self, row: int, position: int) -> Value:
         place = row * ROW_PARAMETERS + position

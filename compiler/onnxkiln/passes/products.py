@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from onnxkiln.ir import DType, Op, element_count
+from onnxkiln.ir import DType, Op
 from onnxkiln.microkernels.forms import Form, exact_form
 from onnxkiln.prims import Tensor, clip, gather, kiln
 from onnxkiln.prims.constants import is_constant
 from onnxkiln.prims.encodings import code_shifts
 from onnxkiln.prims.index_maps import depth_strides, shape_of
-from onnxkiln.symbolic import Size, ceil_div, less
+from onnxkiln.prims.tensor import align
+from onnxkiln.symbolic import Size, ceil_div
 from onnxkiln.target import Tuning
-
-_EXACT_FLOAT_TERMS = 2**24 // (255 * 128)
 
 
 def is_reduction(matmul: Op, tuning: Tuning) -> bool:
@@ -31,10 +30,7 @@ def is_reduction(matmul: Op, tuning: Tuning) -> bool:
 def sum_of_products(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
     if a.dtype is b.dtype:
         return (a * b).sum(axes)
-    # Floats multiply and add in one instruction, and hold a short sum of bytes exactly.
-    is_short = less(_EXACT_FLOAT_TERMS, element_count(b.shape[axis] for axis in axes)) == 0
-    dtype = DType.f32 if is_short else DType.i32
-    return (a.cast(dtype) * b.cast(dtype)).sum(axes).cast(DType.i32)
+    return a.graph.emit(kiln.MAP, align([a, b]), fn="byte_mul").sum(axes)
 
 
 def gemm(a: Tensor, b: Tensor, batch: int) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -109,11 +110,12 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 # Integers wrap around. `min` and `max` pass NaN on. `rem` has the dividend's sign, and is 0 for an
 # integer divisor of 0. A shift by a negative amount, or by the width or more, shifts all bits out.
-# `select`, `cast` and `bitcast` have type rules of their own.
+# `select`, `cast`, `bitcast` and `byte_mul` have type rules of their own.
 SCALAR_FUNCTIONS: dict[str, ScalarFunction] = {
     "add": ScalarFunction(2, NUMBERS, np.add, operator.add),
     "sub": ScalarFunction(2, NUMBERS, np.subtract, operator.sub),
     "mul": ScalarFunction(2, NUMBERS, np.multiply, operator.mul),
+    "byte_mul": ScalarFunction(2, INTEGERS, partial(np.multiply, dtype=np.int32)),
     "div": ScalarFunction(2, NUMBERS, _divide, _divide_sizes),
     "rem": ScalarFunction(2, NUMBERS, np.fmod, _remainder_of_sizes),
     "pow": ScalarFunction(2, FLOATS, _power),

@@ -111,6 +111,10 @@ def map_(
     if fn == "select":
         _require(xs[0].dtype is DType.bool, f"the condition is {xs[0].dtype}", "type-mismatch")
         return TensorType(_common_dtype(xs[1:]), shape)
+    if fn == "byte_mul":
+        are_bytes = [x.dtype for x in xs] == [DType.u8, DType.i8]
+        _require(are_bytes, "byte_mul takes u8 and i8", "type-mismatch")
+        return TensorType(DType.i32, shape)
     dtype = _common_dtype(xs)
     _require_kind(fn, dtype, function.kinds)
     return TensorType(DType.bool if function.compares else dtype, shape)

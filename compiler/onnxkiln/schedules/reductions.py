@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from onnxkiln.basics.records import record
-from onnxkiln.ir import Op, Region, Shape, Value, element_count
+from onnxkiln.ir import DType, Op, Region, Shape, Value, element_count
+from onnxkiln.microkernels.instructions import find_instruction
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, count_of, reshape_index, shape_of
 from onnxkiln.prims.patterns import made_by, mapped, matches
@@ -14,6 +15,7 @@ from onnxkiln.schedules.nests import NO_LOOP, Loop, Nest, check_nest, loops_of, 
 from onnxkiln.target import Cpu
 
 _SUM_OF_PRODUCTS = made_by(kiln.REDUCE, mapped("mul"), contracts=True)
+_SUM_OF_BYTES = made_by(kiln.REDUCE, mapped("byte_mul"), fn="add")
 _MOST_LANES, _MOST_JAMMED, _MOST_UNROLLED = 128, 8, 64
 
 
@@ -102,6 +104,12 @@ class ReduceSchedule:
         require_schedule(self.jam == 1 or 1 < self.jam <= most, f"`jam` must be 1 to {most}")
         has_one_row = self.jam == 1 and loops.along is not NO_LOOP
         require_schedule(has_one_row or not self.saves, "`saves` needs vectors along one row")
+
+
+def paired_product(reduce: Op, cpu: Cpu) -> Op | None:
+    """The product of bytes that it sums, if the CPU adds two such terms in one instruction."""
+    has_dot = find_instruction(DType.i16, DType.i16, DType.i32, 8 * cpu.vector_bytes, cpu)
+    return reduce.operands[0].op if has_dot and matches(_SUM_OF_BYTES, reduce.result) else None
 
 
 def summed_product(reduce: Op) -> Op | None:

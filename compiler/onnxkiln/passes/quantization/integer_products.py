@@ -14,6 +14,7 @@ import numpy as np
 
 from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Function, Op, Value, element_count
+from onnxkiln.microkernels.forms import BYTES as BYTE_FORM
 from onnxkiln.passes.exactness import exact_values
 from onnxkiln.passes.quantization.blockwise import Blockwise, CutsBlocks
 from onnxkiln.passes.quantization.dequantized import Dequantized, Kind
@@ -26,7 +27,7 @@ from onnxkiln.prims.constants import constant_of
 from onnxkiln.prims.index_maps import shape_of, view_chain
 from onnxkiln.prims.patterns import ANY, equal_to, made_by, mapped, matches
 from onnxkiln.prims.queries import tensor_type
-from onnxkiln.symbolic import less
+from onnxkiln.symbolic import ceil_div, less, size_max
 
 _LONGEST_SUM = 2**31 // 255**2
 _CAST_OF_BYTES = mapped("cast", ANY.of_type(*BYTES), to=DType.f32)
@@ -134,11 +135,16 @@ class _Quantized(Rewriter):
     def product_of_activations(self, op: Op) -> Tensor | None:
         a, b = map(self.bytes_of, op.operands)
         is_exact = op.result in self.exact and not (a.is_by_a_quantizer and b.is_by_a_quantizer)
-        if is_exact or less(_LONGEST_SUM, a.codes.shape[-1]) != 0:
+        if is_exact:
             return None
-        zeros = a.zero.cast(DType.i32), (b.zero - SIGN_BIT).cast(DType.i32)
-        total = byte_matmul(a.codes, zeros[0], moved_to(DType.i8, b.codes), zeros[1])
-        return a.scaled(total.cast(DType.f32), a.scale * b.scale)
+        za, zb = a.zero.cast(DType.i32), (b.zero - SIGN_BIT).cast(DType.i32)
+        left, right = a.codes, moved_to(DType.i8, b.codes)
+        if less(_LONGEST_SUM, left.shape[-1]) == 0:
+            total = byte_matmul(left, za, right, zb).cast(DType.f32)
+        else:
+            left, right = _in_blocks(left, -1, za), _in_blocks(right, -2, zb)
+            total = byte_matmul(left, za, right, zb).cast(DType.f32).sum(-3)
+        return a.scaled(total, a.scale * b.scale)
 
     def greatest(self, op: Op) -> Tensor | None:
         """Max pooling, on the codes. Padding with the least code never wins alone."""
@@ -156,6 +162,16 @@ class _Quantized(Rewriter):
             (codes,) = self.copy(step, [codes])
         is_never_empty = all(less(0, shape_of(op.operands[0])[a]) == 1 for a in op.attrs["axes"])
         return replace(x, codes=codes).values() if is_never_empty else None
+
+
+def _in_blocks(codes: Tensor, depth_axis: int, zero: Tensor) -> Tensor:
+    """A batch of matrices, none so deep that its sums could overflow."""
+    axis, run = codes.axis(depth_axis), BYTE_FORM.run
+    runs = ceil_div(depth := codes.shape[axis], run)
+    count = size_max(ceil_div(runs, _LONGEST_SUM // run), 1)
+    length = run * ceil_div(runs, count)
+    codes = codes.pad_axis(axis, 0, count * length - depth, zero.cast(codes.dtype))
+    return codes.split_axis(axis, count, length).moveaxis(axis, -3)
 
 
 def _is_per_tensor(form: Dequantized) -> bool:

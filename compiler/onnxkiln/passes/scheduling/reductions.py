@@ -12,7 +12,13 @@ from onnxkiln.prims.index_maps import Index, shape_of, typical_count
 from onnxkiln.prims.queries import tensor_type
 from onnxkiln.schedules.kernels import ops_named
 from onnxkiln.schedules.nests import NO_LOOP, Loop, Nest, fitted_width
-from onnxkiln.schedules.reductions import ReduceSchedule, RowLoops, Rows, summed_product
+from onnxkiln.schedules.reductions import (
+    ReduceSchedule,
+    RowLoops,
+    Rows,
+    paired_product,
+    summed_product,
+)
 from onnxkiln.symbolic import Size, less
 from onnxkiln.target import Cpu
 
@@ -57,11 +63,12 @@ def _across_windows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> Reduce
         jam, vectors = 1, 4 if width % (4 * cpu.lanes) == 0 else 1
     else:
         is_large = typical_count([loop.extent for loop in loops.reduced]) > unroll
-        jams = (7, 8, 6, 5, 4) if is_large else (4, 5, 3)
+        shares_much = is_large or paired_product(rows.reduces[0], cpu) is not None
+        jams = (7, 8, 6, 5, 4) if shares_much else (4, 5, 3)
         jam = _jam_for(last, jams) if isinstance(last, int) else jams[0]
         # Two vectors are narrowed to bytes as quickly as one.
         has_bytes = any(tensor_type(each.value).dtype.itemsize == 1 for each in rows.short)
-        vectors = 2 if has_bytes and not is_large and width % (2 * cpu.lanes) == 0 else 1
+        vectors = 2 if has_bytes and not shares_much and width % (2 * cpu.lanes) == 0 else 1
     return ReduceSchedule(nest, vectors * cpu.lanes, jam, unroll, saves=False)
 
 
