@@ -132,3 +132,14 @@ def test_powers_are_rounded_from_the_exact_value():
     np.testing.assert_allclose(got, want, rtol=1.2e-7, atol=2.0**-149)
     is_whole = (y >= 0) & (y % 1 == 0) & (abs(want) < 2**24)
     np.testing.assert_array_equal(got[is_whole], want[is_whole])
+
+
+@pytest.mark.parametrize("dtype", [DType.f32, DType.f64], ids=str)
+def test_the_denominator_of_a_sigmoid(dtype):
+    limits = np.finfo(dtype.numpy)
+    ends = [np.inf, -np.inf, np.nan, limits.max, limits.min]
+    x = np.append(np.linspace(-1.2, 1.2, 100_001) * np.log(limits.max), ends).astype(dtype.numpy)
+    (got,) = run(build(trace(lambda x: 1 + prims.exp(x), (dtype, "n"))), x)
+    with np.errstate(over="ignore"):
+        want = (1 + np.exp(x.astype(np.longdouble))).astype(dtype.numpy)
+    np.testing.assert_allclose(got, want, rtol=2 * limits.eps)

@@ -232,6 +232,36 @@ def test_layers_that_hand_on_lines(space, window, padding, first_taps, pools, gu
     assert_matches_numpy(module, sizes, target, guards=guards)
 
 
+@pytest.mark.parametrize("size", [40, "n"])
+def test_a_result_takes_the_place_only_of_what_it_has_read(size):
+    residuals = (
+        lambda x, product: x + product,
+        lambda x, product: x * product + p.tanh(x),
+        lambda x, product: x.transpose([1, 0]) + product,
+        lambda x, product: (x + product).transpose([1, 0]),
+        lambda x, product: x + product + x.slice(0, 0, 1),
+        lambda x, product: x + p.matmul(x, product),
+    )
+
+    def layers(a, b):
+        x = p.matmul(a, b)
+        for step, residual in enumerate(residuals, 2):
+            x = residual(x, p.matmul(a * step, b) / 20)
+        return p.matmul(x, a)
+
+    module = trace(layers, (F32, size, 9), (F32, 9, size))
+    assert_matches_numpy(module, [{"n": n} for n in (1, 7, 300)], guards=nullcontext)
+
+
+@every_target
+def test_products_without_an_epilogue_stop_at_their_last_column(target):
+    module = trace(lambda a, b: p.matmul(a, b), (F32, 2, "m", 40), (F32, 2, 40, "n"))
+    sizes = [{"m": m, "n": n} for m in (1, 7) for n in (0, 5, 96, 97, 191, 192, 700)]
+    assert_matches_numpy(module, sizes, target)
+    module = trace(lambda a: p.matmul(a, weights(a, 2100, 203)), (F32, "m", 2100))
+    assert_matches_numpy(module, [{"m": 2}, {"m": 13}], target)
+
+
 @every_target
 @pytest.mark.parametrize(("queries", "keys"), [("m", "n"), (50, 131), (1, "n")])
 def test_attention(queries, keys, target):

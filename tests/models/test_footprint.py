@@ -82,6 +82,16 @@ def test_layers_take_turns_in_two_buffers():
     assert arena_bytes(trace(layers, (F32, 100, 256))) <= 2 * 100 * 256 * 4
 
 
+def test_a_residual_is_added_in_place():
+    def layers(x):
+        for _ in range(4):
+            narrow = p.tanh(p.matmul(x, x.graph.constant(matrix(256, 16))))
+            x = x + p.matmul(narrow, x.graph.constant(matrix(16, 256)))
+        return x
+
+    assert arena_bytes(trace(layers, (F32, 100, 256))) == 100 * (256 + 16) * 4
+
+
 @pytest.mark.parametrize("shape", [(1, 8, 4096, 128), (1, 1, 20_000, 64)])
 def test_attention_never_stores_its_scores(shape):
     def attend(q, k, v):

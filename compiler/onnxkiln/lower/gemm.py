@@ -42,6 +42,7 @@ from onnxkiln.symbolic import (
     equal,
     free_symbols,
     less,
+    less_equal,
     size_max,
     size_min,
     size_select,
@@ -88,10 +89,9 @@ class Gemm:
         self.table = RowTable(task, self.a, given, self.row_shape, self.height)
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
         self.span_width = schedule.span * self.tile.width
-        result_stride = self.stride_in_result()
-        self.has_epilogue = result_stride is None
-        self.sum_stride = self.span_width if result_stride is None else result_stride
-        if self.has_epilogue:
+        stride = self.stride_in_result()
+        self.has_epilogue, self.result_stride = stride is None, 0 if stride is None else stride
+        if self.has_epilogue or self.columns_overrun:
             self.sums = task.allocate(
                 storage_type(self.tile.panels.form.sums), kept_rows * self.span_width
             )
@@ -105,7 +105,9 @@ class Gemm:
     def stride_in_result(self) -> Size | None:
         """Between rows, if there is no epilogue and the tiles can write the result themselves."""
         (output, *others), shape = self.kernel.outputs, shape_of(self.op.result)
-        if others or output.core is not self.op.result or self.columns % self.tile.lanes != 0:
+        if others or output.core is not self.op.result:
+            return None
+        if self.columns_overrun and less(self.span_width, self.columns) == 0:
             return None
         space = (*shape[: len(self.batch_shape) + len(self.given)], self.row_count, self.columns)
         *outer, row, column = generic_index(space)
@@ -114,9 +116,19 @@ class Gemm:
         if self.plan.groups_are_batches and stride_of(offset, outer[0]) != self.tile.width:
             return None
         stride = stride_of(offset, row)
-        if stride is None or stride_of(offset, column) != 1 or not isinstance(self.columns, int):
+        if stride is None or stride_of(offset, column) != 1:
             return None
         return None if any(each.extent is not None for each in free_symbols(stride)) else stride
+
+    @property
+    def columns_overrun(self) -> bool:
+        """Whether the last tile may have more than are left."""
+        return not isinstance(self.columns, int) or self.columns % self.tile.lanes != 0
+
+    def is_direct(self, corner: Corner) -> Size:
+        """Whether the tiles of a span write the result."""
+        fits = less_equal(corner.column + self.span_width, self.columns)
+        return 0 if self.has_epilogue else fits if self.columns_overrun else 1
 
     def run(self) -> None:
         b, tiles = self.b, ceil_div(self.row_count, self.tile.rows)
@@ -195,6 +207,7 @@ class Gemm:
             else (left, self.table.offsets)
         )
         corner = Corner(batch, first, group * tile.width)
+        is_direct = self.is_direct(corner)
         group_start, panel_stride = self.group_place(self.panels, batch, group)
         tiles, line, step = ceil_div(count, tile.rows), tile.panels.line, tile.panels.step
         share = b.quotient(line * _PRECISION, count)
@@ -223,7 +236,7 @@ class Gemm:
                 given = TileArguments(
                     left_start=a_start - left.first,
                     panel_stride=panel_stride,
-                    sum_stride=self.sum_stride,
+                    sum_stride=size_select(is_direct, self.result_stride, self.span_width),
                     groups=size_select(self.is_doubled(rows), groups // 2, groups),
                     group_stride=plan.groups_are_batches * (plan.interleaving or 0),
                     taps=depth.taps,
@@ -251,8 +264,7 @@ class Gemm:
                 b.when(is_last, partial(self.prefetch, corner, top, rows))
                 b.when(1 - self.is_shared, partial(call, Role.WHOLE, top, rows))
                 b.when(self.is_shared, partial(call, Role.READS_PREPARED, top, rows))
-                if self.has_epilogue:
-                    b.when(is_last, partial(self.finish, corner, top, rows, groups))
+                b.when(is_last * (1 - is_direct), partial(self.finish, corner, top, rows, groups))
 
             b.when(self.is_shared, partial(call, Role.PREPARES, 0, 1))
             b.each(tiles, one_tile)
@@ -276,12 +288,20 @@ class Gemm:
         return 0 if self.depth.passes == 1 else top * self.span_width
 
     def sums_from(self, corner: Corner, top: Size) -> Value:
-        if self.has_epilogue:
-            return self.b.offset(self.sums, self.first_sum(top))
-        (output,), origin = self.kernel.outputs, (*self.given, *[0] * len(self.row_shape))
-        buffer = self.kernel.results[output.value]
-        start = output.offset((*corner.batch, *origin, corner.column)) - buffer.first
-        return self.b.offset(buffer.memory, start + (corner.row + top) * self.sum_stride)
+        b, is_direct = self.b, self.is_direct(corner)
+
+        def in_scratch() -> list[Value]:
+            return [b.offset(self.sums, self.first_sum(top))]
+
+        def in_result() -> list[Value]:
+            (output,), origin = self.kernel.outputs, (*self.given, *[0] * len(self.row_shape))
+            buffer = self.kernel.results[output.value]
+            start = output.offset((*corner.batch, *origin, corner.column)) - buffer.first
+            return [b.offset(buffer.memory, start + (corner.row + top) * self.result_stride)]
+
+        if isinstance(is_direct, int):
+            return (in_result if is_direct else in_scratch)()[0]
+        return b.if_else(b.condition(is_direct), in_result, in_scratch)[0]
 
     def group_place(self, panels: Value, batch: Index, group: Size) -> tuple[Size, Size]:
         """Where a group's first column starts, and the stride of panels."""

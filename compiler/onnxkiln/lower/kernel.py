@@ -12,7 +12,7 @@ from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Function, Op, Region, Shape, Value
 from onnxkiln.ir.types import ScalarType
 from onnxkiln.loops import elementwise
-from onnxkiln.loops.approximations.exponential import exp_of_negative
+from onnxkiln.loops.approximations.exponential import exp_of_negative, one_plus_exp
 from onnxkiln.loops.ops import I32, I64, register_type
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
 from onnxkiln.lower.rounding import Quantizer
@@ -25,7 +25,7 @@ from onnxkiln.prims.index_maps import (
     shape_of,
     stretched_index,
 )
-from onnxkiln.prims.patterns import made_by, mapped, matches, named
+from onnxkiln.prims.patterns import equal_to, made_by, mapped, match, matches, named
 from onnxkiln.prims.queries import beneath_reshapes, tensor_type
 from onnxkiln.schedules.attributes import Schedule, schedule_of
 from onnxkiln.schedules.kernels import (
@@ -40,6 +40,7 @@ from onnxkiln.target import CACHE_LINE, Cpu
 
 S = TypeVar("S", bound=Schedule)
 _LESS_ITS_GREATEST = mapped("sub", named("x"), made_by(kiln.REDUCE, named("x"), fn="max"))
+_ONE_PLUS_EXP = mapped("add", equal_to(1), mapped("exp", named("x")))
 
 
 @record
@@ -215,6 +216,8 @@ class Reader:
                 return self._gather(op, index)
         if op.attrs["fn"] == "cast" and (quantizer := Quantizer.of(value)):
             return quantizer.codes(b, *self.operands([quantizer.steps], index))
+        if op.attrs["fn"] == "add" and (found := match(_ONE_PLUS_EXP, value)):
+            return one_plus_exp(b, *self.operands([found["x"]], index))
         xs, source = self.operands(op.operands, index), tensor_type(op.operands[-1]).dtype
         b.loc, fn = op.loc, op.attrs["fn"]
         if fn in ("cast", "bitcast"):

@@ -6,14 +6,16 @@ Any other is reserved when its tensor is computed.
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from onnxkiln.ir import Region, Value
+from onnxkiln.ir import Op, Region, Value
 from onnxkiln.prims import kiln
-from onnxkiln.prims.index_maps import shape_of, symbols_of, typical_count
+from onnxkiln.prims.index_maps import count_of, shape_of, symbols_of, typical_count
 from onnxkiln.prims.queries import beneath_reshapes, inputs_of, tensor_type
+from onnxkiln.schedules.kernels import kind_of
 
 
 @dataclass(eq=False)
@@ -47,12 +49,16 @@ def plan_memory(body: Region, elsewhere: Collection[Value]) -> list[Slot]:
 
     def visit(region: Region) -> None:
         last_use = {beneath_reshapes(value): op for op in region.ops for value in inputs_of(op)}
-        expiring = defaultdict(list)
+        expiring: defaultdict[Op, list[Slot]] = defaultdict(list)
         for op in region.ops:
-            if op.name not in kiln.NO_MEMORY:
-                for value in op.results:
-                    if value not in elsewhere:
-                        expiring[last_use.get(value, op)].append(take(value))
+            for value in () if op.name in kiln.NO_MEMORY else op.results:
+                if value in elsewhere:
+                    continue
+                dying = (slot for slot in expiring[op] if _may_overwrite(op, slot.tenants[-1]))
+                if slot := next(dying, None):
+                    expiring[op].remove(slot)
+                    slot.tenants.append(value)
+                expiring[last_use.get(value, op)].append(slot or take(value))
             if op.name in kiln.CONTROL:
                 for inner in op.regions:
                     visit(inner)
@@ -60,3 +66,32 @@ def plan_memory(body: Region, elsewhere: Collection[Value]) -> list[Slot]:
 
     visit(body)
     return slots
+
+
+def _may_overwrite(launch: Op, operand: Value) -> bool:
+    """Whether a GEMM's epilogue reads each element just before it writes the one in its place.
+
+    A residual's lines are then in cache already.
+    """
+    if launch.name not in kiln.LAUNCHES or not _is_like(operand, *launch.results):
+        return False
+    (body,) = launch.regions
+    pairs = zip(body.args, launch.operands, strict=True)
+    aliases = {argument for argument, each in pairs if beneath_reshapes(each) is operand}
+    for op in body.ops[:-1]:
+        if read := aliases.intersection(op.operands):
+            is_last = op.name == kiln.KERNEL and op is body.yielded[0].op
+            if is_last and not all(_may_overwrite(op, beneath_reshapes(v)) for v in read):
+                return False
+            if not is_last and op.name not in (kiln.MAP, kiln.RESHAPE):
+                return False
+            aliases.update(op.results)
+    is_product = launch.name == kiln.CHAIN or kind_of(body) == "contract"
+    return is_product and body.yielded[0] in aliases
+
+
+def _is_like(operand: Value, result: Value, *others: Value) -> bool:
+    """Of the same size, and alone in its memory, as what a loop extends is not."""
+    is_alone = operand.op is None or operand.op.name in kiln.LAUNCHES
+    traits = ((tensor_type(v).dtype, count_of(v), symbols_of(v)) for v in (operand, result))
+    return is_alone and not others and operator.eq(*traits)

@@ -115,7 +115,7 @@ SCALAR_FUNCTIONS: dict[str, ScalarFunction] = {
     "add": ScalarFunction(2, NUMBERS, np.add, operator.add),
     "sub": ScalarFunction(2, NUMBERS, np.subtract, operator.sub),
     "mul": ScalarFunction(2, NUMBERS, np.multiply, operator.mul),
-    "byte_mul": ScalarFunction(2, INTEGERS, partial(np.multiply, dtype=np.int32)),
+    "byte_mul": ScalarFunction(2, frozenset(), partial(np.multiply, dtype=np.int32)),
     "div": ScalarFunction(2, NUMBERS, _divide, _divide_sizes),
     "rem": ScalarFunction(2, NUMBERS, np.fmod, _remainder_of_sizes),
     "pow": ScalarFunction(2, FLOATS, _power),

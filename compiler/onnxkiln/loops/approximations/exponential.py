@@ -39,10 +39,14 @@ def _reduced(b: LoopBuilder, x: Value, rider: int) -> tuple[Value, Value]:
     return x, b.convert("arith.bitcast", shifted, form.integer)
 
 
+def _power_of_two(b: LoopBuilder, biased_exponent: Value, like: Value) -> Value:
+    element = element_of(like.type)
+    bits = b.apply("arith.shli", biased_exponent, FORMATS[element].mantissa_bits)
+    return b.convert("arith.bitcast", bits, element)
+
+
 def _scaled(b: LoopBuilder, x: Value, biased_exponent: Value) -> Value:
-    element = element_of(x.type)
-    scale = b.apply("arith.shli", biased_exponent, FORMATS[element].mantissa_bits)
-    return b.mul(x, b.convert("arith.bitcast", scale, element))
+    return b.mul(x, _power_of_two(b, biased_exponent, x))
 
 
 def exp(b: LoopBuilder, x: Value) -> Value:
@@ -76,6 +80,15 @@ def exp_of_negative(b: LoopBuilder, x: Value) -> Value:
     small = [each / 2**lift for each in EXP_SERIES[element_of(x.type)]]
     pairs = [polynomial(b, rest, small[i : i + 2]) for i in range(0, len(small), 2)]
     return _scaled(b, polynomial(b, b.mul(rest, rest), pairs), bits)
+
+
+def one_plus_exp(b: LoopBuilder, x: Value) -> Value:
+    """As in a sigmoid. What underflows is lost beside the 1, so one scale is enough."""
+    form = FORMATS[element_of(x.type)]
+    x = clamp(b, x, -form.bias / 2 * math.log(2), (form.bias + 2) * math.log(2))
+    rest, bits = _reduced(b, x, form.bias - 2)
+    large = polynomial(b, rest, [4 * each for each in EXP_SERIES[element_of(x.type)]])
+    return b.multiply_add(large, _power_of_two(b, bits, x), 1)
 
 
 def log(b: LoopBuilder, x: Value) -> Value:
