@@ -258,6 +258,17 @@ def test_strings_cross_in_one_piece(echo, texts):
     assert echo.run({"x": texts})[0].tolist() == expected
 
 
+@pytest.mark.parametrize("words", [[""], ["", "grün", "\udcfe"], list(map(str, range(900)))])
+def test_many_strings_that_repeat(echo, words):
+    texts = [words[i] for i in np.random.default_rng(0).integers(0, len(words), 5000)]
+    for last in (texts[0], "only here"):
+        (result,) = echo.run({"x": [*texts, last]})
+        assert result.tolist() == [*texts, last]
+        assert len(set(map(id, result))) <= len(words) + 1
+    with pytest.raises(RunError, match="NUL"):
+        echo.run({"x": [*texts, "a\0b"]})
+
+
 @pytest.fixture(scope="module")
 def echo():
     graph = "g (string[N] x) => (string[N] y) { y = Identity(x) }"

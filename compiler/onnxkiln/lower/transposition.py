@@ -15,6 +15,9 @@ from onnxkiln.prims.index_maps import Index
 from onnxkiln.schedules.nests import Loop, place_all
 from onnxkiln.symbolic import ceil_div, size_min
 
+_SQUARE = 4
+_STRIP = 32  # elements that are read along each row, so that its cache lines are used whole
+
 Read = Callable[[Index, Lanes], Value]
 Write = Callable[[Index, Lanes, Value], None]
 
@@ -39,8 +42,16 @@ def transpose_blocks(
         for i, column in enumerate(_transposed(b, rows)):
             write(source.place(start, left + i), lanes, column)
 
-    blocks = [ceil_div(loop.extent, width) for loop in (source, target)]
-    outer_loops(task, [*(loop.extent for loop in outer), *blocks], block, shared=True)
+    along, across = (ceil_div(loop.extent, width) for loop in (source, target))
+    run = max(_STRIP // width, 1)
+
+    def strip(positions: Index) -> None:
+        *others, number, top = positions
+        within = number * run, size_min(number * run + run, along)
+        b.each(along, lambda left: block((*others, left, top)), within)
+
+    strips = ceil_div(along, run), across
+    outer_loops(task, [*(loop.extent for loop in outer), *strips], strip, shared=True)
 
 
 def interleave(task: Task, rank: int, loops: Sequence[Loop], read: Read, write: Write) -> None:
@@ -72,10 +83,22 @@ def _shuffled(b: LoopBuilder, pair: Sequence[Value], mask: Sequence[int]) -> Val
 
 
 def _transposed(b: LoopBuilder, rows: list[Value]) -> list[Value]:
-    """Interleaving the two halves of the rows, once for each bit of their number, transposes."""
-    width = lanes_of(rows[0].type)
-    half = width // 2
-    masks = [tuple(start + i // 2 + i % 2 * width for i in range(width)) for start in (0, half)]
+    """First each square of four lanes, and then the squares, as crossing between them is slow."""
+    width = len(rows)
+    fours = (_interleaved(b, rows[i : i + _SQUARE], 1) for i in range(0, width, _SQUARE))
+    squares = [_interleaved(b, each, _SQUARE) for each in zip(*fours, strict=True)]
+    return [row for each in zip(*squares, strict=True) for row in each]
+
+
+def _interleaved(b: LoopBuilder, rows: Sequence[Value], unit: int) -> Sequence[Value]:
+    """Transposes units of lanes, by interleaving two halves once for each bit of their number."""
+    width, half, span = lanes_of(rows[0].type), len(rows) // 2, len(rows) * unit
+
+    def source(lane: int, side: int) -> int:
+        pair, row = divmod(lane % span // unit, 2)
+        return row * width + lane // span * span + (side * half + pair) * unit + lane % unit
+
+    masks = [[source(lane, side) for lane in range(width)] for side in (0, 1)]
     for _ in range(half.bit_length()):
         pairs = zip(rows[:half], rows[half:], strict=True)
         rows = [_shuffled(b, pair, mask) for pair in pairs for mask in masks]

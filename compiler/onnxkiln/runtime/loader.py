@@ -33,6 +33,7 @@ _SYSTEMS = {b"\x7fELF": "Linux", b"MZ": "Windows", b"\xcf\xfa\xed\xfe": "macOS",
 _SYSTEM = {"win32": "Windows", "darwin": "macOS"}.get(sys.platform, "Linux")
 _ABANDONED_SECONDS = 3600
 _COPIED_BYTES = 4 << 20
+_LEAST_FOR_NUMPY = 2048  # bytes, for which its speed repays the call
 _LIBRARY_NAMES = ("model.so", "model.dll", "model.dylib")
 _WEIGHTS_EXTENSION = ".safetensors"
 
@@ -116,7 +117,9 @@ class _Library:
         self.wrap_weights = find("kiln_wrap_weights", c_void_p, c_void_p, c_int64)
         self.set_weights = find("kiln_set_default_weights", None, c_void_p)
 
-        # Release 0.2 has one entry, and cannot be cancelled.
+        # Release 0.2 has one entry, cannot be cancelled, and spells out each string of an output.
+        if share_texts := find("kiln_share_texts"):
+            share_texts()
         self.run_entry = find("kiln_run_packed_entry", c_int)
         self.set_cancel_check = find("kiln_set_cancel_check") or (lambda check, context: None)
 
@@ -811,10 +814,16 @@ def _join_strings(port: Port, value: Any, alive: list[Any]) -> tuple[int, ...]:
         joined = bytearray("\0".join(texts) + "\0", "utf-8")
     except (TypeError, UnicodeEncodeError):
         joined = bytearray()
-    if joined.count(0) != (len(texts) or 1):  # some are bytes, or one has a fault to name
+    if _count_zeros(joined) != (len(texts) or 1):  # some are bytes, or one has a fault to name
         joined = bytearray(b"".join(_encode(port, text) + b"\0" for text in texts))
     alive.append(joined)
     return 0, addressof(_first_byte(joined)), array.ndim, *array.shape
+
+
+def _count_zeros(data: bytearray) -> int:
+    if len(data) < _LEAST_FOR_NUMPY:
+        return data.count(0)
+    return len(data) - int(np.count_nonzero(np.frombuffer(data, np.uint8)))
 
 
 def _encode(port: Port, text: Any) -> bytes:
@@ -844,10 +853,17 @@ def _read_tensor(address: int, dtype: np.dtype[Any], free: _Free) -> Any:
 
 
 def _read_strings(address: int, count: int) -> Any:
-    """The library lays an output's strings end to end, so they are decoded in one step."""
+    """The library lays an output's texts end to end. Equal strings may share one."""
     if not count:
         return np.empty(0, object)
     pointers = _Pointers.from_address(address)
     first, last = pointers[0], pointers[count - 1]
     joined = _Bytes.from_address(first)[: last - first + len(c_char_p(last).value or b"")]
-    return np.fromiter(joined.decode(errors="surrogateescape").split("\0"), object, count)
+    texts = joined.decode(errors="surrogateescape").split("\0")
+    strings = np.fromiter(texts, object, len(texts))
+    if len(texts) == count:
+        return strings
+    numbers = np.cumsum(np.frombuffer(b"\1" + joined, np.uint8) == 0)  # of the text at each offset
+    return strings[
+        numbers[np.frombuffer(_Bytes.from_address(address)[: 8 * count], np.intp) - first]
+    ]

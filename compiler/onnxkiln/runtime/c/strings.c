@@ -7,6 +7,7 @@
 #include "interning.h"
 
 #define BATCH 32
+#define LEAST_SHARED 512
 
 /* An element of a tensor of strings. It takes eight bytes even where a pointer takes four. */
 typedef union {
@@ -118,11 +119,26 @@ const char *kiln_string_text(KilnRun *run, int64_t id) {
     return NULL;
 }
 
+static bool shares_texts;
+
+/* For the Python loader, which then makes one object of each. Where an output's strings must repeat,
+ * as a classifier's labels do, equal ones share their text. The last keeps its own, to mark the end. */
+KILN_EXPORT void kiln_share_texts(void) { shares_texts = true; }
+
 OMTensor *kiln_spell_strings(KilnRun *run, const int64_t *ids, const int64_t *shape, int64_t rank) {
     int64_t count = kiln_byte_count(shape, rank, 1), text_bytes = 0;
+    int64_t known = kiln_model.string_count + run->strings.count;
+    int64_t *firsts = NULL; /* for each string, the first element that holds it */
+    if (shares_texts && count >= LEAST_SHARED && count > known) {
+        if (!(firsts = kiln_temporary(run, (known + 1) * sizeof *firsts))) return NULL;
+        for (int64_t id = 0; id < known; id++) firsts[id] = count;
+    }
     for (int64_t i = 0; i < count; i++) {
+        bool may_share = firsts && i < count - 1 && (uint64_t)ids[i] < (uint64_t)known;
+        if (may_share && firsts[ids[i]] < i) continue;
         const char *text = kiln_string_text(run, ids[i]);
         if (!text) return NULL;
+        if (may_share) firsts[ids[i]] = i;
         text_bytes += strlen(text) + 1;
     }
     OMTensor *tensor = kiln_new_tensor(shape, rank, ONNX_TYPE_STRING, text_bytes);
@@ -133,8 +149,12 @@ OMTensor *kiln_spell_strings(KilnRun *run, const int64_t *ids, const int64_t *sh
     Cell *cells = tensor->data;
     char *next = (char *)(cells + count);
     for (int64_t i = 0; i < count; i++) {
-        cells[i].text = next;
-        next = kiln_append_text(next, kiln_string_text(run, ids[i])) + 1;
+        if (firsts && i < count - 1 && firsts[ids[i]] < i) {
+            cells[i] = cells[firsts[ids[i]]];
+        } else {
+            cells[i].text = next;
+            next = kiln_append_text(next, kiln_string_text(run, ids[i])) + 1;
+        }
     }
     return tensor;
 }
