@@ -13,11 +13,14 @@ from onnxkiln.ir import Op, Value
 
 _RUN = "ptr %run"
 _TOO_MANY_BYTES = 2**48
+_OPERANDS_BEFORE_WORDS = {"kiln.launch": 2, "kiln.assert": 0, "kiln.call_routine": 0}
 
 
 def translate_kiln_op(f: FunctionText, op: Op) -> str:
     """Gives the spelling of the result, if there is one."""
-    typed, attrs = [f.typed(value) for value in op.operands], op.attrs
+    # Spelling a value may load it from the stack, so those that go into `_words` wait until then.
+    direct = op.operands[: _OPERANDS_BEFORE_WORDS.get(op.name)]
+    typed, attrs = [f.typed(value) for value in direct], op.attrs
     match op.name:
         case "kiln.offset":
             return address(f, *op.operands)
@@ -89,7 +92,7 @@ def _words(f: FunctionText, values: Sequence[Value]) -> str:
     """An array of `values`, valid until the next one."""
     f.stack_words = max(f.stack_words, len(values))
     for position, value in enumerate(values):
-        place = f.define(f"getelementptr i64, ptr %words, i64 {position}")
+        place = f.define(f"getelementptr i64, ptr %words, i64 {position}") if position else "%words"
         f.emit(f"store {f.typed(value)}, ptr {place}")
     return "ptr %words"
 

@@ -14,6 +14,7 @@ from onnxkiln.prims import Tensor, clip, gather, kiln
 from onnxkiln.prims.constants import is_constant
 from onnxkiln.prims.encodings import code_shifts
 from onnxkiln.prims.index_maps import depth_strides, shape_of
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.prims.tensor import align
 from onnxkiln.symbolic import Size, ceil_div
 from onnxkiln.target import Tuning
@@ -23,7 +24,8 @@ def is_reduction(matmul: Op, tuning: Tuning) -> bool:
     """With one column or few rows, packing at run time would cost more than the product."""
     (*outer, rows, _), (*batch, _, columns) = map(shape_of, matmul.operands)
     is_shared = set(batch) <= {1} and set(outer) - {1}
-    has_few_rows = rows in range(tuning.few_rows + 1) and not is_shared
+    most = tuning.few_rows if tensor_type(matmul.result).dtype.is_float else tuning.few_integer_rows
+    has_few_rows = rows in range(most + 1) and not is_shared
     return columns == 1 or (has_few_rows and not is_constant(matmul.operands[1]))
 
 

@@ -13,6 +13,7 @@ from onnxkiln.prims import Tensor, kiln
 from onnxkiln.prims.index_maps import count_of, matching_axes, shape_of
 
 Perm = Sequence[int]
+_MOST_EPILOGUE_OPS = 6  # that are looked through
 _PER_AXIS_ATTRS = ("shape", "starts", "steps", "before", "after")
 
 
@@ -42,6 +43,9 @@ def sink_transpose(op: Op, operands: Sequence[Tensor]) -> Tensor | None:
     if not transposes:
         return None
     perm, graph = list(transposes[0].attrs["perm"]), operands[0].graph
+    # A product's epilogue keeps its layout, or all later layers would read it with a stride.
+    if op.name == kiln.MAP and perm[-1] != max(perm) and any(map(_is_epilogue, leaders)):
+        return None
     if op.name == kiln.RESHAPE:
         return _reshape_beneath(op, operands[0], perm)
     attrs, back = dict(op.attrs), inverse(perm)
@@ -59,6 +63,13 @@ def sink_transpose(op: Op, operands: Sequence[Tensor]) -> Tensor | None:
         attrs["axes"] = tuple(sorted(perm[axis] for axis in attrs["axes"]))
     result = graph.emit(op.name, beneath, **attrs)
     return permuted(result, [*perm, *range(len(perm), result.rank)])
+
+
+def _is_epilogue(x: Tensor, depth: int = _MOST_EPILOGUE_OPS) -> bool:
+    if (op := x.value.op) is None or op.name not in (kiln.MAP, kiln.RESHAPE) or depth == 0:
+        return x.made_by(kiln.CONTRACT) is not None
+    operands = map(x.operand, range(len(op.operands)))
+    return any(_is_epilogue(each, depth - 1) for each in operands if each.size == x.size)
 
 
 def _reshape_beneath(op: Op, x: Tensor, perm: Perm) -> Tensor | None:

@@ -864,6 +864,5 @@ def _read_strings(address: int, count: int) -> Any:
     if len(texts) == count:
         return strings
     numbers = np.cumsum(np.frombuffer(b"\1" + joined, np.uint8) == 0)  # of the text at each offset
-    return strings[
-        numbers[np.frombuffer(_Bytes.from_address(address)[: 8 * count], np.intp) - first]
-    ]
+    addresses = np.frombuffer(_Bytes.from_address(address)[: 8 * count], np.intp)
+    return strings[numbers[addresses - first]]

@@ -31,7 +31,8 @@ class Tuning:
     tile_slowdown: tuple[float, ...] = (1.5, 1.04, 1.02, 1.0)
     span_bytes: int = 16 * KIB  # of the panels that one call reads: half of the first cache
     # With so few rows, packing the other side at run time would cost more than the product.
-    few_rows: int = 2
+    few_rows: int = 8
+    few_integer_rows: int = 2
 
     # Cache blocks, in tiles.
     resident_tiles: int = 4  # if all panels stay in cache; small blocks then balance threads

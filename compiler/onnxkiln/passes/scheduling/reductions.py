@@ -22,7 +22,8 @@ from onnxkiln.schedules.reductions import (
 from onnxkiln.symbolic import Size, less
 from onnxkiln.target import Cpu
 
-_MOST_JAMMED = 4
+_SHARING_JAMS = 4, 6, 5, 3, 2
+_MOST_SUMS = 12  # vectors, of sixteen registers
 
 
 def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedule:
@@ -45,6 +46,11 @@ def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedu
     if ops_named(body, kiln.WINDOW):
         return _across_windows(nest, rows, loops, cpu)
     lanes = cpu.lanes
+    if sharing := _loop_sharing_a_factor(rows, loops.kept):
+        jam = _jam_for(cast(int, sharing.extent), _SHARING_JAMS)
+        fitting = (n for n in (4, 2) if less(loops.across.extent, n * lanes) != 1)
+        vectors = next((n for n in fitting if n * jam <= _MOST_SUMS), 1)
+        return ReduceSchedule(_last_kept(nest, sharing), vectors * lanes, jam, 0, saves=False)
     if not _is_test(rows):  # independent sums, to hide the adder's latency
         is_product = len(rows.reduces) == 1 and summed_product(rows.reduces[0]) is not None
         counts = (8, 4) if is_product else (4,)
@@ -92,7 +98,7 @@ def _along_rows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSche
     if saves or (sharing := _loop_sharing_a_factor(rows, loops.kept)) is None:
         return ReduceSchedule(nest, lanes, jam=1, unroll=0, saves=saves)
     assert isinstance(sharing.extent, int)
-    jam = min(sharing.extent, _MOST_JAMMED)
+    jam = _jam_for(sharing.extent, _SHARING_JAMS)
     nest = _last_kept(nest, sharing)
     return ReduceSchedule(nest, min(lanes, cpu.lanes), jam, unroll=0, saves=False)
 
