@@ -138,7 +138,7 @@ def test_a_row_depends_on_no_other(precision):
     ("left", "right"), [(3e38, 1e-4), (1e-4, 3e38), (1e-42, 1e20), (1e20, 1e-42), (1e-19, 1e-15)]
 )
 def test_the_whole_range_of_floats(left, right, is_weight):
-    x, w = F32(RNG.uniform(-1, 1, (7, 600)) * left), F32(RNG.uniform(-1, 1, (600, 20)) * right)
+    x, w = F32(RNG.uniform(-1, 1, (9, 600)) * left), F32(RNG.uniform(-1, 1, (600, 20)) * right)
     operands = [x] if is_weight else [x, w]
     module = rounded(by(w) if is_weight else p.matmul, *(each.shape for each in operands))
     assert forms_in(module) == ["i16"]

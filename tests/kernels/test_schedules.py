@@ -254,6 +254,40 @@ def test_a_result_takes_the_place_only_of_what_it_has_read(size):
 
 
 @every_target
+@pytest.mark.parametrize("rows", [2, 3, 7, 8])
+def test_few_rows_are_multiplied_without_packing(rows, target):
+    def products(q, k, v):
+        scores = p.matmul(q, k.transpose([0, 2, 1]))
+        return scores, p.matmul(scores, v), p.matmul(scores, k)
+
+    module = trace(products, (F32, 2, rows, 43), (F32, 2, "n", 43), (F32, 2, "n", "m"))
+    assert "kiln.contract" not in {op.name for op in fuse(module, target).entries[0].body.walk()}
+    assert_matches_numpy(module, [{"n": n, "m": m} for n, m in ((1, 1), (0, 5), (300, 33))], target)
+
+
+@every_target
+@pytest.mark.parametrize("dtype", [F32, DType.u8, DType.i16, DType.f64], ids=str)
+def test_short_strides_and_known_remainders(dtype, target):
+    def planes(x, y):
+        return [each.slice(1, n - 1, 35, n) + y for each in (x, x + x) for n in (2, 3, 4)]
+
+    assert_matches_numpy(trace(planes, (dtype, 3, 140), (dtype, 3, 35)), target=target)
+
+
+def test_a_transposed_residual_does_not_turn_the_layers_after_it():
+    def layers(x):
+        x = x.transpose([1, 0])
+        for _ in range(3):
+            x = x + p.matmul(x - x.sum(-1, keepdims=True) / 48, weights(x, 48, 48))
+        return x
+
+    module = trace(layers, (F32, 48, 70))
+    sums = [op for op in fuse(module).entries[0].body.walk() if op.name == "kiln.reduce"]
+    assert [op.attrs["axes"] for op in sums[1:]] == [(1,), (1,)]
+    assert_matches_numpy(module)
+
+
+@every_target
 def test_products_without_an_epilogue_stop_at_their_last_column(target):
     module = trace(lambda a, b: p.matmul(a, b), (F32, 2, "m", 40), (F32, 2, 40, "n"))
     sizes = [{"m": m, "n": n} for m in (1, 7) for n in (0, 5, 96, 97, 191, 192, 700)]

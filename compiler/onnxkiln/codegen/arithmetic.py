@@ -10,6 +10,7 @@ from onnxkiln.codegen.writer import FunctionText
 from onnxkiln.ir import Op, Type, Value
 from onnxkiln.ir.types import MemRefType, VectorType
 from onnxkiln.loops import ops
+from onnxkiln.loops.builder import constant_value
 from onnxkiln.loops.ops import F32, I32, element_of, lanes_of
 
 # The ops on memory, each with the position of the buffer among its operands.
@@ -116,6 +117,8 @@ def _memory(f: FunctionText, op: Op) -> str:
     if op.name in ("memref.store", "vector.store"):
         f.emit(f"store {f.typed(op.operands[0])}, ptr {pointer}, {aligned}")
         return ""
+    if op.name.startswith("vector.masked") and (count := _plain_lanes(f, op, others[0])):
+        return _first_lanes(f, op, count, f"ptr {pointer}, {aligned}")
     place, suffix = f"ptr {aligned} {pointer}", f"{overload(type)}.p0"
     if op.name in ("vector.gather", "vector.scatter"):
         element, lanes = type_name(element_of(type)), lanes_of(type)
@@ -128,6 +131,32 @@ def _memory(f: FunctionText, op: Op) -> str:
     if op.results:
         return f.call(type_name(type), name, [place, mask, value])
     return f.call("void", name, [value, place, mask])
+
+
+def _plain_lanes(f: FunctionText, access: Op, mask: Value) -> int | None:
+    """The number of its lanes, if that is known and plain moves are quicker than the mask.
+
+    Without mask registers, only AVX2's loads of whole words are quick.
+    """
+    if f.cpu.has_mask_registers or mask.op is None or mask.op.name != "vector.create_mask":
+        return None
+    is_of_words = element_of(access.operands[-1].type).bits >= 32
+    if access.results and is_of_words and "avx2" in f.cpu.flags:
+        return None
+    count = constant_value(mask.op.operands[0])
+    return count if isinstance(count, int) and 0 < count <= lanes_of(mask.type) else None
+
+
+def _first_lanes(f: FunctionText, access: Op, count: int, place: str) -> str:
+    value = access.operands[-1]
+    short, lanes = type_name(VectorType(element_of(value.type), count)), lanes_of(value.type)
+    if not access.results:
+        f.emit(f"store {short} {shuffle(f, f.typed(value), tuple(range(count)))}, {place}")
+        return ""
+    loaded = f"{short} {f.define(f'load {short}, {place}')}"
+    wide = shuffle(f, loaded, tuple(lane % count for lane in range(lanes)))
+    order = tuple(lane + lanes * (lane >= count) for lane in range(lanes))
+    return shuffle(f, f"{type_name(value.type)} {wide}", order, f.typed(value))
 
 
 def opaque(f: FunctionText, value: Value, *kept: Value) -> str:

@@ -37,6 +37,7 @@ class Lanes:
 
 
 SCALAR = Lanes()
+_SHORT_STRIDES = 2, 3, 4  # which shuffles follow faster than a gather
 
 
 class SizeBuilder(LoopBuilder):
@@ -210,12 +211,14 @@ class SizeBuilder(LoopBuilder):
             name = "vector.maskedload" if lanes.mask else "vector.load"
             return [read(name, [self.size(start)], lanes.count)]
 
-        def every_other() -> Value:
-            """The two halves overlap, so that nothing is read past the last lane's element."""
-            count = lanes.count
-            halves = [read("vector.load", [self.size(start + n)], count) for n in (0, count - 1)]
-            mask = tuple(2 * lane + (2 * lane >= count) for lane in range(count))
-            return self.pure("vector.shuffle", halves, halves[0].type, mask=mask)
+        def picked(stride: int) -> Value:
+            """From two halves, which overlap so as to end at the last lane's element."""
+            half, overlap = lanes.count * stride // 2, stride - 1
+            starts = start, start + half - overlap
+            halves = [read("vector.load", [self.size(each)], half) for each in starts]
+            places = range(0, lanes.count * stride, stride)
+            mask = tuple(place + overlap * (place >= half) for place in places)
+            return self.pure("vector.shuffle", halves, with_lanes(element, lanes.count), mask=mask)
 
         def scattered() -> list[Value]:
             return [
@@ -228,8 +231,8 @@ class SizeBuilder(LoopBuilder):
         if isinstance(stride, Dim):
             unit = self.compare("eq", self.size(stride), 1)
             return self.if_else(unit, contiguous, scattered)[0]
-        if stride == 2 and not lanes.mask:
-            return every_other()
+        if stride in _SHORT_STRIDES and not lanes.mask and lanes.count % 2 == 0:
+            return picked(stride)
         return (contiguous() if stride == 1 else scattered())[0]
 
     def store(self, buffer: Value, offset: Size, lanes: Lanes, value: Value) -> None:

@@ -20,7 +20,7 @@ from onnxkiln.passes.patches import (
 )
 from onnxkiln.passes.planar import planar_conv, stays_planar
 from onnxkiln.passes.planning.costs import FORMS
-from onnxkiln.passes.products import gather_columns, gemm, is_reduction, sum_of_products
+from onnxkiln.passes.products import gather_columns, gemm, is_reduction, stored, sum_of_products
 from onnxkiln.passes.quantization.balance import Statistics, weighted_channels
 from onnxkiln.passes.quantization.layout import LowPrecisionLayout
 from onnxkiln.passes.quantization.panels import gather_encoded_columns
@@ -35,6 +35,7 @@ from onnxkiln.prims.folding import SMALL_CONSTANT
 from onnxkiln.prims.index_maps import shape_of, typical_count
 from onnxkiln.prims.queries import tensor_type
 
+_LEAST_DENSE_ROW = 8
 _LEAST_BF16_ROWS = 192  # for fewer, rounding the other side takes what its products gain
 
 
@@ -62,6 +63,8 @@ class _Layout(Rewriter):
             return [self.matmul(op, *operands)]
         if op.name == kiln.CONV:
             return [self.conv(op, *operands)]
+        if op.name == kiln.GATHER and _gathers_strided_rows(op, operands[0]):
+            return self.copy(op, [stored(operands[0]), *operands[1:]])
         if op.name == kiln.UNPACK:
             return [split_bits(operands[0], op.attrs["bits"])]
         sunk = sink_transpose(op, operands) if len(op.results) == 1 else None
@@ -124,6 +127,15 @@ class _Layout(Rewriter):
         patches, kernel = patches.moveaxis(0, -2).unsqueeze(-1), kernel.moveaxis(0, -3)
         result = sum_of_products(patches, kernel, [*range(-3 - count, -3), -2])
         return channels_first(result.merge_axes(-2))
+
+
+def _gathers_strided_rows(op: Op, table: Tensor) -> bool:
+    """So many that it pays to make them dense first, as where an image is sampled at points."""
+    transpose, indexed = table.made_by(kiln.TRANSPOSE), len(op.operands) - 1
+    if transpose is None or transpose.attrs["perm"][-1] == table.rank - 1 or indexed == 1:
+        return False
+    is_long = typical_count(table.shape[op.attrs["axis"] + indexed :]) >= _LEAST_DENSE_ROW
+    return is_long and typical_count(shape_of(op.result)) >= typical_count(table.shape)
 
 
 def _rounding_form(op: Op) -> Form | None:
