@@ -132,9 +132,7 @@ def _submit_with_plan(service: Service, job: Job, submission: Submission) -> Job
     """Another search would take long, and on another CPU might not describe the job's library."""
     if (report := job.result.findings.reports.get("precision")) is None:
         return service.ledger.submit(submission)
-    with service.storage.folder.scratch() as folder:
-        (path := Path(folder, "plan.json")).write_text(json.dumps(report["plan"]))
-        uploads = [each for each in submission.uploads if each.role != "plan"]
-        uploads.append(Upload("plan", path.name, LocalFile.of(path)))
-        options = submission.options.model_copy(update={"precision": "f32"})
-        return service.ledger.submit(replace(submission, uploads=uploads, options=options))
+    uploads = [each for each in submission.uploads if each.role != "plan"]
+    uploads.append(Upload("plan", "plan.json", LocalFile.of(json.dumps(report["plan"]).encode())))
+    options = submission.options.model_copy(update={"precision": "f32"})
+    return service.ledger.submit(replace(submission, uploads=uploads, options=options))

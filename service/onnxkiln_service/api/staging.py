@@ -102,8 +102,8 @@ def _resolve(service: Service, owner: str, body: Body) -> tuple[list[Upload], se
     sent = sum(each.content.size for n, each in enumerate(uploads) if n not in digests)
     require_within_limit(named + sent, service.settings)
     for number, each in digests.items():
-        pieces, path = [found[digest] for digest in each], body.folder / f"{number}.joined"
-        content = pieces[0] if len(pieces) == 1 else _join(service, owner, pieces, path)
+        pieces = [found[digest] for digest in each]
+        content = _join(service, owner, pieces, body.new_path()) if pieces[1:] else pieces[0]
         uploads[number] = replace(uploads[number], content=content)
     return uploads, {blob.name for blob in found.values()}
 
@@ -116,7 +116,7 @@ def _stored(service: Service, owner: str, digest: str) -> Blob | None:
 def _digests_in(upload: Upload, most: int) -> list[str]:
     assert isinstance(upload.content, LocalFile)
     _require_few(upload.content.size // _BYTES_PER_DIGEST, most)
-    words = upload.content.path.read_text("ascii", "replace").lower().split()
+    words = upload.content.read().decode("ascii", "replace").lower().split()
     if not words or not all(re.match(models.DIGEST_PATTERN, word) for word in words):
         raise Refusal(400, f"The part {upload.name!r} must hold only SHA-256 digests, in hex.")
     return words

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
 from onnxkiln import Options
@@ -20,7 +18,7 @@ from onnxkiln_service.api.downloads import read_if_small, send_artifact
 from onnxkiln_service.api.problems import Refusal, failure_of, invalid, require_owner, too_large
 from onnxkiln_service.api.products import obtain
 from onnxkiln_service.api.staging import resolve
-from onnxkiln_service.api.uploads import SMALL_BYTES, receive
+from onnxkiln_service.api.uploads import received
 from onnxkiln_service.jobs.records import Job, Submission, Upload, is_descriptive_name
 from onnxkiln_service.sandbox.messages import Part, product_name
 
@@ -47,10 +45,7 @@ async def _accept(
     options = _parse_options(query)  # a mistake here need not wait for the upload
     earlier = None if source is None else require_owner(await service.find(owner, source))
     kept = _leave_out(earlier.request.uploads if earlier else [], without)
-    scratch = service.storage.folder.scratch()
-    staged: set[str] = set()
-    try:
-        body = await receive(request, service, owner, Path(scratch.name))
+    async with received(request, service, owner) as body:
         uploads, staged = await resolve(service, owner, body)
         title = earlier.request.edit_of if earlier else None
         if earlier and (model := next((each for each in uploads if each.role == "model"), None)):
@@ -71,11 +66,6 @@ async def _accept(
         if staged:
             await service.with_storage(service.storage.blobs.unstage, staged)
         return job
-    finally:
-        if int(request.headers.get("content-length", SMALL_BYTES)) < SMALL_BYTES and not staged:
-            scratch.cleanup()
-        else:
-            await run_in_threadpool(scratch.cleanup)
 
 
 def _place(upload: Upload) -> tuple[str, str]:

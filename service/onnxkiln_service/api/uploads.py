@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import secrets
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import cast, get_args
 
 from fastapi import Request
@@ -23,27 +25,40 @@ from onnxkiln_service.jobs.records import Upload
 from onnxkiln_service.sandbox.messages import Part
 from onnxkiln_service.settings import MIB, Settings
 from onnxkiln_service.storage.blobs import LocalFile
+from onnxkiln_service.storage.folder import DataFolder
 
 BY_DIGEST = "application/vnd.onnxkiln.sha256"  # a part that names stored content
-SMALL_BYTES = 16 << 10  # dealt with faster than a thread could be woken
+_SMALL_BYTES = 16 << 10  # dealt with faster than a thread could be woken, or a file made
 _ROLES = get_args(Part)
 _MAX_FIELD_BYTES = MIB  # of all fields together
 
 
-async def receive(request: Request, service: Service, owner: str, folder: Path) -> Body:
+@asynccontextmanager
+async def received(request: Request, service: Service, owner: str) -> AsyncIterator[Body]:
     """The files and the form fields. An empty body has neither."""
+    is_small = int(request.headers.get("content-length", _SMALL_BYTES)) < _SMALL_BYTES
+    is_small &= "transfer-encoding" not in request.headers  # which overrules the length
+    body = Body(service.storage.folder, service.settings.max_upload_parts, in_memory=is_small)
+    try:
+        await _fill(body, request, service, owner)
+        yield body
+    finally:
+        if body.scratch:
+            await run_in_threadpool(body.scratch.cleanup)
+
+
+async def _fill(body: Body, request: Request, service: Service, owner: str) -> None:
     settings = service.settings
     declared = int(request.headers.get("content-length", 0))
     require_within_limit(declared, settings)
     await service.require_room(owner, declared)
     kind, parameters = parse_options_header(request.headers.get("content-type"))
-    body = Body(folder, settings.max_upload_parts)
     try:
         is_form = kind == b"multipart/form-data" and parameters.get(b"boundary")
         reader = _FormReader(body, parameters[b"boundary"]) if is_form else _ModelReader(body)
         async for chunk in chunks(request, service):
             await service.require_room(owner, len(chunk))
-            if len(chunk) < SMALL_BYTES:
+            if len(chunk) < _SMALL_BYTES:
                 reader.write(chunk)
             else:
                 await run_in_threadpool(reader.write, chunk)
@@ -53,7 +68,6 @@ async def receive(request: Request, service: Service, owner: str, folder: Path) 
     finally:
         body.close()
     _refuse_repeats(body.uploads)
-    return body
 
 
 def require_within_limit(size: int, settings: Settings) -> None:
@@ -100,38 +114,47 @@ class HashedFile:
 
 
 class Body:
-    """Collects the parts. Files are named by number: what the client calls them is only a label."""
+    """Collects the parts. What the client calls a file is only a label, and never its path."""
 
-    def __init__(self, folder: Path, max_parts: int) -> None:
-        self.folder, self.max_parts, self.count = folder, max_parts, 0
+    def __init__(self, folder: DataFolder, max_parts: int, *, in_memory: bool) -> None:
+        self.folder, self.max_parts, self.in_memory, self.count = folder, max_parts, in_memory, 0
+        self.scratch: TemporaryDirectory[str] | None = None
         self.uploads: list[Upload] = []
         self.by_digest: set[int] = set()  # positions in `uploads`
         self.fields: list[tuple[str, str]] = []
         self.name, self.filename, self.media_type, self.field_bytes = "", "", "", 0
         self.part: HashedFile | bytearray = bytearray()
 
+    def new_path(self) -> Path:
+        self.scratch = self.scratch or self.folder.scratch()
+        return Path(self.scratch.name, secrets.token_hex(8))
+
     def begin(self, name: str, filename: str | None, media_type: str = "") -> None:
-        number, self.count = self.count, self.count + 1
-        if number >= self.max_parts:
+        self.count += 1
+        if self.count > self.max_parts:
             raise too_large("The number of parts", self.max_parts, "max_upload_parts")
         if name not in _ROLES and filename is not None:
             raise Refusal(
                 400, f"A file is sent as {name!r}; send it as one of {', '.join(_ROLES)}."
             )
         self.name, self.filename, self.media_type = name, filename or "", media_type
-        self.part = HashedFile(self.folder / str(number)) if name in _ROLES else bytearray()
+        is_written = name in _ROLES and not self.in_memory
+        self.part = HashedFile(self.new_path()) if is_written else bytearray()
 
     def write(self, data: bytes) -> None:
-        self.field_bytes += len(data) * isinstance(self.part, bytearray)
+        self.field_bytes += len(data) * (self.name not in _ROLES)
         if self.field_bytes > _MAX_FIELD_BYTES:
             raise Refusal(400, f"The field {self.name!r} is too long to be an option.")
         self.part.extend(data)
 
     def end(self) -> None:
-        if isinstance(self.part, bytearray):
+        if isinstance(self.part, HashedFile):
+            content = self.part.finish()
+        elif self.name in _ROLES:
+            content = LocalFile.of(bytes(self.part))
+        else:
             self.fields.append((self.name, self.part.decode(errors="replace")))
             return
-        content = self.part.finish()
         if not (self.filename or content.size):
             return  # as a form sends a file that was not chosen
         if self.name == "data" and not self.filename:

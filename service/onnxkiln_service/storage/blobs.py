@@ -37,14 +37,19 @@ class Blob:
 
 @dataclass(frozen=True)
 class LocalFile:
-    path: Path
+    source: Path | bytes  # a small one need not be written, as it may be stored already
     digest: str
     size: int
 
     @staticmethod
-    def of(path: Path) -> LocalFile:
-        with path.open("rb") as file:
-            return LocalFile(path, hashlib.file_digest(file, "sha256").hexdigest(), file.tell())
+    def of(source: Path | bytes) -> LocalFile:
+        if isinstance(source, bytes):
+            return LocalFile(source, hashlib.sha256(source).hexdigest(), len(source))
+        with source.open("rb") as file:
+            return LocalFile(source, hashlib.file_digest(file, "sha256").hexdigest(), file.tell())
+
+    def read(self) -> bytes:
+        return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
 
 
 @dataclass
@@ -81,11 +86,11 @@ class Blobs:
                     db.run(sql, blob=hold.blobs[-1].name, holder=hold.id, process=self.process)
             old = set(hold.blobs) - set(new.values())
             damaged = [blob for blob in old if not self.is_intact(blob)]
-            paths = {each.digest: each.path for each in contents if isinstance(each, LocalFile)}
-            if any(blob.digest not in paths for blob in damaged):
+            given = {each.digest: each.source for each in contents if isinstance(each, LocalFile)}
+            if any(blob.digest not in given for blob in damaged):
                 raise BlobDamaged
             if wanting := [*new.values(), *damaged]:
-                self._write(owner, {blob: paths[blob.digest] for blob in wanting})
+                self._write(owner, {blob: given[blob.digest] for blob in wanting})
             yield hold
             is_released = hold.is_handed_on  # and committed, as nothing was raised
         finally:
@@ -185,8 +190,8 @@ class Blobs:
                     db.run("DELETE FROM blobs WHERE name = :name", name=name)
         return len(names)
 
-    def _write(self, owner: str, sources: dict[Blob, Path]) -> None:
-        self.objects.put({blob.name: path for blob, path in sources.items()})
+    def _write(self, owner: str, sources: dict[Blob, Path | bytes]) -> None:
+        self.objects.put({blob.name: source for blob, source in sources.items()})
         stamps = {blob: self.objects.stamp(blob.name) for blob in sources}
         with self.database.write(durable=False) as db:  # handing them to a task is durable
             for blob, stamp in stamps.items():

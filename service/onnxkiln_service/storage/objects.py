@@ -35,7 +35,7 @@ class Objects:
         self.store, self._impatient = store, impatient or store
 
     @_translating_errors()
-    def put(self, sources: Mapping[str, Path]) -> None:
+    def put(self, sources: Mapping[str, Path | bytes]) -> None:
         for name, source in sources.items():
             self.store.put(name, source, chunk_size=8 * MIB, max_concurrency=2)
 
@@ -99,11 +99,14 @@ class FolderObjects(Objects):
         self._syncing = ThreadPoolExecutor(8)  # a disk serves several at once as fast as one
 
     @_translating_errors()
-    def put(self, sources: Mapping[str, Path]) -> None:
+    def put(self, sources: Mapping[str, Path | bytes]) -> None:
         self.check()
         for name, source in sources.items():
             (self.folder / name).unlink(missing_ok=True)  # a damaged one
-            _link_or_copy(source, self.folder / name)
+            if isinstance(source, bytes):
+                (self.folder / name).write_bytes(source)
+            else:
+                _link_or_copy(source, self.folder / name)
         list(self._syncing.map(_sync, [*(self.folder / name for name in sources), self.folder]))
 
     @_translating_errors()
