@@ -85,7 +85,7 @@ class Attempt:
 
     def compile(self) -> None:
         with self.database.write(durable=False) as db:
-            request = tasks.start(self.task, db)
+            request = tasks.start(self.task, db, is_new_try=not self.jobs)
             sql = "SELECT coalesce(parent, id), owner FROM jobs WHERE task = :task LIMIT 20"
             jobs = db.rows(sql, task=self.task)
         if request is None:

@@ -6,12 +6,14 @@ import secrets
 import time
 
 from onnxkiln.driver.fingerprint import compiler_version
+from onnxkiln_service.diagnostics import internal_error
 from onnxkiln_service.jobs.records import Product, Request, Result
-from onnxkiln_service.sandbox.messages import FileUse
+from onnxkiln_service.sandbox.messages import FileUse, Findings
 from onnxkiln_service.storage import blobs
 from onnxkiln_service.storage.database import Session
 
 IS_UNFINISHED = "status IN ('queued', 'running')"
+_MOST_TRIES = 3
 # What another try, setting or machine may cure: a report also fails for want of memory. Results
 # with these errors or warnings are never served from the cache.
 _TRANSIENT_CODES = {
@@ -37,13 +39,19 @@ def uncache(id: str, db: Session) -> None:
     db.run("UPDATE tasks SET key = NULL WHERE id = :id", id=id)
 
 
-def start(id: str, db: Session) -> Request | None:
-    """None if the task is no longer wanted. It is already running if its worker has died."""
-    sql = f"""UPDATE tasks SET status = 'running', stage = NULL, started = :now
-        WHERE id = :id AND {IS_UNFINISHED} RETURNING request"""
-    requests = db.column(sql, id=id, now=time.time())
-    db.announce(id)
-    return Request.model_validate_json(requests[0]) if requests else None
+def start(id: str, db: Session, *, is_new_try: bool) -> Request | None:
+    """None if the task has ended. It is already running if its worker has died.
+
+    DBOS cannot count the tries, as a task may start before its workflow is claimed.
+    """
+    sql = f"""UPDATE tasks SET status = 'running', stage = NULL, started = :now,
+        tries = tries + :more WHERE id = :id AND {IS_UNFINISHED} RETURNING request, tries"""
+    for request, tries in db.rows(sql, id=id, now=time.time(), more=int(is_new_try)):
+        db.announce(id)
+        if tries <= _MOST_TRIES:
+            return Request.model_validate_json(request)
+        fail(id, f"the worker died or was stopped during each of {_MOST_TRIES} tries", db)
+    return None
 
 
 def is_unfinished(id: str, db: Session) -> bool:
@@ -76,6 +84,10 @@ def finish(id: str, result: Result, db: Session, use: FileUse | None = None) -> 
     db.run(sql, id=id, status=status, now=time.time(), **texts)
     db.announce(id)
     return True
+
+
+def fail(id: str, reason: str, db: Session) -> None:
+    finish(id, Result(findings=Findings(diagnostics=[internal_error(reason)])), db)
 
 
 def _trim(id: str, given: Request, use: FileUse, db: Session) -> Request:

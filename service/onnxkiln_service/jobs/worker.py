@@ -13,7 +13,6 @@ from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from dbos import error as dbos_error
 
 from onnxkiln.driver.fingerprint import compiler_version
-from onnxkiln_service.diagnostics import internal_error
 from onnxkiln_service.jobs import stored_options, tasks
 from onnxkiln_service.jobs.attempt import Attempt
 from onnxkiln_service.jobs.queues import (
@@ -25,16 +24,12 @@ from onnxkiln_service.jobs.queues import (
     is_older,
     task_of,
 )
-from onnxkiln_service.jobs.records import Result
 from onnxkiln_service.logs import log
-from onnxkiln_service.sandbox.messages import Findings
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.errors import Unavailable
 
-_RECOVERIES = 2
-_HEAD_START_SECONDS = 0.005  # in which DBOS would only compete for the interpreter
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
 
@@ -47,6 +42,7 @@ class Worker:
         self.settings, self.storage, self.queues, self.sandbox = settings, storage, queues, sandbox
         self._stop = threading.Event()
         self._attempts: dict[str, Future[None]] = {}  # those under way, by task
+        self._unclaimed: set[str] = set()  # tasks that began ahead of their workflows
         self._is_leaving = False
         self._lock = threading.Lock()
         self._subscriptions = ExitStack()
@@ -63,7 +59,7 @@ class Worker:
         }
         DBOS(config=config)
 
-        @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=_RECOVERIES)
+        @DBOS.workflow(name=WORKFLOW)
         def compile(task: str) -> None:
             self._run(task)
 
@@ -71,8 +67,6 @@ class Worker:
             self._subscriptions.enter_context(
                 database.subscribed(queue, functools.partial(self._hear_news, queue))
             )
-        if not database.is_shared:
-            self._count_unclaimed_tries()
         DBOS.launch()
         for queue in QUEUES:
             DBOS.register_queue(queue, worker_concurrency=self.settings.workers)
@@ -82,7 +76,9 @@ class Worker:
         self._is_leaving = True
         self._subscriptions.close()
         patience = self.settings.shutdown_seconds if self._attempts else 0
+        deadline = time.monotonic() + patience
         DBOS.destroy(workflow_completion_timeout_sec=patience)
+        wait(self._attempts.copy().values(), deadline - time.monotonic())  # for an unclaimed one
         self._stop.set()
         wait(self._attempts.copy().values(), timeout=10)
 
@@ -106,13 +102,6 @@ class Worker:
         if ended:
             DBOS.delete_workflows([workflow.workflow_id for workflow in ended])
 
-    def _count_unclaimed_tries(self) -> None:
-        """DBOS counts a try as it claims the workflow, and the last process may have died first."""
-        sql = """UPDATE workflow_status SET recovery_attempts = 1 WHERE recovery_attempts = 0
-            AND workflow_uuid IN (SELECT id FROM tasks WHERE status = 'running')"""
-        with suppress(Unavailable, OSError), self.storage.database.write(durable=False) as db:
-            db.run(sql)
-
     def _adopt_other_versions(self, alive: set[str]) -> None:
         """Takes the tasks of earlier releases, and of a later one that has been rolled back."""
         for each in DBOS.list_workflows(status="ENQUEUED", load_input=False, load_output=False):
@@ -135,13 +124,11 @@ class Worker:
         return True
 
     def _give_up(self, task: str) -> None:
-        error = internal_error(
-            f"the worker died or was stopped during each of {_RECOVERIES + 1} tries"
-        )
         with self.storage.database.write() as db:
-            tasks.finish(task, Result(findings=Findings(diagnostics=[error])), db)
+            tasks.fail(task, "the queue has given this job up", db)
 
     def _run(self, task: str) -> None:
+        self._unclaimed.discard(task)
         self._begin(task).result()
         threading.Thread(target=self._wake_when_free, daemon=True).start()
 
@@ -166,10 +153,11 @@ class Worker:
             return self._attempts.pop(task)
 
     def _hear_news(self, queue: str) -> None:
-        """A task that has the service to itself starts at once, and its workflow joins it."""
+        """A task that has the service to itself starts at once, as a claim takes a fifth as long
+        as a small compile. Its workflow joins it when DBOS next polls, or another task comes."""
         if task := self._lone_task():
+            self._unclaimed.add(task)
             self._begin(task)
-            threading.Timer(_HEAD_START_SECONDS, _wake, [queue]).start()
         else:
             _wake(queue)
 
@@ -188,8 +176,19 @@ class Worker:
         """DBOS frees a slot some time after its workflow returns, and then waits to poll."""
         for seconds in (0.01, 0.04, 0.15):
             time.sleep(seconds)
-            with suppress(Unavailable, OSError), self.storage.database.read() as db:
-                _wake(*db.column("SELECT DISTINCT queue FROM tasks WHERE status = 'queued'"))
+            with suppress(Unavailable, OSError, dbos_error.DBOSException):
+                self._drop_needless_workflows()
+                with self.storage.database.read() as db:
+                    _wake(*db.column("SELECT DISTINCT queue FROM tasks WHERE status = 'queued'"))
+
+    def _drop_needless_workflows(self) -> None:
+        """Those of tasks that ended unclaimed, which would hold up the ones behind them."""
+        if ended := self._unclaimed.copy():
+            with self.storage.database.read() as db:
+                ended -= set(db.column(f"SELECT id FROM tasks WHERE {tasks.IS_UNFINISHED}"))
+        if ended:
+            self._unclaimed -= ended
+            DBOS.delete_workflows(list(ended))
 
 
 def _wake(*queues: str) -> None:

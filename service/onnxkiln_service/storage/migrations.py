@@ -73,6 +73,8 @@ _FORMAT_3 = (
     "CREATE INDEX jobs_kept ON jobs (owner) WHERE kept_until > 0",
     # Which tasks a process makes and runs: see jobs/queues.py.
     "ALTER TABLE processes ADD COLUMN version TEXT",
+    # How many workers have begun it.
+    "ALTER TABLE tasks ADD COLUMN tries INTEGER NOT NULL DEFAULT 0",
 )
 MIGRATIONS: Sequence[Sequence[str]] = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 
