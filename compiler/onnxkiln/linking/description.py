@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import field
@@ -185,8 +184,8 @@ def _port_info(port: Port) -> dict[str, Any]:
 
 def _onnx_mlir_port(port: Port) -> dict[str, Any]:
     dtype = port.element_type
-    spelling = "i1" if dtype is DType.bool else re.sub("^u", "ui", dtype.name)
-    entry: dict[str, Any] = {"type": spelling}
+    spelling = f"ui{dtype.name[1:]}" if dtype.name.startswith("u") else dtype.name
+    entry: dict[str, Any] = {"type": "i1" if dtype is DType.bool else spelling}
     if port.dims is not None:
         entry["dims"] = [dim if isinstance(dim, int) else -1 for dim in port.dims]
     entry["name"] = port.name

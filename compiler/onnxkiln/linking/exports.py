@@ -32,7 +32,7 @@ def tagged_functions(model: Description) -> list[str]:
 
 def aliases(model: Description) -> dict[str, str]:
     """For each name that a tag adds, the function that it stands for."""
-    return {f"{name}_{model.tag}": name for name in tagged_functions(model) if model.tag}
+    return {f"{name}_{model.tag}": name for name in tagged_functions(model)} if model.tag else {}
 
 
 def exported_functions(model: Description) -> list[str]:

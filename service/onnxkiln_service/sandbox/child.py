@@ -277,5 +277,6 @@ def _line(progress: Progress) -> bytes:
 
 
 if __name__ == "__main__":
+    os.environ["ONNXKILN_CACHE_DIR"] = str(cache_folder())  # which is slow to work out
     preload()
     serve_forks(run_child)
