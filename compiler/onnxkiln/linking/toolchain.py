@@ -28,6 +28,7 @@ from onnxkiln.target import PREPARED_TARGETS, Target
 RUNTIME_SOURCES = Path(__file__).parent.parent / "runtime" / "c"
 
 _ZIG = Path(ziglang.__file__).with_name("zig")
+_JOINED = "joined.o"  # or a small link would spend a fifth of its time on two dozen files
 _TARGETS_AT_ONCE, _COMPILERS_AT_ONCE = 2, 4
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
@@ -121,6 +122,8 @@ def _places_in(top: Path, target: Target) -> LinkInputs:
         group: [runtime / f"{Path(source).stem}.o" for source in sources]
         for group, sources in _sources(target).items()
     }
+    if target.platform.format == "elf":
+        objects["runtime"] = [runtime / _JOINED]
     return LinkInputs(folder, libraries=[folder / name for name in recipe.libraries], **objects)
 
 
@@ -182,9 +185,11 @@ def _build_runtime(target: Target, work: Path) -> list[Path]:
         return work / f"{source}.o"
 
     with ThreadPoolExecutor(_COMPILERS_AT_ONCE) as pool:
-        return list(
-            pool.map(build, [each for group in _sources(target).values() for each in group])
-        )
+        groups = {group: pool.map(build, sources) for group, sources in _sources(target).items()}
+    if target.platform.format == "elf":
+        run_zig(["ld.lld", "--relocatable", *groups["runtime"], "-o", _JOINED], work)
+        groups["runtime"] = iter([work / _JOINED])
+    return [path for paths in groups.values() for path in paths]
 
 
 def _build_libraries(target: Target, work: Path) -> list[Path]:
