@@ -43,7 +43,7 @@ from onnxkiln_service.diagnostics import (
     limit_exceeded,
     out_of_descriptors,
 )
-from onnxkiln_service.sandbox.confinement import MECHANISMS, confine
+from onnxkiln_service.sandbox.confinement import MECHANISMS, confine, prepare_to_confine
 from onnxkiln_service.sandbox.example_values import with_usable_values
 from onnxkiln_service.sandbox.forkserver import serve_forks
 from onnxkiln_service.sandbox.messages import (
@@ -56,7 +56,6 @@ from onnxkiln_service.sandbox.messages import (
     Progress,
     product_name,
 )
-from onnxkiln_service.sandbox.seccomp import prepare_filter
 from onnxkiln_service.settings import GIB, MIB
 
 if TYPE_CHECKING:
@@ -64,6 +63,7 @@ if TYPE_CHECKING:
 
 _MESSAGE: TypeAdapter[CompileOrder | Preparation] = TypeAdapter(CompileOrder | Preparation)
 _ELIDED_DUMP = product_name("imported", elide=True)
+_USUAL_SHAPE = "batch, 8"  # most models have a size that varies, and broadcast
 _SPARE_BYTES = 16 << 20
 _MAX_DIAGNOSTICS = 1000
 _MAX_QUOTED_BYTES = 64 * MIB
@@ -93,8 +93,9 @@ def run_child(channel: socket.socket) -> None:
 
 def _warm_up() -> None:
     """Copies, ahead of time, the pages that any compile writes to."""
-    rehearse()
-    prepare_filter()
+    rehearse(_USUAL_SHAPE)
+    is_warm(resolve_target(None))
+    prepare_to_confine()
     order = CompileOrder(
         options=Options(), files=[], previews=True, folder=Path(), limits={}, needs_confinement=True
     )
@@ -279,4 +280,5 @@ def _line(progress: Progress) -> bytes:
 if __name__ == "__main__":
     os.environ["ONNXKILN_CACHE_DIR"] = str(cache_folder())  # which is slow to work out
     preload()
+    rehearse(_USUAL_SHAPE)
     serve_forks(run_child)

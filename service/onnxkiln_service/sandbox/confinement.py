@@ -8,11 +8,12 @@ import resource
 import struct
 import sys
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import onnxkiln
-from onnxkiln_service.sandbox.landlock import landlock_version, restrict_files
-from onnxkiln_service.sandbox.seccomp import has_seccomp, restrict_calls
+from onnxkiln_service.sandbox import landlock
+from onnxkiln_service.sandbox.seccomp import has_seccomp, prepare_filter, restrict_calls
 
 _SYSTEM = (
     *("/usr/lib", "/usr/lib64", "/usr/local/lib", "/lib", "/lib64", "/etc/ld.so.cache"),
@@ -26,8 +27,14 @@ MECHANISMS = ["rlimits", "landlock", "seccomp"]
 
 def missing_mechanisms() -> list[str]:
     """Asks the kernel, and changes nothing."""
-    offered = {"Landlock": landlock_version() > 0, "seccomp": has_seccomp()}
+    offered = {"Landlock": landlock.landlock_version() > 0, "seccomp": has_seccomp()}
     return [name for name, is_offered in offered.items() if not is_offered]
+
+
+def prepare_to_confine() -> None:
+    """For a process that has time now, and will not fork before it is confined."""
+    _program_rules()
+    prepare_filter()
 
 
 def confine(
@@ -43,11 +50,11 @@ def confine(
     # Root could raise the limits again. It keeps only the means to read another user's Python.
     kept = _CAP_DAC_OVERRIDE if os.geteuid() == 0 else 0
     libc.capset(struct.pack("Ii", _CAPABILITIES_V3, 0), struct.pack("6I", kept, kept, 0, 0, 0, 0))
-    active = {
-        "rlimits": True,
-        "landlock": restrict_files([*program_files(), *readable], [writable, Path(os.devnull)]),
-        "seccomp": restrict_calls(),
-    }
+    if rules := _program_rules():
+        rules.allow(readable)
+        rules.allow([writable, Path(os.devnull)], writing=True)
+        rules.enforce()
+    active = {"rlimits": True, "landlock": rules is not None, "seccomp": restrict_calls()}
     return [name for name, is_active in active.items() if is_active]
 
 
@@ -57,6 +64,15 @@ def program_files() -> list[Path]:
     # Unless Python ran with -P, as a compile does, the first is only where the command was given.
     imports = sys.path if sys.flags.safe_path else sys.path[1:]
     return [*map(Path, (*_SYSTEM, *imports)), Path(sys.base_prefix, "lib"), *ours]
+
+
+@cache
+def _program_rules() -> landlock.Ruleset | None:
+    if not (version := landlock.landlock_version()):
+        return None
+    rules = landlock.Ruleset(version)
+    rules.allow(program_files())
+    return rules
 
 
 def _lower(kind: int, limit: int) -> None:

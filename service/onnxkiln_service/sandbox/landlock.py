@@ -31,22 +31,26 @@ def landlock_version() -> int:
         return 0
 
 
-def restrict_files(readable: Iterable[Path], writable: Iterable[Path]) -> bool:
-    """Returns False if the kernel has no Landlock."""
-    if not (version := landlock_version()):
-        return False
-    known = (1 << _RIGHTS_BY_VERSION.get(version, 16)) - 1
-    denied = struct.pack("QQQ", known, _TCP * (version >= 4), _SOCKETS_AND_SIGNALS * (version >= 6))
-    ruleset = _call(_CREATE_RULESET, denied, len(denied), 0)
-    for paths, rights in ((readable, _READ), (writable, _WRITE)):
+class Ruleset:
+    """Forbids all that it is not told to allow. It needs a kernel with Landlock."""
+
+    def __init__(self, version: int) -> None:
+        self._known = (1 << _RIGHTS_BY_VERSION.get(version, 16)) - 1
+        beyond_files = _TCP * (version >= 4), _SOCKETS_AND_SIGNALS * (version >= 6)
+        denied = struct.pack("QQQ", self._known, *beyond_files)
+        self._descriptor = _call(_CREATE_RULESET, denied, len(denied), 0)
+
+    def allow(self, paths: Iterable[Path], *, writing: bool = False) -> None:
+        rights = (_WRITE if writing else _READ) & self._known
         for path in filter(os.path.exists, paths):
             descriptor = os.open(path, os.O_PATH)
-            allowed = rights & known & (-1 if path.is_dir() else _OF_FILES)
-            _call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", allowed, descriptor), 0)
+            rule = struct.pack("=Qi", rights if path.is_dir() else rights & _OF_FILES, descriptor)
+            _call(_ADD_RULE, self._descriptor, _PATH_BENEATH, rule, 0)
             os.close(descriptor)
-    _call(_RESTRICT_SELF, ruleset, 0)
-    os.close(ruleset)
-    return True
+
+    def enforce(self) -> None:
+        _call(_RESTRICT_SELF, self._descriptor, 0)
+        os.close(self._descriptor)
 
 
 def _call(*arguments: int | bytes | None) -> int:

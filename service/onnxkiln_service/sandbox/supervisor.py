@@ -41,7 +41,6 @@ from onnxkiln_service.storage.folder import DataFolder
 _MAX_MESSAGE_BYTES = 32 * MIB
 _LOOK_SECONDS = 0.2
 _LINKING_STAGES = ("obj", "so", "onnxruntime")
-_LATE_STAGES = ("asm", *_LINKING_STAGES)  # from which on a small compile leaves a CPU idle
 # How native code, the linker's included, says what Python would say with an exception.
 _NO_MEMORY = re.compile("out ?of ?memory|bad_alloc|cannot allocate memory", re.IGNORECASE)
 _NO_SPACE = re.compile("no ?space ?left|quota exceeded", re.IGNORECASE)
@@ -97,7 +96,7 @@ class Sandbox:
         try:
             for progress in _exchange(child, order):
                 watch(progress.stage)
-                if progress.stage in _LATE_STAGES and self._compiling == 1:
+                if progress.stage and self._compiling == 1:  # whose first stages use one CPU
                     self._make_spare()
                 if progress.link_target:  # the linker's warm-up is not this model's time
                     target = resolve_target(*progress.link_target)
