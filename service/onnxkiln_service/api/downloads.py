@@ -116,7 +116,9 @@ async def read_if_small(service: Service, blob: Blob) -> bytes | None:
     """None also if it is not there, or not whole."""
     if blob.size > _SMALL_BYTES:
         return None
-    content = await service.with_storage(service.storage.objects.read, blob.name)
+    read = service.storage.objects.read
+    is_own_disk = service.settings.storage_url is None  # which answers sooner than a thread wakes
+    content = read(blob.name) if is_own_disk else await service.with_storage(read, blob.name)
     is_whole = content is not None and hashlib.sha256(content).hexdigest() == blob.digest
     return content if is_whole else None
 

@@ -57,7 +57,8 @@ async def _fill(body: Body, request: Request, service: Service, owner: str) -> N
         is_form = kind == b"multipart/form-data" and parameters.get(b"boundary")
         reader = _FormReader(body, parameters[b"boundary"]) if is_form else _ModelReader(body)
         async for chunk in chunks(request, service):
-            await service.require_room(owner, len(chunk))
+            if not body.in_memory:
+                await service.require_room(owner, len(chunk))
             if len(chunk) < _SMALL_BYTES:
                 reader.write(chunk)
             else:

@@ -61,13 +61,18 @@ class Ledger:
             options = options.model_copy(update={"target": resolve_target("host").name})
         key, queue = cache_key(submission, options), choose_queue(uploads, options)
         contents = [upload.content for upload in uploads]
-        stale = self._stale_cached_task(key, submission, fresh)
-        with self.database.write() as db:
-            if stale:
-                tasks.uncache(stale, db)
-            if task := _task_with(key, db):
-                return self._add(submission, task, db, cached=True)
-            self._take_turn(owner, queue, db)  # so that a refusal comes before anything is stored
+        with self.database.read() as db:
+            earlier = db.rows("SELECT id, request, result FROM tasks WHERE key = :key", key=key)
+            if not earlier:  # so that a refusal comes before anything is stored
+                self._take_turn(owner, queue, db)
+        for row in earlier:
+            is_stale = (fresh and row.result) or self._needs_repair(row, submission)
+            with self.database.write() as db:
+                if is_stale:
+                    tasks.uncache(row.id, db)
+                if task := _task_with(key, db):
+                    return self._add(submission, task, db, cached=True)
+                self._take_turn(owner, queue, db)
         with self.blobs.holding(owner, contents) as hold, self.database.write() as db:
             if task := _task_with(key, db):
                 return self._add(submission, task, db, cached=True)
@@ -180,22 +185,16 @@ class Ledger:
                 blobs.transfer(owner, new_owner, db)
             log.info("jobs transferred", extra={"from": user_label(owner), "user": new_owner})
 
-    def _stale_cached_task(self, key: str, submission: Submission, fresh: bool) -> str | None:
-        """The cached task, if it is stale for a `fresh` request, or lacks what this repairs."""
-        with self.database.read() as db:
-            rows = db.rows("SELECT id, request, result FROM tasks WHERE key = :key", key=key)
-        if not rows:
-            return None
-        task, request, result = str(rows[0].id), rows[0].request, rows[0].result
-        if fresh and result:
-            return task
+    def _needs_repair(self, task: Any, submission: Submission) -> bool:
+        """Whether a cached task has lost a file that this submission would give it again."""
+        request, result = task.request, task.result
         contents = (upload.content for upload in submission.uploads)
         sent = {content.digest for content in contents if isinstance(content, LocalFile)}
         files = Request.model_validate_json(request).files
         repairable = {file.blob for file in files if file.blob.digest in sent}
         if result and submission.parent:  # which is how a lost product is made again
             repairable.update(Result.model_validate_json(result).products.values())
-        return None if self.blobs.is_intact(*repairable) else task
+        return not self.blobs.is_intact(*repairable)
 
     def _take_turn(self, owner: str, queue: str, db: Session) -> int:
         """Among several owners, none may have as many waiting as there is room left for."""
