@@ -172,10 +172,9 @@ class _Compile:
             on_linking=self.await_linker,
             on_module=self.see_module,
         )
-        product = product_name(self.options.emit, self.options.elide)
-        outcome = build(request, self.order.folder / product)
+        outcome = build(request, self.order.folder / self.order.products[0])
         if outcome.written:
-            self.progress.products += [product, *["weights"] * self.options.has_weights_beside]
+            self.progress.products += self.order.products
         findings = self.findings
         findings.timings, findings.reached = outcome.timings | self.waits, outcome.reached
         findings.signature, findings.reports = outcome.signature, outcome.reports

@@ -40,6 +40,15 @@ class CompileOrder(BaseModel):
     limits: dict[str, int]  # by the name of the setting
     needs_confinement: bool
 
+    @property
+    def products(self) -> list[str]:
+        """The one that was asked for, and the weights that go beside it."""
+        options = self.options
+        return [
+            product_name(options.emit, options.elide),
+            *["weights"] * options.has_weights_beside,
+        ]
+
 
 class Preparation(BaseModel):
     """Ready the linker for `target`, if any. Then say what confinement this kernel gives."""

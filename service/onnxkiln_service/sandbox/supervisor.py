@@ -33,7 +33,6 @@ from onnxkiln_service.sandbox.messages import (
     CompileOrder,
     Preparation,
     Progress,
-    product_name,
 )
 from onnxkiln_service.settings import MIB
 from onnxkiln_service.storage.folder import DataFolder
@@ -126,7 +125,7 @@ class Sandbox:
                 progress.findings.add_error(failure)
         if progress.warning:
             log.warning("a preview failed", extra={"jobs": ids, "error": progress.warning[-8192:]})
-        allowed = (product_name(order.options.emit, order.options.elide), *PREVIEWS)
+        allowed = (*order.products, *PREVIEWS)
         written = [name for name in dict.fromkeys(allowed) if name in progress.products]
         progress.products = [name for name in written if _is_plain_file(order.folder / name)]
         return progress
