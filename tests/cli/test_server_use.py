@@ -107,6 +107,20 @@ def test_a_broken_upload_resumes_and_nothing_is_sent_twice(cli, server, pauses):
     assert send(uploads=[404]) == (0, 8, 1)  # as a server of release 0.2.0 answers
 
 
+def test_only_changed_outputs_are_downloaded_and_they_come_together(cli, server, model):
+    def downloads(*flags, **faults):
+        with FlakyProxy(server.url, **faults) as proxy:
+            result = cli("compile", model, "--weights", "separate", "--server", proxy.url, *flags)
+        return result.status, len(proxy.seen("so")), len(proxy.seen("weights"))
+
+    assert downloads(weights=["corrupt"]) == (3, 1, 1)
+    assert os.listdir() == [model.name]
+    assert downloads() == (0, 1, 1)
+    assert downloads("--verify") == (0, 0, 0)
+    Path("model.safetensors").unlink()
+    assert downloads() == (0, 0, 1)
+
+
 def test_a_new_checkout_of_a_folder_of_inputs_comes_from_the_cache(cli, server):
     Path("m.onnxtxt").write_text(fresh_model())
     Path("samples").mkdir()

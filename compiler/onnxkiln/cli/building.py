@@ -97,9 +97,10 @@ def build(args: argparse.Namespace, request: Request, output: Path | None) -> Ou
     """Writes `output`, or with None only checks.
 
     What fails `verify` does not take its place, and nor do weights without their library.
+    A server's client sees to that itself, as it compares the files that are there.
     """
     weights = request.weights_output
-    if not (output and (request.options.verify or weights)):
+    if args.server or not (output and (request.options.verify or weights)):
         return _build(args, request, output)
     with (
         suppress(_Withheld),

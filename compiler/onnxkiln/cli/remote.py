@@ -12,7 +12,7 @@ import threading
 import zipfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,9 @@ def build_on_server(
     }
     if not output:
         options["elide"] = True  # or a check would store the weights again, as text
+    outputs = {emit: output} if output else {}
+    if output and request.options.has_weights_beside:
+        outputs["weights"] = request.weights_output or weights_beside(output)
     client = Client(_url(args.server), _token(args.token), progress, args.retry_for)
     try:
         with (
@@ -49,7 +52,7 @@ def build_on_server(
             tempfile.TemporaryDirectory(prefix="onnxkiln-") as scratch_folder,
             ThreadPoolExecutor(1) as pool,
         ):
-            earlier_output = pool.submit(_digest_of, output)  # while the model is hashed
+            earlier = pool.submit(_digests_of, outputs)  # while the model is hashed
             parts = list(_parts(request, Path(scratch_folder)))
             job = client.submit(parts, options)
             progress.say(f"job {job['id']}")
@@ -58,16 +61,9 @@ def build_on_server(
             if job["status"] == "cancelled":
                 raise ServerError(f"job {job['id']} was cancelled")
             outcome = _outcome(job, parts)
-            if output and emit in job["artifacts"]:
-                digest = job["artifacts"][emit].get("sha256")
-                if digest and digest == earlier_output.result() and not outcome.failed:
-                    output.touch()  # for `make`
-                else:
-                    with replacing(output) as scratch:
-                        client.download(job, emit, scratch)
-                if request.options.has_weights_beside:
-                    with replacing(request.weights_output or weights_beside(output)) as scratch:
-                        client.download(job, "weights", scratch)
+            is_withheld = outcome.failed and (request.options.verify or len(outputs) > 1)
+            if output and emit in job["artifacts"] and not is_withheld:
+                _download(client, job, outputs, earlier.result())
                 outcome.written = True
             return outcome
     except ServerError as error:
@@ -75,11 +71,27 @@ def build_on_server(
         raise CommandError(f"{error}{hint}", _STATUSES.get(error.status or 0, Exit.FAULT)) from None
 
 
-def _digest_of(path: Path | None) -> str | None:
-    with suppress(OSError):  # one that cannot be read can still be replaced
-        if path and path.is_file():
-            return Span.of(path).sha256
-    return None
+def _digests_of(outputs: Mapping[str, Path]) -> dict[str, str]:
+    digests = {}
+    for emit, path in outputs.items():
+        with suppress(OSError):  # one that cannot be read can still be replaced
+            if path.is_file():
+                digests[emit] = Span.of(path).sha256
+    return digests
+
+
+def _download(
+    client: Client, job: Job, outputs: Mapping[str, Path], earlier: Mapping[str, str]
+) -> None:
+    """The files that have changed. None takes its place until all have come."""
+    listed = {emit: job["artifacts"][emit].get("sha256") for emit in outputs}
+    unchanged = [emit for emit, digest in earlier.items() if digest == listed[emit]]
+    with ExitStack() as replacements:
+        for emit, path in outputs.items():
+            if emit not in unchanged:
+                client.download(job, emit, replacements.enter_context(replacing(path)))
+    for emit in unchanged:
+        outputs[emit].touch()  # for `make`
 
 
 def _url(text: str) -> str:
