@@ -5,10 +5,10 @@ from __future__ import annotations
 import ipaddress
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import platformdirs
-from pydantic import BeforeValidator, ByteSize, Field, SecretStr
+from pydantic import BeforeValidator, ByteSize, Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from onnxkiln.basics.limits import Limits
@@ -35,9 +35,9 @@ def _default_workers() -> int:
     return max(1, min(len(os.sched_getaffinity(0)), 4, machine.memory_bytes() // (4 * GIB)))
 
 
-def _default_memory(settings: dict[str, Any]) -> ByteSize:
+def _default_memory(workers: int) -> ByteSize:
     """All compiles and checks at once leave a tenth of the memory to the server itself."""
-    at_once = 2 * max(settings["workers"], 1)
+    at_once = 2 * max(workers, 1)
     return ByteSize(min(16 * GIB, machine.memory_bytes() * 9 // 10 // at_once))
 
 
@@ -125,7 +125,7 @@ class Settings(BaseSettings, Limits):
     )
     max_compile_seconds: float = Field(900, gt=0, description="The time that one compile takes.")
     max_memory_bytes: ByteSize = Field(
-        default_factory=_default_memory,
+        default_factory=lambda: cast(ByteSize, None),  # which `_share_memory` replaces
         description="The memory of one compile or check, apart from mapped files. "
         "The default divides 90% of the machine's or cgroup's among them, up to 16 GiB each.",
     )
@@ -148,6 +148,12 @@ class Settings(BaseSettings, Limits):
     shutdown_seconds: int = Field(
         5, ge=0, description="How long SIGTERM lets running compiles go on."
     )
+
+    @field_validator("max_memory_bytes", mode="before")
+    @classmethod
+    def _share_memory(cls, given: Any, others: ValidationInfo) -> Any:
+        """A default factory that took `workers` would add an error to that of any other field."""
+        return _default_memory(others.data.get("workers", 1)) if given is None else given
 
     @property
     def has_tokens(self) -> bool:

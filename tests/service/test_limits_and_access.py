@@ -203,6 +203,16 @@ def test_an_abandoned_upload_leaves_nothing(server):
     wait_until_tidy(server)
 
 
+def test_a_small_upload_needs_no_temporary_file(server):
+    model = fresh_model()
+    first = server.finished(server.submit(model, emit="tensor"))
+    assert server.http.get(first["files"][0]["url"]).text == model
+    wait_until_tidy(server)
+    before = (server.data_dir / "tmp").stat().st_mtime_ns
+    assert server.job(server.submit(model, emit="tensor"))["cached"]
+    assert (server.data_dir / "tmp").stat().st_mtime_ns == before
+
+
 def test_an_upload_streams_to_disk(server):
     def peak_bytes():
         status = Path(f"/proc/{server.process.pid}/status").read_text()

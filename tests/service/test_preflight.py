@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from pydantic import ValidationError
 
 from onnxkiln_service import machine, preflight
 from onnxkiln_service.sandbox.confinement import missing_mechanisms
@@ -105,6 +106,12 @@ def test_the_default_limits_fit_the_memory(monkeypatch, memory):
     for settings in (Settings(), Settings(workers=7)):
         assert 2 * settings.workers * settings.max_memory_bytes < memory
     assert min(memory / 3, 1.7 * GIB) < Settings().max_memory_bytes <= 16 * GIB
+
+
+def test_one_wrong_setting_is_one_error():
+    with pytest.raises(ValidationError) as raised:
+        Settings(workers="many")
+    assert [error["loc"] for error in raised.value.errors()] == [("workers",)]
 
 
 def test_nothing_private_may_lie_where_every_compile_reads(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Retention, migrations, and refusals to start. All but one run without a server."""
 
 import errno
+import os
 import sqlite3
 import subprocess
 import sys
@@ -29,7 +30,9 @@ from onnxkiln_service.storage.blobs import LocalFile, stored_bytes
 from onnxkiln_service.storage.engines import postgresql_url
 from onnxkiln_service.storage.errors import BlobLost
 from onnxkiln_service.storage.migrations import MIGRATIONS, migrate
+from onnxkiln_service.storage.objects import open_objects
 from onnxkiln_service.tokens import Tokens
+from support.backends import free_ports
 from support.server import clean_environment
 from support.stored_jobs import BLOB_BYTES, add_finished_jobs
 
@@ -303,6 +306,15 @@ def test_a_migration_applies_wholly_or_not_at_all_and_is_never_undone(shelf):
 def test_settings_that_cannot_work_are_refused(tmp_path, start, settings, reason):
     with pytest.raises(StartupError, match=reason):
         start(Settings(data_dir=tmp_path, **settings))
+
+
+def test_a_system_without_certificates_is_told_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    bucket = {"storage_url": "s3://kiln", "s3_endpoint": f"http://127.0.0.1:{free_ports(1)[0]}"}
+    settings = Settings(**bucket, s3_access_key_id="key", s3_secret_access_key="secret")
+    with pytest.raises(StartupError, match="CA certificates"):
+        open_objects(settings, tmp_path)
 
 
 def test_a_data_folder_or_a_port_has_one_owner(server, tmp_path):

@@ -144,7 +144,8 @@ def open_objects(settings: Settings, data_folder: Path) -> Objects:
         patient.list_with_delimiter("absent")
         return Objects(patient, _bucket(url.geturl(), settings, retries=0, timeout="3s"))
     except Exception as error:
-        raise StartupError(f"cannot use `storage_url`: {first_line(error)}") from None
+        advice = "; install the system's CA certificates" * ("No CA certificates" in str(error))
+        raise StartupError(f"cannot use `storage_url`: {first_line(error)}{advice}") from None
 
 
 def _bucket(url: str, settings: Settings, *, retries: int, **timeouts: str) -> S3Store:
