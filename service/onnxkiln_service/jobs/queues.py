@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
+from dbos import error as dbos_error
 
 from onnxkiln import Options, __version__
 from onnxkiln.driver.stages import STAGES
@@ -49,6 +51,13 @@ def is_older(version: str) -> bool:
 
 def task_of(workflow: str) -> str:
     return workflow.partition(".")[0]
+
+
+def wake(*queues: str) -> None:
+    """Has this process's DBOS look for work now."""
+    for queue in queues:
+        with suppress(dbos_error.DBOSException):  # it is not launched yet, or no longer
+            DBOS.wake_queue(queue)
 
 
 class QueuePosition(NamedTuple):

@@ -1,4 +1,4 @@
-"""Takes tasks from the queues, and takes over those of workers that have died."""
+"""Takes tasks from the queues, and runs an attempt at each."""
 
 from __future__ import annotations
 
@@ -13,24 +13,14 @@ from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from dbos import error as dbos_error
 
 from onnxkiln.driver.fingerprint import compiler_version
-from onnxkiln_service.jobs import stored_options, tasks
+from onnxkiln_service.jobs import tasks
 from onnxkiln_service.jobs.attempt import Attempt
-from onnxkiln_service.jobs.queues import (
-    APPLICATION,
-    QUEUES,
-    VERSION,
-    WORKFLOW,
-    Queues,
-    is_older,
-    task_of,
-)
-from onnxkiln_service.logs import log
+from onnxkiln_service.jobs.queues import APPLICATION, QUEUES, VERSION, WORKFLOW, Queues, wake
+from onnxkiln_service.jobs.recovery import Recovery
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.errors import Unavailable
-
-_ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
 
 class Worker:
@@ -39,7 +29,8 @@ class Worker:
     def __init__(
         self, settings: Settings, storage: Storage, queues: Queues, sandbox: Sandbox
     ) -> None:
-        self.settings, self.storage, self.queues, self.sandbox = settings, storage, queues, sandbox
+        self.settings, self.storage, self.sandbox = settings, storage, sandbox
+        self._recovery = Recovery(storage, queues)
         self._stop = threading.Event()
         self._attempts: dict[str, Future[None]] = {}  # those under way, by task
         self._unclaimed: set[str] = set()  # tasks that began ahead of their workflows
@@ -83,49 +74,8 @@ class Worker:
         wait(self._attempts.copy().values(), timeout=10)
 
     def recover(self) -> None:
-        """Queues again what dead workers were running, and forgets the workflows that ended."""
-        if self._is_leaving:
-            return
-        running = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
-        with self.storage.database.read() as db:  # second, as a process is listed before it runs
-            alive = dict(db.rows("SELECT id, version FROM processes"))
-        alive[self.storage.process] = VERSION
-        if dead := {each.executor_id for each in running if each.executor_id} - alive.keys():
-            recovered = [handle.workflow_id for handle in DBOS.recover_workflows(list(dead))]
-            log.warning("taking over from a dead worker", extra={"tasks": recovered})
-            _wake(*QUEUES)
-        self._adopt_other_versions(set(alive.values()))
-        ended = DBOS.list_workflows(status=_ENDED, limit=1000, load_input=False, load_output=False)
-        for workflow in ended:
-            if workflow.status != "SUCCESS":
-                self._give_up(task_of(workflow.workflow_id))
-        if ended:
-            DBOS.delete_workflows([workflow.workflow_id for workflow in ended])
-
-    def _adopt_other_versions(self, alive: set[str]) -> None:
-        """Takes the tasks of earlier releases, and of a later one that has been rolled back."""
-        for each in DBOS.list_workflows(status="ENQUEUED", load_input=False, load_output=False):
-            version = each.app_version or ""
-            is_ours_to_take = is_older(version) or version not in alive
-            if is_ours_to_take and self._queue_again(task_of(each.workflow_id), version):
-                DBOS.delete_workflow(each.workflow_id)
-
-    def _queue_again(self, task: str, version: str) -> bool:
-        """False for a task with an option of a later release, which waits for that release."""
-        sql = f"SELECT queue, turn, request FROM tasks WHERE id = :id AND {tasks.IS_UNFINISHED}"
-        with self.storage.database.write() as db:
-            for queue, turn, request in db.rows(sql, id=task):
-                try:
-                    stored_options.checked(json.loads(request)["options"])
-                except stored_options.OutdatedOptions:
-                    if not is_older(version):
-                        return False
-                self.queues.enqueue(queue, turn, task, db, again=True)
-        return True
-
-    def _give_up(self, task: str) -> None:
-        with self.storage.database.write() as db:
-            tasks.fail(task, "the queue has given this job up", db)
+        if not self._is_leaving:
+            self._recovery.run()
 
     def _run(self, task: str) -> None:
         self._unclaimed.discard(task)
@@ -159,7 +109,7 @@ class Worker:
             self._unclaimed.add(task)
             self._begin(task)
         else:
-            _wake(queue)
+            wake(queue)
 
     def _lone_task(self) -> str | None:
         """Never with a shared database, where DBOS may give it to another worker."""
@@ -179,7 +129,7 @@ class Worker:
             with suppress(Unavailable, OSError, dbos_error.DBOSException):
                 self._drop_needless_workflows()
                 with self.storage.database.read() as db:
-                    _wake(*db.column("SELECT DISTINCT queue FROM tasks WHERE status = 'queued'"))
+                    wake(*db.column("SELECT DISTINCT queue FROM tasks WHERE status = 'queued'"))
 
     def _drop_needless_workflows(self) -> None:
         """Those of tasks that ended unclaimed, which would hold up the ones behind them."""
@@ -189,9 +139,3 @@ class Worker:
         if ended:
             self._unclaimed -= ended
             DBOS.delete_workflows(list(ended))
-
-
-def _wake(*queues: str) -> None:
-    for queue in queues:
-        with suppress(dbos_error.DBOSException):  # it is not launched yet, or no longer
-            DBOS.wake_queue(queue)

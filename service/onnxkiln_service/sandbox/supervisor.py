@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import re
 import shutil
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,15 +11,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from onnxkiln.diagnostics import Diagnostic
 from onnxkiln.linking.toolchain import is_warm
 from onnxkiln.target import Target, resolve_target
-from onnxkiln_service.diagnostics import (
-    disk_full,
-    internal_error,
-    limit_exceeded,
-    out_of_descriptors,
-)
+from onnxkiln_service.diagnostics import internal_error, limit_exceeded
 from onnxkiln_service.logs import log
 from onnxkiln_service.sandbox.forkserver import Child, ForkServer
 from onnxkiln_service.sandbox.messages import (
@@ -34,17 +25,13 @@ from onnxkiln_service.sandbox.messages import (
     Preparation,
     Progress,
 )
+from onnxkiln_service.sandbox.post_mortem import find_cause, is_plain_file, last_output
 from onnxkiln_service.settings import MIB
 from onnxkiln_service.storage.folder import DataFolder
 
 _MAX_MESSAGE_BYTES = 32 * MIB
 _LOOK_SECONDS = 0.2
 _LINKING_STAGES = ("obj", "so", "onnxruntime")
-# How native code, the linker's included, says what Python would say with an exception.
-_NO_MEMORY = re.compile("out ?of ?memory|bad_alloc|cannot allocate memory", re.IGNORECASE)
-_NO_SPACE = re.compile("no ?space ?left|quota exceeded", re.IGNORECASE)
-_NO_DESCRIPTORS = re.compile("too many open files|FdQuotaExceeded", re.IGNORECASE)
-_TOO_LARGE = re.compile("file ?too ?(large|big)|SIGXFSZ", re.IGNORECASE)
 
 
 class Sandbox:
@@ -119,15 +106,15 @@ class Sandbox:
                 code = child.stop()
             self._note_end()
         if failure or not has_ended:
-            output = _last_output(order.folder)
+            output = last_output(order.folder)
             log.error("compile broke off", extra={"jobs": ids, "exit": code, "output": output})
-            if failure := failure or _explain(progress, code, output, order.folder):
+            if failure := failure or find_cause(progress, code, output, order.folder):
                 progress.findings.add_error(failure)
         if progress.warning:
             log.warning("a preview failed", extra={"jobs": ids, "error": progress.warning[-8192:]})
         allowed = (*order.products, *PREVIEWS)
         written = [name for name in dict.fromkeys(allowed) if name in progress.products]
-        progress.products = [name for name in written if _is_plain_file(order.folder / name)]
+        progress.products = [name for name in written if is_plain_file(order.folder / name)]
         return progress
 
     def close(self) -> None:
@@ -186,7 +173,7 @@ class Sandbox:
             with suppress(ConnectionError):
                 *_, progress = _exchange(child, message)
             child.stop()
-            output = _last_output(Path(folder))
+            output = last_output(Path(folder))
         if progress.done and target is None:
             log.info("compiles are confined", extra={"by": progress.confinement})
             self._is_loaded = True
@@ -225,41 +212,3 @@ def _exchange(child: Child, message: CompileOrder | Preparation) -> Iterator[Pro
                 except ValidationError:
                     raise _Garbled from None
     yield latest
-
-
-def _explain(progress: Progress, code: int, output: str, folder: Path) -> Diagnostic | None:
-    """Why a compile broke off. A cause found here replaces the child's own `internal-error`."""
-    if _NO_MEMORY.search(output):
-        cause = limit_exceeded("the compile ran out of memory", "max_memory_bytes")
-    elif _TOO_LARGE.search(output):
-        cause = limit_exceeded("the output is too large", "max_output_bytes")
-    elif _NO_DESCRIPTORS.search(output):
-        cause = out_of_descriptors()
-    elif _NO_SPACE.search(output) or shutil.disk_usage(folder).free == 0:
-        cause = disk_full()
-    elif progress.done:
-        return None
-    else:
-        how = f"exited with status {code}" if code >= 0 else f"was ended by {_name_signal(-code)}"
-        return internal_error(f"the compile process {how}, at stage '{progress.stage or 'start'}'")
-    findings = progress.findings
-    findings.diagnostics = [each for each in findings.diagnostics if each.code != "internal-error"]
-    return cause
-
-
-def _name_signal(number: int) -> str:
-    if number == signal.SIGKILL:
-        return "SIGKILL, which is also how a machine that is short of memory ends one"
-    return f"signal {number} ({signal.strsignal(number)})"
-
-
-def _is_plain_file(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink()
-
-
-def _last_output(folder: Path) -> str:
-    if not _is_plain_file(folder / "log"):
-        return ""
-    with (folder / "log").open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 8192))
-        return file.read(8192).decode(errors="replace")
