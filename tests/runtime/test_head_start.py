@@ -39,6 +39,14 @@ def test_the_library_is_whole_and_nothing_else_is_left(model, tmp_path, monkeypa
     np.testing.assert_array_equal(onnxkiln.load(library).run({"rows": ROWS})[0], TABLE[ROWS])
 
 
+@pytest.mark.parametrize("has_head_start", [True, False])
+def test_the_room_allows_for_arms_larger_pages(model, tmp_path, monkeypatch, has_head_start):
+    if not has_head_start:
+        monkeypatch.setattr(head_start, "_LEAST_WEIGHTS_PER_ROOM", 1000)
+    onnxkiln.compile(model, target="aarch64").save(tmp_path / "model.so")
+    assert 0 < (tmp_path / "model.so").read_bytes().find(TABLE.tobytes()) < 256 << 10
+
+
 def test_a_bundle_holds_the_same_bytes(model, tmp_path):
     onnxkiln.compile(model).save(tmp_path / "model.so")
     onnxkiln.compile(model, emit="bundle").save(tmp_path / "model.zip")

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 PAGE, HUGE_PAGE = 4 << 10, 2 << 20
+# A linker pads its output by up to this much, to align the weights' segment.
+SEGMENT_ALIGNMENT = {"x86_64": PAGE, "aarch64": 64 << 10}
 # Linkers keep a section of this name away from code, whose relative addresses reach only 2 GiB.
 WEIGHTS_SECTION = ".lrodata"
 

@@ -25,7 +25,7 @@ def room_for_code(description: Description, llvm_lines: int) -> int | None:
     room = _RUNTIME_BYTES + llvm_lines * _BYTES_PER_LINE
     if description.weight_bytes < room * _LEAST_WEIGHTS_PER_ROOM:
         return None
-    room += len(description.encode())
+    room += len(description.encode()) + elf.SEGMENT_ALIGNMENT[description.target.arch]
     return room + -room % elf.PAGE
 
 

@@ -74,7 +74,8 @@ def link_object(parts: Parts, output: Path, weights: Weights) -> None:
 def _most_linked_bytes(parts: Parts, objects: list[Path]) -> int:
     own = [each for each in objects if each.parent == parts.folder]
     shared = (each for each in objects if each.parent != parts.folder)
-    return sum(map(elf.most_linked_bytes, own)) + sum(map(shared_linked_bytes, shared))
+    padding = elf.SEGMENT_ALIGNMENT[parts.description.target.arch]
+    return sum(map(elf.most_linked_bytes, own)) + sum(map(shared_linked_bytes, shared)) + padding
 
 
 def _model_object(parts: Parts) -> Path:
