@@ -58,8 +58,8 @@ def median_milliseconds(server, models, **options):
 
 def latency(server, args):
     models = [one_node_model() for _ in range(REPEATS)]
-    yield "one-node compile, median ms", median_milliseconds(server, models), 300
-    yield "cached repeat, median ms", median_milliseconds(server, models), 30
+    yield "one-node compile, median ms", median_milliseconds(server, models), 90
+    yield "cached repeat, median ms", median_milliseconds(server, models), 8.5
 
 
 def check_beside_long_compiles(server, args):
