@@ -1,4 +1,4 @@
-"""Takes tasks from the queues, and takes over those of workers that have died."""
+"""Takes tasks from the queues, and runs an attempt at each."""
 
 from __future__ import annotations
 
@@ -13,29 +13,14 @@ from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from dbos import error as dbos_error
 
 from onnxkiln.driver.fingerprint import compiler_version
-from onnxkiln_service.diagnostics import internal_error
-from onnxkiln_service.jobs import stored_options, tasks
+from onnxkiln_service.jobs import tasks
 from onnxkiln_service.jobs.attempt import Attempt
-from onnxkiln_service.jobs.queues import (
-    APPLICATION,
-    QUEUES,
-    VERSION,
-    WORKFLOW,
-    Queues,
-    is_older,
-    task_of,
-)
-from onnxkiln_service.jobs.records import Result
-from onnxkiln_service.logs import log
-from onnxkiln_service.sandbox.messages import Findings
+from onnxkiln_service.jobs.queues import APPLICATION, QUEUES, VERSION, WORKFLOW, Queues, wake
+from onnxkiln_service.jobs.recovery import Recovery
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.errors import Unavailable
-
-_RECOVERIES = 2
-_HEAD_START_SECONDS = 0.005  # in which DBOS would only compete for the interpreter
-_ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
 
 class Worker:
@@ -44,9 +29,11 @@ class Worker:
     def __init__(
         self, settings: Settings, storage: Storage, queues: Queues, sandbox: Sandbox
     ) -> None:
-        self.settings, self.storage, self.queues, self.sandbox = settings, storage, queues, sandbox
+        self.settings, self.storage, self.sandbox = settings, storage, sandbox
+        self._recovery = Recovery(storage, queues)
         self._stop = threading.Event()
         self._attempts: dict[str, Future[None]] = {}  # those under way, by task
+        self._unclaimed: set[str] = set()  # tasks that began ahead of their workflows
         self._is_leaving = False
         self._lock = threading.Lock()
         self._subscriptions = ExitStack()
@@ -63,7 +50,7 @@ class Worker:
         }
         DBOS(config=config)
 
-        @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=_RECOVERIES)
+        @DBOS.workflow(name=WORKFLOW)
         def compile(task: str) -> None:
             self._run(task)
 
@@ -71,8 +58,6 @@ class Worker:
             self._subscriptions.enter_context(
                 database.subscribed(queue, functools.partial(self._hear_news, queue))
             )
-        if not database.is_shared:
-            self._count_unclaimed_tries()
         DBOS.launch()
         for queue in QUEUES:
             DBOS.register_queue(queue, worker_concurrency=self.settings.workers)
@@ -82,66 +67,18 @@ class Worker:
         self._is_leaving = True
         self._subscriptions.close()
         patience = self.settings.shutdown_seconds if self._attempts else 0
+        deadline = time.monotonic() + patience
         DBOS.destroy(workflow_completion_timeout_sec=patience)
+        wait(self._attempts.copy().values(), deadline - time.monotonic())  # for an unclaimed one
         self._stop.set()
         wait(self._attempts.copy().values(), timeout=10)
 
     def recover(self) -> None:
-        """Queues again what dead workers were running, and forgets the workflows that ended."""
-        if self._is_leaving:
-            return
-        running = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
-        with self.storage.database.read() as db:  # second, as a process is listed before it runs
-            alive = dict(db.rows("SELECT id, version FROM processes"))
-        alive[self.storage.process] = VERSION
-        if dead := {each.executor_id for each in running if each.executor_id} - alive.keys():
-            recovered = [handle.workflow_id for handle in DBOS.recover_workflows(list(dead))]
-            log.warning("taking over from a dead worker", extra={"tasks": recovered})
-            _wake(*QUEUES)
-        self._adopt_other_versions(set(alive.values()))
-        ended = DBOS.list_workflows(status=_ENDED, limit=1000, load_input=False, load_output=False)
-        for workflow in ended:
-            if workflow.status != "SUCCESS":
-                self._give_up(task_of(workflow.workflow_id))
-        if ended:
-            DBOS.delete_workflows([workflow.workflow_id for workflow in ended])
-
-    def _count_unclaimed_tries(self) -> None:
-        """DBOS counts a try as it claims the workflow, and the last process may have died first."""
-        sql = """UPDATE workflow_status SET recovery_attempts = 1 WHERE recovery_attempts = 0
-            AND workflow_uuid IN (SELECT id FROM tasks WHERE status = 'running')"""
-        with suppress(Unavailable, OSError), self.storage.database.write(durable=False) as db:
-            db.run(sql)
-
-    def _adopt_other_versions(self, alive: set[str]) -> None:
-        """Takes the tasks of earlier releases, and of a later one that has been rolled back."""
-        for each in DBOS.list_workflows(status="ENQUEUED", load_input=False, load_output=False):
-            version = each.app_version or ""
-            is_ours_to_take = is_older(version) or version not in alive
-            if is_ours_to_take and self._queue_again(task_of(each.workflow_id), version):
-                DBOS.delete_workflow(each.workflow_id)
-
-    def _queue_again(self, task: str, version: str) -> bool:
-        """False for a task with an option of a later release, which waits for that release."""
-        sql = f"SELECT queue, turn, request FROM tasks WHERE id = :id AND {tasks.IS_UNFINISHED}"
-        with self.storage.database.write() as db:
-            for queue, turn, request in db.rows(sql, id=task):
-                try:
-                    stored_options.checked(json.loads(request)["options"])
-                except stored_options.OutdatedOptions:
-                    if not is_older(version):
-                        return False
-                self.queues.enqueue(queue, turn, task, db, again=True)
-        return True
-
-    def _give_up(self, task: str) -> None:
-        error = internal_error(
-            f"the worker died or was stopped during each of {_RECOVERIES + 1} tries"
-        )
-        with self.storage.database.write() as db:
-            tasks.finish(task, Result(findings=Findings(diagnostics=[error])), db)
+        if not self._is_leaving:
+            self._recovery.run()
 
     def _run(self, task: str) -> None:
+        self._unclaimed.discard(task)
         self._begin(task).result()
         threading.Thread(target=self._wake_when_free, daemon=True).start()
 
@@ -166,12 +103,13 @@ class Worker:
             return self._attempts.pop(task)
 
     def _hear_news(self, queue: str) -> None:
-        """A task that has the service to itself starts at once, and its workflow joins it."""
+        """A task that has the service to itself starts at once, as a claim takes a fifth as long
+        as a small compile. Its workflow joins it when DBOS next polls, or another task comes."""
         if task := self._lone_task():
+            self._unclaimed.add(task)
             self._begin(task)
-            threading.Timer(_HEAD_START_SECONDS, _wake, [queue]).start()
         else:
-            _wake(queue)
+            wake(queue)
 
     def _lone_task(self) -> str | None:
         """Never with a shared database, where DBOS may give it to another worker."""
@@ -188,11 +126,16 @@ class Worker:
         """DBOS frees a slot some time after its workflow returns, and then waits to poll."""
         for seconds in (0.01, 0.04, 0.15):
             time.sleep(seconds)
-            with suppress(Unavailable, OSError), self.storage.database.read() as db:
-                _wake(*db.column("SELECT DISTINCT queue FROM tasks WHERE status = 'queued'"))
+            with suppress(Unavailable, OSError, dbos_error.DBOSException):
+                self._drop_needless_workflows()
+                with self.storage.database.read() as db:
+                    wake(*db.column("SELECT DISTINCT queue FROM tasks WHERE status = 'queued'"))
 
-
-def _wake(*queues: str) -> None:
-    for queue in queues:
-        with suppress(dbos_error.DBOSException):  # it is not launched yet, or no longer
-            DBOS.wake_queue(queue)
+    def _drop_needless_workflows(self) -> None:
+        """Those of tasks that ended unclaimed, which would hold up the ones behind them."""
+        if ended := self._unclaimed.copy():
+            with self.storage.database.read() as db:
+                ended -= set(db.column(f"SELECT id FROM tasks WHERE {tasks.IS_UNFINISHED}"))
+        if ended:
+            self._unclaimed -= ended
+            DBOS.delete_workflows(list(ended))
