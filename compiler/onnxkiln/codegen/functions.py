@@ -12,7 +12,7 @@ from onnxkiln.ir import Function, Op, Region, Value
 from onnxkiln.loops.builder import constant_value
 from onnxkiln.loops.ops import INDEX
 
-# A longer entry function calls so many kernels that its own instructions do not count.
+# An entry function's own instructions count only in a loop, and only if it calls few kernels.
 _MOST_OPTIMISED_LINES = 500
 _LONGEST_IN_REGISTER = 200  # in ops of an entry function
 _MAIN = "@kiln_main"
@@ -24,7 +24,9 @@ def translate_main(module: ModuleText, function: Function, symbol: str = _MAIN) 
     is_native = module.target.arch != "wasm32"
     f.has_run, f.long_lived = True, _long_lived(function.body) if is_native else set()
     _region(f, function.body)
-    effort = " noinline optnone" if is_native and len(f.lines) > _MOST_OPTIMISED_LINES else ""
+    is_short = len(f.lines) <= _MOST_OPTIMISED_LINES
+    is_hot = is_short and any(op.name == "scf.while" for op in function.body.walk())
+    effort = " noinline optnone" if is_native and not is_hot else ""
     lines = [
         f"define hidden i64 {symbol}(ptr %run, ptr %weights){effort} {_attributes(f)} {{",
         "entry:",
