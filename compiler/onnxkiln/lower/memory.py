@@ -54,9 +54,9 @@ def plan_memory(body: Region, elsewhere: Collection[Value]) -> list[Slot]:
             for value in () if op.name in kiln.NO_MEMORY else op.results:
                 if value in elsewhere:
                     continue
-                dying = (slot for slot in expiring[op] if _may_overwrite(op, slot.tenants[-1]))
-                if slot := next(dying, None):
-                    expiring[op].remove(slot)
+                dying = expiring[op] if op.name in kiln.LAUNCHES and not op.results[1:] else []
+                if slot := next((s for s in dying if _may_overwrite(op, s.tenants[-1])), None):
+                    dying.remove(slot)
                     slot.tenants.append(value)
                 expiring[last_use.get(value, op)].append(slot or take(value))
             if op.name in kiln.CONTROL:
@@ -73,7 +73,7 @@ def _may_overwrite(launch: Op, operand: Value) -> bool:
 
     A residual's lines are then in cache already.
     """
-    if launch.name not in kiln.LAUNCHES or not _is_like(operand, *launch.results):
+    if not _is_like(operand, launch.result):
         return False
     (body,) = launch.regions
     pairs = zip(body.args, launch.operands, strict=True)
@@ -90,8 +90,8 @@ def _may_overwrite(launch: Op, operand: Value) -> bool:
     return is_product and body.yielded[0] in aliases
 
 
-def _is_like(operand: Value, result: Value, *others: Value) -> bool:
+def _is_like(operand: Value, result: Value) -> bool:
     """Of the same size, and alone in its memory, as what a loop extends is not."""
     is_alone = operand.op is None or operand.op.name in kiln.LAUNCHES
     traits = ((tensor_type(v).dtype, count_of(v), symbols_of(v)) for v in (operand, result))
-    return is_alone and not others and operator.eq(*traits)
+    return is_alone and operator.eq(*traits)

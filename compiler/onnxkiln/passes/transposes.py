@@ -68,8 +68,10 @@ def sink_transpose(op: Op, operands: Sequence[Tensor]) -> Tensor | None:
 def _is_epilogue(x: Tensor, depth: int = _MOST_EPILOGUE_OPS) -> bool:
     if (op := x.value.op) is None or op.name not in (kiln.MAP, kiln.RESHAPE) or depth == 0:
         return x.made_by(kiln.CONTRACT) is not None
-    operands = map(x.operand, range(len(op.operands)))
-    return any(_is_epilogue(each, depth - 1) for each in operands if each.size == x.size)
+    whole = [each for each in map(x.operand, range(len(op.operands))) if each.size == x.size]
+    # One that has met a convolution's result is a stream between convolutions from there on.
+    is_mixed = any(each.made_by(kiln.TRANSPOSE) for each in whole)
+    return not is_mixed and any(_is_epilogue(each, depth - 1) for each in whole)
 
 
 def _reshape_beneath(op: Op, x: Tensor, perm: Perm) -> Tensor | None:
