@@ -24,11 +24,6 @@ MODELS = {
     "neoverse-v1": ("aarch64+dotprod", _DOTPROD),
 }
 CASES = [(model, name) for model, (_, names) in MODELS.items() for name in names]
-# In these, other instructions take the multipliers' ports too.
-KNOWN_SHORT = {
-    **{("znver4", name): "the model runs each broadcast on a multiplier's port" for name in _VNNI},
-    **{(f"neoverse-{each}", "u8_i8_sdot"): "each row's signs are flipped" for each in ("n1", "v1")},
-}
 _MULTIPLIES = re.compile(r"\s*({vex}\s*)?(vfmadd|vpdp|vdpbf16|fmla|sdot)")
 _SPILLS = re.compile(r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm|\bq\d+.*\[sp")
 _ITERATIONS = 200
@@ -41,7 +36,7 @@ def inner_loop(target_name, name):
     assert cheapest(form, target.cpus[0]).name == name
     loops = lower.lower(fuse(product_of_form(form), target), target)
     assembly = codegen.generate(loops, target).assembly()
-    tiles = re.findall(r"^kiln\.gemm_\S+:.*?^\.Lfunc_end", assembly, re.M | re.S)
+    tiles = re.findall(r"^kiln\.(?:prepared_)?gemm_\S+:.*?^\.Lfunc_end", assembly, re.M | re.S)
     pattern = r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\t(?:j\w+|b\.\w+|cbnz)\s.*\1\n)"
     bodies = (body for _, body in re.findall(pattern, "\n".join(tiles), re.M))
     return max((re.findall(r"^\t[a-z{].*", body, re.M) for body in bodies), key=len)
@@ -55,13 +50,18 @@ def analysis(lines, model):
     return {name: float(figure) for name, figure in re.findall(r"(.+): +([\d.]+)", text)}
 
 
+def multipliers_share(loop, model):
+    cycles = analysis(loop, model)["Total Cycles"] / _ITERATIONS
+    return analysis(filter(_MULTIPLIES.match, loop), model)["Block RThroughput"] / cycles
+
+
 @pytest.mark.parametrize(("model", "name"), CASES)
 def test_an_inner_loop_spills_nothing_and_keeps_the_multipliers_busy(model, name):
     loop = inner_loop(MODELS[model][0], name)
     assert not list(filter(_SPILLS.search, loop))
     assert not [line for line in loop if "vpmaddwd" in line]
-    cycles = analysis(loop, model)["Total Cycles"] / _ITERATIONS
-    share = analysis(filter(_MULTIPLIES.match, loop), model)["Block RThroughput"] / cycles
-    if share < 0.9 and (model, name) in KNOWN_SHORT:
-        pytest.xfail(f"{share:.0%}: {KNOWN_SHORT[model, name]}")
+    share = multipliers_share(loop, model)
+    if share < 0.9 and model == "znver4":
+        assert multipliers_share([line for line in loop if "broadcast" not in line], model) >= 0.9
+        pytest.xfail(f"{share:.0%}: the model runs each broadcast on a multiplier's port")
     assert share >= 0.9

@@ -59,6 +59,7 @@ class Corner(NamedTuple):
     batch: Index
     row: Size
     column: Size
+    is_direct: Size  # whether its tiles write the result themselves
 
 
 class Gemm:
@@ -90,17 +91,15 @@ class Gemm:
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
         self.span_width = schedule.span * self.tile.width
         stride = self.stride_in_result()
-        self.has_epilogue, self.result_stride = stride is None, 0 if stride is None else stride
-        if self.has_epilogue or self.columns_overrun:
+        self.may_be_direct, self.result_stride = stride is not None, 0 if stride is None else stride
+        if not self.may_be_direct or self.columns_overrun:
             self.sums = task.allocate(
                 storage_type(self.tile.panels.form.sums), kept_rows * self.span_width
             )
-        self.prepares = emitter.prepared(plan.tile)
-        self.is_shared = less(MOST_UNPREPARED_ROWS, self.row_count) if self.prepares else 0
-        if self.prepares:
-            dtype, count = self.prepares
-            steps = schedule.span * (self.depth.taps * self.depth.chunk + 1)
-            self.prepared = task.allocate(storage_type(dtype), steps * count)
+        self.is_shared = less(MOST_UNPREPARED_ROWS, self.row_count) if plan.prepared else 0
+        if plan.prepared:
+            dtype, count = plan.prepared
+            self.prepared = task.allocate(storage_type(dtype), schedule.span * count)
 
     def stride_in_result(self) -> Size | None:
         """Between rows, if there is no epilogue and the tiles can write the result themselves."""
@@ -125,10 +124,9 @@ class Gemm:
         """Whether the last tile may have more than are left."""
         return not isinstance(self.columns, int) or self.columns % self.tile.lanes != 0
 
-    def is_direct(self, corner: Corner) -> Size:
-        """Whether the tiles of a span write the result."""
-        fits = less_equal(corner.column + self.span_width, self.columns)
-        return 0 if self.has_epilogue else fits if self.columns_overrun else 1
+    def corner(self, batch: Index, row: Size, column: Size) -> Corner:
+        fits = less_equal(column + self.span_width, self.columns) if self.columns_overrun else 1
+        return Corner(batch, row, column, fits if self.may_be_direct else 0)
 
     def run(self) -> None:
         b, tiles = self.b, ceil_div(self.row_count, self.tile.rows)
@@ -206,8 +204,8 @@ class Gemm:
             if self.packed
             else (left, self.table.offsets)
         )
-        corner = Corner(batch, first, group * tile.width)
-        is_direct = self.is_direct(corner)
+        corner = self.corner(batch, first, group * tile.width)
+        is_direct = corner.is_direct
         group_start, panel_stride = self.group_place(self.panels, batch, group)
         tiles, line, step = ceil_div(count, tile.rows), tile.panels.line, tile.panels.step
         share = b.quotient(line * _PRECISION, count)
@@ -288,7 +286,7 @@ class Gemm:
         return 0 if self.depth.passes == 1 else top * self.span_width
 
     def sums_from(self, corner: Corner, top: Size) -> Value:
-        b, is_direct = self.b, self.is_direct(corner)
+        b, is_direct = self.b, corner.is_direct
 
         def in_scratch() -> list[Value]:
             return [b.offset(self.sums, self.first_sum(top))]
@@ -329,7 +327,7 @@ class Gemm:
             shared = last - max(math.ceil(last / tallest) - 2, 0) * tallest
             ends = [last] if last <= tallest else [shared // 2, (shared + 1) // 2]
             return sorted({*ends, *[tallest] * (self.row_count > shared)})
-        if role is Role.WHOLE and self.prepares:
+        if role is Role.WHOLE and self.plan.prepared:
             tallest = min(tallest, MOST_UNPREPARED_ROWS)
         return list(range(1, tallest + 1))
 

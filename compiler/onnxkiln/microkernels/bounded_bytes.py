@@ -42,10 +42,12 @@ _KINDS = _Kind(_TURN, 4), _Kind(_TURN, 2), _Kind(_TURN, 1), _Kind(_TURN, 1, True
 
 class BoundedEmitter(DotEmitter):
     is_hot = needs_bounds = True
+    panel_copies = 2
 
     @staticmethod
-    def prepared(tile: Tile) -> tuple[DType, int]:
-        return DType.u8, 2 * 4 * tile.panel_count * tile.panels.width + 2 * CACHE_LINE
+    def prepared(tile: Tile, steps: Size) -> tuple[DType, Size]:
+        each_step = 2 * 4 * tile.panel_count * tile.panels.width + 2 * CACHE_LINE
+        return DType.u8, (steps + 1) * each_step
 
     def __init__(self, tile: Tile, unroll: int) -> None:
         super().__init__(tile, _TURN if tile.role is Role.PREPARES else unroll)

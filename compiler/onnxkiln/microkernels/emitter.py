@@ -42,11 +42,12 @@ class Emitter:
     # Whether its loops are left to LLVM's strength reduction. `sum_up` keeps its own counters.
     is_hot: ClassVar[bool] = False
     needs_bounds: ClassVar[bool] = False  # whether `Role.PREPARES` takes lower/row_bounds.py's
+    panel_copies: ClassVar[int] = 1  # in cache, where what is prepared is as large as the panels
     packer: ClassVar[type[RowPacker] | None] = None  # of the left side, if its form rounds that
 
     @staticmethod
-    def prepared(tile: Tile) -> tuple[DType, int] | None:
-        """The type of what `Role.PREPARES` writes, and how many for each step and one more."""
+    def prepared(tile: Tile, steps: Size) -> tuple[DType, Size] | None:
+        """The type of what `Role.PREPARES` writes for one group of columns, and how many."""
         return None
 
     def __init__(self, tile: Tile, unroll: int) -> None:
@@ -63,7 +64,8 @@ class Emitter:
             place = ParameterPlace(*self.sizes(len(ParameterPlace._fields)))
             width = tile.panels.width
             self.decoder = Decoder(b, tile.cpu, encoding, width, self.lanes, buffers, place)
-        self.prepares = None if tile.role is Role.WHOLE else self.prepared(tile)
+        steps = given.taps * given.steps
+        self.prepares = None if tile.role is Role.WHOLE else self.prepared(tile, steps)
         if self.prepares:
             self.all_scratch = self.buffer(self.prepares[0])
         self.row_starts = list(map(self.row_start, range(tile.rows)))
@@ -118,9 +120,9 @@ class Emitter:
         b, tile, given = self.b, self.tile, self.given
         self.first_panel = b.offset(self.all_panels, group * tile.panel_count * given.panel_stride)
         self.left_start = group * given.group_stride
-        self.sums, steps = b.offset(self.all_sums, group * tile.width), given.taps * given.steps + 1
+        self.sums = b.offset(self.all_sums, group * tile.width)
         if self.prepares:
-            self.scratch = b.offset(self.all_scratch, group * steps * self.prepares[1])
+            self.scratch = b.offset(self.all_scratch, group * self.prepares[1])
         self.compute()
 
     # The parts of a step

@@ -89,7 +89,7 @@ _ROWS = (
         for dtype, form in PLAIN.items()
     ),
     MicroKernel("u8_i8_vnni", BYTES, "vnni", 0.25, _DOT, DotEmitter),
-    MicroKernel("u8_i8_sdot", BYTES, "dotprod", 0.3, Registers(2, 8), SignedDotEmitter),
+    MicroKernel("u8_i8_sdot", BYTES, "dotprod", 0.3, Registers(1, 8, unroll=2), SignedDotEmitter),
     MicroKernel("u8_i8_pmaddubsw", BYTES, "x86_64", 0.45, _BOUNDED, BoundedEmitter),
     MicroKernel("u8_i8", BYTES, None, 1.0, _WIDENING, DotEmitter),
     MicroKernel("bf16_dpbf16ps", BF16, "avx512bf16", 0.5, _DOT, DotEmitter),

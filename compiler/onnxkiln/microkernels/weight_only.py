@@ -11,14 +11,16 @@ from onnxkiln.symbolic import Size
 
 
 class DecodingEmitter(Emitter):
+    panel_copies = 2
+
     def __init__(self, tile: Tile, unroll: int) -> None:
         # Decoding in registers leaves none for further steps.
         super().__init__(tile, 1 if tile.role is Role.WHOLE else unroll)
         self.fields = tile.panels.step
 
     @staticmethod
-    def prepared(tile: Tile) -> tuple[DType, int]:
-        return DType.f32, tile.panels.step * tile.width
+    def prepared(tile: Tile, steps: Size) -> tuple[DType, Size]:
+        return DType.f32, steps * tile.panels.step * tile.width
 
     def compute(self) -> None:
         if self.tile.role is Role.PREPARES:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import Op, Region, element_count
+from onnxkiln.ir import DType, Op, Region, element_count
 from onnxkiln.microkernels.forms import MOST_ROUNDED_DEPTH, PLAIN
 from onnxkiln.microkernels.table import MICROKERNELS, MicroKernel
 from onnxkiln.microkernels.tiles import Panels, Tile
@@ -177,6 +177,11 @@ class GemmPlan:
             interleaving,
             groups_are_batches,
         )
+
+    @property
+    def prepared(self) -> tuple[DType, Size] | None:
+        """What a block's rows share, for each group of columns."""
+        return self.microkernel.emitter.prepared(self.tile, self.depth.taps * self.depth.chunk)
 
     @property
     def may_double(self) -> bool:

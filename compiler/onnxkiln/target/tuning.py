@@ -14,6 +14,7 @@ class Tuning:
     # Threads. Handing out a task takes about as long as this many multiply-adds.
     task_products: int = 65_536
     elements_for_an_index: int = 64  # that a scatter's task moves, for reading one to count little
+    least_owned_run: int = 64  # of a scatter's task, so that few cache lines have two writers
     element_cost: int = 16  # the multiply-adds that a tile does while one element is mapped
     # Below this many multiply-adds a kernel takes a microsecond, so wider vectors gain nothing.
     least_versioned_work: int = 32_768
@@ -21,7 +22,9 @@ class Tuning:
     # Vectors. Reading or writing one lane alone, where a whole vector costs 1.
     lane_read_cost: float = 0.5
     lane_write_cost: float = 1.0
+    fold_cost: float = 2.0  # combining the lanes, once for each row
     unrolled_taps: int = 9  # a 3x3 window; more would not fit the registers
+    least_widened_map: int = 4096  # elements, for several vectors in a step to repay their code
     most_transposed_maps: int = 8  # a transposing block repeats the loop body once for each lane
 
     # Register tiles.
@@ -38,6 +41,7 @@ class Tuning:
     resident_tiles: int = 4  # if all panels stay in cache; small blocks then balance threads
     least_streaming_tiles: int = 8  # it takes so many to hide the fetching of the next panel
     most_streaming_tiles: int = 48
+    most_preparing_tiles: int = 96  # where each block must first prepare the panels
     chain_rows: int = 24  # few enough for a chain's rows to stay in the first cache
 
     # Winograd, in multiply-adds: transforming one element, and fetching one weight from memory.

@@ -71,7 +71,7 @@ def _span(plan: GemmPlan, unit: int) -> int:
     if not plan.may_span:
         return 1
     assert isinstance(steps, int)
-    step_bytes = _copies(plan) * tile.width * tile.panels.step_bytes
+    step_bytes = plan.microkernel.emitter.panel_copies * tile.width * tile.panels.step_bytes
     most = max(tile.cpu.tuning.span_bytes // (max(steps, tile.rows) * step_bytes), 1)
     most = max(most // unit, 1)
     if not isinstance(groups, int):
@@ -82,23 +82,17 @@ def _span(plan: GemmPlan, unit: int) -> int:
     return unit * math.ceil(units / math.ceil(units / most)) if units else 1
 
 
-def _copies(plan: GemmPlan) -> int:
-    """Panels that each block prepares take twice the room, and twice the rows to pay."""
-    return 2 if plan.microkernel.emitter.prepared(plan.tile) else 1
-
-
 def _tiles_per_block(op: Op, plan: GemmPlan) -> int:
     """Few if all panels stay in cache; else as many as can stay there while the panels stream."""
     (a, right, *_), batch, tile = op.operands, op.attrs["batch"], plan.tile
     tuning, itemsize = tile.cpu.tuning, tile.panels.step_bytes // tile.panels.step
     panel_bytes = typical_count(shape_of(right)[batch:]) * tile.panels.element.itemsize
-    if panel_bytes <= tuning.resident_panel_bytes and _copies(plan) == 1:
+    if panel_bytes <= tuning.resident_panel_bytes and not plan.prepared:
         return tuning.resident_tiles
     # Unless they are packed, overlapping windows take no more cache than the image beneath them.
     read = [a] if tile.panels.form.rounds_left else [a, view_chain(a)[0]]
     elements = min(typical_count(shape_of(each)) for each in read)
     rows = typical_count(shape_of(a)[: batch + op.attrs["rows"]])
     fitting = tuning.block_bytes // max(elements // max(rows, 1) * tile.rows * itemsize, 1)
-    return min(
-        max(fitting, tuning.least_streaming_tiles), _copies(plan) * tuning.most_streaming_tiles
-    )
+    most = tuning.most_preparing_tiles if plan.prepared else tuning.most_streaming_tiles
+    return min(max(fitting, tuning.least_streaming_tiles), most)
