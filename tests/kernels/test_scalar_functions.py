@@ -143,3 +143,14 @@ def test_the_denominator_of_a_sigmoid(dtype):
     with np.errstate(over="ignore"):
         want = (1 + np.exp(x.astype(np.longdouble))).astype(dtype.numpy)
     np.testing.assert_allclose(got, want, rtol=2 * limits.eps)
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+def test_a_sigmoid_keeps_its_relative_error_in_the_tail(target):
+    ends = [0, 30, np.inf, -200, -np.inf, np.nan]
+    x = np.append(np.linspace(-100, 20, 400_001), ends).astype("f")
+    (got,) = run(build(trace(prims.sigmoid, (DType.f32, "n")), target), x)
+    limits = np.finfo("f")
+    want = 1 / (1 + np.exp(-x.astype("d")))
+    np.testing.assert_allclose(got, want, rtol=2.5 * limits.eps, atol=limits.tiny / 2)
+    np.testing.assert_array_equal(got[-len(ends) :], [0.5, 1, 1, 0, 0, np.nan])

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from onnxkiln import prims as p
 from onnxkiln.ir import DType
+from onnxkiln.schedules.kernels import kind_of
 from onnxkiln.symbolic import size_min
 from onnxkiln.target import LEVELS
 from support.arm import assert_matches_on_arm
@@ -285,6 +286,44 @@ def test_a_transposed_residual_does_not_turn_the_layers_after_it():
     sums = [op for op in fuse(module).entries[0].body.walk() if op.name == "kiln.reduce"]
     assert [op.attrs["axes"] for op in sums[1:]] == [(1,), (1,)]
     assert_matches_numpy(module)
+
+
+def test_a_stream_from_a_product_turns_channels_last_between_convolutions():
+    def stream(count):
+        def layers(x):
+            x = p.matmul(x, weights(x, 20, 20))
+            for _ in range(count):
+                x = x + p.conv(x, weights(x, 32, 32, 1, 1) / 9, [1, 1], [1, 1])
+            return x
+
+        return trace(layers, (F32, 1, 32, 9, 20))
+
+    def copies(module):
+        kernels = (op for op in fuse(module).entries[0].body.walk() if op.name == "kiln.kernel")
+        return sum(kind_of(op.regions[0]) == "map" for op in kernels)
+
+    assert copies(stream(3)) == copies(stream(6))
+    assert_matches_numpy(stream(3))
+
+
+def test_an_image_that_is_sampled_at_points_is_made_channels_last():
+    def sample(x, y):
+        rows, columns = (y * 9).cast(I64), (y * -9).cast(I64)
+        return p.gather(x.transpose([1, 2, 0]), [rows, columns])
+
+    module = trace(sample, (F32, 16, 10, 12), (F32, 200))
+    (op,) = (op for op in fuse(module).entries[0].body.walk() if op.name == "kiln.gather")
+    assert op.operands[0].op is None
+    assert_matches_numpy(module)
+
+
+@every_target
+def test_arguments_are_packed_up_to_their_last_column(target):
+    def products(a, *others):
+        return [p.matmul(a, b) for b in others]
+
+    types = [(F32, "b", 20, n) for n in (5, 16, 17, 49, 130)]
+    assert_matches_numpy(trace(products, (F32, "b", 11, 20), *types), [{"b": 0}, {"b": 3}], target)
 
 
 @every_target

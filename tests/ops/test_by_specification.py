@@ -31,6 +31,13 @@ CASES = [
     (case("Concat", CUBE, CUBE, opset=1), np.concatenate([X, X], 1)),
     (case("Pad", ROW, paddings=[1, 2], opset=1), np.pad(V, (1, 2))),
     (case("Pad", ROW, [7, 5], mode="reflect"), np.pad(V, (7, 5), "reflect")),
+    *(
+        (
+            case("Pad", CUBE, [1, 0, 5, 3, 4, 0], mode=mode),
+            np.pad(X, [(1, 3), (0, 4), (5, 0)], mode),
+        )
+        for mode in ("reflect", "edge", "wrap")
+    ),
     (case("Pad", ROW, [-4, 3]), floats(0, 0)),
     (case("Tile", CUBE, floats(2), floats(1), opset=1), np.tile(X, (1, 2, 1))),
     (case("Slice", ROW, [MOST], [LEAST], [0], [LEAST]), V[2:]),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from onnxkiln.codegen import arm_words
 from onnxkiln.codegen.dots import translate_dot
 from onnxkiln.codegen.syntax import constant_text, overload, type_name
@@ -119,6 +121,8 @@ def _memory(f: FunctionText, op: Op) -> str:
         return ""
     if op.name.startswith("vector.masked") and (count := _plain_lanes(f, op, others[0])):
         return _first_lanes(f, op, count, f"ptr {pointer}, {aligned}")
+    if op.name == "vector.gather" and constant_value(others[1]) and not f.cpu.has_mask_registers:
+        return _each_lane(f, pointer, others[0], type)
     place, suffix = f"ptr {aligned} {pointer}", f"{overload(type)}.p0"
     if op.name in ("vector.gather", "vector.scatter"):
         element, lanes = type_name(element_of(type)), lanes_of(type)
@@ -131,6 +135,34 @@ def _memory(f: FunctionText, op: Op) -> str:
     if op.results:
         return f.call(type_name(type), name, [place, mask, value])
     return f.call("void", name, [value, place, mask])
+
+
+def _each_lane(f: FunctionText, start: str, offsets: Value, type: Type) -> str:
+    """LLVM would make a vector of addresses first, which takes longer than the loads."""
+    element, result = type_name(element_of(type)), "poison"
+    for lane, offset in enumerate(_integers_in(f, offsets)):
+        pointer = f.define(f"getelementptr {element}, ptr {start}, {offset}")
+        value = f.define(f"load {element}, ptr {pointer}, align {element_of(type).bits // 8}")
+        result = f.define(
+            f"insertelement {type_name(type)} {result}, {element} {value}, i32 {lane}"
+        )
+    return result
+
+
+def _integers_in(f: FunctionText, vector: Value) -> Iterator[str]:
+    """Those of 32 bits leave their register in pairs."""
+    lanes = lanes_of(vector.type)
+    if element_of(vector.type) != I32 or lanes % 2:
+        for lane in range(lanes):
+            value = f.define(f"extractelement {f.typed(vector)}, i32 {lane}")
+            yield f"{type_name(element_of(vector.type))} {value}"
+        return
+    pairs = f"<{lanes // 2} x i64>"
+    words = f.define(f"bitcast {f.typed(vector)} to {pairs}")
+    for lane in range(lanes // 2):
+        word = f.define(f"extractelement {pairs} {words}, i32 {lane}")
+        yield f"i32 {f.define(f'trunc i64 {word} to i32')}"
+        yield f"i64 {f.define(f'ashr i64 {word}, 32')}"
 
 
 def _plain_lanes(f: FunctionText, access: Op, mask: Value) -> int | None:

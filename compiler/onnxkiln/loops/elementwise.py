@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial, reduce
 
 from onnxkiln.ir import DType, Value
 from onnxkiln.loops.approximations import APPROXIMATIONS
@@ -44,21 +45,23 @@ def scalar_function(b: LoopBuilder, fn: str, dtype: DType, *xs: Value) -> Value:
     if not dtype.is_float:
         return _integer_function(b, fn, dtype, *xs)
     if fn in ("min", "max"):
-        return _extreme(b, "olt" if fn == "min" else "ogt", *xs)
+        return extreme(b, fn, *xs)
     if approximation := APPROXIMATIONS[register_type(dtype)].get(fn):
         return approximation(b, *xs)
     return b.apply(_FLOAT_OPS.get(fn, f"math.{fn}"), *xs)
 
 
-def _extreme(b: LoopBuilder, beats: str, x: Value, y: Value) -> Value:
-    """Passes NaN on. Against a constant, as in Relu, that takes one instruction."""
-    if constant_value(y) is not None:
-        x, y = y, x
-    winner = b.select(b.compare(beats, x, y), x, y)
-    known = constant_value(x)
-    if known is not None and not math.isnan(known):
+def extreme(b: LoopBuilder, fn: str, *xs: Value) -> Value:
+    """Of floats, passing NaN on. Against a constant, as in Relu, that takes one instruction."""
+    *tested, winner = sorted(xs, key=lambda x: constant_value(x) is None)
+    for x in tested:  # a comparison with NaN fails, so only one that came first stays
+        winner = b.select(b.compare("olt" if fn == "min" else "ogt", x, winner), x, winner)
+    tested = [x for x in tested if (known := constant_value(x)) is None or math.isnan(known)]
+    if not tested:
         return winner
-    return b.select(b.compare("uno", x, x), x, winner)
+    pairs = zip(tested[::2], (*tested[1::2], tested[-1]), strict=False)
+    has_nan = reduce(partial(b.apply, "arith.ori"), (b.compare("uno", *pair) for pair in pairs))
+    return b.select(has_nan, tested[0] if len(tested) == 1 else math.nan, winner)
 
 
 def _integer_function(b: LoopBuilder, fn: str, dtype: DType, *xs: Value) -> Value:

@@ -49,7 +49,10 @@ def lower_map(kernel: Kernel) -> None:
         in_blocks = less_equal(task.cpu.lanes, least)
         move = interleave if is_short else transpose_blocks
         kernel.b.when(in_blocks, lambda: move(task, len(space.shape), loops, read, write))
-    kernel.b.when(1 - in_blocks, lambda: for_each_element(task, space.shape, schedule.loops, body))
+    kernel.b.when(
+        1 - in_blocks,
+        lambda: for_each_element(task, space.shape, schedule.loops, body, schedule.lanes),
+    )
 
 
 class Box(NamedTuple):

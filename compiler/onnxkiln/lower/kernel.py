@@ -12,7 +12,11 @@ from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Function, Op, Region, Shape, Value
 from onnxkiln.ir.types import ScalarType
 from onnxkiln.loops import elementwise
-from onnxkiln.loops.approximations.exponential import exp_of_negative, one_plus_exp
+from onnxkiln.loops.approximations.exponential import (
+    exp_of_negative,
+    one_plus_exp,
+    sigmoid_of_negated,
+)
 from onnxkiln.loops.ops import I32, I64, register_type
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
 from onnxkiln.lower.rounding import Quantizer
@@ -41,6 +45,7 @@ from onnxkiln.target import CACHE_LINE, Cpu
 S = TypeVar("S", bound=Schedule)
 _LESS_ITS_GREATEST = mapped("sub", named("x"), made_by(kiln.REDUCE, named("x"), fn="max"))
 _ONE_PLUS_EXP = mapped("add", equal_to(1), mapped("exp", named("x")))
+_SIGMOID = mapped("div", equal_to(1), _ONE_PLUS_EXP).of_type(DType.f32)
 
 
 @record
@@ -148,12 +153,12 @@ class Kernel:
     def prefetch_epilogue(self, anchor: Value, index: Index) -> None:
         """Asks for the cache lines that the epilogue will touch for an element of `anchor`."""
         for value in self.epilogue_inputs:
-            self._prefetch(self.inputs[value], linearize(index, shape_of(anchor)))
+            self.prefetch(self.inputs[value], linearize(index, shape_of(anchor)))
         for output in self.outputs:
             offset = output.offset(reshape_index(index, shape_of(anchor), shape_of(output.core)))
-            self._prefetch(self.results[output.value], offset)
+            self.prefetch(self.results[output.value], offset)
 
-    def _prefetch(self, buffer: Buffer, offset: Size) -> None:
+    def prefetch(self, buffer: Buffer, offset: Size) -> None:
         if buffer.settled:  # otherwise it is scratch, which is in cache
             self.b.effect("kiln.prefetch", [buffer.memory, self.b.size(offset)])
 
@@ -216,6 +221,8 @@ class Reader:
                 return self._gather(op, index)
         if op.attrs["fn"] == "cast" and (quantizer := Quantizer.of(value)):
             return quantizer.codes(b, *self.operands([quantizer.steps], index))
+        if op.attrs["fn"] == "div" and (found := match(_SIGMOID, value)):
+            return sigmoid_of_negated(b, *self.operands([found["x"]], index))
         if op.attrs["fn"] == "add" and (found := match(_ONE_PLUS_EXP, value)):
             return one_plus_exp(b, *self.operands([found["x"]], index))
         xs, source = self.operands(op.operands, index), tensor_type(op.operands[-1]).dtype

@@ -116,7 +116,11 @@ def vector_nest(
 
 
 def for_each_element(
-    task: Task, shape: Shape, nest: Nest, body: Callable[[Index, Lanes], object]
+    task: Task,
+    shape: Shape,
+    nest: Nest,
+    body: Callable[[Index, Lanes], object],
+    width: int | None = None,
 ) -> None:
     outer, inner = loops_of(nest, shape)
 
@@ -124,4 +128,6 @@ def for_each_element(
         body(place_all([*outer, inner], (0,) * len(shape), (*positions, position)), lanes)
 
     if 0 not in shape:
-        vector_nest(task, [loop.extent for loop in outer], inner.extent, task.cpu.lanes, element)
+        vector_nest(
+            task, [loop.extent for loop in outer], inner.extent, width or task.cpu.lanes, element
+        )

@@ -1,6 +1,6 @@
 """Kernels that reduce: pooling, depthwise convolution, softmax, normalisations.
 
-A row is all that one result is reduced from. Each reduction is one pass over the row while it is in
+A row is all that one result is reduced from. Reductions are passes over the row while it is in
 cache, and a last pass writes the results that have the row's full size.
 """
 
@@ -12,10 +12,8 @@ from functools import partial
 from typing import cast
 
 from onnxkiln.ir import Op, Value, element_count
-from onnxkiln.loops.elementwise import scalar_function
-from onnxkiln.loops.ops import register_type, with_lanes
+from onnxkiln.loops.ops import register_type
 from onnxkiln.loops.sizes import SCALAR, Lanes
-from onnxkiln.lower.byte_sums import Factors, add_taps
 from onnxkiln.lower.kernel import Kernel, Reader
 from onnxkiln.lower.nests import (
     outer_loops,
@@ -23,27 +21,29 @@ from onnxkiln.lower.nests import (
     vector_loop,
     vector_nest,
 )
+from onnxkiln.lower.terms import Terms
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
     delinearize,
     linearize,
+    shape_of,
 )
 from onnxkiln.prims.queries import tensor_type
-from onnxkiln.prims.scalar import reduction_identity
-from onnxkiln.schedules.kernels import Output
+from onnxkiln.schedules.kernels import Output, aligned_values, is_costly
 from onnxkiln.schedules.nests import NO_LOOP, Loop, place_all
 from onnxkiln.schedules.reductions import (
     ReduceSchedule,
     RowLoops,
     Rows,
-    paired_product,
-    summed_product,
+    is_float_sum,
 )
 from onnxkiln.symbolic import Dim, Size, ceil_div, less_equal, size_min
+from onnxkiln.target import CACHE_LINE
 
-Step = Callable[[list[Index], Lanes, Sequence[Value]], Sequence[Value]]
-Taps = Callable[[list[list[list[Index]]], Sequence[Value]], Sequence[Value]]
+Totals = dict[Value, Value]
+Window = list[list[list[Index]]]  # by line, by tap, by row
+Step = Callable[[Window, Lanes, Sequence[Value]], Sequence[Value]]
 
 
 class Reductions:
@@ -54,7 +54,8 @@ class Reductions:
         self.loops = RowLoops.of(self.schedule.loops, self.rows, len(given))
         self.along = self.loops.along
         costly = self.rows.costly_values() if self.schedule.saves else {}
-        length = element_count(self.rows.space[axis] for axis in self.rows.axes)
+        self.row_length = length = element_count(self.rows.space[axis] for axis in self.rows.axes)
+        self.slowest = next(filter(_is_slow, self.rows.reduces), None)
         self.saved = {
             value: (op, kernel.task.allocate(register_type(tensor_type(value).dtype), length))
             for value, op in costly.items()
@@ -109,16 +110,16 @@ class Reductions:
 
     def finish_rows(self, starts: list[Index], lanes: Lanes) -> None:
         """Everything for the rows that begin at `starts`."""
-        totals: list[dict[Value, Value]] = [{} for _ in starts]
-        for op in self.rows.reduces:
-            for total, result in zip(totals, self.reduce(op, starts, lanes, totals), strict=True):
-                total[op.result] = result
+        totals: list[Totals] = [{} for _ in starts]
+        for ops in self.rows.passes():
+            self.reduce(ops, starts, lanes, totals)
         for start, total in zip(starts, totals, strict=True):
             self.write(self.rows.short, Reader(self.kernel, lanes, total), start)
 
-        def finish(indices: list[Index], lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
-            for index, total in zip(indices, totals, strict=True):
-                self.write(self.rows.full, self.reader(index, lanes, total), index)
+        def finish(window: Window, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
+            for indices in itertools.chain(*window):
+                for index, total in zip(indices, totals, strict=True):
+                    self.write(self.rows.full, self.reader(index, lanes, total), index)
             return carried
 
         if self.rows.full:
@@ -128,7 +129,7 @@ class Reductions:
         for output in outputs:
             reader.write(output, self.rows.place(output.core, index))
 
-    def reader(self, index: Index, lanes: Lanes, totals: dict[Value, Value]) -> Reader:
+    def reader(self, index: Index, lanes: Lanes, totals: Totals) -> Reader:
         reader = Reader(self.kernel, lanes, totals)
         for value, (op, memory) in self.saved.items():
             if op.result in totals:
@@ -136,64 +137,67 @@ class Reductions:
                 reader.known[value, self.rows.place(value, index)] = element
         return reader
 
+    def prefetch(self, index: Index, lanes: Lanes) -> None:
+        """What the quick passes would wait for: this row's results, and the next row."""
+        kernel, place = self.kernel, self.rows.place
+        wanted = [
+            (x.value, kernel.results[x.value], x.offset(place(x.core, index)))
+            for x in self.rows.full
+        ]
+        for value in aligned_values(self.rows.reduces[0].operands):
+            if buffer := kernel.inputs.get(value):
+                offset = buffer.offset(place(value, index), shape_of(value))
+                wanted.append((value, buffer, offset + self.row_length))
+        for value, buffer, offset in wanted:
+            if not lanes.mask and not self.b.varies(first := offset - lanes.position):
+                for start in range(0, lanes.count, CACHE_LINE // tensor_type(value).dtype.itemsize):
+                    kernel.prefetch(buffer, first + start)
+
     def row_offset(self, index: Index) -> Size:
         return linearize(
             [index[a] for a in self.rows.axes], [self.rows.space[a] for a in self.rows.axes]
         )
 
     def reduce(
-        self, op: Op, starts: list[Index], lanes: Lanes, totals: list[dict[Value, Value]]
-    ) -> Sequence[Value]:
-        b, fn, dtype, source = self.b, op.attrs["fn"], tensor_type(op.result).dtype, op.operands[0]
-        is_along = self.along is not NO_LOOP
-        product = summed_product(op)
+        self, ops: list[Op], starts: list[Index], lanes: Lanes, totals: list[Totals]
+    ) -> None:
+        """Adds their results to the `totals` of each row."""
+        b, is_along = self.b, self.along is not NO_LOOP
+        sums = list(itertools.product(range(len(starts)), [Terms(self.kernel, op) for op in ops]))
 
-        def step(indices: list[Index], lanes: Lanes, sums: Sequence[Value]) -> Sequence[Value]:
+        def step(window: Window, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
             results = []
-            for index, total, so_far in zip(indices, totals, sums, strict=True):
-                reader = self.reader(index, lanes, total)
-                if product is not None:
-                    left, right = reader.operands(product.operands, index)
-                    result = b.multiply_add(left, right, so_far)
-                else:
-                    result = scalar_function(b, fn, dtype, reader.read(source, index), so_far)
-                for value, (first, memory) in self.saved.items():
-                    if first is op:
-                        element = reader.read(value, self.rows.place(value, index))
-                        b.store(memory, self.row_offset(index), lanes, element)
+            for (row, terms), so_far in zip(sums, carried, strict=True):
+                lines = [
+                    [(self.reader(at[row], lanes, totals[row]), at[row]) for at in line]
+                    for line in window
+                ]
+                result = terms.take(lines, so_far)
+                if is_along:
+                    self.look_ahead(terms.op, *lines[0][0])
                 results.append(
                     b.select(lanes.mask, result, so_far) if is_along and lanes.mask else result
                 )
             return results
 
-        def paired_taps(lines: list[list[list[Index]]], sums: Sequence[Value]) -> Sequence[Value]:
-            def factors(index: Index, total: dict[Value, Value]) -> Factors:
-                assert paired is not None
-                return self.reader(index, lanes, total).operands(paired.operands, index)
-
-            return [
-                add_taps(b, [[factors(tap[row], total) for tap in line] for line in lines], so_far)
-                for row, (total, so_far) in enumerate(zip(totals, sums, strict=True))
-            ]
-
-        paired = paired_product(op, self.kernel.task.cpu)
-        can_pair = paired and lanes.count in range(4, self.kernel.task.cpu.lanes + 1)
-        type = with_lanes(register_type(dtype), self.schedule.lanes if is_along else lanes.count)
-        nothing = b.constant(reduction_identity(fn, dtype), type)
-        sums = self.sweep(
-            self.loops.reduced,
-            starts,
-            lanes,
-            step,
-            [nothing] * len(starts),
-            sums=fn == "add" and dtype.is_float,
-            at_once=paired_taps if can_pair else None,
+        width = self.schedule.lanes if is_along else lanes.count
+        initial = [terms.nothing(width) for _, terms in sums]
+        results = self.sweep(
+            self.loops.reduced, starts, lanes, step, initial, sums=is_float_sum(ops[0])
         )
-        if not is_along:
-            return sums
-        return [
-            b.fold_lanes(each, lambda x, y: scalar_function(b, fn, dtype, x, y)) for each in sums
-        ]
+        for (row, terms), result in zip(sums, results, strict=True):
+            totals[row][terms.op.result] = (
+                b.fold_lanes(result, terms.combine) if is_along else result
+            )
+
+    def look_ahead(self, op: Op, reader: Reader, index: Index) -> None:
+        """Saves and fetches what later passes need."""
+        for value, (first, memory) in self.saved.items():
+            if first is op:
+                element = reader.read(value, self.rows.place(value, index))
+                self.b.store(memory, self.row_offset(index), reader.lanes, element)
+        if op is self.slowest:
+            self.prefetch(index, reader.lanes)
 
     def sweep(
         self,
@@ -204,45 +208,34 @@ class Reductions:
         carried: Sequence[Value],
         *,
         sums: bool = False,
-        at_once: Taps | None = None,
     ) -> Sequence[Value]:
-        """One pass over the rows. With `sums`, each step adds to the carried floats.
-
-        `at_once` takes the place of the steps that are spelt out.
-        """
+        """One pass over the rows. With `sums`, each step adds to the carried floats."""
+        taps = element_count(loop.extent for loop in loops)
+        if self.along is NO_LOOP and taps in range(max(self.schedule.unroll, 1) + 1):
+            return step(_window(loops, indices), lanes, carried) if taps else carried
         if not loops:
-            if self.along is NO_LOOP:
-                return step(indices, lanes, carried)
-            return vector_loop(
-                self.b,
-                self.along.extent,
-                self.schedule.lanes,
-                lambda i, lanes, values: step(
-                    [self.along.place(x, i) for x in indices], lanes, values
-                ),
-                carried,
-                sums=sums,
-            )
+
+            def vector(i: Size, lanes: Lanes, values: Sequence[Value]) -> Sequence[Value]:
+                return step([[[self.along.place(x, i) for x in indices]]], lanes, values)
+
+            width = self.schedule.lanes
+            return vector_loop(self.b, self.along.extent, width, vector, carried, sums=sums)
 
         def body(position: Size, values: Sequence[Value]) -> Sequence[Value]:
             placed = [loops[0].place(index, position) for index in indices]
-            return self.sweep(loops[1:], placed, lanes, step, values, sums=sums, at_once=at_once)
+            return self.sweep(loops[1:], placed, lanes, step, values, sums=sums)
 
-        extent, taps = loops[0].extent, element_count(loop.extent for loop in loops)
-        is_short = taps in range(self.schedule.unroll + 1)
-        if isinstance(extent, int) and is_short and self.along is NO_LOOP:
-            if at_once and taps:
-                return at_once(_taps(loops, indices), carried)
-            for position in range(extent if taps else 0):
-                carried = body(position, carried)
-            return carried
-        return (partial(summing_loop, self.b) if sums else self.b.loop)(extent, body, carried)
+        return (partial(summing_loop, self.b) if sums else self.b.loop)(
+            loops[0].extent, body, carried
+        )
 
 
-def _taps(loops: Sequence[Loop], indices: list[Index]) -> list[list[list[Index]]]:
-    """For each step of the first loop and each of the others together, the index in each row."""
-    first, *others = (range(cast(int, loop.extent)) for loop in loops)
-    return [
-        [[place_all(loops, x, (line, *tap)) for x in indices] for tap in itertools.product(*others)]
-        for line in first
-    ]
+def _is_slow(reduce: Op) -> bool:
+    return any(each.op and is_costly(each.op) for each in aligned_values(reduce.operands))
+
+
+def _window(loops: Sequence[Loop], indices: list[Index]) -> Window:
+    """A line for each step of the first loop."""
+    taps = itertools.product(*(range(cast(int, loop.extent)) for loop in loops))
+    lines = itertools.groupby(taps, key=lambda tap: tap[:1])
+    return [[[place_all(loops, x, tap) for x in indices] for tap in line] for _, line in lines]

@@ -15,6 +15,7 @@ from onnxkiln.prims import (
     clip,
     erf,
     exp,
+    kiln,
     maximum,
     minimum,
     sigmoid,
@@ -131,13 +132,19 @@ def clip_to_attributes(x: Tensor, *, min: float = -math.inf, max: float = math.i
     return clip(x, min, max)
 
 
+def _less_its_greatest(x: Tensor, axis: int) -> Tensor:
+    """A NaN reaches the whole row through the sum that follows, so this need not look for one."""
+    attrs = {"fn": "max", "axes": (x.axis(axis),), "may_skip_nan": True}
+    return x - x.graph.emit(kiln.REDUCE, [x.widened()], **attrs)
+
+
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
-    e = exp(x - x.max(axis, keepdims=True))
+    e = exp(_less_its_greatest(x, axis))
     return e * (1 / e.sum(axis, keepdims=True))
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    shifted = x - x.max(axis, keepdims=True)
+    shifted = _less_its_greatest(x, axis)
     # The greatest element's term, 1, stays out of the sum, where it would swallow small ones.
     is_peak = shifted.eq(0)
     others = where(is_peak, 0, exp(shifted)).sum(axis, keepdims=True)

@@ -23,7 +23,7 @@ from onnxkiln.ops.support.arguments import (
     with_shape,
 )
 from onnxkiln.prims import Tensor, ceil, clip, floor, gather, maximum, minimum, where
-from onnxkiln.symbolic import MAX_SIZE, Size, exact_quotient
+from onnxkiln.symbolic import MAX_SIZE, Size, exact_quotient, less
 
 _CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _CROP = "tf_crop_and_resize"
@@ -201,8 +201,7 @@ def _checked(x: Tensor, chosen: Sequence[int], sizes: Sequence[Size]) -> list[Si
 def _resize(x: Tensor, plan: Sequence[_Axis], method: _Method) -> Tensor:
     y = x if method.mode == "nearest" or x.dtype.is_float else x.cast(DType.f64)
     inside = x.graph.constant(True)
-    # Inner axes first: while enlarging, what remains then works on whole rows.
-    for axis in sorted(plan, key=lambda axis: -axis.index):
+    for axis in sorted(plan, key=_turn):
         if axis.factor == 1:
             continue
         if axis.factor and method.repeats_elements:
@@ -227,6 +226,12 @@ def _resize(x: Tensor, plan: Sequence[_Axis], method: _Method) -> Tensor:
     if method.transform != _CROP:
         return y
     return where(inside, y, x.graph.constant(np.float32(method.extrapolation)).cast(y.dtype))
+
+
+def _turn(axis: _Axis) -> tuple[int, int]:
+    """The innermost axis is the slow one, so it is resized while there are the fewest rows."""
+    is_fitted = isinstance(axis.size, int) and not isinstance(axis.length, int)  # as a photo is
+    return (0, axis.index) if is_fitted or less(axis.size, axis.length) == 1 else (1, -axis.index)
 
 
 def _along_axis(values: Tensor, x: Tensor, axis: _Axis) -> Tensor:

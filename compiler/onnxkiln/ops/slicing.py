@@ -180,22 +180,24 @@ def pad(
         if value is None or value.size == 0:
             return pad_or_crop(x, before, after, "" if x.dtype is DType.string else 0)
         return pad_or_crop(x, before, after, scalar(value, "constant_value"))
+    margins = {}
     for axis, (front, back) in enumerate(zip(before, after, strict=True)):
         start = x.graph.as_size(size_max(-front, 0), "an amount of cropping")
         kept = x.graph.as_size(x.shape[axis] - start + size_min(back, 0), "a cropped size")
-        x = _extend(x.slice(axis, start, kept), axis, size_max(front, 0), size_max(back, 0), mode)
-    return x
+        x = x.slice(axis, start, kept)
+        added = [x.graph.as_size(size_max(n, 0), "an amount of padding") for n in (front, back)]
+        if added != [0, 0]:
+            margins[axis] = added
+    return _extend(x, margins, mode) if margins else x
 
 
-def _extend(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tensor:
-    """Only the margins are gathered, so that the bulk is a plain copy."""
-    graph, size = x.graph, x.shape[axis]
+def _extend(x: Tensor, margins: dict[int, list[Size]], mode: str) -> Tensor:
+    """On the last of the axes only the margins are gathered, so the bulk moves once, in rows."""
 
-    def margin(start: Size, amount: Size) -> Tensor:
-        count = graph.as_size(amount, "an amount of padding")
+    def picked(x: Tensor, axis: int, start: Size, count: Size) -> Tensor:
         if count == 0:
             return x.slice(axis, 0, 0)
-        places = graph.iota(count) + start
+        places, size = x.graph.iota(count) + start, x.shape[axis]
         if mode == "edge":
             places = clip(places, 0, size - 1)
         elif mode == "wrap":
@@ -205,7 +207,11 @@ def _extend(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tenso
             places = minimum(places, 2 * size - 2 - places)
         return gather(x, [places], axis)
 
-    return concat([margin(-before, before), x, margin(size, after)], axis)
+    *outer, (last, (before, after)) = margins.items()
+    pieces = [picked(x, last, -before, before), x, picked(x, last, x.shape[last], after)]
+    for axis, (front, back) in outer:
+        pieces = [picked(each, axis, -front, front + x.shape[axis] + back) for each in pieces]
+    return concat(pieces, last)
 
 
 @op("Pad")

@@ -18,7 +18,7 @@ from onnxkiln.passes.patches import (
     join_groups,
     patches_of,
 )
-from onnxkiln.passes.planar import planar_conv, stays_planar
+from onnxkiln.passes.planar import planar_conv, planar_max, stays_planar
 from onnxkiln.passes.planning.costs import FORMS
 from onnxkiln.passes.products import gather_columns, gemm, is_reduction, stored, sum_of_products
 from onnxkiln.passes.quantization.balance import Statistics, weighted_channels
@@ -65,6 +65,9 @@ class _Layout(Rewriter):
             return [self.conv(op, *operands)]
         if op.name == kiln.GATHER and _gathers_strided_rows(op, operands[0]):
             return self.copy(op, [stored(operands[0]), *operands[1:]])
+        is_max = op.name == kiln.REDUCE and op.attrs["fn"] == "max"
+        if is_max and (pooled := planar_max(op, *operands)) is not None:
+            return [pooled]
         if op.name == kiln.UNPACK:
             return [split_bits(operands[0], op.attrs["bits"])]
         sunk = sink_transpose(op, operands) if len(op.results) == 1 else None

@@ -10,11 +10,11 @@ import numpy as np
 
 from onnxkiln.ir import DType, Op
 from onnxkiln.microkernels.forms import Form, exact_form
-from onnxkiln.prims import Tensor, clip, gather, kiln
+from onnxkiln.prims import Tensor, clip, concat, gather, kiln
 from onnxkiln.prims.constants import is_constant
 from onnxkiln.prims.encodings import code_shifts
 from onnxkiln.prims.index_maps import depth_strides, shape_of
-from onnxkiln.prims.queries import tensor_type
+from onnxkiln.prims.queries import beneath_reshapes, tensor_type
 from onnxkiln.prims.tensor import align
 from onnxkiln.symbolic import Size, ceil_div
 from onnxkiln.target import Tuning
@@ -86,8 +86,17 @@ def pack(b: Tensor, batch: int, width: int) -> Tensor:
     # An open number of panels is even, so that a tile can take them in pairs.
     together = 1 if isinstance(columns, int) else 2
     panels = together * ceil_div(columns, together * width)
-    b = padded(b, -1, panels * width).reshape_unchecked([*b.shape[:-1], panels, width])
-    return stored(b.moveaxis(-2, batch))
+
+    def in_panels(part: Tensor, count: Size) -> Tensor:
+        part = padded(part, -1, count * width).reshape_unchecked([*b.shape[:-1], count, width])
+        return part.moveaxis(-2, batch)
+
+    # No kernel would pad an argument as it writes it, so only the last panel takes that step.
+    if beneath_reshapes(b.value).op is None and isinstance(columns, int) and columns % width:
+        whole, start = columns // width, columns - columns % width
+        parts = (b.slice(-1, 0, start), whole), (b.slice(-1, start, columns - start), 1)
+        return stored(concat([in_panels(*each) for each in parts], batch))
+    return stored(in_panels(b, panels))
 
 
 def gather_columns(matrix: Tensor, index: Tensor, form: Form) -> Tensor:

@@ -18,6 +18,8 @@ def checked_index(index: Tensor, size: Size, what: str = "an index") -> Tensor:
     index = index.cast(DType.i64)
     message = f"{what} is out of range for an axis of size {{}}"
     index.graph.require((index >= -size) & (index < size), message, size, code="invalid-value")
+    if isinstance(size, int) and size < 2**31:  # AVX2 has few instructions for 64 bits
+        index = index.cast(DType.i32)
     return where(index < 0, index + size, index)
 
 

@@ -108,7 +108,7 @@ def scatter(x: Array, updates: Array, *indices: Array, fn: str, in_place: bool =
     return result
 
 
-def reduce(x: Array, *, fn: str, axes: Ints, contracts: bool = False) -> Any:
+def reduce(x: Array, *, fn: str, axes: Ints, **liberties: bool) -> Any:
     initial = reduction_identity(fn, DType.of(x))
     return _UFUNCS[fn].reduce(x, axes, x.dtype, keepdims=True, initial=initial)
 

@@ -218,8 +218,16 @@ def _require_reduction(fn: str, dtype: DType) -> None:
     _require_kind(fn, dtype, ORDERED if fn in ("min", "max") else NUMBERS)
 
 
-def reduce(x: TensorType, *, fn: str, axes: Ints, contracts: bool | None = None) -> TensorType:
+def reduce(
+    x: TensorType,
+    *,
+    fn: str,
+    axes: Ints,
+    contracts: bool | None = None,
+    may_skip_nan: bool | None = None,
+) -> TensorType:
     """The reduced axes stay, with size 1. A sum that `contracts` need not round its products."""
+    _require(fn == "max" or not may_skip_nan, "only a maximum skips NaN", "invalid-attribute")
     _require(fn == "add" or not contracts, "only a sum contracts", "invalid-attribute")
     _require_reduction(fn, x.dtype)
     for axis in axes:

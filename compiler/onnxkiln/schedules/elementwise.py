@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from onnxkiln.basics.records import record
-from onnxkiln.ir import Op, Region, Shape
+from onnxkiln.ir import Op, Region, Shape, Value
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, reshape_index, shape_of
 from onnxkiln.prims.queries import anchor_of, beneath_reshapes
 from onnxkiln.prims.tensor import replaced
 from onnxkiln.schedules.kernels import Output, aligned_values, outputs_of
-from onnxkiln.schedules.nests import Axes, Nest, check_nest, require_schedule
+from onnxkiln.schedules.nests import Axes, Nest, check_lanes, check_nest, require_schedule
 from onnxkiln.target import Cpu
 
 MOST_INTERLEAVED = 4  # vectors, where the last loop of a transposition is that short
@@ -38,10 +38,12 @@ class MapSchedule:
     loops: Nest
     # An outer loop that is dense to read. Blocks of it and the last are transposed in registers.
     transposed: Axes
+    lanes: int  # the width of a step
 
     def check(self, body: Region, cpu: Cpu) -> None:
         space = MapSpace.of(body)
         check_nest(self.loops, space.shape)
+        check_lanes(self.lanes)
         fits = len(space.outputs) == 1 and self.transposed in self.loops[:-1]
         message = "`transposed` must be an outer loop of a kernel with one result"
         require_schedule(fits or not self.transposed, message)
@@ -74,12 +76,16 @@ def nest_shapes(body: Region) -> list[Shape]:
 
 def owned_axis(scatter: Op) -> int:
     """Two updates may meet, so each task owns a part of this axis, and does those within it."""
-    indexed = shape_of(scatter.result)[: len(scatter.operands) - 2]
-    return next((axis for axis, size in enumerate(indexed) if size != 1), 0)
+    indices = scatter.operands[2:]
+    axes = [axis for axis, size in enumerate(shape_of(scatter.result)[: len(indices)]) if size != 1]
+    return min(axes, key=lambda axis: _counted_along(indices[axis]) is None, default=0)
 
 
 def counting_axis(scatter: Op) -> int | None:
     """The axis of the indices along which the one into the owned axis is 0, 1, 2 and so on."""
-    index = scatter.operands[2 + owned_axis(scatter)]
+    return _counted_along(scatter.operands[2 + owned_axis(scatter)])
+
+
+def _counted_along(index: Value) -> int | None:
     source, axes = beneath_reshapes(index).op, [i for i, n in enumerate(shape_of(index)) if n != 1]
     return axes[0] if source is not None and source.name == kiln.IOTA and len(axes) == 1 else None

@@ -13,6 +13,7 @@ from onnxkiln.symbolic import Size
 
 Axes: TypeAlias = tuple[int, ...]
 Nest: TypeAlias = tuple[Axes, ...]
+_MOST_LANES = 128
 
 
 @record
@@ -57,6 +58,11 @@ def check_nest(nest: Nest, shape: Shape) -> None:
     axes = [axis for loop in nest for axis in loop]
     is_valid = all(nest) and len(set(axes) & set(range(len(shape)))) == len(axes)
     require_schedule(is_valid, f"the loops must name axes of {list(shape)}, none twice")
+
+
+def check_lanes(lanes: int) -> None:
+    is_vector = 0 < lanes <= _MOST_LANES and lanes.bit_count() == 1
+    require_schedule(is_vector, f"`lanes` must be a power of two up to {_MOST_LANES}")
 
 
 def require_schedule(condition: object, message: str) -> None:

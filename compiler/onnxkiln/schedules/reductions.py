@@ -10,19 +10,29 @@ from onnxkiln.microkernels.instructions import find_instruction
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, count_of, reshape_index, shape_of
 from onnxkiln.prims.patterns import made_by, mapped, matches
+from onnxkiln.prims.queries import tensor_type
 from onnxkiln.schedules.kernels import Output, aligned_values, is_costly, ops_named, outputs_of
-from onnxkiln.schedules.nests import NO_LOOP, Loop, Nest, check_nest, loops_of, require_schedule
+from onnxkiln.schedules.nests import (
+    NO_LOOP,
+    Loop,
+    Nest,
+    check_lanes,
+    check_nest,
+    loops_of,
+    require_schedule,
+)
 from onnxkiln.target import Cpu
 
 _SUM_OF_PRODUCTS = made_by(kiln.REDUCE, mapped("mul"), contracts=True)
 _SUM_OF_BYTES = made_by(kiln.REDUCE, mapped("byte_mul"), fn="add")
-_MOST_LANES, _MOST_JAMMED, _MOST_UNROLLED = 128, 8, 64
+_MOST_JAMMED, _MOST_UNROLLED = 8, 64
 
 
 @record
 class Rows:
     """A row is all that one result is reduced from: the `axes` of `space`."""
 
+    ops: list[Op]
     reduces: list[Op]
     space: Shape
     kept_shape: Shape
@@ -37,7 +47,7 @@ class Rows:
         short = [each for each in outputs if count_of(each.core) == count_of(first.result)]
         full = [each for each in outputs if each not in short]
         space, kept_shape = shape_of(first.operands[0]), shape_of(first.result)
-        return Rows(reduces, space, kept_shape, first.attrs["axes"], short, full)
+        return Rows(body.ops, reduces, space, kept_shape, first.attrs["axes"], short, full)
 
     def place(self, value: Value, index: Index) -> Index:
         if count_of(value) != element_count(self.kept_shape):
@@ -48,6 +58,21 @@ class Rows:
     def covered(self, given_axes: int) -> Shape:
         """The shape that its own loops cover, where a chain's cover the first `given_axes`."""
         return (*[1] * given_axes, *self.space[given_axes:])
+
+    def passes(self) -> list[list[Op]]:
+        """Neighbours share a pass if they are of one kind, and neither needs the other's result."""
+        passes: list[list[Op]] = []
+        late: set[Value] = set()  # known only after the last pass
+        for op in self.ops:
+            is_late = not late.isdisjoint(op.operands)
+            if op.name == kiln.REDUCE:
+                if is_late or not passes or is_float_sum(op) != is_float_sum(passes[-1][0]):
+                    passes.append([])
+                    late.clear()
+                passes[-1].append(op)
+            if is_late or op.name == kiln.REDUCE:
+                late.update(op.results)
+        return passes
 
     def costly_values(self) -> dict[Value, Op]:
         """Those that several passes need, each with the first of those."""
@@ -95,8 +120,7 @@ class ReduceSchedule:
         require_schedule(is_sorted, "no loop may have both kept and reduced axes")
         is_own = all(min(axes) >= given_axes for axes in self.loops)
         require_schedule(is_own, "the chain has the loops over images and lines")
-        is_vector = 0 < self.lanes <= _MOST_LANES and self.lanes.bit_count() == 1
-        require_schedule(is_vector, f"`lanes` must be a power of two up to {_MOST_LANES}")
+        check_lanes(self.lanes)
         require_schedule(0 <= self.unroll <= _MOST_UNROLLED, f"`unroll` passes {_MOST_UNROLLED}")
         loops = RowLoops.of(self.loops, rows, given_axes)
         last = loops.kept[-1].extent if loops.kept else 1
@@ -110,6 +134,10 @@ def paired_product(reduce: Op, cpu: Cpu) -> Op | None:
     """The product of bytes that it sums, if the CPU adds two such terms in one instruction."""
     has_dot = find_instruction(DType.i16, DType.i16, DType.i32, 8 * cpu.vector_bytes, cpu)
     return reduce.operands[0].op if has_dot and matches(_SUM_OF_BYTES, reduce.result) else None
+
+
+def is_float_sum(reduce: Op) -> bool:
+    return reduce.attrs["fn"] == "add" and tensor_type(reduce.result).dtype.is_float
 
 
 def summed_product(reduce: Op) -> Op | None:

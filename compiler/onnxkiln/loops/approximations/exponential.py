@@ -83,12 +83,23 @@ def exp_of_negative(b: LoopBuilder, x: Value) -> Value:
 
 
 def one_plus_exp(b: LoopBuilder, x: Value) -> Value:
-    """As in a sigmoid. What underflows is lost beside the 1, so one scale is enough."""
+    """What underflows is lost beside the 1, so one scale is enough."""
     form = FORMATS[element_of(x.type)]
     x = clamp(b, x, -form.bias / 2 * math.log(2), (form.bias + 2) * math.log(2))
     rest, bits = _reduced(b, x, form.bias - 2)
     large = polynomial(b, rest, [4 * each for each in EXP_SERIES[element_of(x.type)]])
     return b.multiply_add(large, _power_of_two(b, bits, x), 1)
+
+
+def sigmoid_of_negated(b: LoopBuilder, x: Value) -> Value:
+    """In f32. The exponential is Padé's fraction, so one division does for both."""
+    bias = FORMATS[F32].bias
+    x = clamp(b, x, -bias / 2 * math.log(2), (bias + 1) * math.log(2))
+    rest, bits = _reduced(b, x, bias)
+    square = b.mul(rest, rest)
+    even, odd = polynomial(b, square, (1, 1 / 10)), polynomial(b, square, (1 / 2, 1 / 120))
+    above, below = (b.multiply_add(r, odd, even) for r in (rest, b.apply("arith.negf", rest)))
+    return divide(b, below, b.multiply_add(above, _power_of_two(b, bits, x), below))
 
 
 def log(b: LoopBuilder, x: Value) -> Value:

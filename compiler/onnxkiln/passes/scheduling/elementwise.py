@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from onnxkiln.ir import Region, Shape, Value, element_count
 from onnxkiln.passes.scheduling.nests import Candidate, nest_of, plan_loops, reads_of
 from onnxkiln.prims import kiln
-from onnxkiln.prims.index_maps import Index, generic_index, linearize, shape_of, stretched_index
+from onnxkiln.prims.index_maps import (
+    Index,
+    generic_index,
+    linearize,
+    shape_of,
+    stretched_index,
+    typical_count,
+)
 from onnxkiln.prims.queries import anchor_of, tensor_type
 from onnxkiln.prims.tensor import replaced
 from onnxkiln.schedules.elementwise import (
@@ -16,16 +25,16 @@ from onnxkiln.schedules.elementwise import (
     nest_shapes,
     owned_axis,
 )
-from onnxkiln.schedules.kernels import ops_named
+from onnxkiln.schedules.kernels import is_costly, ops_named
 from onnxkiln.schedules.nests import Axes, Nest
-from onnxkiln.symbolic import stride_of, symbol
+from onnxkiln.symbolic import Size, stride_of, symbol
 from onnxkiln.target import Cpu
 
 
 def schedule_map(body: Region, cpu: Cpu) -> MapSchedule:
     space = MapSpace.of(body)
     if 0 in space.shape:
-        return MapSchedule((), ())
+        return MapSchedule((), (), cpu.lanes)
     loops = plan_loops(
         space.shape,
         lambda index: {o for each, at in space.places(index) for o in reads_of(each.core, at)},
@@ -39,12 +48,22 @@ def schedule_map(body: Region, cpu: Cpu) -> MapSchedule:
     )
     if is_copy and (pair := _interleaved(space, loops)):
         others = [each for each in loops if each not in pair]
-        return MapSchedule(nest_of([*others, *pair]), pair[0].axes)
+        return MapSchedule(nest_of([*others, *pair]), pair[0].axes, cpu.lanes)
     transposed: Axes = ()
     is_copy &= tensor_type(space.outputs[0].value).dtype.itemsize == 4
     if is_copy and loops and loops[-1].sparse_reads >= 1 and not loops[-1].sparse_writes:
         transposed = next((each.axes for each in loops[-2::-1] if not each.sparse_reads), ())
-    return MapSchedule(nest_of(loops), transposed)
+    row = [space.shape[axis] for loop in loops[-1:] for axis in loop.axes]
+    return MapSchedule(nest_of(loops), transposed, _map_lanes(body, row, cpu))
+
+
+def _map_lanes(body: Region, row: Sequence[Size], cpu: Cpu) -> int:
+    """An approximation's steps wait for each other, unless several vectors take turns."""
+    is_long = (
+        typical_count(row) >= 16 * cpu.lanes
+        and typical_count(shape_of(body.yielded[0])) >= cpu.tuning.least_widened_map
+    )
+    return cpu.lanes * (4 if is_long and any(map(is_costly, body.ops)) else 1)
 
 
 def _interleaved(space: MapSpace, loops: list[Candidate]) -> tuple[Candidate, Candidate] | None:

@@ -14,6 +14,7 @@ from onnxkiln.prims.index_maps import (
     operand_index,
     shape_of,
     stretched_index,
+    typical_count,
 )
 from onnxkiln.schedules.kernels import split_gather_index
 from onnxkiln.schedules.nests import Axes, Nest
@@ -32,9 +33,9 @@ class Candidate(NamedTuple):
 
 
 def plan_loops(
-    shape: Shape, reads: Offsets, writes: Offsets, cpu: Cpu, apart: Collection[int] = ()
+    shape: Shape, reads: Offsets, writes: Offsets, cpu: Cpu, reduced: Collection[int] = ()
 ) -> list[Candidate]:
-    """The one to vectorise comes last. Axes in `apart` merge only with each other."""
+    """The one to vectorise comes last. The `reduced` axes merge only with each other."""
     symbols = generic_index(shape)
     index = stretched_index(symbols, shape)
     read_offsets = list(reads(index))
@@ -47,7 +48,7 @@ def plan_loops(
         strides = [stride_of(offset, symbols[axis]) for offset in accesses]
         sparse = (sum(map(_sparseness, each)) for each in (strides[:count], strides[count:]))
         merged: Axes = ()
-        if loops and (axis in apart) == (loops[-1].axes[0] in apart):
+        if loops and (axis in reduced) == (loops[-1].axes[0] in reduced):
             pairs = zip(previous, strides, strict=True)
             if all(inner is not None and outer == inner * size for outer, inner in pairs):
                 merged = loops.pop().axes
@@ -59,6 +60,8 @@ def plan_loops(
         filled = min(extent, lanes) if isinstance(extent, int) else lanes - 1
         by_lane = loop.sparse_reads * tuning.lane_read_cost
         by_lane += loop.sparse_writes * tuning.lane_write_cost
+        if loop.axes[0] in reduced:
+            by_lane += tuning.fold_cost / max(typical_count([shape[a] for a in reduced]), 1)
         return (len(accesses) + 1) / max(filled, 1) + by_lane
 
     inner = min(reversed(loops), key=cost_per_element, default=None)

@@ -10,7 +10,7 @@ from onnxkiln.passes.scheduling.nests import nest_of, plan_loops, reads_of
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, shape_of, typical_count
 from onnxkiln.prims.queries import tensor_type
-from onnxkiln.schedules.kernels import ops_named
+from onnxkiln.schedules.kernels import is_costly, ops_named
 from onnxkiln.schedules.nests import NO_LOOP, Loop, Nest, fitted_width
 from onnxkiln.schedules.reductions import (
     ReduceSchedule,
@@ -42,7 +42,7 @@ def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedu
     nest = nest_of(plan_loops(rows.covered(given_axes), reads, writes, cpu, rows.axes))
     loops = RowLoops.of(nest, rows, given_axes)
     if loops.along is not NO_LOOP:
-        return _along_rows(nest, rows, loops, cpu)
+        return _along_rows(nest, rows, loops, cpu, is_heavy=any(map(is_costly, body.ops)))
     if ops_named(body, kiln.WINDOW):
         return _across_windows(nest, rows, loops, cpu)
     lanes = cpu.lanes
@@ -91,14 +91,16 @@ def _last_kept(nest: Nest, loop: Loop) -> Nest:
     return (*(axes for axes in nest[:-1] if axes != loop.axes), loop.axes, nest[-1])
 
 
-def _along_rows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSchedule:
+def _along_rows(
+    nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu, *, is_heavy: bool
+) -> ReduceSchedule:
     extent, saves = loops.along.extent, bool(rows.costly_values())
-    is_long = saves and isinstance(extent, int) and extent >= 16 * cpu.lanes
+    is_long = is_heavy and isinstance(extent, int) and extent >= 16 * cpu.lanes
     lanes = fitted_width(extent, (4 if is_long else 1 if _is_test(rows) else 2) * cpu.lanes)
     if saves or (sharing := _loop_sharing_a_factor(rows, loops.kept)) is None:
         return ReduceSchedule(nest, lanes, jam=1, unroll=0, saves=saves)
     assert isinstance(sharing.extent, int)
-    jam = _jam_for(sharing.extent, _SHARING_JAMS)
+    jam = _jam_for(sharing.extent, (8, 7, *_SHARING_JAMS))
     nest = _last_kept(nest, sharing)
     return ReduceSchedule(nest, min(lanes, cpu.lanes), jam, unroll=0, saves=False)
 
