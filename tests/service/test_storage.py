@@ -227,7 +227,7 @@ def test_no_chore_costs_more_for_there_being_more_jobs(tmp_path):
 def test_a_sweep_stops_when_told_to(shelf):
     add_finished_jobs(shelf.storage, 200)
     stop = threading.Event()
-    with shelf.storage.database.subscribed(f"{0:032x}", stop.set):  # news of the oldest job's end
+    with shelf.storage.database.subscribed(stop.set, f"{0:032x}"):  # news of the oldest job's end
         Retention(Settings(retention_seconds=1), shelf.storage, stop).sweep()
     assert 0 < len(shelf.ledger.page("", None, 200)) < 200
 

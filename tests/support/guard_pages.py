@@ -13,7 +13,7 @@ import numpy as np
 from onnxkiln.codegen.weights import Weights
 from onnxkiln.ir.recipes import Recipe
 from onnxkiln.linking import link_elf
-from onnxkiln.linking.toolchain import RUNTIME_SOURCES, run_zig
+from onnxkiln.linking.toolchain import RUNTIME_SOURCES, link_inputs, run_zig
 from onnxkiln.lower import memory
 from onnxkiln.prims.constants import evaluate_recipes
 
@@ -41,7 +41,11 @@ def guarded_libraries():
 
     def link_with_guards(parts, output, *arguments):
         (wrappers := parts.folder / "guard_pages.o").write_bytes(_wrappers())
-        link(parts, output, wrappers, *(f"--wrap={name}" for name in _WRAPPED), *arguments)
+        wrapping = [wrappers, *(f"--wrap={name}" for name in _WRAPPED)]
+        # The wrappers call more of the C library than the runtime does.
+        whole = {path.name: path for path in link_inputs(parts.description.target).libraries}
+        arguments = [whole.get(getattr(each, "name", None), each) for each in arguments]
+        link(parts, output, *wrapping, *arguments)
 
     def slot_for_each(*arguments):
         return [memory.Slot(False, [value]) for slot in plan(*arguments) for value in slot.tenants]

@@ -8,7 +8,9 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 # A path that the user chose cannot be used. Other system errors are not the user's mistake.
 BAD_PATH = {
@@ -30,6 +32,11 @@ def cache_folder() -> Path:
     import platformdirs  # not at the top, as loading a library needs none of it
 
     return platformdirs.user_cache_path("onnxkiln", appauthor=False).absolute()
+
+
+def open_executable(path: Path) -> BinaryIO:
+    """A new file, with the mode that a linker gives. A server's sandbox allows no `chmod`."""
+    return open(path, "wb", opener=partial(os.open, mode=0o777))
 
 
 def scratch_beside(path: Path) -> Path:

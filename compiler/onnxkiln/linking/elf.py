@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import mmap
 import struct
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 PAGE, HUGE_PAGE = 4 << 10, 2 << 20
 # A linker pads its output by up to this much, to align the weights' segment.
@@ -21,6 +21,7 @@ _SYMBOL = struct.Struct("<IBBHQQ")
 _MACHINES = {"x86_64": 62, "aarch64": 183}
 _RELOCATABLE = 1
 _PROGBITS, _SYMTAB, _STRTAB, _RELA, _NOBITS = 1, 2, 3, 4, 8
+_DYNSYM, _VERSYM = 11, 0x6FFFFFFF
 _WRITE, _ALLOC, _EXECUTE, _X86_64_LARGE = 0x1, 0x2, 0x4, 0x10000000
 _GLOBAL, _WEAK, _OBJECT, _HIDDEN = 0x10, 0x20, 0x1, 2
 _ALIGNMENT = 64
@@ -84,6 +85,13 @@ class _File:
         self.file.seek(offset)
         return self.file.read(size)
 
+    def symbols(self, type: int) -> list[tuple[bytes, int]]:
+        """The name and the section of each, in the table of that type."""
+        (table,) = (section for section in self.sections if section.type == type)
+        names = self.read(self.sections[table.link].offset, self.sections[table.link].size)
+        entries = _SYMBOL.iter_unpack(self.read(table.offset, table.size))
+        return [(names[at : names.index(0, at)], section) for at, _, _, section, *_ in entries]
+
     def write(self, offset: int, content: bytes | bytearray) -> None:
         self.file.seek(offset)
         self.file.write(content)
@@ -135,6 +143,16 @@ def most_linked_bytes(path: Path) -> int:
         sections = _File.of(file).sections
     resolved = (s.size for s in sections if s.type == _RELA and sections[s.info].flags & _EXECUTE)
     return path.stat().st_size - sum(resolved)
+
+
+def read_linked(stream: IO[bytes]) -> bytes | None:
+    """A file that ends with its table of sections, as lld's do. None if the stream ends first."""
+    if len(start := stream.read(_HEADER.size)) < _HEADER.size:
+        return None
+    header = _Header(*_HEADER.unpack(start))
+    size = header.sections_at + header.section_count * _SECTION.size
+    content = start + stream.read(size - len(start))
+    return content if len(content) == size else None
 
 
 def fill_weights(path: Path, chunks: Iterable[memoryview]) -> None:
@@ -224,4 +242,25 @@ def add_symbol_suffix(path: Path, suffix: str) -> None:
             symbols += _SYMBOL.pack(name_at, info, visibility, section, *place)
         elf.write(table.offset, symbols)
         elf.sections[table.link] = elf.append(names, strings)
+        elf.finish()
+
+
+def undefined_symbols(path: Path) -> set[bytes]:
+    """Of an object."""
+    with open(path, "rb") as file:
+        symbols = _File.of(file).symbols(_SYMTAB)
+    return {name for name, section in symbols if section == 0}
+
+
+def keep_exports(path: Path, names: Container[bytes]) -> None:
+    """Of a library that is only linked against, as its hash tables stay as they were."""
+    with open(path, "r+b") as file:
+        elf = _File.of(file)
+        symbols = enumerate(elf.symbols(_DYNSYM))
+        kept = [number for number, (name, _) in symbols if number == 0 or name in names]
+        for position, section in enumerate(elf.sections):
+            if section.type in (_DYNSYM, _VERSYM):
+                size = section.entry_size
+                entries = (elf.read(section.offset + number * size, size) for number in kept)
+                elf.sections[position] = elf.append(section, b"".join(entries))
         elf.finish()

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
-from onnxkiln.basics.files import scratch_beside
+from onnxkiln.basics.files import open_executable, scratch_beside
 from onnxkiln.linking import elf
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.parts import Weights
@@ -40,8 +38,7 @@ class HeadStart:
         self._writing = self._pool.submit(self._write, weights)
 
     def _write(self, weights: Weights) -> None:
-        # Executable, as the linker would make it. A server's sandbox allows no `chmod`.
-        with open(self._path, "wb", opener=partial(os.open, mode=0o777)) as file:
+        with open_executable(self._path) as file:
             file.seek(self.room)
             elf.write_in_huge_pages(file, takewhile(lambda _: self._is_wanted, weights))
 

@@ -30,7 +30,7 @@ class Linker:
         for path, content in zip(objects, code, strict=True):
             path.write_bytes(content)
         objects += [*shared.runtime, *(shared.separate if description.weights else shared.embedded)]
-        self._parts = Parts(folder, description, objects, shared.libraries)
+        self._parts = Parts(folder, description, objects, shared.linked_libraries)
 
     def link_library(
         self, output: Path, weights: Weights, head_start: HeadStart | None = None

@@ -7,15 +7,17 @@ It lays out room for them, and they are streamed to the end of what it makes.
 from __future__ import annotations
 
 import os
+import threading
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from onnxkiln.basics.files import open_executable
 from onnxkiln.linking import elf
 from onnxkiln.linking.exports import aliases
 from onnxkiln.linking.head_start import HeadStart
 from onnxkiln.linking.parts import Parts, Weights
-from onnxkiln.linking.toolchain import Tool, ToolError, finish_zig, run_zig, start_zig
+from onnxkiln.linking.toolchain import Tool, finish_zig, start_zig
 
 _LIBRARY_FLAGS = (
     *("-shared", "--strip-all", "--build-id=none", "--eh-frame-hdr", "--as-needed"),
@@ -90,11 +92,22 @@ def _quoted(word: str | Path) -> bytes:
 
 def _link(parts: Parts, output: Path, *arguments: str | Path) -> None:
     tagged = [f'--defsym="{new}"={old}' for new, old in aliases(parts.description).items()]
-    # A mapped output would turn a full disk into a crash.
-    common = ("--threads=1", "--no-mmap-output-file", "-o", output)
-    words = [*arguments, *tagged, *common]
-    if _waiting:
-        with suppress(ToolError):  # a sandbox may not let it read its arguments so
-            finish_zig(_waiting.pop(), b" ".join(map(_quoted, words)))
-            return
-    run_zig(["ld.lld", *words], parts.folder)
+    words = [*arguments, *tagged, "--threads=1", "-o", "-"]
+    linked = _link_in_waiting(_waiting.pop(), words) if _waiting else None
+    if linked is None:
+        linked = finish_zig(start_zig(["ld.lld", *words], parts.folder)).stdout
+    with output.open("wb") if "--relocatable" in words else open_executable(output) as file:
+        file.write(linked)
+
+
+def _link_in_waiting(linker: Tool, words: list[str | Path]) -> bytes | None:
+    """None if it fails, as a sandbox may not let it read its arguments so.
+
+    lld writes nothing unless it has succeeded, and then takes a third as long again to end.
+    """
+    assert linker.stdin and linker.stdout
+    with suppress(BrokenPipeError), linker.stdin:
+        linker.stdin.write(b" ".join(map(_quoted, words)))
+    linked = elf.read_linked(linker.stdout)
+    threading.Thread(target=linker.__exit__, args=[None] * 3, daemon=True).start()
+    return linked

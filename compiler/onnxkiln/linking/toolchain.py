@@ -22,6 +22,7 @@ import ziglang
 
 from onnxkiln.basics.files import cache_folder
 from onnxkiln.basics.records import record
+from onnxkiln.linking import elf
 from onnxkiln.linking.recipes import c_compiler, recipe_for, zig_target
 from onnxkiln.target import PREPARED_TARGETS, Target
 
@@ -29,6 +30,7 @@ RUNTIME_SOURCES = Path(__file__).parent.parent / "runtime" / "c"
 
 _ZIG = Path(ziglang.__file__).with_name("zig")
 _JOINED = "joined.o"  # or a small link would spend a fifth of its time on two dozen files
+_GLIBC, _CALLED_BY_LLVM = "libc.so.6", (b"memcpy", b"memmove", b"memset")
 _TARGETS_AT_ONCE, _COMPILERS_AT_ONCE = 2, 4
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
@@ -49,6 +51,12 @@ class LinkInputs:
     embedded: list[Path]  # each library has these, which find its weights,
     separate: list[Path]  # or these
     libraries: list[Path]
+    narrowed: list[Path]  # some of those again, with only what is called in them
+
+    @property
+    def linked_libraries(self) -> list[Path]:
+        by_name = {path.name: path for path in (*self.libraries, *self.narrowed)}
+        return list(by_name.values())
 
     @property
     def objects(self) -> list[Path]:
@@ -64,7 +72,7 @@ def warm_up(targets: Iterable[Target] = PREPARED_TARGETS) -> None:
 def is_warm(target: Target) -> bool:
     """Whether a link for the target would find all that it needs in the cache, and only read."""
     inputs = _places(target)
-    return _are_whole([*inputs.objects, *inputs.libraries])
+    return _are_whole([*inputs.objects, *inputs.libraries, *inputs.narrowed])
 
 
 def link_inputs(target: Target) -> LinkInputs:
@@ -81,7 +89,7 @@ def link_inputs(target: Target) -> LinkInputs:
 
 def run_zig(arguments: Sequence[str | Path], folder: Path, cache: str = "zig-cache") -> str:
     """Runs one of zig's tools in `folder`, and returns what it wrote to standard error."""
-    return finish_zig(start_zig(arguments, folder, cache))
+    return finish_zig(start_zig(arguments, folder, cache)).stderr.decode(errors="replace")
 
 
 def start_zig(arguments: Sequence[str | Path], folder: Path, cache: str = "zig-cache") -> Tool:
@@ -92,15 +100,16 @@ def start_zig(arguments: Sequence[str | Path], folder: Path, cache: str = "zig-c
     )
 
 
-def finish_zig(tool: Tool, standard_input: bytes = b"") -> str:
+def finish_zig(tool: Tool) -> subprocess.CompletedProcess[bytes]:
     with tool:
         try:
-            messages = tool.communicate(standard_input)[1].decode(errors="replace")
+            output, errors = tool.communicate()
         except BaseException:
             tool.kill()
             raise
     if tool.returncode == 0:
-        return messages
+        return subprocess.CompletedProcess(tool.args, 0, output, errors)
+    messages = errors.decode(errors="replace")
     for code in _MACHINE_FAULTS:
         if os.strerror(code) in messages:
             raise OSError(code, os.strerror(code))
@@ -124,7 +133,9 @@ def _places_in(top: Path, target: Target) -> LinkInputs:
     }
     if target.platform.format == "elf":
         objects["runtime"] = [runtime / _JOINED]
-    return LinkInputs(folder, libraries=[folder / name for name in recipe.libraries], **objects)
+    libraries = [folder / name for name in recipe.libraries]
+    narrowed = [runtime / name for name in recipe.libraries if name == _GLIBC]
+    return LinkInputs(folder, libraries=libraries, narrowed=narrowed, **objects)
 
 
 def _sources(target: Target) -> dict[str, list[str]]:
@@ -160,11 +171,15 @@ def _fill(target: Target, inputs: LinkInputs) -> None:
 
     top, name = inputs.folder.parent, zig_target(target)
     top.mkdir(parents=True, exist_ok=True)
-    objects = inputs.objects
+    steps = (
+        (inputs.libraries, _build_libraries),
+        (inputs.objects, _build_runtime),
+        (inputs.narrowed, _narrow_glibc),
+    )
     with FileLock(top / f"{name}.lock"):
         for abandoned in top.glob(f"building-{name}-*"):
             shutil.rmtree(abandoned, ignore_errors=True)
-        for files, build in (inputs.libraries, _build_libraries), (objects, _build_runtime):
+        for files, build in steps:
             if _are_whole(files):
                 continue
             with tempfile.TemporaryDirectory("", f"building-{name}-", top) as work:
@@ -203,6 +218,14 @@ def _build_libraries(target: Target, work: Path) -> list[Path]:
     command = [line for line in lines if line.startswith(("ld.lld", "wasm-ld"))][-1]
     paths = [work / word for word in command.split()]
     return [next(p for p in paths if p.name.startswith(name)) for name in recipe.libraries]
+
+
+def _narrow_glibc(target: Target, work: Path) -> list[Path]:
+    """Reading its two thousand symbols would be half of a small link."""
+    inputs = _places(target)
+    called = set(_CALLED_BY_LLVM).union(*map(elf.undefined_symbols, inputs.objects))
+    elf.keep_exports(shutil.copyfile(inputs.folder / _GLIBC, work / _GLIBC), called)
+    return [work / _GLIBC]
 
 
 def _build_import_library(name: str, work: Path) -> Path:

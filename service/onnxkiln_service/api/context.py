@@ -20,6 +20,7 @@ from onnxkiln_service.api.readiness import StorageProbe
 from onnxkiln_service.jobs.ledger import Ledger
 from onnxkiln_service.jobs.records import Job
 from onnxkiln_service.jobs.retention import Retention
+from onnxkiln_service.jobs.tasks import progress_topic
 from onnxkiln_service.sandbox.supervisor import Sandbox
 from onnxkiln_service.settings import Settings
 from onnxkiln_service.storage import Storage
@@ -72,7 +73,9 @@ class Service:
             raise no_such_job()
         return job
 
-    async def follow(self, job: Job, seconds: float = math.inf) -> AsyncGenerator[Job, None]:
+    async def follow(
+        self, job: Job, seconds: float = math.inf, *, with_progress: bool = True
+    ) -> AsyncGenerator[Job, None]:
         """The job as it is now, and then at each change and every second.
 
         Ends when the job has finished or is gone, the time is up, or the server stops.
@@ -81,7 +84,8 @@ class Service:
         deadline = time.monotonic() + seconds
         changed = asyncio.Event()
         notify = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, changed.set)
-        with self.storage.database.subscribed(job.task, notify):
+        topics = [job.task, progress_topic(job.task)] if with_progress else [job.task]
+        with self.storage.database.subscribed(notify, *topics):
             latest: Job | None = job
             next_look = 0.0
             while True:
@@ -104,7 +108,7 @@ class Service:
         """The job once it has finished, or as it is when the time is up."""
         if job.is_finished:
             return job
-        async for latest in self.follow(job, seconds):
+        async for latest in self.follow(job, seconds, with_progress=False):
             if latest.is_finished:
                 return latest
             if await request.is_disconnected():

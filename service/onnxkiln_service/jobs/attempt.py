@@ -122,8 +122,7 @@ class Attempt:
     def watch(self, stage: str | None) -> None:
         if self.stop.is_set():
             raise Interrupted
-        is_first_stage = stage and not self.stage
-        if time.monotonic() < self.next_look and not is_first_stage:
+        if time.monotonic() < self.next_look:
             return  # a small model would spend longer on its reports than in its stages
         self.next_look = time.monotonic() + _LOOK_SECONDS
         with suppress(Unavailable, OSError):  # a compile can go on without the database

@@ -25,6 +25,11 @@ _TRANSIENT_CODES = {
 }
 
 
+def progress_topic(id: str) -> str:
+    """For a task's start and stages. All other news of it has its ID as the topic."""
+    return f"{id} progress"
+
+
 def add(owner: str, key: str, queue: str, turn: int, request: Request, db: Session) -> str:
     id = secrets.token_hex(16)
     sql = """INSERT INTO tasks (id, sender, key, queue, turn, status, request)
@@ -47,7 +52,7 @@ def start(id: str, db: Session, *, is_new_try: bool) -> Request | None:
     sql = f"""UPDATE tasks SET status = 'running', stage = NULL, started = :now,
         tries = tries + :more WHERE id = :id AND {IS_UNFINISHED} RETURNING request, tries"""
     for request, tries in db.rows(sql, id=id, now=time.time(), more=int(is_new_try)):
-        db.announce(id)
+        db.announce(progress_topic(id))
         if tries <= _MOST_TRIES:
             return Request.model_validate_json(request)
         fail(id, f"the worker died or was stopped during each of {_MOST_TRIES} tries", db)
@@ -62,7 +67,7 @@ def set_stage(id: str, stage: str | None, db: Session) -> None:
     db.run(
         f"UPDATE tasks SET stage = :stage WHERE id = :id AND {IS_UNFINISHED}", id=id, stage=stage
     )
-    db.announce(id)
+    db.announce(progress_topic(id))
 
 
 def finish(id: str, result: Result, db: Session, use: FileUse | None = None) -> bool:

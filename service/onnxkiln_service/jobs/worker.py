@@ -56,7 +56,7 @@ class Worker:
 
         for queue in QUEUES:
             self._subscriptions.enter_context(
-                database.subscribed(queue, functools.partial(self._hear_news, queue))
+                database.subscribed(functools.partial(self._hear_news, queue), queue)
             )
         DBOS.launch()
         for queue in QUEUES:

@@ -82,7 +82,7 @@ class Sandbox:
         try:
             for progress in _exchange(child, order):
                 watch(progress.stage)
-                if progress.stage and self._compiling == 1:  # whose first stages use one CPU
+                if self._compiling == 1:  # whose first stages use one CPU
                     self._make_spare()
                 if progress.link_target:  # the linker's warm-up is not this model's time
                     target = resolve_target(*progress.link_target)
@@ -139,7 +139,7 @@ class Sandbox:
 
     def _make_spare(self) -> None:
         """A new child spends half of a small compile in page faults, so a spare takes those ahead
-        of time. A busy server makes none, as its CPUs have better things to do."""
+        of time. None is made beside several compiles, as the CPUs have better things to do."""
         with self._lock, suppress(OSError):
             if not (self._spare or self._closed):
                 self._spare = self._forks.fork()

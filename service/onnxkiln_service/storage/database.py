@@ -60,7 +60,7 @@ class Database:
         self._folder = folder
         self.url = self.engine.url.render_as_string(hide_password=False)
         self._writing = threading.Lock()
-        self._subscribers: dict[Callable[[], object], str] = {}
+        self._subscribers: dict[Callable[[], object], Sequence[str]] = {}
         self._closed = threading.Event()
         self._has_remains = True  # of deleted rows
         with engines.setting_up(), self.engine.connect() as connection:
@@ -96,9 +96,9 @@ class Database:
             self._publish(topic)
 
     @contextmanager
-    def subscribed(self, topic: str, callback: Callable[[], object]) -> Iterator[None]:
+    def subscribed(self, callback: Callable[[], object], *topics: str) -> Iterator[None]:
         """News can be lost with a connection, so a subscriber also looks for itself at times."""
-        self._subscribers[callback] = topic
+        self._subscribers[callback] = topics
         try:
             yield
         finally:
@@ -152,7 +152,7 @@ class Database:
 
     def _publish(self, topic: str) -> None:
         for callback, wanted in self._subscribers.copy().items():
-            if wanted == topic:
+            if topic in wanted:
                 callback()
 
     def _listen(self) -> None:
@@ -172,7 +172,7 @@ class Database:
         _, address = self.engine.dialect.create_connect_args(self.engine.url)
         with psycopg.connect(**address, autocommit=True) as connection:
             connection.execute("LISTEN onnxkiln")
-            for topic in set(self._subscribers.copy().values()):  # for news that was missed
-                self._publish(topic)
+            for callback in self._subscribers.copy():  # for news that was missed
+                callback()
             for notice in connection.notifies():
                 self._publish(notice.payload)
