@@ -13,8 +13,10 @@ from support.kernels import assert_matches_numpy, fuse
 
 SIZES = [{"m": m} for m in (1, 2, 5, 31)]
 
-# WebAssembly's own rows run under Node, in platforms/test_running.py.
-NATIVE = {name: row for name, row in MICROKERNELS.items() if name != "i16_dot"}
+# The two left out run in platforms/test_running.py, under Node, and in test_zero_skipping.py.
+NATIVE = {
+    name: row for name, row in MICROKERNELS.items() if name not in ("i16_dot", "f32_skipping")
+}
 
 
 @pytest.mark.parametrize("microkernel", NATIVE.values(), ids=NATIVE)

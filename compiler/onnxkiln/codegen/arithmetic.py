@@ -38,6 +38,7 @@ def translate_arithmetic(f: FunctionText, op: Op) -> str:
         return _cast(f, op)
     type, typed = op.results[0].type, list(map(f.typed, op.operands))
     if op.name in ops.INTRINSICS:
+        typed += ["i1 false"] if op.name == "math.cttz" else []  # 0 is not poison
         return f.call(type_name(type), f"llvm.{ops.INTRINSICS[op.name][0]}.{overload(type)}", typed)
     if op.name in ops.LIBM:
         return _libm(f, ops.LIBM[op.name], type, typed)

@@ -10,6 +10,7 @@ from onnxkiln.codegen.syntax import overload
 from onnxkiln.codegen.writer import FunctionText
 from onnxkiln.diagnostics.wording import profile_label
 from onnxkiln.ir import Op, Value
+from onnxkiln.loops.ops import lanes_of
 
 _RUN = "ptr %run"
 _TOO_MANY_BYTES = 2**48
@@ -28,6 +29,10 @@ def translate_kiln_op(f: FunctionText, op: Op) -> str:
             return opaque(f, *op.operands)
         case "kiln.any":
             return f.call("i1", f"llvm.vector.reduce.or.{overload(op.operands[0].type)}", typed)
+        case "kiln.mask_bits":
+            word = f"i{lanes_of(op.operands[0].type)}"
+            bits = f.define(f"bitcast {typed[0]} to {word}")
+            return bits if word == "i64" else f.define(f"zext {word} {bits} to i64")
         case "kiln.prefetch":
             place = f"ptr {address(f, *op.operands)}"
             return f.call("void", "llvm.prefetch.p0", [place, "i32 0", "i32 2", "i32 1"])

@@ -88,6 +88,8 @@ INTRINSICS = {
     "arith.minui": ("umin", 2),
     "arith.maxui": ("umax", 2),
     "math.fma": ("fma", 3),
+    "math.ctpop": ("ctpop", 1),
+    "math.cttz": ("cttz", 1),
     "math.absf": ("fabs", 1),
     "math.sqrt": ("sqrt", 1),
     "math.floor": ("floor", 1),

@@ -196,7 +196,7 @@ class Gemm:
         """`count` rows from `first` on, by one span of columns."""
         b, tile, depth, plan = self.b, self.tile, self.depth, self.plan
         left, right, *parameters = map(self.buffer, (self.a, self.panels, *self.parameters))
-        group, groups = span * self.schedule.span, self.groups_in(span)
+        group, groups = self.groups_in(span)
         if plan.groups_are_batches:
             batch, group = (group,), 0
         left, offsets = (
@@ -276,11 +276,13 @@ class Gemm:
         """Whether a tile of so many rows takes two groups at once."""
         return less(rows, 3) if self.plan.may_double and self.schedule.span % 2 == 0 else 0
 
-    def groups_in(self, span: Size) -> Size:
-        most, whole = self.schedule.span, self.plan.whole_groups
+    def groups_in(self, span: Size) -> tuple[Size, Size]:
+        """The first, and their number."""
+        most, whole, is_narrow = self.schedule.span, self.plan.whole_groups, self.is_narrow(span)
         if whole % most == 0:
-            return most - (most - 1) * self.is_narrow(span)
-        return self.b.at_most(whole - span * most, most)
+            return span * most, most - (most - 1) * is_narrow
+        first = self.b.at_most(span * most, whole) if self.plan.narrow_tile else span * most
+        return first, self.b.at_most(whole + is_narrow - first, most)
 
     def first_sum(self, top: Size) -> Size:
         return 0 if self.depth.passes == 1 else top * self.span_width
@@ -366,14 +368,15 @@ class Gemm:
         b, kernel, result, start = self.b, self.kernel, self.op.result, corner.column
         width = self.schedule.epilogue_lanes
         batches: Size = 1
+        most = groups * self.tile.width if self.plan.narrow_tile else self.span_width
         if self.plan.groups_are_batches:
             batches, columns = groups, self.columns
         elif self.columns % self.tile.width == 0:
             columns = groups * self.tile.width
         elif self.columns % width == 0:
-            columns = b.at_most((self.columns - start) // width, self.span_width // width) * width
+            columns = b.at_most((self.columns - start) // width, most // width) * width
         else:
-            columns = b.at_most(self.columns - start, self.span_width)
+            columns = b.at_most(self.columns - start, most)
 
         def one_row(position: Index) -> None:
             row, later = position

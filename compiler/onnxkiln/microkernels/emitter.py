@@ -42,6 +42,7 @@ class Emitter:
     # Whether its loops are left to LLVM's strength reduction. `sum_up` keeps its own counters.
     is_hot: ClassVar[bool] = False
     needs_bounds: ClassVar[bool] = False  # whether `Role.PREPARES` takes lower/row_bounds.py's
+    skips_zeros: ClassVar[bool] = False  # whether it needs the `span` of its tile
     panel_copies: ClassVar[int] = 1  # in cache, where what is prepared is as large as the panels
     packer: ClassVar[type[RowPacker] | None] = None  # of the left side, if its form rounds that
 
@@ -78,12 +79,15 @@ class Emitter:
 
     def build(self, name: str) -> Function:
         b, tile = self.b, self.tile
-        b.each(self.given.groups if tile.repeats else 1, self.one_group)
+        self.all_groups()
         b.effect("func.return")
         is_hot = self.is_hot or tile.role is Role.PREPARES
         return Function(name, b.region, {"kiln.hot": True} if is_hot else {})
 
     # What subclasses change
+
+    def all_groups(self) -> None:
+        self.b.each(self.given.groups if self.tile.repeats else 1, self.one_group)
 
     def compute(self) -> None:
         """One group of columns."""
@@ -173,11 +177,15 @@ class Emitter:
         return self.b.constant(0, with_lanes(storage_type(self.form.sums), self.tile.lanes))
 
     def earlier_sums(self) -> Sequence[Value]:
+        return self.sums_at(self.sums, self.places)
+
+    def sums_at(self, sums: Value, places: Sequence[Size]) -> Sequence[Value]:
+        """Those of the earlier passes."""
         b, zero = self.b, self.zero()
         return b.if_else(
             b.condition(equal(self.given.resumes, 0)),
-            lambda: [zero] * len(self.places),
-            lambda: [b.load(self.sums, at, self.lanes, settled=False) for at in self.places],
+            lambda: [zero] * len(places),
+            lambda: [b.load(sums, at, self.lanes, settled=False) for at in places],
         )
 
     def store(self, totals: Sequence[Value]) -> None:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from onnxkiln.basics.records import record
-from onnxkiln.ir import Function
+from onnxkiln.ir import DType, Function
 from onnxkiln.microkernels import blockwise_bytes as blocks
 from onnxkiln.microkernels import rounded
 from onnxkiln.microkernels.bounded_bytes import BoundedEmitter
@@ -24,6 +24,7 @@ from onnxkiln.microkernels.forms import (
 )
 from onnxkiln.microkernels.tiles import Tile
 from onnxkiln.microkernels.weight_only import DecodingEmitter
+from onnxkiln.microkernels.zero_skipping import SkippingEmitter
 from onnxkiln.target import Cpu
 
 _MOST_SUMS_UNROLLED_FULLY = 12  # a larger tile's loop would outgrow the cache of decoded code
@@ -58,6 +59,7 @@ class MicroKernel:
     def build(self, tile: Tile) -> Function:
         panels = tile.panels
         name = f"{tile.role.value}_{self.name}_{tile.rows}x{tile.width}"
+        name += f"x{tile.span}" if tile.span else ""
         name += f"_{panels.width}" if panels.width != 16 else ""
         name += f"_{panels.encoding.name}" if panels.encoding else ""
         return self.emitter(tile, self._unroll(tile)).build(name)
@@ -78,6 +80,8 @@ _SHORT_SUMS = Registers(1, 2, per_sum=2)  # each sum has one of 16 bits before i
 _BOUNDED = Registers(1, 1, per_sum=2)  # likewise; its constant can stay in memory
 _UNPACKING = Registers(2, 3)  # codes both packed and unpacked, and their mask
 
+# Its cost is that of rows without zeros, so only a product that may skip them takes it.
+SKIPPING = MicroKernel("f32_skipping", PLAIN[DType.f32], "fma", 1.1, _FUSED, SkippingEmitter)
 _ROWS = (
     *(
         MicroKernel(f"{form.name}_fma", form, "fma", dtype.itemsize / 4, _FUSED, Emitter)
@@ -88,6 +92,7 @@ _ROWS = (
         MicroKernel(form.name, form, None, dtype.itemsize / 2, _SEPARATE, Emitter)
         for dtype, form in PLAIN.items()
     ),
+    SKIPPING,
     MicroKernel("u8_i8_vnni", BYTES, "vnni", 0.25, _DOT, DotEmitter),
     MicroKernel("u8_i8_sdot", BYTES, "dotprod", 0.3, Registers(1, 8, unroll=2), SignedDotEmitter),
     MicroKernel("u8_i8_pmaddubsw", BYTES, "x86_64", 0.45, _BOUNDED, BoundedEmitter),

@@ -77,6 +77,7 @@ class Tile:
     rows: int
     vectors: int
     role: Role = Role.WHOLE
+    span: int = 0  # the groups of a whole call, for a tile that skips zeros
 
     @property
     def lanes(self) -> int:

@@ -27,6 +27,7 @@ from onnxkiln.passes.quantization.panels import gather_encoded_columns
 from onnxkiln.passes.quantization.rounding import round_columns, rounded_gemm
 from onnxkiln.passes.quantization.weights import low_precision_form
 from onnxkiln.passes.rewrite import Rewriter, Settings
+from onnxkiln.passes.sparsity import is_finite_weight, rectified_values
 from onnxkiln.passes.transposes import sink_transpose
 from onnxkiln.passes.winograd import tile_sizes, winograd_conv
 from onnxkiln.prims import Tensor, kiln, split_bits
@@ -49,6 +50,7 @@ class _Layout(Rewriter):
         self.tuning = settings.target.tuning
         self.products = _by_weight_shape(settings.entries or [entry])
         self.last_conv = [None, *(op for op in entry.body.walk() if op.name == kiln.CONV)][-1]
+        self.rectified = rectified_values(entry.body)
         exact = exact_values(entry.body)
         self.low_precision = LowPrecisionLayout(self, settings.precision, self.products, exact)
 
@@ -83,7 +85,14 @@ class _Layout(Rewriter):
         # An odd depth would need padding, which attention's chain cannot do.
         if may_round and b.shape[-2] % 2 == 0 and typical_count(a.shape[-2:-1]) >= _LEAST_BF16_ROWS:
             a, b = a.cast(DType.bf16), b.cast(DType.bf16)
-        return _gemm_for(op)(a, b, batch)
+        return self.gemm_for(op)(a, b, batch)
+
+    def gemm_for(self, op: Op) -> Callable[[Tensor, Tensor, int], Tensor]:
+        if (form := _rounding_form(op)) is not None:
+            return _rounded_gemm_for(op, form)
+        left, right = op.operands
+        skips = left in self.rectified and is_finite_weight(right)
+        return partial(gemm, skips_zeros=True) if skips else gemm
 
     def tied_rows(self, op: Op, operands: Sequence[Tensor]) -> Tensor | None:
         """Reads an embedding from the panels of a product by its transpose, to store it once."""
@@ -126,7 +135,7 @@ class _Layout(Rewriter):
         run = BYTES.run if x.dtype is not w.dtype and not is_depthwise(op) else 1
         kernel, patches = kernel.transpose(filters_last(count)), patches_of(op, x, x.dtype, run)
         if not is_depthwise(op):
-            return join_groups(_gemm_for(op)(patches, kernel, 1))
+            return join_groups(self.gemm_for(op)(patches, kernel, 1))
         patches, kernel = patches.moveaxis(0, -2).unsqueeze(-1), kernel.moveaxis(0, -3)
         result = sum_of_products(patches, kernel, [*range(-3 - count, -3), -2])
         return channels_first(result.merge_axes(-2))
@@ -146,9 +155,7 @@ def _rounding_form(op: Op) -> Form | None:
     return form if form.rounds_left else None
 
 
-def _gemm_for(op: Op) -> Callable[[Tensor, Tensor, int], Tensor]:
-    if (form := _rounding_form(op)) is None:
-        return gemm
+def _rounded_gemm_for(op: Op, form: Form) -> Callable[[Tensor, Tensor, int], Tensor]:
     if (text := op.attrs.get("activations")) is None:
         return partial(rounded_gemm, form=form)
     with suppress(ValueError):

@@ -35,13 +35,13 @@ def sum_of_products(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
     return a.graph.emit(kiln.MAP, align([a, b]), fn="byte_mul").sum(axes)
 
 
-def gemm(a: Tensor, b: Tensor, batch: int) -> Tensor:
+def gemm(a: Tensor, b: Tensor, batch: int, **hints: bool) -> Tensor:
     """[*B, *M, *K] by [*B, *K, N], in their own types. Packing a constant `b` is a recipe."""
     if (form := exact_form(a.dtype, b.dtype)) is None:
         return gemm(a.cast(DType.i32), b.cast(DType.i32), batch).cast(a.dtype)
     a = left_side(a, ceil_div(a.shape[-1], form.run) * form.run, b.rank - batch - 1)
     attrs = {"codes": b.dtype} if form.run > 1 else {}
-    return contract(form, [a, _panels_of(b, batch, form)], batch, b.shape[-1], **attrs)
+    return contract(form, [a, _panels_of(b, batch, form)], batch, b.shape[-1], **attrs, **hints)
 
 
 def contract(

@@ -179,6 +179,7 @@ def contract(
     zero: float = 0,
     row_block: int | None = None,
     rounds: bool = False,
+    skips_zeros: bool = False,
     balanced: bool = False,
 ) -> Array:
     outer, depth = a.shape[batch : batch + rows], math.prod(a.shape[batch + rows :])

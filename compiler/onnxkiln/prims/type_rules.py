@@ -357,6 +357,7 @@ def contract(
     row_block: int | None = None,
     rounds: bool | None = None,
     balanced: bool | None = None,
+    skips_zeros: bool | None = None,
 ) -> TensorType:
     """A GEMM: [*B, *M, *K] by panels [*B, P, *K, width] gives [*B, *M, columns].
 
@@ -368,6 +369,8 @@ def contract(
     One that `rounds` may round `a` to integers. Its panels have all of K as one axis, and a scale
     for each column and `block`. Bytes also have the sums of those codes. If it is `balanced`, the
     last operand is [*B, 2, K]: what each element of a row is multiplied by, and what is then added.
+
+    One that `skips_zeros` has finite panels, and expects many zeros in `a`.
     """
     depth = a.shape[batch + rows :]
     if balanced is not None:

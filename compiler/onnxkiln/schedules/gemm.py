@@ -12,6 +12,7 @@ from onnxkiln.ir import DType, Op, Region, element_count
 from onnxkiln.microkernels.forms import MOST_ROUNDED_DEPTH, PLAIN
 from onnxkiln.microkernels.table import MICROKERNELS, MicroKernel
 from onnxkiln.microkernels.tiles import Panels, Tile
+from onnxkiln.microkernels.zero_skipping import LEAST_STEPS, MOST_STEPS
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     depth_strides,
@@ -28,6 +29,7 @@ from onnxkiln.target import Cpu
 
 _ODD_WIDTH = 3  # of a tile that has all the columns, where a rest of one vector would be slow
 _WIDEST_DOUBLED = 4
+_MOST_SKIPPING_SUMS = 24
 _LIMITS = {"tile_rows": 16, "tile_vectors": 8, "depth": 1 << 20, "span": 1024, "block_rows": 4096}
 
 
@@ -60,8 +62,9 @@ class GemmSchedule:
         require_schedule(
             not is_fixed, f"a pass is one block of scales, so `depth` must be {plan.depth.chunk}"
         )
-        is_even = plan.narrow_tile is None or plan.whole_groups % self.span == 0
-        fits = self.span == 1 or (plan.may_span and is_even)
+        if plan.microkernel.emitter.skips_zeros:
+            require_schedule(plan.may_skip_zeros(op), "this product or tile cannot skip zeros")
+        fits = self.span == 1 or plan.may_span
         require_schedule(fits, f"one call cannot do {self.span} groups of these columns")
         divides = self.epilogue_lanes > 0 and plan.tile.width % self.epilogue_lanes == 0
         require_schedule(divides, f"`epilogue_lanes` must divide {plan.tile.width}")
@@ -167,9 +170,10 @@ class GemmPlan:
         groups_are_batches = (
             tile.repeats and has_all and bool(interleaving) and shape_of(right)[0] == shape_of(a)[0]
         )
+        microkernel = MICROKERNELS[schedule.microkernel]
         return GemmPlan(
-            MICROKERNELS[schedule.microkernel],
-            tile,
+            microkernel,
+            replace(tile, span=schedule.span) if microkernel.emitter.skips_zeros else tile,
             replace(tile, vectors=rest) if rest else None,
             shape_of(a)[0] if groups_are_batches else groups,
             axes,
@@ -189,13 +193,28 @@ class GemmPlan:
         is_plain = (
             self.tile.panels.form in PLAIN.values() and 2 * self.tile.vectors <= _WIDEST_DOUBLED
         )
-        is_even = self.narrow_tile is None and self.whole_groups % 2 == 0
+        is_even = self.narrow_tile is None and not self.tile.span and self.whole_groups % 2 == 0
         return is_plain and is_even and self.may_span and not self.groups_are_batches
 
     @property
     def may_span(self) -> bool:
         depth = self.depth
-        return self.tile.repeats and depth.passes == 1 and isinstance(depth.taps * depth.chunk, int)
+        is_short = self.tile.span > 0 or depth.passes == 1
+        return self.tile.repeats and is_short and isinstance(depth.taps * depth.chunk, int)
+
+    def may_skip_zeros(self, op: Op) -> bool:
+        tile, depth = self.tile, self.depth
+        last_steps = depth.steps - (depth.chunks - 1) * depth.chunk
+        is_short = depth.taps == 1 and all(
+            n in range(LEAST_STEPS, MOST_STEPS + 1) for n in (depth.chunk, last_steps)
+        )
+        has_panels = tile.width == tile.panels.width and not self.groups_are_batches
+        return (
+            bool(op.attrs.get("skips_zeros"))
+            and is_short
+            and has_panels
+            and tile.span * tile.vectors <= _MOST_SKIPPING_SUMS
+        )
 
 
 def _merged(sizes: Sequence[Size], strides: Sequence[Size]) -> list[Axis]:

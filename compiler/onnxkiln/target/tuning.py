@@ -37,11 +37,16 @@ class Tuning:
     few_rows: int = 8
     few_integer_rows: int = 2
 
+    # In groups, for a row that skips zeros. It has been timed only where this names some.
+    skipping_spans: tuple[int, ...] = ()
+    least_skipping_rows: int = 12  # fewer wait for the weights
+
     # Cache blocks, in tiles.
     resident_tiles: int = 4  # if all panels stay in cache; small blocks then balance threads
     least_streaming_tiles: int = 8  # it takes so many to hide the fetching of the next panel
     most_streaming_tiles: int = 48
     most_preparing_tiles: int = 96  # where each block must first prepare the panels
+    skipping_tiles: int = 24  # that share each filling of the first cache
     chain_rows: int = 24  # few enough for a chain's rows to stay in the first cache
 
     # Winograd, in multiply-adds: transforming one element, and fetching one weight from memory.

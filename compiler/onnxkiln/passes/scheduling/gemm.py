@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import cast
 
 from onnxkiln.ir import Op, Region, element_count
-from onnxkiln.microkernels.table import cheapest
+from onnxkiln.microkernels.table import SKIPPING, cheapest
 from onnxkiln.microkernels.tiles import Panels
+from onnxkiln.microkernels.zero_skipping import MOST_STEPS
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import count_of, shape_of, typical_count, view_chain
 from onnxkiln.prims.queries import anchor_of
@@ -20,6 +21,8 @@ from onnxkiln.target import Cpu
 
 def schedule_gemm(body: Region, cpu: Cpu) -> GemmSchedule:
     (op,) = ops_named(body, kiln.CONTRACT)
+    if skipping := _skipping_schedule(body, op, cpu):
+        return skipping
     panels, vectors = Panels.of(op), _tile_vectors(op, cpu)
     microkernel, width = cheapest(panels.form, cpu), vectors * panels.lanes(cpu)
     rows = microkernel.most_rows(vectors, cpu)
@@ -32,6 +35,25 @@ def schedule_gemm(body: Region, cpu: Cpu) -> GemmSchedule:
     may_be_few = isinstance(element_count(shape_of(op.result)[op.attrs["batch"] : -1]), Dim)
     span = _span(plan, 2 if may_be_few and plan.may_double else 1)
     return replace(schedule, span=span, block_rows=_tiles_per_block(op, plan) * rows)
+
+
+def _skipping_schedule(body: Region, op: Op, cpu: Cpu) -> GemmSchedule | None:
+    """The span is the one that leaves the fewest columns over, which skip nothing."""
+    panels, tuning, columns = Panels.of(op), cpu.tuning, op.attrs["columns"]
+    if not op.attrs.get("skips_zeros") or panels.form != SKIPPING.form:
+        return None
+    groups, vectors = typical_count([columns]) // panels.width, panels.width // panels.lanes(cpu)
+    spans = [each for each in tuning.skipping_spans if each <= groups]
+    row_count = typical_count(shape_of(op.result)[op.attrs["batch"] : -1])
+    if not spans or row_count < tuning.least_skipping_rows:
+        return None
+    span, rows = min(spans, key=lambda each: groups % each), SKIPPING.most_rows(vectors, cpu)
+    lanes = epilogue_lanes(body, panels.width, cpu)
+    schedule = GemmSchedule(SKIPPING.name, rows, vectors, MOST_STEPS, span, rows, lanes)
+    plan = GemmPlan.of(op, schedule, cpu)
+    if not plan.may_skip_zeros(op):
+        return None
+    return replace(schedule, block_rows=tuning.skipping_tiles * rows)
 
 
 def epilogue_lanes(body: Region, most: int, cpu: Cpu) -> int:
@@ -76,8 +98,6 @@ def _span(plan: GemmPlan, unit: int) -> int:
     most = max(most // unit, 1)
     if not isinstance(groups, int):
         return most * unit
-    if plan.narrow_tile:
-        return max(span for span in range(1, most + 1) if groups % span == 0)
     units = groups // unit
     return unit * math.ceil(units / math.ceil(units / most)) if units else 1
 

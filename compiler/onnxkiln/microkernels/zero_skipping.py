@@ -1,0 +1,83 @@
+"""Floats by finite weights, where the zeros that a Relu leaves in each row are skipped.
+
+One row then goes by a whole span of columns, whose panels stay in the first cache for a short pass.
+The other terms come in the same order as in a plain tile, which a call with few zeros still takes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from onnxkiln.ir import Value
+from onnxkiln.loops.ops import I64, INDEX
+from onnxkiln.microkernels.emitter import Emitter
+from onnxkiln.symbolic import Size
+
+LEAST_STEPS, MOST_STEPS = 32, 64  # in a pass, as one word says which of them count
+_SAMPLED_ROWS = 3  # and with no more, a plain tile would wait for its adders anyway
+_BREAK_EVEN_PERCENT = 78  # of the elements that are not zero
+
+
+class SkippingEmitter(Emitter):
+    skips_zeros = True
+
+    def all_groups(self) -> None:
+        b, tile, given = self.b, self.tile, self.given
+        if not tile.span:  # the narrow one
+            return super().all_groups()
+        sampled = [self.nonzero_steps(row) for row in self.rows[:_SAMPLED_ROWS]]
+        pays = b.compare("eq", b.size(given.groups), tile.span)
+        if tile.rows > _SAMPLED_ROWS:
+            count = reduce(b.add, (b.apply("math.ctpop", word) for word in sampled))
+            limit = b.size(given.steps * _SAMPLED_ROWS * _BREAK_EVEN_PERCENT, I64)
+            pays = b.apply("arith.andi", pays, b.compare("ult", b.mul(count, 100), limit))
+
+        def skipping() -> None:
+            self.prefetch_share()
+            for number, word in enumerate(list(map(self.nonzero_steps, self.rows))):
+                self.one_row(number, word)
+
+        b.if_else(pays, skipping, super().all_groups)
+
+    def nonzero_steps(self, row: Value) -> Value:
+        """A bit for each, from two halves that may overlap."""
+        b, lanes = self.b, self.b.lanes(LEAST_STEPS)
+        later = b.name(b.size(self.given.steps - LEAST_STEPS), None)
+        counting = (
+            b.compare("une", b.load(row, at + lanes.position, lanes), 0) for at in (0, later)
+        )
+        low, high = (b.pure("kiln.mask_bits", [each], I64) for each in counting)
+        return b.apply("arith.ori", low, b.apply("arith.shli", high, b.size(later, I64)))
+
+    def span_of_panels(self, start: Size) -> list[Value]:
+        first = self.b.offset(self.all_panels, start)
+        return [self.b.offset(first, n * self.given.panel_stride) for n in range(self.tile.span)]
+
+    def prefetch_share(self) -> None:
+        given, line = self.given, self.tile.panels.line
+        panels, count = (
+            self.span_of_panels(given.prefetch_start),
+            given.steps * given.prefetch_stride,
+        )
+        self.b.each(count // line + 1, lambda number: self.prefetch(panels, number * line))
+
+    def one_row(self, number: int, nonzero_steps: Value) -> None:
+        b, tile, lanes = self.b, self.tile, self.lanes
+        start = number * self.given.sum_stride + lanes.position
+        places = [start + column for column in range(0, tile.span * tile.width, lanes.count)]
+        panels = [b.opaque(panel) for panel in self.span_of_panels(0)]
+
+        def next_step(state: Sequence[Value]) -> Sequence[Value]:
+            _, word, *totals = state
+            step = b.name(b.resize(b.apply("math.cttz", word), INDEX), MOST_STEPS)
+            line = b.name(b.opaque(b.size(step * tile.panels.line)), None)
+            left = b.load(self.rows[number], step, b.lanes(1))
+            right = [vector for panel in panels for vector in self.right([panel], line)]
+            word = b.apply("arith.andi", word, b.sub(word, 1))
+            return [b.compare("ne", word, 0), word, *self.products([left], right, totals)]
+
+        earlier = self.sums_at(self.all_sums, places)
+        initial = [b.compare("ne", nonzero_steps, 0), nonzero_steps, *earlier]
+        for place, total in zip(places, b.while_loop(initial, next_step)[2:], strict=True):
+            b.store(self.all_sums, place, lanes, total)
