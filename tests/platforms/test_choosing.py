@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import zipfile
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ import onnxkiln
 from onnxkiln.linking.toolchain import link_inputs
 from onnxkiln.target import PLATFORMS, resolve_target
 from support.command_line import EXAMPLE
+from support.libraries import run_program
 from support.server import Server, wait_until
 
 MAGIC = {".dll": b"MZ", ".dylib": b"\xcf\xfa\xed\xfe", ".so": b"\x7fELF", ".wasm": b"\0asm"}
@@ -66,6 +68,24 @@ def test_a_wheel_is_for_its_platform(tmp_path, name, tag, file):
     (wheel,) = tmp_path.glob(f"*-{tag}.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert f"classifier/{file}" in archive.namelist()
+
+
+@pytest.mark.parametrize("extension", CHOICES)
+def test_a_folder_may_have_any_name(extension, tmp_path):
+    (folder := tmp_path / '100% @ "é"').mkdir()
+    flags = [f"--{name}={value}" for name, value in CHOICES[extension].items()]
+    run_program(
+        sys.executable,
+        "-m",
+        "onnxkiln.cli",
+        "compile",
+        "-q",
+        EXAMPLE,
+        *flags,
+        "-o",
+        folder / "model",
+    )
+    assert (folder / "model").read_bytes().startswith(MAGIC[extension])
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
 
 from onnxkiln.linking.exports import exported_functions
@@ -20,4 +21,6 @@ def link_library(parts: Parts, output: Path, weights: Weights) -> None:
     names = [name for name in exported_functions(parts.description) if name not in _NEEDS_A_SYSTEM]
     exports = (f"--export={name}" for name in (*names, "kiln_seed", "malloc", "free"))
     files = (*parts.objects, model, *parts.libraries)
-    run_zig(["wasm-ld", *_FLAGS, *exports, *files, "-o", output], parts.folder)
+    run_zig(["wasm-ld", *_FLAGS, *exports, *files, "-o", "model.wasm"], parts.folder)
+    # lld would put random digits for each % in the output's path.
+    shutil.move(parts.folder / "model.wasm", output, shutil.copyfile)

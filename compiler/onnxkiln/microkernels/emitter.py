@@ -115,7 +115,7 @@ class Emitter:
     def sizes(self, count: int) -> list[Size]:
         return [self.b.name(self.b.argument(INDEX), None) for _ in range(count)]
 
-    def row_start(self, row: int) -> Size:
+    def row_start(self, row: Size) -> Size:
         b = self.b
         offset = b.resize(b.load(self.row_table, row, SCALAR), INDEX)
         return b.name(b.add(offset, b.size(self.given.left_start)), None)

@@ -11,11 +11,13 @@ from functools import reduce
 
 from onnxkiln.ir import Value
 from onnxkiln.loops.ops import I64, INDEX
+from onnxkiln.loops.sizes import SCALAR
 from onnxkiln.microkernels.emitter import Emitter
-from onnxkiln.symbolic import Size
+from onnxkiln.symbolic import Size, ceil_div, size_max, size_min
 
 LEAST_STEPS, MOST_STEPS = 32, 64  # in a pass, as one word says which of them count
 _SAMPLED_ROWS = 3  # and with no more, a plain tile would wait for its adders anyway
+_LEAST_PREFETCHED = 4  # lines of each panel at a time
 _BREAK_EVEN_PERCENT = 78  # of the elements that are not zero
 
 
@@ -33,10 +35,13 @@ class SkippingEmitter(Emitter):
             limit = b.size(given.steps * _SAMPLED_ROWS * _BREAK_EVEN_PERCENT, I64)
             pays = b.apply("arith.andi", pays, b.compare("ult", b.mul(count, 100), limit))
 
+        def next_row(number: Size, words: Sequence[Value]) -> Sequence[Value]:
+            self.prefetch_share(number)
+            self.one_row(number, words[0])
+            return [*words[1:], words[-1]]
+
         def skipping() -> None:
-            self.prefetch_share()
-            for number, word in enumerate(list(map(self.nonzero_steps, self.rows))):
-                self.one_row(number, word)
+            b.loop(tile.rows, next_row, list(map(self.nonzero_steps, self.rows)))
 
         b.if_else(pays, skipping, super().all_groups)
 
@@ -54,30 +59,34 @@ class SkippingEmitter(Emitter):
         first = self.b.offset(self.all_panels, start)
         return [self.b.offset(first, n * self.given.panel_stride) for n in range(self.tile.span)]
 
-    def prefetch_share(self) -> None:
-        given, line = self.given, self.tile.panels.line
-        panels, count = (
-            self.span_of_panels(given.prefetch_start),
-            given.steps * given.prefetch_stride,
-        )
-        self.b.each(count // line + 1, lambda number: self.prefetch(panels, number * line))
+    def prefetch_share(self, row: Size) -> None:
+        """Of the next pass. More at once would wait for memory, with nothing to do meanwhile."""
+        b, given, line = self.b, self.given, self.tile.panels.line
+        total = b.name(b.size(given.steps * given.prefetch_stride // line + 1), None)
+        share = b.name(b.size(size_max(ceil_div(total, self.tile.rows), _LEAST_PREFETCHED)), None)
+        panels = self.span_of_panels(given.prefetch_start)
+        within = row * share, size_min(row * share + share, total)
+        b.each(total, lambda number: self.prefetch(panels, number * line), within)
 
-    def one_row(self, number: int, nonzero_steps: Value) -> None:
+    def one_row(self, number: Size, nonzero_steps: Value) -> None:
         b, tile, lanes = self.b, self.tile, self.lanes
-        start = number * self.given.sum_stride + lanes.position
-        places = [start + column for column in range(0, tile.span * tile.width, lanes.count)]
+        row = b.offset(self.a, self.row_start(number))
+        sums = b.offset(self.all_sums, number * self.given.sum_stride)
+        places = [
+            column + lanes.position for column in range(0, tile.span * tile.width, lanes.count)
+        ]
         panels = [b.opaque(panel) for panel in self.span_of_panels(0)]
 
         def next_step(state: Sequence[Value]) -> Sequence[Value]:
             _, word, *totals = state
             step = b.name(b.resize(b.apply("math.cttz", word), INDEX), MOST_STEPS)
             line = b.name(b.opaque(b.size(step * tile.panels.line)), None)
-            left = b.load(self.rows[number], step, b.lanes(1))
+            left = b.load(row, step, SCALAR)
             right = [vector for panel in panels for vector in self.right([panel], line)]
             word = b.apply("arith.andi", word, b.sub(word, 1))
             return [b.compare("ne", word, 0), word, *self.products([left], right, totals)]
 
-        earlier = self.sums_at(self.all_sums, places)
+        earlier = self.sums_at(sums, places)
         initial = [b.compare("ne", nonzero_steps, 0), nonzero_steps, *earlier]
         for place, total in zip(places, b.while_loop(initial, next_step)[2:], strict=True):
-            b.store(self.all_sums, place, lanes, total)
+            b.store(sums, place, lanes, total)
