@@ -451,6 +451,15 @@ def test_tasks_share_a_scatter_whose_updates_meet(fn):
     assert_matches_numpy(module, [{"m": m, "k": k} for m in (1, 3, 131) for k in (0, 50, 500)])
 
 
+def test_tasks_share_a_scatter_by_rows_that_are_known():
+    def by_rows(x, y):
+        return p.scatter(x, [x.graph.iota(90, 0, 2), (y * 40).cast(I64)], y, "add")
+
+    module = trace(by_rows, (F32, 90, 300), (F32, 90, 500))
+    assert max(op.attrs.get("tasks", 0) for op in fuse(module).entries[0].body.ops) > 2
+    assert_matches_numpy(module)
+
+
 def test_avx512_schedules_on_any_machine():
     def layers(x, y):
         return [

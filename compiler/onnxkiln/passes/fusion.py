@@ -5,14 +5,16 @@ Outside the kernels remain only constants, reshapes, checks, sizes, control flow
 
 from __future__ import annotations
 
+import numpy as np
+
 from onnxkiln.diagnostics import CompileError, Location, ModelError
-from onnxkiln.ir import Builder, DType, Function, Op, Region, Value
+from onnxkiln.ir import Builder, DType, Function, Op, Region, TensorType, Value
 from onnxkiln.microkernels.forms import check_form
 from onnxkiln.passes.grouping import Group, find_groups, users_beneath_views
 from onnxkiln.passes.rewrite import Settings, with_body
 from onnxkiln.prims import kiln
-from onnxkiln.prims.constants import recipe_of
-from onnxkiln.prims.index_maps import count_of, view_chain
+from onnxkiln.prims.constants import constant_of, may_change, recipe_of
+from onnxkiln.prims.index_maps import count_of, shape_of, view_chain
 from onnxkiln.prims.queries import beneath_reshapes, inputs_of, tensor_type
 
 _FREE = kiln.VIEWS | kiln.SOURCES
@@ -141,6 +143,15 @@ def _kernel_body(
     inner: dict[Value, Value] = {}
     inputs: list[Value] = []
     tiled = {view_chain(v)[0] for op in group.ops if op.name in kiln.TILED for v in op.operands}
+    # A scatter's tasks can share its updates by an index that they know to count.
+    for index in (v for op in group.ops if op.name == kiln.SCATTER for v in op.operands[2:]):
+        if _is_folded_iota(index):
+            count = count_of(index)
+            iota = builder.create(
+                kiln.IOTA, [], [TensorType(DType.i64, (count,))], {"count": count}
+            )
+            shape = {"shape": shape_of(index)}
+            inner[index] = builder.create(kiln.RESHAPE, [iota.result], [index.type], shape).result
 
     def inside(value: Value) -> Value:
         if value not in inner:
@@ -158,6 +169,13 @@ def _kernel_body(
         inner[op.result] = clone_op(op, builder, [inside(v) for v in op.operands], []).result
     builder.create(kiln.YIELD, [inner[value] for value in results])
     return builder.region, inputs
+
+
+def _is_folded_iota(value: Value) -> bool:
+    if tensor_type(value).dtype is not DType.i64 or may_change(value):
+        return False
+    array = constant_of(value)
+    return array is not None and np.array_equal(array.ravel(), np.arange(array.size))
 
 
 def _is_immediate(op: Op) -> bool:

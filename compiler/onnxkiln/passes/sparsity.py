@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from onnxkiln.ir import DType, Op, Region, Value
 from onnxkiln.prims import kiln
-from onnxkiln.prims.constants import constant_of, evaluate_recipes, may_change, recipe_of
+from onnxkiln.prims.constants import is_constant, is_finite, may_change
 from onnxkiln.prims.index_maps import count_of
 from onnxkiln.prims.patterns import ANY, equal_to, mapped, matches
 from onnxkiln.prims.queries import tensor_type
@@ -37,8 +35,5 @@ def _keeps_zeros(op: Op, rectified: set[Value]) -> bool:
 
 def is_finite_weight(value: Value) -> bool:
     """Or a zero that is skipped would have made a NaN."""
-    if tensor_type(value).dtype is not DType.f32 or may_change(value):
-        return False
-    recipe = recipe_of(value)
-    array = next(evaluate_recipes([recipe])) if recipe else constant_of(value)
-    return array is not None and bool(np.isfinite(array).all())
+    is_fixed = is_constant(value) and not may_change(value)
+    return is_fixed and tensor_type(value).dtype is DType.f32 and is_finite(value)

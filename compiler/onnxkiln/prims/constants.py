@@ -107,6 +107,12 @@ def is_uniform(array: Array) -> bool:
     return bool(bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all())
 
 
+def is_finite(constant: Value) -> bool:
+    flags = ["external_loop", "buffered", "zerosize_ok"]
+    parts = np.nditer(np.asarray(constant_of(constant)), flags, buffersize=_COMPARED_AT_ONCE)  # type: ignore[arg-type]
+    return all(np.isfinite(part).all() for part in parts)
+
+
 def sample_of(array: Array) -> Hashable:
     """Equal for equal arrays of numbers, and seldom for others."""
     step = max(array.size // _SAMPLES, 1) | 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxkiln.basics.records import record
-from onnxkiln.ir import Op, Region, Shape, Value
+from onnxkiln.ir import Op, Region, Shape
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, reshape_index, shape_of
 from onnxkiln.prims.queries import anchor_of, beneath_reshapes
@@ -76,16 +76,12 @@ def nest_shapes(body: Region) -> list[Shape]:
 
 def owned_axis(scatter: Op) -> int:
     """Two updates may meet, so each task owns a part of this axis, and does those within it."""
-    indices = scatter.operands[2:]
-    axes = [axis for axis, size in enumerate(shape_of(scatter.result)[: len(indices)]) if size != 1]
-    return min(axes, key=lambda axis: _counted_along(indices[axis]) is None, default=0)
+    indexed = shape_of(scatter.result)[: len(scatter.operands) - 2]
+    return next((axis for axis, size in enumerate(indexed) if size != 1), 0)
 
 
 def counting_axis(scatter: Op) -> int | None:
     """The axis of the indices along which the one into the owned axis is 0, 1, 2 and so on."""
-    return _counted_along(scatter.operands[2 + owned_axis(scatter)])
-
-
-def _counted_along(index: Value) -> int | None:
+    index = scatter.operands[2 + owned_axis(scatter)]
     source, axes = beneath_reshapes(index).op, [i for i, n in enumerate(shape_of(index)) if n != 1]
     return axes[0] if source is not None and source.name == kiln.IOTA and len(axes) == 1 else None

@@ -14,7 +14,6 @@ class Tuning:
     # Threads. Handing out a task takes about as long as this many multiply-adds.
     task_products: int = 65_536
     elements_for_an_index: int = 64  # that a scatter's task moves, for reading one to count little
-    least_owned_run: int = 64  # of a scatter's task, so that few cache lines have two writers
     element_cost: int = 16  # the multiply-adds that a tile does while one element is mapped
     # Below this many multiply-adds a kernel takes a microsecond, so wider vectors gain nothing.
     least_versioned_work: int = 32_768

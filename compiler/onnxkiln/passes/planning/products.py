@@ -14,11 +14,11 @@ from onnxkiln.passes.planning.decisions import deciding_sizes
 from onnxkiln.passes.products import is_reduction
 from onnxkiln.passes.quantization.balance import Statistics, weighted_channels
 from onnxkiln.passes.quantization.dequantized import Kind
-from onnxkiln.passes.quantization.weights import is_finite, low_precision_form
+from onnxkiln.passes.quantization.weights import low_precision_form
 from onnxkiln.passes.rewrite import Settings
 from onnxkiln.passes.winograd import is_learned
 from onnxkiln.prims import kiln
-from onnxkiln.prims.constants import is_constant
+from onnxkiln.prims.constants import is_constant, is_finite
 from onnxkiln.prims.index_maps import count_of, shape_of, typical_count
 from onnxkiln.prims.queries import inputs_of, tensor_type
 

@@ -11,11 +11,11 @@ from onnxkiln.microkernels.forms import BF16, F32_BY_CODES, Form
 from onnxkiln.passes.patches import filters_last, is_depthwise, join_groups, patches_of
 from onnxkiln.passes.quantization import panels
 from onnxkiln.passes.quantization.blockwise import CutsBlocks
-from onnxkiln.passes.quantization.weights import QuantizedWeights, is_finite, quantized_weights
+from onnxkiln.passes.quantization.weights import QuantizedWeights, quantized_weights
 from onnxkiln.passes.rewrite import Rewriter
 from onnxkiln.passes.transposes import permuted
 from onnxkiln.prims import Tensor, kiln
-from onnxkiln.prims.constants import is_constant
+from onnxkiln.prims.constants import is_constant, is_finite
 from onnxkiln.prims.folding import static_count
 from onnxkiln.prims.index_maps import shape_of
 from onnxkiln.prims.queries import tensor_type

@@ -6,18 +6,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
 
-import numpy as np
-
 from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Op, Value
 from onnxkiln.ir.recipes import Recipe
 from onnxkiln.passes.quantization.blockwise import Blockwise, CutsBlocks, Ints
 from onnxkiln.passes.quantization.dequantized import Dequantized, Kind, Step
 from onnxkiln.prims import Graph, Tensor, kiln
-from onnxkiln.prims.constants import always_equal, constant_of, may_change, recipe_of, same_elements
+from onnxkiln.prims.constants import (
+    always_equal,
+    constant_of,
+    is_finite,
+    may_change,
+    recipe_of,
+    same_elements,
+)
 from onnxkiln.prims.index_maps import shape_of, view_chain
-
-_CHECKED_AT_ONCE = 1 << 22
 
 
 @record
@@ -137,9 +140,3 @@ def _in_graph(graph: Graph, result: Value) -> Tensor:
 def _unpacked_bits(codes: Value) -> int:
     source = view_chain(codes)[0].op
     return int(source.attrs["bits"]) if source and source.name == kiln.UNPACK else 0
-
-
-def is_finite(constant: Value) -> bool:
-    flags = ["external_loop", "buffered", "zerosize_ok"]
-    parts = np.nditer(np.asarray(constant_of(constant)), flags, buffersize=_CHECKED_AT_ONCE)  # type: ignore[arg-type]
-    return all(np.isfinite(part).all() for part in parts)

@@ -23,7 +23,7 @@ from onnxkiln.prims.type_rules import joint_shape
 from onnxkiln.schedules import attributes
 from onnxkiln.schedules.attributes import MOST_TASKS, Schedule, TransformSchedule, kernels_of
 from onnxkiln.schedules.chain_lines import LINE_AXES
-from onnxkiln.schedules.elementwise import counting_axis, owned_axis
+from onnxkiln.schedules.elementwise import counting_axis
 from onnxkiln.schedules.gemm import GemmSchedule
 from onnxkiln.schedules.kernels import (
     fingerprint,
@@ -144,8 +144,6 @@ def _work(body: Region, tuning: Tuning) -> Size:
 def _task_count(body: Region, tuning: Tuning) -> Size:
     count = _work(body, tuning) // tuning.task_products
     for op in ops_named(body, kiln.SCATTER):
-        run = element_count(shape_of(op.result)[owned_axis(op) :])
-        count = size_min(count, run // tuning.least_owned_run)
         if counting_axis(op) is None:  # then each task looks through all the indices
             data, updates, *indices = op.operands
             moved = count_of(updates) + (0 if op.attrs.get("in_place") else count_of(data))
