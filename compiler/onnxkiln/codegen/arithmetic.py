@@ -144,9 +144,8 @@ def _each_lane(f: FunctionText, start: str, offsets: Value, type: Type) -> str:
     for lane, offset in enumerate(_integers_in(f, offsets)):
         pointer = f.define(f"getelementptr {element}, ptr {start}, {offset}")
         value = f.define(f"load {element}, ptr {pointer}, align {element_of(type).bits // 8}")
-        result = f.define(
-            f"insertelement {type_name(type)} {result}, {element} {value}, i32 {lane}"
-        )
+        vector = f"{type_name(type)} {result}"
+        result = f.define(f"insertelement {vector}, {element} {value}, i32 {lane}")
     return result
 
 

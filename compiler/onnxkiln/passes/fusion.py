@@ -146,11 +146,9 @@ def _kernel_body(
     # A scatter's tasks can share its updates by an index that they know to count.
     for index in (v for op in group.ops if op.name == kiln.SCATTER for v in op.operands[2:]):
         if _is_folded_iota(index):
-            count = count_of(index)
-            iota = builder.create(
-                kiln.IOTA, [], [TensorType(DType.i64, (count,))], {"count": count}
-            )
-            shape = {"shape": shape_of(index)}
+            count, shape = count_of(index), {"shape": shape_of(index)}
+            flat = TensorType(DType.i64, (count,))
+            iota = builder.create(kiln.IOTA, [], [flat], {"count": count})
             inner[index] = builder.create(kiln.RESHAPE, [iota.result], [index.type], shape).result
 
     def inside(value: Value) -> Value:

@@ -73,8 +73,5 @@ def planar_max(op: Op, windows: Tensor) -> Tensor | None:
         return None
     lines = graph.iota(windows.shape[axis], 0, 2) * stride + graph.iota(size) - top
     columns = gather(image, [lines], axis).max(-2).pad_axis(-1, left, right, -math.inf)
-    return (
-        graph.emit(kiln.WINDOW, [columns], **along.attrs)
-        .max(-1)
-        .reshape_unchecked(shape_of(op.result))
-    )
+    greatest = graph.emit(kiln.WINDOW, [columns], **along.attrs).max(-1)
+    return greatest.reshape_unchecked(shape_of(op.result))

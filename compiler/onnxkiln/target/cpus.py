@@ -63,9 +63,8 @@ _V3_FLAGS = frozenset(("avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "mov
 _V4_FLAGS = _V3_FLAGS | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 
 SSE4 = Cpu("x86-64-v2", "x86_64", 16, 16, False, Tuning(256 * KIB), frozenset())
-AVX2 = Cpu(
-    "x86-64-v3", "x86_64", 32, 16, True, Tuning(512 * KIB, skipping_spans=(6, 4, 5)), _V3_FLAGS
-)
+_AVX2_TUNING = Tuning(512 * KIB, skipping_spans=(6, 4, 5))
+AVX2 = Cpu("x86-64-v3", "x86_64", 32, 16, True, _AVX2_TUNING, _V3_FLAGS)
 AVX2_VNNI = _with_byte_dot(AVX2, "avxvnni", "avx_vnni")
 AVX512 = Cpu("x86-64-v4", "x86_64", 64, 32, True, Tuning(1024 * KIB), _V4_FLAGS)
 AVX512_VNNI = _with_byte_dot(AVX512, "avx512vnni", "avx512_vnni")

@@ -36,7 +36,7 @@ class Tuning:
     few_rows: int = 8
     few_integer_rows: int = 2
 
-    # In groups, for a row that skips zeros. It has been timed only where this names some.
+    # The groups that a row which skips zeros may take at once. None where that was never timed.
     skipping_spans: tuple[int, ...] = ()
     least_skipping_rows: int = 12  # fewer wait for the weights
 
