@@ -28,7 +28,7 @@ func.func @bytes(%x: tensor<128x64xui8>) -> tensor<*xi32> {
 // -----
 
 // CHECK-LABEL: @transpose
-// CHECK: "x86-64-v3" = {loops = {{\[\[0\], \[1\]\]}}, transposed = [0]}
+// CHECK: "x86-64-v3" = {loops = {{\[\[0\], \[1\]\]}}, transposed = [0], lanes = 8}
 func.func @transpose(%x: tensor<100x200xf32>) -> tensor<*xf32> {
   %0 = "kiln.transpose"(%x) {perm = [1, 0]} : (tensor<100x200xf32>) -> tensor<*xf32>
   return %0 : tensor<*xf32>

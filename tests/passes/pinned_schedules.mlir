@@ -32,6 +32,6 @@ func.func @an_axis_twice(%x: tensor<9x4xf32>) -> tensor<9x4xf32> {
   ^bb0(%a: tensor<9x4xf32>):
     %1 = "kiln.map"(%a) {fn = "neg"} : (tensor<9x4xf32>) -> tensor<9x4xf32>
     "kiln.yield"(%1) : (tensor<9x4xf32>) -> ()
-  }) {tasks = 1, schedules = {"x86-64-v3" = {loops = [[0], [0, 1]], transposed = []}}} : (tensor<9x4xf32>) -> tensor<9x4xf32>
+  }) {tasks = 1, schedules = {"x86-64-v3" = {loops = [[0], [0, 1]], transposed = [], lanes = 8}}} : (tensor<9x4xf32>) -> tensor<9x4xf32>
   return %0 : tensor<9x4xf32>
 }
