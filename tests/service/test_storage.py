@@ -9,7 +9,9 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
+import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import event, make_url
 from sqlalchemy.exc import OperationalError
@@ -27,8 +29,8 @@ from onnxkiln_service.sandbox.messages import Findings
 from onnxkiln_service.settings import Settings, StartupError
 from onnxkiln_service.storage import Storage
 from onnxkiln_service.storage.blobs import LocalFile, stored_bytes
-from onnxkiln_service.storage.engines import postgresql_url
-from onnxkiln_service.storage.errors import BlobLost
+from onnxkiln_service.storage.engines import postgresql_url, translating_errors
+from onnxkiln_service.storage.errors import BlobLost, Unavailable
 from onnxkiln_service.storage.migrations import MIGRATIONS, migrate
 from onnxkiln_service.storage.objects import open_objects
 from onnxkiln_service.tokens import Tokens
@@ -324,3 +326,15 @@ def test_a_data_folder_or_a_port_has_one_owner(server, tmp_path):
     command = [sys.executable, "-m", "onnxkiln.cli", "serve", *flags]
     done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
     assert done.returncode != 0 and "already in use" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("cause", "expected"),
+    [
+        (psycopg.InternalError("received 2 results from command 'BEGIN'"), Unavailable),
+        (psycopg.errors.InFailedSqlTransaction(), sa.exc.InternalError),
+    ],
+)
+def test_a_connection_that_is_cut_within_a_command_is_an_outage(cause, expected):
+    with pytest.raises(expected), translating_errors():
+        raise sa.exc.InternalError(None, None, cause)

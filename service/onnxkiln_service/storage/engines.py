@@ -128,7 +128,9 @@ def translating_errors() -> Iterator[None]:
         if code in ("SQLITE_FULL", psycopg.errors.DiskFull.sqlstate):
             raise no_space() from error
         is_outage = isinstance(error, sa.exc.OperationalError) and code != "SQLITE_ERROR"
-        if is_outage or error.connection_invalidated:
+        # psycopg's own, for a server whose notice that it hangs up comes as one more result.
+        is_cut = isinstance(error.orig, psycopg.InternalError) and not code
+        if is_outage or is_cut or error.connection_invalidated:
             raise Unavailable(f"the database: {first_line(error.orig or error)}") from error
         raise
 
