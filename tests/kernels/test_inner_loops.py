@@ -61,7 +61,7 @@ def test_an_inner_loop_spills_nothing_and_keeps_the_multipliers_busy(model, name
     assert not list(filter(_SPILLS.search, loop))
     assert not [line for line in loop if "vpmaddwd" in line]
     share = multipliers_share(loop, model)
-    if share < 0.9 and model == "znver4":
+    if share < 0.9 and model == "znver4" and name in _VNNI:
         assert multipliers_share([line for line in loop if "broadcast" not in line], model) >= 0.9
         pytest.xfail(f"{share:.0%}: the model runs each broadcast on a multiplier's port")
     assert share >= 0.9
