@@ -44,6 +44,19 @@ def test_one_large_byte_anywhere_in_a_block(target):
         assert_exact(library, module, x)
 
 
+@every_target
+@pytest.mark.parametrize(("depth", "columns"), [(4, 64), (24, 144), (44, 72), (128, 136)])
+def test_rows_that_lie_far_above_zero(target, depth, columns):
+    """Each depth has a floor of its own, as where a quantiser has a zero point."""
+    module = trace(p.matmul, (DType.u8, "m", depth), (DType.i8, depth, columns))
+    library = build(module, target)
+    w = rng.choice(np.array([127, 120, -128, 3], np.int8), (depth, columns))
+    for rows, spread in ((2, 9), (3, 1), (7, 32), (50, 64), (301, 128), (5, 200)):
+        floors = rng.integers(0, 257 - spread, depth)
+        x = (floors + rng.integers(0, spread, (rows, depth))).astype(np.uint8)
+        assert_exact(library, module, x, w)
+
+
 @pytest.mark.parametrize(
     ("channels", "filters", "groups", "stride"), [(3, 32, 1, 2), (20, 48, 1, 1), (24, 24, 3, 1)]
 )
@@ -66,6 +79,7 @@ def test_depthwise_sums_of_bytes(target):
     layers = [  # channels, filters for each, taps, stride, dilation
         *((24, 1, (3, 3), 1, 1), (19, 1, (3, 3), 2, 1), (16, 1, (5, 5), 1, 1)),
         *((3, 1, (2, 4), 1, 2), (8, 2, (1, 1), 1, 1), (32, 1, (1, 7), 1, 1)),
+        *((4, 1, (3, 3), 1, 1), (7, 1, (3, 3), 1, 1), (12, 1, (3, 3), 2, 1)),
     ]
 
     def convolutions(x):

@@ -6,7 +6,7 @@ LLVM's middle end has nothing left to do. Scalars are splat where they meet a ve
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -240,6 +240,15 @@ class LoopBuilder(Builder):
         type = with_lanes(element, bits_of(vector.type) // element.bits)
         return self.pure("vector.bitcast", [vector], type)
 
+    def shuffle(self, first: Value, second: Value, lanes: Iterable[int]) -> Value:
+        """Those `lanes` of the two vectors end to end."""
+        type = with_lanes(element_of(first.type), len(mask := tuple(lanes)))
+        return self.pure("vector.shuffle", [first, second], type, mask=mask)
+
+    def opaque(self, word: Value, *kept: Value) -> Value:
+        """The same index, buffer or vector, in a form that LLVM leaves as it is."""
+        return self.pure("kiln.opaque", [word, *kept], word.type)
+
     def resize(self, value: Value, element: ScalarType, *, signed: bool = True) -> Value:
         """From one integer type to another. To and from `index` is always signed."""
         source = element_of(value.type)
@@ -272,10 +281,8 @@ class LoopBuilder(Builder):
         element = element_of(vector.type)
         while (count := lanes_of(vector.type)) > 2:
             half = (count + 1) // 2
-            masks, type = (range(half), range(count - half, count)), with_lanes(element, half)
-            low, high = (
-                self.pure("vector.shuffle", [vector] * 2, type, mask=tuple(m)) for m in masks
-            )
+            masks = range(half), range(count - half, count)
+            low, high = (self.shuffle(vector, vector, each) for each in masks)
             vector = combine(low, high)
         if count == 1:
             return vector

@@ -68,10 +68,6 @@ class SizeBuilder(LoopBuilder):
         """The same index, in a form that is known to lie below `extent`."""
         return 0 if extent == 1 else self.name(self.size(index), extent)
 
-    def opaque(self, word: Value, *kept: Value) -> Value:
-        """The same index, buffer or vector, in a form that LLVM leaves as it is."""
-        return self.pure("kiln.opaque", [word, *kept], word.type)
-
     def at_most(self, size: Size, limit: Size) -> Size:
         """The lesser of two sizes that are not negative, as a symbol, which keeps algebra cheap."""
         least = size_min(size, limit)
@@ -215,10 +211,9 @@ class SizeBuilder(LoopBuilder):
             """From two halves, which overlap so as to end at the last lane's element."""
             half, overlap = lanes.count * stride // 2, stride - 1
             starts = start, start + half - overlap
-            halves = [read("vector.load", [self.size(each)], half) for each in starts]
+            low, high = (read("vector.load", [self.size(each)], half) for each in starts)
             places = range(0, lanes.count * stride, stride)
-            mask = tuple(place + overlap * (place >= half) for place in places)
-            return self.pure("vector.shuffle", halves, with_lanes(element, lanes.count), mask=mask)
+            return self.shuffle(low, high, (at + overlap * (at >= half) for at in places))
 
         def scattered() -> list[Value]:
             return [

@@ -86,7 +86,7 @@ class Gemm:
         self.packed = None
         if packer:
             self.packed = PackedRows(task, plan, packer, packed_rows, "balanced" in op.attrs)
-        self.bounds = RowBounds(task, plan) if emitter.needs_bounds else None
+        self.bounds = RowBounds(task, plan, packed_rows) if emitter.needs_bounds else None
         self.table = RowTable(task, self.a, given, self.row_shape, self.height)
         kept_rows = self.tile.rows if self.depth.passes == 1 else self.height
         self.span_width = schedule.span * self.tile.width
@@ -184,6 +184,14 @@ class Gemm:
     def buffer(self, operand: Value) -> Buffer:
         return self.kernel.inputs[view_chain(operand)[0]]
 
+    def left_side(self, role: Role) -> tuple[Buffer, Value]:
+        """What such a tile reads, and the offsets of the rows in it."""
+        if self.packed:
+            return Buffer(self.packed.codes), self.packed.offsets
+        if self.bounds and self.bounds.lowers and role is Role.READS_PREPARED:
+            return Buffer(self.bounds.codes), self.bounds.offsets
+        return self.buffer(self.a), self.table.offsets
+
     def affine(self, batch: Index) -> Value | None:
         """The gains and the offsets of a balanced product."""
         if "balanced" not in self.op.attrs:
@@ -195,15 +203,10 @@ class Gemm:
     def block(self, batch: Index, first: Size, count: Size, span: Size) -> None:
         """`count` rows from `first` on, by one span of columns."""
         b, tile, depth, plan = self.b, self.tile, self.depth, self.plan
-        left, right, *parameters = map(self.buffer, (self.a, self.panels, *self.parameters))
+        right, *parameters = map(self.buffer, (self.panels, *self.parameters))
         group, groups = self.groups_in(span)
         if plan.groups_are_batches:
             batch, group = (group,), 0
-        left, offsets = (
-            (Buffer(self.packed.codes), self.packed.offsets)
-            if self.packed
-            else (left, self.table.offsets)
-        )
         corner = self.corner(batch, first, group * tile.width)
         is_direct = corner.is_direct
         group_start, panel_stride = self.group_place(self.panels, batch, group)
@@ -230,6 +233,7 @@ class Gemm:
                 decoding += map(b.size, self.parameter_place(batch, group, done * step))
 
             def call(role: Role, top: Size, rows: Size) -> None:
+                left, offsets = self.left_side(role)
                 # Each tile prefetches a part of what follows, in proportion to the time it takes.
                 given = TileArguments(
                     left_start=a_start - left.first,
@@ -251,7 +255,7 @@ class Gemm:
                 more = [self.packed.parameters_of(number, top)] if self.packed else []
                 more += [] if role is Role.WHOLE else [self.prepared]
                 if self.bounds and role is Role.PREPARES:
-                    more.append(b.offset(self.bounds.memory, done * step))
+                    more += self.bounds.arguments(done * step, steps)
                 self.call(role, rows, span, [*buffers, *map(b.size, given), *decoding, *more])
 
             def one_tile(position: Size) -> None:

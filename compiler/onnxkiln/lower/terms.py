@@ -16,6 +16,7 @@ from onnxkiln.schedules.reductions import paired_product, summed_product
 
 Term = tuple[Reader, Index]
 Factors = Sequence[Value]  # the unsigned byte, and the signed one
+_SUMS_IN_128_BITS = 4
 
 
 class Terms:
@@ -38,7 +39,8 @@ class Terms:
         terms, (source,) = [term for line in lines for term in line], self.op.operands
         if len(terms) > 1 and self.fn in ("min", "max") and self.dtype.is_float:
             return extreme(self.b, self.fn, *(x.read(source, at) for x, at in terms), total)
-        if len(terms) > 1 and self.paired and lanes_of(total.type) in range(4, self.cpu.lanes + 1):
+        half = lanes_of(total.type) // 2
+        if len(terms) > 1 and self.paired and _SUMS_IN_128_BITS <= half <= self.cpu.lanes:
             bytes = self.paired.operands
             factors = [[x.operands(bytes, at) for x, at in line] for line in lines]
             return _add_in_pairs(self.b, factors, total)
@@ -52,20 +54,25 @@ class Terms:
 
 
 def _add_in_pairs(b: LoopBuilder, lines: Sequence[Sequence[Factors]], total: Value) -> Value:
-    """Products of bytes, two taps at a time, as in a quantised depthwise convolution."""
-    type = with_lanes(I8, lanes := lanes_of(total.type))
-    order = tuple(lane + side * lanes for lane in range(lanes) for side in (0, 1))
+    """Products of bytes, two taps at a time, as in a quantised depthwise convolution.
 
-    def shorts(first: Value | int, second: Value, *, signed: bool) -> Value:
-        halves = [b.lift(each, type) for each in (first, second)]
-        pairs = b.pure("vector.shuffle", halves, with_lanes(I8, 2 * lanes), mask=order)
-        return b.resize(pairs, I16, signed=signed)
+    Two taps interleave into two vectors. That is quick only within each 128 bits, so the sums are
+    put in order last.
+    """
+    lanes = lanes_of(total.type)
+    halves = [[n for n in range(lanes) if n // _SUMS_IN_128_BITS % 2 == side] for side in (0, 1)]
 
+    def shorts(first: Value | int, second: Value, *, signed: bool) -> list[Value]:
+        taps = (b.lift(each, with_lanes(I8, lanes)) for each in (first, second))
+        x, y = (b.opaque(b.resize(each, I16, signed=signed)) for each in taps)
+        return [b.shuffle(x, y, (n + at for n in half for at in (0, lanes))) for half in halves]
+
+    sums = [b.shuffle(total, total, half) for half in halves]
     for (x, weight), (next_x, next_weight), counts_first in _pairs(lines):
         left = shorts(x, next_x, signed=False)
         right = shorts(weight if counts_first else 0, next_weight, signed=True)
-        total = b.dot(total, left, right, DType.i16, DType.i16)
-    return total
+        sums = [b.dot(*each, DType.i16, DType.i16) for each in zip(sums, left, right, strict=True)]
+    return b.shuffle(sums[0], sums[1], map([*halves[0], *halves[1]].index, range(lanes)))
 
 
 def _pairs(lines: Sequence[Sequence[Factors]]) -> Iterator[tuple[Factors, Factors, bool]]:

@@ -7,7 +7,7 @@ from typing import cast
 
 from onnxkiln.ir import Value
 from onnxkiln.loops.builder import LoopBuilder
-from onnxkiln.loops.ops import element_of, lanes_of, with_lanes
+from onnxkiln.loops.ops import lanes_of
 from onnxkiln.loops.sizes import Lanes
 from onnxkiln.lower.kernel import Task
 from onnxkiln.lower.nests import outer_loops
@@ -67,19 +67,14 @@ def interleave(task: Task, rank: int, loops: Sequence[Loop], read: Read, write: 
         rows = [b.splat(read(target.place(start, i), lanes), width) for i in range(count)]
         while len(rows) > 1:
             pairs = zip(rows[::2], (*rows[1::2], rows[-1]), strict=False)
-            rows = [_shuffled(b, pair, range(2 * lanes_of(pair[0].type))) for pair in pairs]
+            rows = [b.shuffle(x, y, range(2 * lanes_of(x.type))) for x, y in pairs]
         order = [i % count * width + i // count for i in range(count * width)]
         wide = b.lanes(count * width)
         place = source.place(index, left + wide.position // count)
-        write(target.place(place, wide.position % count), wide, _shuffled(b, rows * 2, order))
+        write(target.place(place, wide.position % count), wide, b.shuffle(rows[0], rows[0], order))
 
     blocks = ceil_div(source.extent, width)
     outer_loops(task, [*(loop.extent for loop in outer), blocks], block, shared=True)
-
-
-def _shuffled(b: LoopBuilder, pair: Sequence[Value], mask: Sequence[int]) -> Value:
-    type = with_lanes(element_of(pair[0].type), len(mask))
-    return b.pure("vector.shuffle", pair, type, mask=tuple(mask))
 
 
 def _transposed(b: LoopBuilder, rows: list[Value]) -> list[Value]:
@@ -101,5 +96,5 @@ def _interleaved(b: LoopBuilder, rows: Sequence[Value], unit: int) -> Sequence[V
     masks = [[source(lane, side) for lane in range(width)] for side in (0, 1)]
     for _ in range(half.bit_length()):
         pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [_shuffled(b, pair, mask) for pair in pairs for mask in masks]
+        rows = [b.shuffle(x, y, mask) for x, y in pairs for mask in masks]
     return rows

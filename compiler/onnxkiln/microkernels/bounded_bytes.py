@@ -2,7 +2,8 @@
 
 Activations seldom come near the end of their range. So one pass over the panels, which knows the
 greatest byte that a block of rows has at each depth, sorts the turns of four steps into lists, by
-how many of those can add up within 16 bits before they are widened.
+how many of those can add up within 16 bits before they are widened. Rows with a zero point lie
+in the middle of their range, so they may come lowered by a floor, which that pass also multiplies.
 
 Where not even one can, the sides are flipped: the weight's magnitude is the unsigned factor, and
 the signed one is `a - 128`, or `127 - a` for a negative weight. That is one XOR, and always fits.
@@ -25,7 +26,7 @@ from onnxkiln.prims.byte_products import SIGN_BIT
 from onnxkiln.symbolic import Size, ceil_div
 from onnxkiln.target import CACHE_LINE
 
-BOUND_UNIT = 8  # a bound counts in these, rounded up, so that its own products cannot overflow
+BOUND_UNIT = 8  # bounds and floors count in these, so that their own products cannot overflow
 _TURN = 4
 
 
@@ -52,14 +53,15 @@ class BoundedEmitter(DotEmitter):
     def __init__(self, tile: Tile, unroll: int) -> None:
         super().__init__(tile, _TURN if tile.role is Role.PREPARES else unroll)
         if tile.role is Role.PREPARES:
-            self.bounds = self.buffer(DType.u8)
+            self.bounds, self.floors = self.buffer(DType.u8), self.buffer(DType.u8)
+            (self.lowered_steps,) = self.sizes(1)
 
     def compute(self) -> None:
         if self.tile.role is Role.WHOLE:
             return super().compute()
         tile, steps = self.tile, self.given.taps * self.given.steps
         parts = (
-            (I32, tile.width),  # what the flipped steps give for a row of zeros
+            (I32, tile.width),  # what a row of zeros would give
             (I64, len(_KINDS)),
             (I64, len(_KINDS) * 2 * steps),
             (I32, 2 * tile.panel_count * tile.panels.line * steps),  # magnitudes, and masks
@@ -110,7 +112,8 @@ class BoundedEmitter(DotEmitter):
         for position in range(len(_KINDS)):
             b.store(self.lengths, position, SCALAR, b.constant(0, I64))
         self.sum_up(self.step, [])
-        surplus: Sequence[Value] = [self.zero()] * self.tile.vectors
+        taken = b.loop(self.lowered_steps, self.add_floor, [self.zero()] * self.tile.vectors)
+        surplus: Sequence[Value] = [b.mul(each, -BOUND_UNIT) for each in taken]
         for position, kind in enumerate(_KINDS):
             if kind.is_flipped:
                 count = self.read_size(self.lengths, position)
@@ -159,6 +162,13 @@ class BoundedEmitter(DotEmitter):
         (position,) = b.if_else(overflows(_TURN), later, lambda: [b.constant(0, I64)])
         return b.name(b.resize(position, INDEX), len(_KINDS))
 
+    def add_floor(self, step: Size, totals: Sequence[Value]) -> Sequence[Value]:
+        run = self.b.lanes(self.form.run)
+        floors = self.b.load(self.floors, step * run.count + run.position, run)
+        line = self.line(step * self.tile.panels.line, 0)
+        terms = (self.pair_sums(floors, weights) for weights in line)
+        return [add_pairs(self, *each) for each in zip(totals, terms, strict=True)]
+
     def flip(self, kind: _Kind, number: Size, surplus: Sequence[Value]) -> Sequence[Value]:
         b, (_, start), surplus = self.b, self.item(kind, number), list(surplus)
         for step in range(kind.steps):
@@ -193,15 +203,23 @@ class BoundedEmitter(DotEmitter):
         b, (ahead, *totals), place = self.b, state, self.item(kind, number)
         self.prefetch(self.panels(ahead := b.opaque(ahead)))
         for first in range(0, kind.steps, kind.together):
-            shorts = [self.short_zero()] * len(totals)
-            for step in range(first, first + kind.together):
-                terms = itertools.starmap(self.pair_sums, self.factors(kind, *place, step))
-                if kind.together == 1:
-                    shorts = list(terms)
-                else:  # LLVM would add the steps up as a tree, which takes more registers
-                    shorts = list(map(b.opaque, self.add_in_twos(shorts, terms)))
+            shorts = self.short_sums(kind, *place, first)
             totals = [b.opaque(add_pairs(self, *each)) for each in zip(totals, shorts, strict=True)]
         return [b.offset(ahead, kind.steps * self.given.prefetch_stride), *totals]
+
+    def short_sums(self, kind: _Kind, offset: Size, start: Size, first: int) -> Iterator[Value]:
+        """Of the steps that go together. A lone step's come in twos, which fills the ports best."""
+        if kind.together == 1:
+            factors = self.factors(kind, offset, start, first)
+            while two := list(itertools.islice(factors, 2)):
+                yield from list(itertools.starmap(self.pair_sums, two))
+            return
+        shorts = [self.short_zero()] * len(self.places)
+        for step in range(first, first + kind.together):
+            terms = itertools.starmap(self.pair_sums, self.factors(kind, offset, start, step))
+            # LLVM would add the steps up as a tree, which takes more registers.
+            shorts = list(map(self.b.opaque, self.add_in_twos(shorts, terms)))
+        yield from shorts
 
     def factors(
         self, kind: _Kind, offset: Size, start: Size, step: int

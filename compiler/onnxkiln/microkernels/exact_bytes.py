@@ -59,8 +59,7 @@ class SignedDotEmitter(Emitter):
         rows = self.left(steps[0].offset, len(steps) * self.form.run)
         rows = [b.opaque(b.reinterpret(each, I32)) for each in rows]
         for lane, at in enumerate(steps):
-            mask = (lane,) * self.tile.lanes
-            left = [b.pure("vector.shuffle", [x, x], self.zero().type, mask=mask) for x in rows]
+            left = [b.shuffle(row, row, [lane] * self.tile.lanes) for row in rows]
             totals = self.products(left, self.right(at.panels), totals)
         return totals
 

@@ -61,6 +61,7 @@ def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedu
 def _across_windows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSchedule:
     """The filters of a planar convolution share all their loads, and neighbouring windows most."""
     width, unroll = loops.across.extent, cpu.tuning.unrolled_taps
+    is_paired = paired_product(rows.reduces[0], cpu) is not None
     if filters := _loop_sharing_a_factor(rows, loops.kept):
         jam = _jam_for(cast(int, filters.extent), (4, 5, 3, 2))
         vectors = 1 if less(width, 2 * cpu.lanes) == 1 else 2
@@ -69,13 +70,13 @@ def _across_windows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> Reduce
         jam, vectors = 1, 4 if width % (4 * cpu.lanes) == 0 else 1
     else:
         is_large = typical_count([loop.extent for loop in loops.reduced]) > unroll
-        shares_much = is_large or paired_product(rows.reduces[0], cpu) is not None
-        jams = (7, 8, 6, 5, 4) if shares_much else (4, 5, 3)
+        jams = (7, 8, 6, 5, 4) if is_large or is_paired else (4, 5, 3)
         jam = _jam_for(last, jams) if isinstance(last, int) else jams[0]
         # Two vectors are narrowed to bytes as quickly as one.
         has_bytes = any(tensor_type(each.value).dtype.itemsize == 1 for each in rows.short)
-        vectors = 2 if has_bytes and not shares_much and width % (2 * cpu.lanes) == 0 else 1
-    return ReduceSchedule(nest, vectors * cpu.lanes, jam, unroll, saves=False)
+        vectors = 2 if has_bytes and not is_large and width % (2 * cpu.lanes) == 0 else 1
+    lanes = fitted_width(width, 2 * cpu.lanes) if is_paired else vectors * cpu.lanes
+    return ReduceSchedule(nest, lanes, jam, unroll, saves=False)
 
 
 def _is_test(rows: Rows) -> bool:
