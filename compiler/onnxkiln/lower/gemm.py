@@ -77,11 +77,11 @@ class Gemm:
         self.batches = () if plan.groups_are_batches else self.batch_shape  # to loop over
         self.given, self.row_shape = given, shape[batch + len(given) : -1]
         self.row_count = element_count(self.row_shape)
-        # Packing is worth remembering from task to task, in the word that a launch clears.
-        emitter, self.last_packed = plan.microkernel.emitter, None
+        # The block whose rows are located outlasts a task, in the word that a launch clears.
+        is_remembered = task.count != 1 and task.scratch_bytes == 0
+        self.located = task.allocate(I64, 1) if is_remembered else None
+        emitter = plan.microkernel.emitter
         packer = emitter.packer
-        if (packer or emitter.needs_bounds) and task.count != 1 and task.scratch_bytes == 0:
-            self.last_packed = task.allocate(I64, 1)
         packed_rows = size_min(self.height, self.row_count)
         self.packed = None
         if packer:
@@ -147,16 +147,15 @@ class Gemm:
             *batch, span = map(self.b.in_range, delinearize(number, units), units)
             first = batch.pop(len(outer)) * height
             count = self.b.at_most(self.row_count - first, height)
-            is_first = equal(sum(batch[len(outer) :], span), 0)
-            is_new = size_max(is_first, equal(number, share[0]))
+            within = linearize((*batch[len(outer) :], span), (*inner, self.spans))
             locate = partial(self.locate_rows, tuple(batch), first, count)
-            if self.last_packed:
-                mark = b.size(number - span + 1, I64)
-                known = b.load(self.last_packed, 0, SCALAR, settled=False)
-                b.store(self.last_packed, 0, SCALAR, mark)
+            if self.located:
+                mark = b.size(number - within + 1, I64)
+                known = b.load(self.located, 0, SCALAR, settled=False)
+                b.store(self.located, 0, SCALAR, mark)
                 b.if_else(b.compare("ne", known, mark), locate)
             else:
-                b.when(is_new, locate)
+                b.when(size_max(equal(within, 0), equal(number, share[0])), locate)
             self.block(tuple(batch), first, count, span)
 
         self.b.each(element_count(units), unit, share)

@@ -45,6 +45,8 @@ from onnxkiln.target import CACHE_LINE, Cpu
 S = TypeVar("S", bound=Schedule)
 _LESS_ITS_GREATEST = mapped("sub", named("x"), made_by(kiln.REDUCE, named("x"), fn="max"))
 _ONE_PLUS_EXP = mapped("add", equal_to(1), mapped("exp", named("x")))
+_PRODUCT = mapped("mul", named("a"), named("b"))
+_MULTIPLY_ADD = mapped("add", _PRODUCT, named("c")) | mapped("add", named("c"), _PRODUCT)
 _SIGMOID = mapped("div", equal_to(1), _ONE_PLUS_EXP).of_type(DType.f32)
 
 
@@ -225,6 +227,8 @@ class Reader:
             return sigmoid_of_negated(b, *self.operands([found["x"]], index))
         if op.attrs["fn"] == "add" and (found := match(_ONE_PLUS_EXP, value)):
             return one_plus_exp(b, *self.operands([found["x"]], index))
+        if op.attrs.get("contracts") and (found := match(_MULTIPLY_ADD, value)):
+            return b.multiply_add(*self.operands([found[name] for name in "abc"], index))
         xs, source = self.operands(op.operands, index), tensor_type(op.operands[-1]).dtype
         b.loc, fn = op.loc, op.attrs["fn"]
         if fn in ("cast", "bitcast"):

@@ -26,6 +26,7 @@ from onnxkiln.passes.quantization.layout import LowPrecisionLayout
 from onnxkiln.passes.quantization.panels import gather_encoded_columns
 from onnxkiln.passes.quantization.rounding import round_columns, rounded_gemm
 from onnxkiln.passes.quantization.weights import low_precision_form
+from onnxkiln.passes.reciprocals import as_product, loose_quotients
 from onnxkiln.passes.rewrite import Rewriter, Settings
 from onnxkiln.passes.sparsity import is_finite_weight, rectified_values
 from onnxkiln.passes.transposes import sink_transpose
@@ -52,10 +53,14 @@ class _Layout(Rewriter):
         self.last_conv = [None, *(op for op in entry.body.walk() if op.name == kiln.CONV)][-1]
         self.rectified = rectified_values(entry.body)
         exact = exact_values(entry.body)
+        is_strict = settings.precision == "strict"
+        self.loose_quotients = set() if is_strict else loose_quotients(entry.body, exact)
         self.low_precision = LowPrecisionLayout(self, settings.precision, self.products, exact)
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:
         operands = [self.new[value] for value in op.operands]
+        if op in self.loose_quotients:
+            op, operands[1] = as_product(op), 1 / operands[1]
         if op.name == kiln.GATHER and (rows := self.tied_rows(op, operands)) is not None:
             return [rows]
         is_planned = _rounding_form(op) or "winograd" in op.attrs

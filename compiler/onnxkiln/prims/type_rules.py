@@ -93,9 +93,13 @@ def nonce(*, reproducible: bool) -> TensorType:
 
 
 def map_(
-    *xs: TensorType, fn: str, to: DType | None = None, quantized: bool | None = None
+    *xs: TensorType, fn: str, to: DType | None = None, quantized: bool | None = None, contracts: bool | None = None
 ) -> TensorType:
-    """`quantized` marks a quantiser's scaling and its rounding, between which work may be moved."""
+    """`quantized` marks a quantiser's scaling and its rounding, between which work may be moved.
+
+    A sum that `contracts` need not round a term that is a product.
+    """
+    _require(fn == "add" or not contracts, "only a sum contracts", "invalid-attribute")
     shape = joint_shape([x.shape for x in xs])
     if fn in ("cast", "bitcast"):
         _require(len(xs) == 1, f"{fn} takes one operand", "invalid-operands")

@@ -10,6 +10,7 @@ from onnxkiln.loops.approximations.floats import (
     clamp,
     divide,
     polynomial,
+    polynomial_in_pairs,
 )
 from onnxkiln.loops.builder import LoopBuilder
 from onnxkiln.loops.ops import F32, F64, I32, element_of
@@ -76,10 +77,8 @@ def exp_of_negative(b: LoopBuilder, x: Value) -> Value:
     lift = form.mantissa_bits + 2
     least = -(form.bias + lift) * math.log(2)
     rest, bits = _reduced(b, b.select(b.compare("olt", x, least), least, x), form.bias + lift)
-    # Terms in pairs halve the chain of steps that wait for each other.
     small = [each / 2**lift for each in EXP_SERIES[element_of(x.type)]]
-    pairs = [polynomial(b, rest, small[i : i + 2]) for i in range(0, len(small), 2)]
-    return _scaled(b, polynomial(b, b.mul(rest, rest), pairs), bits)
+    return _scaled(b, polynomial_in_pairs(b, rest, small), bits)
 
 
 def one_plus_exp(b: LoopBuilder, x: Value) -> Value:

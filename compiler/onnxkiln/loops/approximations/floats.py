@@ -30,6 +30,12 @@ def polynomial(b: LoopBuilder, x: Value, coefficients: Sequence[Number]) -> Valu
     return total
 
 
+def polynomial_in_pairs(b: LoopBuilder, x: Value, coefficients: Sequence[Number]) -> Value:
+    """That halves the chain of steps which wait for each other."""
+    pairs = [polynomial(b, x, coefficients[i : i + 2]) for i in range(0, len(coefficients), 2)]
+    return polynomial(b, b.mul(x, x), pairs)
+
+
 def clamp(b: LoopBuilder, x: Value, low: float, high: float) -> Value:
     x = b.select(b.compare("olt", x, low), low, x)
     return b.select(b.compare("ogt", x, high), high, x)

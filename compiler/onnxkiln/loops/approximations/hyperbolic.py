@@ -13,6 +13,7 @@ from onnxkiln.loops.approximations.floats import (
     divide,
     odd,
     polynomial,
+    polynomial_in_pairs,
 )
 from onnxkiln.loops.builder import LoopBuilder
 
@@ -39,11 +40,12 @@ _HUGE = 1e100  # 1 is nothing beside it, and its square does not overflow
 
 
 def _saturating(fraction: tuple[Sequence[float], Sequence[float]], limit: float) -> Approximation:
-    """x * P(x^2) / Q(x^2), which has passed 1 by `limit`, so that the ends are exactly -1 and 1."""
+    """x * P(x^2) / Q(x^2), which has passed 1 by `limit`, where P and Q stop growing."""
 
     def approximate(b: LoopBuilder, x: Value) -> Value:
-        x = clamp(b, x, -limit, limit)
-        above, below = (polynomial(b, b.mul(x, x), side) for side in fraction)
+        square = b.mul(x, x)
+        square = b.select(b.compare("ogt", square, limit**2), limit**2, square)
+        above, below = (polynomial_in_pairs(b, square, side) for side in fraction)
         return clamp(b, b.apply("arith.divf", b.mul(x, above), below), -1, 1)
 
     return approximate

@@ -49,7 +49,8 @@ def _divided(x: Tensor, divisor: Tensor, depth: int) -> Tensor | None:
         return found["steps"] * (found["scale"] / divisor)
     if op.name == kiln.MAP and op.attrs["fn"] in ("add", "max", "min"):
         a, b = (_divided(x.operand(position), divisor, depth - 1) for position in (0, 1))
-        return apply(op.attrs["fn"], a, b) if a and b else None
+        attrs = {"contracts": True} if op.attrs["fn"] == "add" else {}
+        return apply(op.attrs["fn"], a, b, **attrs) if a and b else None
     return None
 
 
