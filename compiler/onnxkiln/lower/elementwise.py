@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import NamedTuple
 
 from onnxkiln.ir import Op, Shape, Value, element_count
@@ -18,8 +19,14 @@ from onnxkiln.prims.index_maps import (
     linearize,
     shape_of,
 )
-from onnxkiln.prims.tensor import replaced
-from onnxkiln.schedules.elementwise import MOST_INTERLEAVED, MapSchedule, MapSpace, NestsSchedule
+from onnxkiln.schedules.elementwise import (
+    MOST_INTERLEAVED,
+    MapSchedule,
+    MapSpace,
+    NestsSchedule,
+    Piece,
+    pieces_of,
+)
 from onnxkiln.schedules.nests import Nest, loops_of
 from onnxkiln.symbolic import Size, equal, less_equal, size_min, size_select
 
@@ -62,12 +69,13 @@ class Box(NamedTuple):
 
 def lower_concat(kernel: Kernel) -> None:
     (op,) = kernel.ops_named(kiln.CONCAT)
-    start: Size = 0
-    for piece, nest in zip(op.operands, kernel.schedule(NestsSchedule).nests, strict=True):
-        whole = Box((0,) * len(shape_of(piece)), shape_of(piece))
-        corner = replaced(whole.corner, op.attrs["axis"], start)
-        copy_into(kernel, op.result, piece, whole, corner, nest)
-        start += shape_of(piece)[op.attrs["axis"]]
+
+    def copy(piece: Piece, index: Index, lanes: Lanes) -> None:
+        element = Reader(kernel, lanes).read(piece.value, index)
+        kernel.write_epilogue(op.result, piece.in_result(index), lanes, element)
+
+    for piece, nest in zip(pieces_of(op), kernel.schedule(NestsSchedule).nests, strict=True):
+        for_each_element(kernel.task, shape_of(piece.value), nest, partial(copy, piece))
 
 
 def fill_padding(kernel: Kernel) -> None:

@@ -56,8 +56,9 @@ class Reductions:
         costly = self.rows.costly_values() if self.schedule.saves else {}
         self.row_length = length = element_count(self.rows.space[axis] for axis in self.rows.axes)
         self.slowest = next(filter(_is_slow, self.rows.reduces), None)
+        room = length * self.schedule.jam
         self.saved = {
-            value: (op, kernel.task.allocate(register_type(tensor_type(value).dtype), length))
+            value: (op, kernel.task.allocate(register_type(tensor_type(value).dtype), room))
             for value, op in costly.items()
         }
 
@@ -102,11 +103,14 @@ class Reductions:
     def some_rows(self, first: Size, count: Size) -> None:
         """`count` rows of all, from `first` on."""
 
-        def one(row: Size) -> None:
-            number = self.b.in_range(first + row, element_count(self.rows.kept_shape))
-            self.finish_rows([delinearize(number, self.rows.kept_shape)], SCALAR)
+        b, jam, shape = self.b, self.schedule.jam, self.rows.kept_shape
 
-        self.b.each(count, one)
+        def together(group: Size) -> None:
+            rows = [group * jam, *(size_min(group * jam + i, count - 1) for i in range(1, jam))]
+            numbers = (b.in_range(first + row, element_count(shape)) for row in rows)
+            self.finish_rows([delinearize(each, shape) for each in numbers], SCALAR)
+
+        b.each(ceil_div(count, jam), together)
 
     def finish_rows(self, starts: list[Index], lanes: Lanes) -> None:
         """Everything for the rows that begin at `starts`."""
@@ -118,8 +122,13 @@ class Reductions:
 
         def finish(window: Window, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
             for indices in itertools.chain(*window):
-                for index, total in zip(indices, totals, strict=True):
-                    self.write(self.rows.full, self.reader(index, lanes, total), index)
+                readers = [self.reader(indices, row, lanes, totals) for row in range(len(starts))]
+                # A row may come twice, and be overwritten in place.
+                for reader, index in zip(readers, indices, strict=True):
+                    for output in self.rows.full:
+                        reader.read(output.core, self.rows.place(output.core, index))
+                for reader, index in zip(readers, indices, strict=True):
+                    self.write(self.rows.full, reader, index)
             return carried
 
         if self.rows.full:
@@ -129,11 +138,11 @@ class Reductions:
         for output in outputs:
             reader.write(output, self.rows.place(output.core, index))
 
-    def reader(self, index: Index, lanes: Lanes, totals: Totals) -> Reader:
-        reader = Reader(self.kernel, lanes, totals)
+    def reader(self, indices: list[Index], row: int, lanes: Lanes, totals: list[Totals]) -> Reader:
+        reader, index = Reader(self.kernel, lanes, totals[row]), indices[row]
         for value, (op, memory) in self.saved.items():
-            if op.result in totals:
-                element = self.b.load(memory, self.row_offset(index), lanes, settled=False)
+            if op.result in totals[row]:
+                element = self.b.load(memory, self.saved_offset(row, index), lanes, settled=False)
                 reader.known[value, self.rows.place(value, index)] = element
         return reader
 
@@ -147,14 +156,14 @@ class Reductions:
         for value in aligned_values(self.rows.reduces[0].operands):
             if buffer := kernel.inputs.get(value):
                 offset = buffer.offset(place(value, index), shape_of(value))
-                wanted.append((value, buffer, offset + self.row_length))
+                wanted.append((value, buffer, offset + self.schedule.jam * self.row_length))
         for value, buffer, offset in wanted:
             if not lanes.mask and not self.b.varies(first := offset - lanes.position):
                 for start in range(0, lanes.count, CACHE_LINE // tensor_type(value).dtype.itemsize):
                     kernel.prefetch(buffer, first + start)
 
-    def row_offset(self, index: Index) -> Size:
-        return linearize(
+    def saved_offset(self, row: int, index: Index) -> Size:
+        return row * self.row_length + linearize(
             [index[a] for a in self.rows.axes], [self.rows.space[a] for a in self.rows.axes]
         )
 
@@ -169,12 +178,12 @@ class Reductions:
             results = []
             for (row, terms), so_far in zip(sums, carried, strict=True):
                 lines = [
-                    [(self.reader(at[row], lanes, totals[row]), at[row]) for at in line]
+                    [(self.reader(at, row, lanes, totals), at[row]) for at in line]
                     for line in window
                 ]
                 result = terms.take(lines, so_far)
                 if is_along:
-                    self.look_ahead(terms.op, *lines[0][0])
+                    self.look_ahead(terms.op, row, *lines[0][0])
                 results.append(
                     b.select(lanes.mask, result, so_far) if is_along and lanes.mask else result
                 )
@@ -190,12 +199,12 @@ class Reductions:
                 b.fold_lanes(result, terms.combine) if is_along else result
             )
 
-    def look_ahead(self, op: Op, reader: Reader, index: Index) -> None:
+    def look_ahead(self, op: Op, row: int, reader: Reader, index: Index) -> None:
         """Saves and fetches what later passes need."""
         for value, (first, memory) in self.saved.items():
             if first is op:
                 element = reader.read(value, self.rows.place(value, index))
-                self.b.store(memory, self.row_offset(index), reader.lanes, element)
+                self.b.store(memory, self.saved_offset(row, index), reader.lanes, element)
         if op is self.slowest:
             self.prefetch(index, reader.lanes)
 

@@ -19,6 +19,7 @@ from onnxkiln.symbolic import Size
 
 # Bounds the size of a loop body, and the depth of the recursion that lowers it.
 _MAX_OPS = 120
+_MAX_JOINED_OPS = 32
 _WIDENED_BYTES = mapped("cast", ANY.of_type(DType.u8), to=DType.f32)
 
 
@@ -95,10 +96,18 @@ class _Grouper:
             return False
         if group.anchor is not None and group.anchor.name in kiln.NO_EPILOGUE:
             return False
+        if group.anchor and group.anchor.name == kiln.CONCAT and not self.suits_pieces(op, group):
+            return False
         # Its user is in a later kernel, which had better read the bytes than the floats.
         if matches(_WIDENED_BYTES, op.result) and self.latest not in (group, None) and group.anchor:
             return False
         return all(self.follows(op, *edge, group) for edge in self.edges(op, group))
+
+    def suits_pieces(self, op: Op, join: Group) -> bool:
+        """Each piece of a join repeats its epilogue, and need not line up with a view's axes."""
+        assert join.anchor is not None
+        is_direct = all(each.op in self.groups for _, each in self.edges(op, join))
+        return is_direct and len(join.anchor.operands) * len(join.ops) <= _MAX_JOINED_OPS
 
     def follows(self, op: Op, position: int, operand: Value, group: Group) -> bool:
         """Whether `op` needs `operand` at the very moment when `group` has it in a register."""

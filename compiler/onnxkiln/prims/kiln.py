@@ -77,9 +77,7 @@ BROADCAST = _row("broadcast", _MOVING_VIEW | T.AXIS_BLIND, types.broadcast, arra
 SLICE = _row("slice", _MOVING_VIEW | T.AXIS_BLIND, types.slice_, arrays.slice_)
 WINDOW = _row("window", T.VIEW | T.AXIS_BLIND, types.window, arrays.window)
 PAD = _row("pad", T.STORE | T.MOVES | T.AXIS_BLIND, types.pad, arrays.pad)
-CONCAT = _row(
-    "concat", T.ANCHOR | T.NO_EPILOGUE | T.MOVES | T.AXIS_BLIND, types.concat, arrays.concat
-)
+CONCAT = _row("concat", T.ANCHOR | T.MOVES | T.AXIS_BLIND, types.concat, arrays.concat)
 
 GATHER = _row("gather", T.ELEMENTWISE, types.gather, arrays.gather)
 SCATTER = _row("scatter", T.ANCHOR | T.NO_EPILOGUE, types.scatter, arrays.scatter)

@@ -47,7 +47,9 @@ def nonce(*, reproducible: bool) -> Array:
     return np.array(secrets.randbits(64), np.uint64)
 
 
-def map_(*xs: Array, fn: str, to: DType | None = None, quantized: bool = False, contracts: bool = False) -> Array:
+def map_(
+    *xs: Array, fn: str, to: DType | None = None, quantized: bool = False, contracts: bool = False
+) -> Array:
     if to is not None:
         return cast_array(xs[0], to) if fn == "cast" else xs[0].view(to.numpy)
     return SCALAR_FUNCTIONS[fn].evaluate(*xs)

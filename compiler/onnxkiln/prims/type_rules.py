@@ -93,7 +93,11 @@ def nonce(*, reproducible: bool) -> TensorType:
 
 
 def map_(
-    *xs: TensorType, fn: str, to: DType | None = None, quantized: bool | None = None, contracts: bool | None = None
+    *xs: TensorType,
+    fn: str,
+    to: DType | None = None,
+    quantized: bool | None = None,
+    contracts: bool | None = None,
 ) -> TensorType:
     """`quantized` marks a quantiser's scaling and its rounding, between which work may be moved.
 

@@ -52,7 +52,7 @@ class Unrounded:
         halves = [each for each in op.operands if tensor_type(each).dtype is dtype]
         is_mixed = any(each not in self._wide and not is_constant(each) for each in halves)
         # A KV cache is not worth a second copy.
-        if op.attrs.get("fn") == "bitcast" or (is_mixed and op.name in kiln.NO_EPILOGUE):
+        if op.attrs.get("fn") == "bitcast" or (is_mixed and op.name in (kiln.CONCAT, kiln.SCATTER)):
             return
         widening = {"fn": "cast", "to": DType.f32}
         wide = [

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
+from typing import NamedTuple
+
 from onnxkiln.basics.records import record
-from onnxkiln.ir import Op, Region, Shape
+from onnxkiln.ir import Op, Region, Shape, Value
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import Index, reshape_index, shape_of
 from onnxkiln.prims.queries import anchor_of, beneath_reshapes
 from onnxkiln.prims.tensor import replaced
 from onnxkiln.schedules.kernels import Output, aligned_values, outputs_of
 from onnxkiln.schedules.nests import Axes, Nest, check_lanes, check_nest, require_schedule
+from onnxkiln.symbolic import Size
 from onnxkiln.target import Cpu
 
 MOST_INTERLEAVED = 4  # vectors, where the last loop of a transposition is that short
@@ -60,6 +64,23 @@ class NestsSchedule:
         require_schedule(len(self.nests) == len(shapes), f"this kernel has {len(shapes)} nests")
         for nest, shape in zip(self.nests, shapes, strict=True):
             check_nest(nest, shape)
+
+
+class Piece(NamedTuple):
+    """An operand of a join."""
+
+    value: Value
+    axis: int
+    start: Size
+
+    def in_result(self, index: Index) -> Index:
+        return replaced(index, self.axis, self.start + index[self.axis])
+
+
+def pieces_of(join: Op) -> list[Piece]:
+    axis = join.attrs["axis"]
+    starts = accumulate((shape_of(each)[axis] for each in join.operands), initial=0)
+    return [Piece(each, axis, start) for each, start in zip(join.operands, starts, strict=False)]
 
 
 def nest_shapes(body: Region) -> list[Shape]:

@@ -33,7 +33,6 @@ class Rows:
     """A row is all that one result is reduced from: the `axes` of `space`."""
 
     ops: list[Op]
-    reduces: list[Op]
     space: Shape
     kept_shape: Shape
     axes: tuple[int, ...]
@@ -42,12 +41,15 @@ class Rows:
 
     @staticmethod
     def of(body: Region) -> Rows:
-        reduces, outputs = ops_named(body, kiln.REDUCE), outputs_of(body)
-        first = reduces[0]
+        first, outputs = ops_named(body, kiln.REDUCE)[0], outputs_of(body)
         short = [each for each in outputs if count_of(each.core) == count_of(first.result)]
         full = [each for each in outputs if each not in short]
         space, kept_shape = shape_of(first.operands[0]), shape_of(first.result)
-        return Rows(body.ops, reduces, space, kept_shape, first.attrs["axes"], short, full)
+        return Rows(body.ops, space, kept_shape, first.attrs["axes"], short, full)
+
+    @property
+    def reduces(self) -> list[Op]:
+        return [op for op in self.ops if op.name == kiln.REDUCE]
 
     def place(self, value: Value, index: Index) -> Index:
         if count_of(value) != element_count(self.kept_shape):
@@ -126,8 +128,8 @@ class ReduceSchedule:
         last = loops.kept[-1].extent if loops.kept else 1
         most = min(last, _MOST_JAMMED) if isinstance(last, int) else _MOST_JAMMED
         require_schedule(self.jam == 1 or 1 < self.jam <= most, f"`jam` must be 1 to {most}")
-        has_one_row = self.jam == 1 and loops.along is not NO_LOOP
-        require_schedule(has_one_row or not self.saves, "`saves` needs vectors along one row")
+        is_along = loops.along is not NO_LOOP
+        require_schedule(is_along or not self.saves, "`saves` needs vectors along the rows")
 
 
 def paired_product(reduce: Op, cpu: Cpu) -> Op | None:

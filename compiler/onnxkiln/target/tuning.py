@@ -23,6 +23,7 @@ class Tuning:
     lane_write_cost: float = 1.0
     fold_cost: float = 2.0  # combining the lanes, once for each row
     unrolled_taps: int = 9  # a 3x3 window; more would not fit the registers
+    long_row_vectors: int = 16  # in a row that takes several vectors in a step
     least_widened_map: int = 4096  # elements, for several vectors in a step to repay their code
     most_transposed_maps: int = 8  # a transposing block repeats the loop body once for each lane
 
@@ -47,6 +48,7 @@ class Tuning:
     most_preparing_tiles: int = 96  # where each block must first prepare the panels
     skipping_tiles: int = 24  # that share each filling of the first cache
     chain_rows: int = 24  # few enough for a chain's rows to stay in the first cache
+    chained_bytes: int = 614 * KIB  # of weights, all of which a chain reads for each few rows
 
     # Winograd, in multiply-adds: transforming one element, and fetching one weight from memory.
     transform_cost: int = 6
@@ -74,8 +76,3 @@ class Tuning:
     def block_bytes(self) -> int:
         """Rows up to this size stay in cache while the panels stream past."""
         return self.l2_bytes // 2
-
-    @property
-    def chained_bytes(self) -> int:
-        """A chain reads all its weights for each few rows, so they must stay in cache."""
-        return self.l2_bytes * 3 // 5

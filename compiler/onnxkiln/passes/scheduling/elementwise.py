@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from onnxkiln.ir import Region, Shape, Value, element_count
+from onnxkiln.ir import Op, Region, Shape, Value, element_count
 from onnxkiln.passes.scheduling.nests import Candidate, nest_of, plan_loops, reads_of
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
     generic_index,
     linearize,
+    reshape_index,
     shape_of,
     stretched_index,
     typical_count,
@@ -22,10 +23,12 @@ from onnxkiln.schedules.elementwise import (
     MapSchedule,
     MapSpace,
     NestsSchedule,
+    Piece,
     nest_shapes,
     owned_axis,
+    pieces_of,
 )
-from onnxkiln.schedules.kernels import is_costly, ops_named
+from onnxkiln.schedules.kernels import Output, is_costly, ops_named, outputs_of
 from onnxkiln.schedules.nests import Axes, Nest
 from onnxkiln.symbolic import Size, stride_of, symbol
 from onnxkiln.target import Cpu
@@ -60,7 +63,7 @@ def schedule_map(body: Region, cpu: Cpu) -> MapSchedule:
 def _map_lanes(body: Region, row: Sequence[Size], cpu: Cpu) -> int:
     """An approximation's steps wait for each other, unless several vectors take turns."""
     is_long = (
-        typical_count(row) >= 16 * cpu.lanes
+        typical_count(row) >= cpu.tuning.long_row_vectors * cpu.lanes
         and typical_count(shape_of(body.yielded[0])) >= cpu.tuning.least_widened_map
     )
     return cpu.lanes * (4 if is_long and any(map(is_costly, body.ops)) else 1)
@@ -79,6 +82,23 @@ def _interleaved(space: MapSpace, loops: list[Candidate]) -> tuple[Candidate, Ca
     return (long, short) if long and not long.sparse_reads else None
 
 
+def _joining(piece: Piece, join: Op, outputs: Sequence[Output], cpu: Cpu) -> Nest:
+    def places(index: Index) -> Iterator[tuple[Output, Index]]:
+        place, shape = piece.in_result(index), shape_of(join.result)
+        return ((each, reshape_index(place, shape, shape_of(each.core))) for each in outputs)
+
+    def reads(index: Index) -> Iterator[Size]:
+        yield from reads_of(piece.value, index)
+        for each, place in places(index):
+            yield from reads_of(each.core, place)
+
+    def writes(index: Index) -> list[Size]:
+        return [each.offset(place) for each, place in places(index)]
+
+    shape = shape_of(piece.value)
+    return () if 0 in shape else nest_of(plan_loops(shape, reads, writes, cpu))
+
+
 def schedule_nests(body: Region, cpu: Cpu, *, is_shared: bool) -> NestsSchedule:
     op, shapes = anchor_of(body), nest_shapes(body)
     assert op is not None
@@ -95,9 +115,12 @@ def schedule_nests(body: Region, cpu: Cpu, *, is_shared: bool) -> NestsSchedule:
         )
         return nest_of(loops)
 
-    if op.name != kiln.SCATTER:
-        pairs = zip(op.operands, shapes, strict=True)
-        return NestsSchedule(tuple(copying(source, shape, result) for source, shape in pairs))
+    if op.name == kiln.CONCAT:
+        return NestsSchedule(
+            tuple(_joining(each, op, outputs_of(body), cpu) for each in pieces_of(op))
+        )
+    if op.name == kiln.SCAN:
+        return NestsSchedule((copying(op.operands[0], shapes[0], result),))
     (data, updates, *_), (part, piece) = op.operands, shapes
     part = replaced(part, owned_axis(op), symbol("@part")) if is_shared else part
     picks = shape_of(updates)[: len(shape_of(updates)) - len(piece)]

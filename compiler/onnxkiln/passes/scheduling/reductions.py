@@ -23,6 +23,7 @@ from onnxkiln.symbolic import Size, less
 from onnxkiln.target import Cpu
 
 _SHARING_JAMS = 4, 6, 5, 3, 2
+_SHORT_JAM = 4
 _MOST_SUMS = 12  # vectors, of sixteen registers
 
 
@@ -42,7 +43,7 @@ def schedule_reductions(body: Region, cpu: Cpu, given_axes: int) -> ReduceSchedu
     nest = nest_of(plan_loops(rows.covered(given_axes), reads, writes, cpu, rows.axes))
     loops = RowLoops.of(nest, rows, given_axes)
     if loops.along is not NO_LOOP:
-        return _along_rows(nest, rows, loops, cpu, is_heavy=any(map(is_costly, body.ops)))
+        return _along_rows(nest, rows, loops, cpu)
     if ops_named(body, kiln.WINDOW):
         return _across_windows(nest, rows, loops, cpu)
     lanes = cpu.lanes
@@ -92,12 +93,15 @@ def _last_kept(nest: Nest, loop: Loop) -> Nest:
     return (*(axes for axes in nest[:-1] if axes != loop.axes), loop.axes, nest[-1])
 
 
-def _along_rows(
-    nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu, *, is_heavy: bool
-) -> ReduceSchedule:
+def _along_rows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSchedule:
     extent, saves = loops.along.extent, bool(rows.costly_values())
-    is_long = is_heavy and isinstance(extent, int) and extent >= 16 * cpu.lanes
-    lanes = fitted_width(extent, (4 if is_long else 1 if _is_test(rows) else 2) * cpu.lanes)
+    is_short = less(extent, cpu.tuning.long_row_vectors * cpu.lanes)
+    is_alone = not loops.reduced and loops.kept and less(loops.kept[-1].extent, _SHORT_JAM) != 1
+    if is_short == 1 and rows.full and is_alone:  # each pass waits for the one before
+        return ReduceSchedule(nest, fitted_width(extent, cpu.lanes), _SHORT_JAM, 0, saves)
+    has_registers = max(map(len, rows.passes())) == 1
+    is_heavy = is_short == 0 and has_registers and any(map(is_costly, rows.ops))
+    lanes = fitted_width(extent, (4 if is_heavy else 1 if _is_test(rows) else 2) * cpu.lanes)
     if saves or (sharing := _loop_sharing_a_factor(rows, loops.kept)) is None:
         return ReduceSchedule(nest, lanes, jam=1, unroll=0, saves=saves)
     assert isinstance(sharing.extent, int)
