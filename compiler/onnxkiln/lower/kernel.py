@@ -12,14 +12,9 @@ from onnxkiln.basics.records import record
 from onnxkiln.ir import DType, Function, Op, Region, Shape, Value
 from onnxkiln.ir.types import ScalarType
 from onnxkiln.loops import elementwise
-from onnxkiln.loops.approximations.exponential import (
-    exp_of_negative,
-    one_plus_exp,
-    sigmoid_of_negated,
-)
 from onnxkiln.loops.ops import I32, I64, register_type
 from onnxkiln.loops.sizes import Lanes, SizeBuilder
-from onnxkiln.lower.rounding import Quantizer
+from onnxkiln.lower.compounds import compound_of
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
@@ -29,7 +24,6 @@ from onnxkiln.prims.index_maps import (
     shape_of,
     stretched_index,
 )
-from onnxkiln.prims.patterns import equal_to, made_by, mapped, match, matches, named
 from onnxkiln.prims.queries import beneath_reshapes, tensor_type
 from onnxkiln.schedules.attributes import Schedule, schedule_of
 from onnxkiln.schedules.kernels import (
@@ -43,11 +37,6 @@ from onnxkiln.symbolic import Size, bounds, ceil_div, size_min
 from onnxkiln.target import CACHE_LINE, Cpu
 
 S = TypeVar("S", bound=Schedule)
-_LESS_ITS_GREATEST = mapped("sub", named("x"), made_by(kiln.REDUCE, named("x"), fn="max"))
-_ONE_PLUS_EXP = mapped("add", equal_to(1), mapped("exp", named("x")))
-_PRODUCT = mapped("mul", named("a"), named("b"))
-_MULTIPLY_ADD = mapped("add", _PRODUCT, named("c")) | mapped("add", named("c"), _PRODUCT)
-_SIGMOID = mapped("div", equal_to(1), _ONE_PLUS_EXP).of_type(DType.f32)
 
 
 @record
@@ -221,22 +210,16 @@ class Reader:
                 return elementwise.cast(b, chosen, DType.i64, dtype)
             case kiln.GATHER:
                 return self._gather(op, index)
-        if op.attrs["fn"] == "cast" and (quantizer := Quantizer.of(value)):
-            return quantizer.codes(b, *self.operands([quantizer.steps], index))
-        if op.attrs["fn"] == "div" and (found := match(_SIGMOID, value)):
-            return sigmoid_of_negated(b, *self.operands([found["x"]], index))
-        if op.attrs["fn"] == "add" and (found := match(_ONE_PLUS_EXP, value)):
-            return one_plus_exp(b, *self.operands([found["x"]], index))
-        if op.attrs.get("contracts") and (found := match(_MULTIPLY_ADD, value)):
-            return b.multiply_add(*self.operands([found[name] for name in "abc"], index))
+        fn = op.attrs["fn"]
+        if compound := compound_of(fn, value):
+            xs, b.loc = self.operands(compound.operands, index), op.loc
+            return compound.compute(b, *xs)
         xs, source = self.operands(op.operands, index), tensor_type(op.operands[-1]).dtype
-        b.loc, fn = op.loc, op.attrs["fn"]
+        b.loc = op.loc
         if fn in ("cast", "bitcast"):
             return (elementwise.cast if fn == "cast" else elementwise.bitcast)(
                 b, xs[0], source, dtype
             )
-        if fn == "exp" and matches(_LESS_ITS_GREATEST, op.operands[0]):
-            return exp_of_negative(b, xs[0])
         return elementwise.scalar_function(b, fn, source, *xs)
 
     def _choose(self, sizes: Sequence[Size], position: Size) -> Value:

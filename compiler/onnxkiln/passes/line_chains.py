@@ -20,7 +20,7 @@ def find_line_chains(region: Region, uses: Counter[Value], tuning: Tuning) -> di
         (value, consumer)
         for consumer in kernels
         for value in map(beneath_reshapes, consumer.operands)
-        if value.op in kernels and uses[value] == 1 and _bytes(value, 1) > tuning.l2_bytes
+        if value.op in kernels and uses[value] == 1 and _bytes(value, 1) > tuning.block_bytes
     ]
     for value, consumer in sorted(handed, key=lambda pair: -_bytes(pair[0], 1)):
         assert value.op is not None

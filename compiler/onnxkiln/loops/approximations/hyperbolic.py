@@ -15,8 +15,9 @@ from onnxkiln.loops.approximations.floats import (
     polynomial,
     polynomial_in_pairs,
 )
-from onnxkiln.loops.builder import LoopBuilder
+from onnxkiln.loops.builder import LoopBuilder, constant_value
 
+_Fraction = tuple[Sequence[float], Sequence[float]]
 _TANH = (
     (1, 0.13400469, 0.00351874679, 2.09938786e-05, 1.38976943e-08),
     (1, 0.467337892, 0.0259649044, 0.000332365253, 7.99655334e-07),
@@ -25,6 +26,7 @@ _ERF = (
     (1.12837915, 0.18789988, 0.0524799858, 0.00367402082, 0.000285676305, 2.10825743e-06),
     (1, 0.499854807, 0.113129853, 0.0147850748, 0.00114552178, 3.87317619e-05),
 )
+_ERF_LIMIT = 4.5
 _ERF_SERIES = [
     2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(18)
 ]
@@ -39,19 +41,36 @@ _ONE_SIDED = 20  # from here on, exp(-x) is nothing beside exp(x)
 _HUGE = 1e100  # 1 is nothing beside it, and its square does not overflow
 
 
-def _saturating(fraction: tuple[Sequence[float], Sequence[float]], limit: float) -> Approximation:
-    """x * P(x^2) / Q(x^2), which has passed 1 by `limit`, where P and Q stop growing."""
+def _fraction(b: LoopBuilder, square: Value, sides: _Fraction, limit: float) -> list[Value]:
+    """P and Q, which stop growing at the square of `limit`."""
+    square = b.select(b.compare("ogt", square, limit**2), limit**2, square)
+    return [polynomial_in_pairs(b, square, side) for side in sides]
+
+
+def _saturating(sides: _Fraction, limit: float) -> Approximation:
+    """x * P(x^2) / Q(x^2), which has passed 1 by `limit`, so that the ends are exactly -1 and 1."""
 
     def approximate(b: LoopBuilder, x: Value) -> Value:
-        square = b.mul(x, x)
-        square = b.select(b.compare("ogt", square, limit**2), limit**2, square)
-        above, below = (polynomial_in_pairs(b, square, side) for side in fraction)
-        return clamp(b, b.apply("arith.divf", b.mul(x, above), below), -1, 1)
+        above, below = _fraction(b, b.mul(x, x), sides, limit)
+        return clamp(b, divide(b, b.mul(x, above), below), -1, 1)
 
     return approximate
 
 
-tanh_of_f32, erf_of_f32 = _saturating(_TANH, 11), _saturating(_ERF, 4.5)
+tanh_of_f32, erf_of_f32 = _saturating(_TANH, 11), _saturating(_ERF, _ERF_LIMIT)
+
+
+def gelu_of_f32(b: LoopBuilder, x: Value, constant: Value) -> Value:
+    """x / 2 * (1 + erf(constant * x)). The term with erf is even, so one bound saturates it."""
+    scale = constant_value(constant)
+    assert scale is not None
+    above, below = ([each * scale ** (2 * n) for n, each in enumerate(side)] for side in _ERF)
+    sides = [each * scale / 2 for each in above], below
+    half, square = b.mul(x, 0.5), b.mul(x, x)
+    top, bottom = _fraction(b, square, sides, _ERF_LIMIT / scale)
+    even, most = divide(b, b.mul(square, top), bottom), b.apply("math.absf", half)
+    return b.add(half, b.select(b.compare("olt", even, most), even, most))
+
 
 # The rest is for f64, but `atanh`, which is for both.
 

@@ -99,8 +99,7 @@ def _along_rows(nest: Nest, rows: Rows, loops: RowLoops, cpu: Cpu) -> ReduceSche
     is_alone = not loops.reduced and loops.kept and less(loops.kept[-1].extent, _SHORT_JAM) != 1
     if is_short == 1 and rows.full and is_alone:  # each pass waits for the one before
         return ReduceSchedule(nest, fitted_width(extent, cpu.lanes), _SHORT_JAM, 0, saves)
-    has_registers = max(map(len, rows.passes())) == 1
-    is_heavy = is_short == 0 and has_registers and any(map(is_costly, rows.ops))
+    is_heavy = is_short == 0 and any(map(is_costly, rows.ops))
     lanes = fitted_width(extent, (4 if is_heavy else 1 if _is_test(rows) else 2) * cpu.lanes)
     if saves or (sharing := _loop_sharing_a_factor(rows, loops.kept)) is None:
         return ReduceSchedule(nest, lanes, jam=1, unroll=0, saves=saves)
