@@ -5,8 +5,18 @@ import pytest
 
 from onnxkiln.ir import DType
 from onnxkiln.ops.activations import log_softmax, softmax
+from onnxkiln.prims import matmul
 from onnxkiln.schedules.reductions import Rows
-from support.kernels import TARGETS, assert_close, build, expected_results, fuse, run, trace
+from support.kernels import (
+    TARGETS,
+    assert_close,
+    assert_matches_numpy,
+    build,
+    expected_results,
+    fuse,
+    run,
+    trace,
+)
 
 F32 = DType.f32
 every_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
@@ -80,3 +90,16 @@ def test_reductions_share_a_pass_unless_one_needs_another():
     assert list(map(len, Rows.of(kernel.regions[0]).passes())) == [1, 2, 1]
     x = with_outliers((5, 300), 0)
     assert_close(*run(build(module), x), *expected_results(module, [x]))
+
+
+@every_target
+@pytest.mark.parametrize("finish", [softmax, log_softmax])
+def test_short_rows_that_go_together_stay_apart(finish, target):
+    """Between two products, the last row of a block may also stand in for those that it lacks."""
+
+    def alone_and_chained(x, keys):
+        return [finish(x), matmul(finish(matmul(x, keys)), keys)]
+
+    module = trace(alone_and_chained, (F32, 2, "rows", 21), (F32, 2, 21, 21))
+    assert any(op.name == "kiln.chain" for op in fuse(module).entries[0].body.ops)
+    assert_matches_numpy(module, [{"rows": n} for n in (1, 2, 5, 26, 403)], target)

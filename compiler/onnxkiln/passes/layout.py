@@ -51,7 +51,8 @@ class _Layout(Rewriter):
         self.tuning = settings.target.tuning
         self.products = _by_weight_shape(settings.entries or [entry])
         self.last_conv = [None, *(op for op in entry.body.walk() if op.name == kiln.CONV)][-1]
-        self.rectified = rectified_values(entry.body)
+        may_skip = any(cpu.tuning.skipping_spans for cpu in settings.target.cpus)
+        self.rectified = rectified_values(entry.body) if may_skip else set()
         exact = exact_values(entry.body)
         is_strict = settings.precision == "strict"
         self.loose_quotients = set() if is_strict else loose_quotients(entry.body, exact)

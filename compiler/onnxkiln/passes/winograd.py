@@ -24,7 +24,7 @@ from onnxkiln.passes.products import contract, left_side
 from onnxkiln.passes.quantization.rounding import by_rounded
 from onnxkiln.passes.winograd_weights import Matrix, float_panels, rounded_panels
 from onnxkiln.prims import Tensor, kiln
-from onnxkiln.prims.constants import constant_of, may_change
+from onnxkiln.prims.constants import constant_of, is_finite, may_change
 from onnxkiln.prims.index_maps import shape_of
 from onnxkiln.prims.type_rules import Ints, window_count
 from onnxkiln.symbolic import ceil_div
@@ -40,9 +40,9 @@ _LEAST_DISTINCT_VALUES, _MOST_ZEROS, _SAMPLED_WEIGHTS = 64, 0.1, 4096
 
 
 def is_learned(filters: Value) -> bool:
-    w = np.asarray(constant_of(filters))
     if may_change(filters):  # the code must serve whatever training makes of them
-        return bool(np.isfinite(w).all())
+        return is_finite(filters)
+    w = np.asarray(constant_of(filters))
     # The golden ratio spreads the samples evenly, and in step with no axis.
     spread = np.arange(_SAMPLED_WEIGHTS) * (math.sqrt(5) - 1) / 2 % 1 * w.size
     sample = w.flat[spread.astype(int)]
@@ -50,7 +50,7 @@ def is_learned(filters: Value) -> bool:
         len(set(sample.tolist())) >= _LEAST_DISTINCT_VALUES
         and np.mean(sample == 0) <= _MOST_ZEROS
         and (sample != np.rint(sample)).any()
-        and np.isfinite(w).all()
+        and is_finite(filters)
     )
 
 

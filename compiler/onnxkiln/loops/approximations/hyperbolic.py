@@ -13,7 +13,6 @@ from onnxkiln.loops.approximations.floats import (
     divide,
     odd,
     polynomial,
-    polynomial_in_pairs,
 )
 from onnxkiln.loops.builder import LoopBuilder, constant_value
 
@@ -44,7 +43,7 @@ _HUGE = 1e100  # 1 is nothing beside it, and its square does not overflow
 def _fraction(b: LoopBuilder, square: Value, sides: _Fraction, limit: float) -> list[Value]:
     """P and Q, which stop growing at the square of `limit`."""
     square = b.select(b.compare("ogt", square, limit**2), limit**2, square)
-    return [polynomial_in_pairs(b, square, side) for side in sides]
+    return [polynomial(b, square, side) for side in sides]
 
 
 def _saturating(sides: _Fraction, limit: float) -> Approximation:
