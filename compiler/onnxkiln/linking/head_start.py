@@ -13,7 +13,7 @@ from onnxkiln.linking.description import Description
 from onnxkiln.linking.parts import Weights
 
 _RUNTIME_BYTES, _BYTES_PER_LINE = 128 << 10, 16  # more than they usually take
-_LEAST_WEIGHTS_PER_ROOM = 50  # so that what stays empty hardly counts
+_LEAST_WEIGHTS_PER_ROOM = 25  # so that what stays empty hardly counts
 
 
 def room_for_code(description: Description, llvm_lines: int) -> int | None:

@@ -88,6 +88,8 @@ class SizeBuilder(LoopBuilder):
         """A vector if `size` varies between lanes; then `element` must not be `index`."""
         if isinstance(size, int):
             return self.constant(size, element)
+        if size.atom is not None:
+            return self._atom(size.atom, element)
         key = (size, element, self._generation)
         return self.remembered(key, lambda: self._polynomial(size, element))
 
@@ -103,7 +105,8 @@ class SizeBuilder(LoopBuilder):
             return self.add(self.size(size - offset, element), offset)
         terms, depth = [], self._depths.__getitem__
         for atoms, factor in size.terms.items():
-            factors = sorted([self._atom(atom, element) for atom in atoms], key=depth)
+            factors = [self._atom(atom, element) for atom in atoms]
+            factors.sort(key=depth)
             if factor != 1:
                 factors.insert(0, self.constant(factor, element))
             terms.append(reduce(self.mul, factors))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeAlias, cast
+from itertools import accumulate
+from typing import TypeAlias
 
 from onnxkiln.ir import Op, Shape, TensorType, Value, element_count
 from onnxkiln.prims import kiln
@@ -18,7 +20,7 @@ from onnxkiln.symbolic import (
     stride_of,
     substitute,
     symbol,
-    total,
+    total_of_products,
 )
 
 Index: TypeAlias = tuple[Size, ...]
@@ -51,13 +53,13 @@ def linearize(index: Sequence[Size], shape: Sequence[Size]) -> Size:
 
 @lru_cache(maxsize=1 << 14)
 def _linearize(index: Index, shape: Shape) -> Size:
-    """Sums all terms at once, as each partial sum would be a `Dim` to make."""
-    terms, stride = [], cast(Size, 1)
-    for position, size in zip(reversed(index), reversed(shape), strict=True):
-        if size != 1:
-            terms.append(position * stride)
-            stride = stride * size
-    return total(terms)
+    axes = zip(index, _strides(shape), shape, strict=True)
+    return total_of_products([(position, stride) for position, stride, size in axes if size != 1])
+
+
+@lru_cache(maxsize=1 << 12)
+def _strides(shape: Shape) -> Shape:
+    return tuple(accumulate(shape[:0:-1], operator.mul, initial=1))[::-1][: len(shape)]
 
 
 def delinearize(offset: Size, shape: Sequence[Size]) -> Index:
@@ -67,7 +69,7 @@ def delinearize(offset: Size, shape: Sequence[Size]) -> Index:
 
 def prefixes(offset: Size, shape: Sequence[Size]) -> Index:
     """For each axis, the flat position within the axes up to it."""
-    return tuple(floor_div(offset, element_count(shape[axis + 1 :])) for axis in range(len(shape)))
+    return tuple(floor_div(offset, stride) for stride in _strides(tuple(shape)))
 
 
 def from_prefixes(flat: Index, shape: Sequence[Size]) -> Index:

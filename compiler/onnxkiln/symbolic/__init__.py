@@ -14,6 +14,7 @@ from onnxkiln.symbolic.dim import (
     stride_of,
     symbol,
     total,
+    total_of_products,
 )
 from onnxkiln.symbolic.functions import (
     broadcast_size,
@@ -57,4 +58,5 @@ __all__ = [
     "substitute",
     "symbol",
     "total",
+    "total_of_products",
 ]

@@ -131,9 +131,12 @@ class Dim:
         if self is not None:
             return self
         self = super().__new__(cls)
-        order = sorted(terms, key=_monomial_key)
-        self.terms = {atoms: terms[atoms] for atoms in order}
-        self.atom = order[0][0] if len(order) == len(order[0]) == terms[order[0]] == 1 else None
+        if len(terms) == 1:
+            ((atoms, factor),) = terms.items()
+            self.terms, self.atom = terms, atoms[0] if len(atoms) == factor == 1 else None
+        else:
+            self.terms = {atoms: terms[atoms] for atoms in sorted(terms, key=_monomial_key)}
+            self.atom = None
         return _INTERNED.add(form, self)
 
     @cached_property
@@ -269,6 +272,24 @@ def total(sizes: Iterable[Size]) -> Size:
     return of_terms(terms)
 
 
+def total_of_products(pairs: Iterable[tuple[Size, Size]]) -> Size:
+    """All at once, as each product and partial sum would be a `Dim` to make."""
+    terms: Terms = {}
+    for left, right in pairs:
+        for right_atoms, right_factor in terms_of(right).items():
+            for atoms, factor in terms_of(left).items():
+                atoms = _joined(atoms, right_atoms) if right_atoms else atoms
+                terms[atoms] = terms.get(atoms, 0) + factor * right_factor
+    return of_terms(terms)
+
+
+@lru_cache(maxsize=1 << 14)
+def _joined(left: Monomial, right: Monomial) -> Monomial:
+    """A condition is its own square."""
+    new = (atom for atom in right if atom.interval != (0, 1) or atom not in left)
+    return tuple(sorted((*left, *new), key=_KEY))
+
+
 @lru_cache(maxsize=1 << 16)
 def _add(left: Dim, right: Size) -> Size:
     return _add_multiple(left, right, 1)
@@ -288,16 +309,7 @@ def _add_multiple(left: Size, right: Size, times: int) -> Size:
 
 @lru_cache(maxsize=1 << 16)
 def _multiply(left: Dim, right: Size) -> Size:
-    if isinstance(right, int):
-        return of_terms({atoms: factor * right for atoms, factor in left.terms.items()})
-    terms: Terms = {}
-    for left_atoms, left_factor in left.terms.items():
-        for right_atoms, right_factor in terms_of(right).items():
-            # A condition is its own square.
-            new = (a for a in right_atoms if a.interval != (0, 1) or a not in left_atoms)
-            atoms = tuple(sorted((*left_atoms, *new), key=_KEY))
-            terms[atoms] = terms.get(atoms, 0) + left_factor * right_factor
-    return of_terms(terms)
+    return total_of_products([(left, right)])
 
 
 @lru_cache(maxsize=1 << 14)

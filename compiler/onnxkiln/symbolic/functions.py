@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from onnxkiln.symbolic.dim import (
     Apply,
@@ -20,7 +21,7 @@ from onnxkiln.symbolic.dim import (
     long_division,
     of_atom,
     terms_of,
-    total,
+    total_of_products,
 )
 from onnxkiln.symbolic.proofs import at_most
 
@@ -43,7 +44,8 @@ def _substitute(size: Dim, pairs: frozenset[tuple[Symbol, Size]]) -> Size:
         assert isinstance(atom, Symbol)
         return values[atom] if atom in values else of_atom(atom)
 
-    return total(_product(map(replace, atoms)) * factor for atoms, factor in size.terms.items())
+    terms = size.terms.items()
+    return total_of_products((_product(map(replace, atoms)), factor) for atoms, factor in terms)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -93,7 +95,7 @@ def size_max(left: Size, right: Size) -> Size:
 
 @lru_cache(maxsize=1 << 14)
 def less(left: Size, right: Size) -> Size:
-    if at_most(left + 1, right):
+    if at_most(left, right, 1):
         return 1
     return 0 if at_most(right, left) else _apply("lt", left, right, (0, 1))
 
@@ -106,7 +108,7 @@ def less_equal(left: Size, right: Size) -> Size:
 def equal(left: Size, right: Size) -> Size:
     if left == right:
         return 1
-    if at_most(left + 1, right) or at_most(right + 1, left):
+    if at_most(left, right, 1) or at_most(right, left, 1):
         return 0
     difference = terms_of(left - right)
     if difference.get((), 0) % math.gcd(*(f for atoms, f in difference.items() if atoms)):
@@ -159,15 +161,13 @@ def _apply(function: str, left: Size, right: Size, interval: Interval) -> Size:
 
 
 def _product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    first, *others = [*sizes] or [1]
+    return reduce(operator.mul, others, first)
 
 
 def _divide_rest(size: Size, divisor: Size) -> Size:
     """`size // divisor` for a positive divisor that divides none of the terms."""
-    if at_most(0, size) and at_most(size + 1, divisor):
+    if at_most(0, size) and at_most(size, divisor, 1):
         return 0
     if not isinstance(divisor, int):
         return _divide_by_unknown(size, divisor)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from onnxkiln.symbolic.dim import (
@@ -33,10 +33,13 @@ _ON_INTEGERS: dict[str, Callable[[int, int], int]] = {
 }
 
 
-def at_most(left: Size, right: Size) -> bool:
-    if isinstance(left, int) and isinstance(right, int):
-        return left <= right
-    return _is_natural(right - left, _PROOF_DEPTH)
+def at_most(left: Size, right: Size, gap: int = 0) -> bool:
+    """Of `left + gap`. Most claims are settled before any new size is made."""
+    if bounds(left)[1] + gap <= bounds(right)[0]:
+        return True
+    if min(map(operator.sub, _samples(right), _samples(left))) < gap:
+        return False
+    return _is_natural(right - left - gap if gap else right - left, _PROOF_DEPTH)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -73,7 +76,8 @@ def _factor_out(size: Dim, atom: Atom) -> tuple[Size, Size]:
     return of_terms(slope), of_terms({m: f for m, f in size.terms.items() if atom not in m})
 
 
-def _samples(size: Size) -> list[int]:
+@lru_cache(maxsize=1 << 16)
+def _samples(size: Size) -> Sequence[int]:
     """Its values for some valid choices of the symbols. Most false claims fail on one, quickly."""
     totals = [0] * _TRIALS
     for atoms, factor in terms_of(size).items():
