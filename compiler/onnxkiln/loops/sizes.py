@@ -73,6 +73,13 @@ class SizeBuilder(LoopBuilder):
         least = size_min(size, limit)
         return least if isinstance(least, int) else self.name(self.size(least), limit + 1)
 
+    def either(self, condition: Size, if_true: Size, if_false: Size) -> Size:
+        """Of two sizes that are not negative, as a symbol. `size_select` would multiply."""
+        if isinstance(condition, int):
+            return if_true if condition else if_false
+        sizes = map(self.size, (if_true, if_false))
+        return self.name(self.select(self.condition(condition), *sizes), None)
+
     def quotient(self, size: Size, divisor: Size, *, rounds_up: bool = False) -> Size:
         """Of sizes that are not negative, in few instructions. A divisor of 0 counts as 1."""
         if isinstance(divisor, int):

@@ -28,7 +28,7 @@ from onnxkiln.schedules.elementwise import (
     pieces_of,
 )
 from onnxkiln.schedules.nests import Nest, loops_of
-from onnxkiln.symbolic import Size, equal, less_equal, size_min, size_select
+from onnxkiln.symbolic import Size, equal, less_equal, size_min
 
 
 def lower_map(kernel: Kernel) -> None:
@@ -97,9 +97,9 @@ def _fill_gaps(kernel: Kernel, pad: Op) -> None:
         return linearize(list(map(operator.add, index, before)), outer[: last + 1])
 
     def fill(gap: Size) -> None:
-        start = size_select(equal(gap, 0), 0, first_cell(gap - 1) + inner[last])
-        stop = size_select(equal(gap, runs), element_count(outer[: last + 1]), first_cell(gap))
-        start, length = (b.name(b.size(each), None) for each in (start, stop - start))
+        start = b.either(equal(gap, 0), 0, first_cell(gap - 1) + inner[last])
+        stop = b.either(equal(gap, runs), element_count(outer[: last + 1]), first_cell(gap))
+        length = b.name(b.size(stop - start), None)
 
         def write(position: Size, lanes: Lanes) -> None:
             element = Reader(kernel, lanes).read(pad.operands[1], ())

@@ -9,12 +9,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 from onnxkiln.ir import Op, Value, element_count
 from onnxkiln.loops.ops import register_type
 from onnxkiln.loops.sizes import SCALAR, Lanes
-from onnxkiln.lower.kernel import Kernel, Reader
+from onnxkiln.lower.kernel import Buffer, Kernel, Reader
 from onnxkiln.lower.nests import (
     outer_loops,
     summing_loop,
@@ -46,6 +46,14 @@ Window = list[list[list[Index]]]  # by line, by tap, by row
 Step = Callable[[Window, Lanes, Sequence[Value]], Sequence[Value]]
 
 
+class Saved(NamedTuple):
+    """Where a costly value is kept, from the pass of the reduction that needs it `first`."""
+
+    first: Op
+    memory: Value
+    offset: Callable[[int, Index], Size]  # by the number of a row among those jammed
+
+
 class Reductions:
     def __init__(self, kernel: Kernel, given: Index = ()) -> None:
         """It does only the rows whose indices start with `given`."""
@@ -54,13 +62,28 @@ class Reductions:
         self.loops = RowLoops.of(self.schedule.loops, self.rows, len(given))
         self.along = self.loops.along
         costly = self.rows.costly_values() if self.schedule.saves else {}
-        self.row_length = length = element_count(self.rows.space[axis] for axis in self.rows.axes)
+        self.row_length = element_count(self.rows.space[axis] for axis in self.rows.axes)
         self.slowest = next(filter(_is_slow, self.rows.reduces), None)
-        room = length * self.schedule.jam
-        self.saved = {
-            value: (op, kernel.task.allocate(register_type(tensor_type(value).dtype), room))
-            for value, op in costly.items()
-        }
+        self.saved = {v: self.save(v, op, is_alone=len(costly) == 1) for v, op in costly.items()}
+
+    def save(self, value: Value, first: Op, *, is_alone: bool) -> Saved:
+        """A lone value waits where its result will go, which leaves more room in the cache."""
+        kernel, rows, dtype = self.kernel, self.rows, tensor_type(value).dtype
+        jam = self.schedule.jam
+        for output in rows.full if is_alone and jam == 1 else ():
+            buffer, fits = kernel.results[output.value], tensor_type(output.value).dtype is dtype
+            if fits and buffer.settled and not output.path:
+                return Saved(first, buffer.memory, partial(self.in_result, buffer))
+
+        memory = kernel.task.allocate(register_type(dtype), jam * self.row_length)
+        return Saved(first, memory, self.in_scratch)
+
+    def in_result(self, buffer: Buffer, row: int, index: Index) -> Size:
+        return buffer.offset(index, self.rows.space)
+
+    def in_scratch(self, row: int, index: Index) -> Size:
+        axes, space = self.rows.axes, self.rows.space
+        return row * self.row_length + linearize([index[a] for a in axes], [space[a] for a in axes])
 
     def run(self) -> None:
         jam = self.schedule.jam
@@ -140,9 +163,9 @@ class Reductions:
 
     def reader(self, indices: list[Index], row: int, lanes: Lanes, totals: list[Totals]) -> Reader:
         reader, index = Reader(self.kernel, lanes, totals[row]), indices[row]
-        for value, (op, memory) in self.saved.items():
+        for value, (op, memory, offset) in self.saved.items():
             if op.result in totals[row]:
-                element = self.b.load(memory, self.saved_offset(row, index), lanes, settled=False)
+                element = self.b.load(memory, offset(row, index), lanes, settled=False)
                 reader.known[value, self.rows.place(value, index)] = element
         return reader
 
@@ -161,11 +184,6 @@ class Reductions:
             if not lanes.mask and not self.b.varies(first := offset - lanes.position):
                 for start in range(0, lanes.count, CACHE_LINE // tensor_type(value).dtype.itemsize):
                     kernel.prefetch(buffer, first + start)
-
-    def saved_offset(self, row: int, index: Index) -> Size:
-        return row * self.row_length + linearize(
-            [index[a] for a in self.rows.axes], [self.rows.space[a] for a in self.rows.axes]
-        )
 
     def reduce(
         self, ops: list[Op], starts: list[Index], lanes: Lanes, totals: list[Totals]
@@ -201,10 +219,10 @@ class Reductions:
 
     def look_ahead(self, op: Op, row: int, reader: Reader, index: Index) -> None:
         """Saves and fetches what later passes need."""
-        for value, (first, memory) in self.saved.items():
+        for value, (first, memory, offset) in self.saved.items():
             if first is op:
                 element = reader.read(value, self.rows.place(value, index))
-                self.b.store(memory, self.saved_offset(row, index), reader.lanes, element)
+                self.b.store(memory, offset(row, index), reader.lanes, element)
         if op is self.slowest:
             self.prefetch(index, reader.lanes)
 

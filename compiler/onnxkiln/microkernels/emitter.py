@@ -36,13 +36,12 @@ Step = Callable[[Cursor, Sequence[Value]], Sequence[Value]]
 class Emitter:
     """Builds the function of one tile, with `unroll` steps in each turn of its loop.
 
-    A subclass overrides `multiply_add`, `step`, `one_turn`, or all of `compute`.
+    A subclass overrides `multiply_add`, `step`, `one_turn`, all of `compute`, or `all_groups`.
     """
 
     # Whether its loops are left to LLVM's strength reduction. `sum_up` keeps its own counters.
     is_hot: ClassVar[bool] = False
     needs_bounds: ClassVar[bool] = False  # whether `Role.PREPARES` takes lower/row_bounds.py's
-    skips_zeros: ClassVar[bool] = False  # whether it needs the `span` of its tile
     panel_copies: ClassVar[int] = 1  # in cache, where what is prepared is as large as the panels
     packer: ClassVar[type[RowPacker] | None] = None  # of the left side, if its form rounds that
 
@@ -135,10 +134,10 @@ class Emitter:
         run = self.b.lanes(count)
         return [self.b.load(row, offset + run.position, run) for row in self.rows]
 
-    def panels(self, first: Value, steps: Size = 0) -> list[Value]:
+    def panels(self, first: Value, steps: Size = 0, groups: int = 1) -> list[Value]:
         """The tile's panels side by side, each so many steps on."""
-        b, tile = self.b, self.tile
-        starts = (b.offset(first, n * self.given.panel_stride) for n in range(tile.panel_count))
+        b, tile, stride = self.b, self.tile, self.given.panel_stride
+        starts = (b.offset(first, n * stride) for n in range(groups * tile.panel_count))
         return [b.offset(each, steps * tile.panels.line) for each in starts]
 
     def right(self, panels: Sequence[Value], start: Size = 0) -> list[Value]:

@@ -22,8 +22,6 @@ _BREAK_EVEN_PERCENT = 78  # of the elements that are not zero
 
 
 class SkippingEmitter(Emitter):
-    skips_zeros = True
-
     def all_groups(self) -> None:
         b, tile, given = self.b, self.tile, self.given
         if not tile.span:  # the narrow one
@@ -55,16 +53,12 @@ class SkippingEmitter(Emitter):
         low, high = (b.pure("kiln.mask_bits", [each], I64) for each in counting)
         return b.apply("arith.ori", low, b.apply("arith.shli", high, b.size(later, I64)))
 
-    def span_of_panels(self, start: Size) -> list[Value]:
-        first = self.b.offset(self.all_panels, start)
-        return [self.b.offset(first, n * self.given.panel_stride) for n in range(self.tile.span)]
-
     def prefetch_share(self, row: Size) -> None:
         """Of the next pass. More at once would wait for memory, with nothing to do meanwhile."""
         b, given, line = self.b, self.given, self.tile.panels.line
         total = b.name(b.size(given.steps * given.prefetch_stride // line + 1), None)
         share = b.name(b.size(size_max(ceil_div(total, self.tile.rows), _LEAST_PREFETCHED)), None)
-        panels = self.span_of_panels(given.prefetch_start)
+        panels = self.panels(b.offset(self.all_panels, given.prefetch_start), groups=self.tile.span)
         within = row * share, size_min(row * share + share, total)
         b.each(total, lambda number: self.prefetch(panels, number * line), within)
 
@@ -75,7 +69,7 @@ class SkippingEmitter(Emitter):
         places = [
             column + lanes.position for column in range(0, tile.span * tile.width, lanes.count)
         ]
-        panels = [b.opaque(panel) for panel in self.span_of_panels(0)]
+        panels = [b.opaque(panel) for panel in self.panels(self.all_panels, groups=tile.span)]
 
         def next_step(state: Sequence[Value]) -> Sequence[Value]:
             _, word, *totals = state

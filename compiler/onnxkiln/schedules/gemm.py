@@ -10,7 +10,7 @@ from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Op, Region, element_count
 from onnxkiln.microkernels.forms import MOST_ROUNDED_DEPTH, PLAIN
-from onnxkiln.microkernels.table import MICROKERNELS, MicroKernel
+from onnxkiln.microkernels.table import MICROKERNELS, SKIPPING, MicroKernel
 from onnxkiln.microkernels.tiles import Panels, Tile
 from onnxkiln.microkernels.zero_skipping import LEAST_STEPS, MOST_STEPS
 from onnxkiln.prims import kiln
@@ -62,7 +62,7 @@ class GemmSchedule:
         require_schedule(
             not is_fixed, f"a pass is one block of scales, so `depth` must be {plan.depth.chunk}"
         )
-        if plan.microkernel.emitter.skips_zeros:
+        if plan.skips_zeros:
             require_schedule(plan.may_skip_zeros(op), "this product or tile cannot skip zeros")
         fits = self.span == 1 or plan.may_span
         require_schedule(fits, f"one call cannot do {self.span} groups of these columns")
@@ -173,7 +173,7 @@ class GemmPlan:
         microkernel = MICROKERNELS[schedule.microkernel]
         return GemmPlan(
             microkernel,
-            replace(tile, span=schedule.span) if microkernel.emitter.skips_zeros else tile,
+            replace(tile, span=schedule.span) if microkernel is SKIPPING else tile,
             replace(tile, vectors=rest) if rest else None,
             shape_of(a)[0] if groups_are_batches else groups,
             axes,
@@ -188,18 +188,22 @@ class GemmPlan:
         return self.microkernel.emitter.prepared(self.tile, self.depth.taps * self.depth.chunk)
 
     @property
+    def skips_zeros(self) -> bool:
+        return self.microkernel is SKIPPING
+
+    @property
     def may_double(self) -> bool:
         """Whether tiles of one or two rows, which wait for their adders, may take two groups."""
         is_plain = (
             self.tile.panels.form in PLAIN.values() and 2 * self.tile.vectors <= _WIDEST_DOUBLED
         )
-        is_even = self.narrow_tile is None and not self.tile.span and self.whole_groups % 2 == 0
+        is_even = self.narrow_tile is None and not self.skips_zeros and self.whole_groups % 2 == 0
         return is_plain and is_even and self.may_span and not self.groups_are_batches
 
     @property
     def may_span(self) -> bool:
         depth = self.depth
-        is_short = self.tile.span > 0 or depth.passes == 1
+        is_short = self.skips_zeros or depth.passes == 1
         return self.tile.repeats and is_short and isinstance(depth.taps * depth.chunk, int)
 
     def may_skip_zeros(self, op: Op) -> bool:
