@@ -11,7 +11,7 @@ from onnxkiln.loops.ops import I8, I16, I32, I64, INDEX, lanes_of, with_lanes
 from onnxkiln.loops.sizes import SCALAR, Lanes
 from onnxkiln.lower.kernel import Buffer, Task
 from onnxkiln.lower.nests import outer_loops, vector_loop
-from onnxkiln.microkernels.bounded_bytes import BOUND_UNIT
+from onnxkiln.microkernels.bounded_bytes import BOUND_UNIT, TURN
 from onnxkiln.prims.index_maps import Index, linearize
 from onnxkiln.schedules.gemm import GemmPlan
 from onnxkiln.symbolic import Size, ceil_div, less, size_max
@@ -26,7 +26,8 @@ class RowBounds:
     def __init__(self, task: Task, plan: GemmPlan, height: Size) -> None:
         self.task, self.b, self.axes = task, task.b, plan.source_axes
         # Interleaved batches share their rows. With so few columns, looking would not pay anyway.
-        self.looks = not plan.interleaving and plan.whole_groups not in (0, 1)
+        has_turns = less(plan.depth.chunk, TURN) != 1
+        self.looks = has_turns and not plan.interleaving and plan.whole_groups not in (0, 1)
         depth, vector = element_count(axis.size for axis in self.axes), task.cpu.vector_bytes
         # A layer that narrows follows an activation, whose floor is about 0. A copy of windows
         # would not fit the cache.

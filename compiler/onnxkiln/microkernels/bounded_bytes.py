@@ -27,7 +27,7 @@ from onnxkiln.symbolic import Size, ceil_div
 from onnxkiln.target import CACHE_LINE
 
 BOUND_UNIT = 8  # bounds and floors count in these, so that their own products cannot overflow
-_TURN = 4
+TURN = 4  # steps, which are sorted together
 
 
 class _Kind(NamedTuple):
@@ -38,7 +38,7 @@ class _Kind(NamedTuple):
     is_flipped: bool = False
 
 
-_KINDS = _Kind(_TURN, 4), _Kind(_TURN, 2), _Kind(_TURN, 1), _Kind(_TURN, 1, True), _Kind(1, 1, True)
+_KINDS = _Kind(TURN, 4), _Kind(TURN, 2), _Kind(TURN, 1), _Kind(TURN, 1, True), _Kind(1, 1, True)
 
 
 class BoundedEmitter(DotEmitter):
@@ -51,7 +51,7 @@ class BoundedEmitter(DotEmitter):
         return DType.u8, (steps + 1) * each_step
 
     def __init__(self, tile: Tile, unroll: int) -> None:
-        super().__init__(tile, _TURN if tile.role is Role.PREPARES else unroll)
+        super().__init__(tile, TURN if tile.role is Role.PREPARES else unroll)
         if tile.role is Role.PREPARES:
             self.bounds, self.floors = self.buffer(DType.u8), self.buffer(DType.u8)
             (self.lowered_steps,) = self.sizes(1)
@@ -127,7 +127,7 @@ class BoundedEmitter(DotEmitter):
         if self.tile.role is Role.WHOLE:
             return super().one_turn(step, cursors, totals)
         b, steps = self.b, list(cursors)
-        position = self.kind_of(steps) if len(steps) == _TURN else len(_KINDS) - 1
+        position = self.kind_of(steps) if len(steps) == TURN else len(_KINDS) - 1
         count = self.read_size(self.lengths, position)
         b.store(self.lengths, position, SCALAR, b.size(count + 1, I64))
         for part, offset in enumerate((steps[0].offset, steps[0].number * self.tile.panels.line)):
@@ -148,7 +148,7 @@ class BoundedEmitter(DotEmitter):
                     signed = (b.apply(side, b.reinterpret(each, I8), 0) for each in weights)
                     terms = list(map(self.pair_sums, bounds, signed))
                     sums = (
-                        reduce(b.add, terms[n : n + together]) for n in range(0, _TURN, together)
+                        reduce(b.add, terms[n : n + together]) for n in range(0, TURN, together)
                     )
                     extreme = reduce(partial(b.apply, side), sums)
                     extremes.append(extreme if side == "arith.maxsi" else b.sub(0, extreme))
@@ -159,7 +159,7 @@ class BoundedEmitter(DotEmitter):
             misses = (b.resize(overflows(kind.together), I64, signed=False) for kind in _KINDS[1:3])
             return [b.add(reduce(b.add, misses), 1)]
 
-        (position,) = b.if_else(overflows(_TURN), later, lambda: [b.constant(0, I64)])
+        (position,) = b.if_else(overflows(TURN), later, lambda: [b.constant(0, I64)])
         return b.name(b.resize(position, INDEX), len(_KINDS))
 
     def add_floor(self, step: Size, totals: Sequence[Value]) -> Sequence[Value]:
