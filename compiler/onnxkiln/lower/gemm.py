@@ -363,7 +363,8 @@ class Gemm:
             for column in range(0, self.span_width, line):
                 self.kernel.prefetch_epilogue(self.op.result, (*outer, corner.column + column))
 
-        if any(buffer.settled for buffer in self.kernel.epilogue_buffers):
+        is_a_stream = self.spans == 1  # which the CPU follows by itself
+        if not is_a_stream and any(buffer.settled for buffer in self.kernel.epilogue_buffers):
             self.b.each(rows, one_row)
 
     def finish(self, corner: Corner, top: Size, rows: Size, groups: Size) -> None:

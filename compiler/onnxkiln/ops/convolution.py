@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
-from onnxkiln.ir import DType, element_count
+from onnxkiln.ir import element_count
+from onnxkiln.ops.phases import convolve_by_phases
 from onnxkiln.ops.registry import op
-from onnxkiln.ops.slicing import pad_or_crop
 from onnxkiln.ops.support.arguments import (
     checked_shape,
     require_length,
@@ -19,11 +17,10 @@ from onnxkiln.ops.support.arguments import (
     with_shape,
 )
 from onnxkiln.ops.support.windows import Window, pad_for, plan_windows, share_padding, slide
-from onnxkiln.prims import Operand, Tensor, concat, conv, if_else, same_size, scatter
-from onnxkiln.symbolic import Size, ceil_div, equal, less, less_equal, size_max
+from onnxkiln.prims import Operand, Tensor, conv, same_size, scatter
+from onnxkiln.symbolic import equal, less_equal, size_max
 
 Ints = Sequence[int] | None
-_LONGEST_STRIDE = 1 << 16  # of ConvTranspose, which is built phase by phase
 
 
 def check_weights(x: Tensor, w: Tensor, group: int, kernel_shape: Ints) -> None:
@@ -111,90 +108,8 @@ def transposed_convolution(
             before, _ = share_padding(size_max(full - length, 0), auto_pad)
         length = x.graph.as_size(length, "a size of the output")
         windows.append(replace(window, length=length, before=before))
-    y = _convolve_by_phases(x, w, windows, group)
+    y = convolve_by_phases(x, w, windows, group)
     return y if bias is None else y + by_channel("the bias", bias, y)
-
-
-@record
-class _Phases:
-    """Neighbouring positions within a stride that meet equally many taps, equally placed."""
-
-    count: int
-    first_tap: int  # of the first of them; each further one starts a tap later
-    taps: Size
-
-
-def _phase_runs(window: Window) -> list[_Phases]:
-    """Tap j lands on the phase j * dilation % stride. Made-up taps of 0 would spread infinities."""
-    stride, dilation = window.stride, window.dilation
-    if stride > _LONGEST_STRIDE:
-        raise ModelError("unsupported", f"a stride of {stride} is above {_LONGEST_STRIDE}")
-    period = stride // math.gcd(stride, dilation)
-    first_taps = {tap * dilation % stride: tap for tap in range(period)}
-    runs: list[_Phases] = []
-    for phase in range(stride):
-        first = first_taps.get(phase, 0)
-        taps = size_max(ceil_div(window.size - first, period), 0) if phase in first_taps else 0
-        if runs and runs[-1].taps == taps and (dilation == 1 or taps == 0):
-            runs[-1] = replace(runs[-1], count=runs[-1].count + 1)
-        else:
-            runs.append(_Phases(1, first, taps))
-    return runs
-
-
-def _convolve_by_phases(x: Tensor, w: Tensor, windows: Sequence[Window], group: int) -> Tensor:
-    """`windows` slide over the result. Of every `stride` neighbouring results, each meets its own
-    share of the taps: so those shares are filters of plain convolutions, interleaved afterwards.
-    """
-    rank = len(windows)
-
-    def joined(chosen: tuple[_Phases, ...]) -> Tensor:
-        if len(chosen) == rank:
-            return _convolve_phases(x, w, windows, chosen, group)
-        runs = _phase_runs(windows[len(chosen)])
-        return concat([joined((*chosen, run)) for run in runs], 2 + len(chosen))
-
-    pairs = [axis for i in range(rank) for axis in (3 + rank + i, 2 + i)]
-    y = joined(()).transpose([0, 1, 2 + rank, *pairs]).merge_axes(1)
-    for axis, window in enumerate(windows, 2):
-        y = y.merge_axes(axis).slice(axis, window.before % window.stride, window.length)
-    return y
-
-
-def _convolve_phases(
-    x: Tensor, w: Tensor, windows: Sequence[Window], runs: Sequence[_Phases], group: int
-) -> Tensor:
-    """[N, group, *phases, filters, *strides of the result], for one run of phases on each axis."""
-    graph, rank, filters = x.graph, len(windows), w.shape[1]
-    skipped = [window.before // window.stride for window in windows]
-    counts = [
-        ceil_div(window.before + window.length, window.stride) - skip
-        for window, skip in zip(windows, skipped, strict=True)
-    ]
-    shape = (x.shape[0], group, *(run.count for run in runs), filters, *counts)
-
-    def convolved() -> list[Tensor]:
-        kernel, dilations = w, []
-        before: list[Size] = [0, 0]
-        after: list[Size] = [0, 0]
-        for i, (window, run) in enumerate(zip(windows, runs, strict=True)):
-            common = math.gcd(window.stride, window.dilation)
-            axis, period = 2 + 2 * i, window.stride // common
-            kernel = kernel.slice(axis, run.first_tap, (run.taps - 1) * period + run.count)
-            kernel = kernel.window(axis, run.count, period).moveaxis(-1, axis + 1).flip(axis)
-            dilations.append(window.dilation // common)
-            delay = run.first_tap * window.dilation // window.stride
-            before.append((run.taps - 1) * dilations[i] + delay - skipped[i])
-            after.append(counts[i] + skipped[i] - delay - x.shape[2 + i])
-        # From [G, C, M, taps, phases, taps, phases, ...]
-        kernel = kernel.split_axis(0, group, w.shape[0] // group)
-        order = [0, *range(4, kernel.rank, 2), 2, 1, *range(3, kernel.rank, 2)]
-        kernel = kernel.transpose(order).merge_axes(0, rank + 2)
-        y = conv(pad_or_crop(x, before, after), kernel, [1] * rank, dilations, group)
-        return [y.reshape_unchecked(shape)]
-
-    has_taps = graph.from_dim(less(0, element_count(run.taps for run in runs)), DType.bool)
-    return if_else(has_taps, convolved, lambda: [graph.full(shape, 0, x.widened().dtype)])[0]
 
 
 @op("Col2Im")

@@ -10,6 +10,7 @@ from onnxkiln.diagnostics import CompileError, ModelError
 from onnxkiln.ir import DType, Function, Op, Shape
 from onnxkiln.microkernels.forms import BYTES, I16, Form, exact_form
 from onnxkiln.passes.exactness import exact_values
+from onnxkiln.passes.few_filters import spread_axes, spread_conv
 from onnxkiln.passes.patches import (
     channels_first,
     channels_last,
@@ -48,7 +49,7 @@ def choose_layouts(entry: Function, settings: Settings) -> Function:
 class _Layout(Rewriter):
     def __init__(self, entry: Function, settings: Settings) -> None:
         super().__init__(entry)
-        self.tuning = settings.target.tuning
+        self.tuning, self.cpu = settings.target.tuning, settings.target.cpus[0]
         self.products = _by_weight_shape(settings.entries or [entry])
         self.last_conv = [None, *(op for op in entry.body.walk() if op.name == kiln.CONV)][-1]
         may_skip = any(cpu.tuning.skipping_spans for cpu in settings.target.cpus)
@@ -137,6 +138,9 @@ class _Layout(Rewriter):
             return channels_first(y)
         if not _rounding_form(op) and stays_planar(op, x, is_last=op is self.last_conv):
             return planar_conv(op, x, w)
+        is_plain = x.dtype.is_float and x.dtype is w.dtype and not _rounding_form(op)
+        if is_plain and not is_depthwise(op) and (spread := spread_axes(op, self.cpu)):
+            return spread_conv(op, x, w, spread)
         kernel = w.reshape_unchecked([groups, filters // groups, *w.shape[1:]])
         run = BYTES.run if x.dtype is not w.dtype and not is_depthwise(op) else 1
         kernel, patches = kernel.transpose(filters_last(count)), patches_of(op, x, x.dtype, run)
