@@ -135,6 +135,45 @@ def test_convolutions(space, groups, channels, filters, window, padding, target)
     assert_matches_numpy(trace(layer, (F32, "batch", groups * channels, *space)), sizes, target)
 
 
+def contractions_of(module):
+    return [op for op in fuse(module).entries[0].body.walk() if op.name == "kiln.contract"]
+
+
+@every_target
+@pytest.mark.parametrize(
+    ("filters", "taps", "dilations"),
+    [(3, (3, 3), (1, 1)), (3, (9, 9), (1, 1)), (2, (7,), (3,)), (2, (2, 3, 2), (2, 1, 1))],
+)
+def test_the_taps_of_a_few_filters_fill_a_vector(filters, taps, dilations, target):
+    def layer(x):
+        x = x.pad([0, 0] + [4] * len(taps), [0, 0] + [5] * len(taps), 0.5)
+        return p.maximum(
+            p.conv(x, weights(x, filters, 96, *taps), [1] * len(taps), dilations, 1), 0
+        )
+
+    module = trace(layer, (F32, "batch", 96, *["n"] * len(taps)))
+    assert contractions_of(module)[0].attrs["columns"] > filters
+    sizes = [{"batch": batch, "n": n} for batch, n in ((1, 1), (2, 11), (0, 5))]
+    assert_matches_numpy(module, sizes, target)
+
+
+@every_target
+@pytest.mark.parametrize(("channels", "taps", "stride"), [(256, 3, 1), (128, 5, 2), (64, 7, 1)])
+def test_depthwise_windows_whose_pixels_would_share_cache_sets(channels, taps, stride, target):
+    def layers(x):
+        x = p.conv(x, weights(x, channels, 9, 1, 1), [1, 1], [1, 1], 1)
+        x = x.pad([0, 0, 3, 2], [0, 0, 3, 4])
+        return p.conv(x, weights(x, channels, 1, taps, taps), [stride] * 2, [1, 1], channels)
+
+    module = trace(layers, (F32, "batch", 9, "h", "w"))
+    pads = [op for op in fuse(module).entries[0].body.walk() if op.name == "kiln.pad"]
+    assert [op.result.type.shape[-1] for op in pads] == [channels + 16]
+    sizes = [
+        {"batch": batch, "h": h, "w": w} for batch, h, w in ((1, 1, 1), (2, 9, 13), (1, 40, 5))
+    ]
+    assert_matches_numpy(module, sizes, target)
+
+
 @pytest.mark.parametrize(
     ("space", "taps", "dilation", "channels", "filters", "groups"),
     [

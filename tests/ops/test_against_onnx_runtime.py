@@ -19,7 +19,7 @@ from support.operators import (
 
 I32, I64 = np.int32, np.int64
 LEAST, MOST = np.iinfo(I64).min, np.iinfo(I64).max
-CUBE, IMAGE = data(3, 4, 5), data(2, 4, 7, 6)
+CUBE, IMAGE, DEEP = data(3, 4, 5), data(2, 4, 7, 6), data(2, 16, 4, 5)
 SPECIAL = Data(floats(-np.inf, -90, -1.5, -0.0, 0, 0.5, 2, 90, np.inf, np.nan))
 FINITE = Data(floats(-90, -20, -1.5, -1e-3, 0, 0.5, 2, 20, 90))
 
@@ -168,6 +168,14 @@ WINDOWS = [
     case("ConvTranspose", data(1, 3, 5), weights(3, 2, 3), strides=[3], output_padding=[2]),
     case("ConvTranspose", IMAGE, weights(4, 1, 3, 2), strides=[2, 1], dilations=[3, 2]),
     case("ConvTranspose", IMAGE, weights(4, 1, 3, 4), strides=[2, 2], output_shape=[14, 11]),
+    case(
+        "ConvTranspose", DEEP, weights(16, 3, 3, 5), weights(3), strides=[2, 3], pads=[2, 0, 1, 4]
+    ),
+    case("ConvTranspose", DEEP, weights(16, 10, 3, 2), strides=[2, 1], output_padding=[1, 0]),
+    case("ConvTranspose", DEEP, weights(16, 1, 3, 3), strides=[2, 2], auto_pad="SAME_LOWER"),
+    case("ConvTranspose", data(2, 16, 1), weights(16, 2, 7), strides=[2], pads=[3, 3]),
+    case("MaxPool", IMAGE, kernel_shape=[5, 6], pads=[2, 1, 4, 3]),
+    case("MaxPool", data(1, 2, 25), kernel_shape=[10], strides=[2], dilations=[2], ceil_mode=1),
     *(
         case("ConvTranspose", IMAGE, weights(4, 1, 3, 4), strides=[2, 2], auto_pad=side)
         for side in ("SAME_UPPER", "SAME_LOWER")

@@ -19,9 +19,10 @@ from onnxkiln.ops.support.arguments import (
 from onnxkiln.ops.support.windows import Window, plan_windows, slide
 from onnxkiln.prims import Tensor, scatter, where
 from onnxkiln.prims.scalar import reduction_identity
-from onnxkiln.symbolic import Size, less_equal
+from onnxkiln.symbolic import Size, less, less_equal
 
 Ints = Sequence[int] | None
+_LEAST_OVERLAP = 5
 
 
 def _plan(x: Tensor, kernel_shape: Sequence[int], **attributes: Any) -> list[Window]:
@@ -55,7 +56,14 @@ def max_pool(
     geometry = {"auto_pad": auto_pad, "pads": pads, "strides": strides, "dilations": dilations}
     windows = _plan(x, kernel_shape, ceil_mode=ceil_mode, **geometry)
     x = x.widened()
-    values = slide(x, windows, reduction_identity("max", x.dtype))
+    least = reduction_identity("max", x.dtype)
+    if len(node.outputs) < 2 and all(less(w.size, _LEAST_OVERLAP * w.stride) == 0 for w in windows):
+        for axis, window in enumerate(windows, 2):  # one by one, which compares far fewer pairs
+            x = x.pad_axis(axis, window.before, window.after + window.overhang, least)
+            x = x.window(axis, window.size, window.stride, window.dilation)
+            x = x.slice(axis, 0, window.count).max(-1)
+        return [x]
+    values = slide(x, windows, least)
     best = values.max(_taps(windows), keepdims=True)
     pooled = best.reshape(values.shape[: x.rank])
     if len(node.outputs) < 2:

@@ -18,6 +18,7 @@ from onnxkiln.passes.patches import (
     is_depthwise,
     join_groups,
     patches_of,
+    rows_in_use,
 )
 from onnxkiln.passes.planar import planar_conv, planar_max, stays_planar
 from onnxkiln.passes.planning.costs import FORMS
@@ -30,6 +31,7 @@ from onnxkiln.passes.quantization.weights import low_precision_form
 from onnxkiln.passes.reciprocals import as_product, loose_quotients
 from onnxkiln.passes.rewrite import Rewriter, Settings
 from onnxkiln.passes.sparsity import is_finite_weight, rectified_values
+from onnxkiln.passes.staggering import staggered_weights
 from onnxkiln.passes.transposes import sink_transpose
 from onnxkiln.passes.winograd import tile_sizes, winograd_conv
 from onnxkiln.prims import Tensor, kiln, split_bits
@@ -147,6 +149,8 @@ class _Layout(Rewriter):
         if not is_depthwise(op):
             return join_groups(self.gemm_for(op)(patches, kernel, 1))
         patches, kernel = patches.moveaxis(0, -2).unsqueeze(-1), kernel.moveaxis(0, -3)
+        if filters == groups:
+            kernel = staggered_weights(kernel, -3, rows_in_use(op))
         result = sum_of_products(patches, kernel, [*range(-3 - count, -3), -2])
         return channels_first(result.merge_axes(-2))
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from onnxkiln.ir import DType, Op
+from onnxkiln.passes.staggering import staggered_image
 from onnxkiln.passes.transposes import permuted
 from onnxkiln.prims import Tensor, kiln
-from onnxkiln.prims.index_maps import shape_of, view_chain
+from onnxkiln.prims.index_maps import shape_of, typical_count, view_chain
 from onnxkiln.symbolic import Size, ceil_div, less
 
 
@@ -15,6 +16,11 @@ def is_depthwise(op: Op) -> bool:
     return filters == groups or (
         channels == 1 and groups > 1 and filters in (2 * groups, 3 * groups)
     )
+
+
+def rows_in_use(depthwise: Op) -> int:
+    """Of pixels and of weights, for a few neighbouring windows."""
+    return 4 * typical_count(shape_of(depthwise.operands[1])[2:])
 
 
 def filters_last(count: int) -> list[int]:
@@ -32,6 +38,8 @@ def patches_of(op: Op, x: Tensor, dtype: DType, run: int) -> Tensor:
     # The weights for bytes are 0 there, so any value will do, and one kernel pads all axes.
     is_padded_bytes = image.made_by(kiln.PAD) and dtype is DType.u8
     fill = image.operand(1) if is_padded_bytes else 0
+    if is_depthwise(op):
+        image = staggered_image(image, rows_in_use(op))
     if groups == 1:
         image = image.pad_axis(-1, 0, missing, fill).unsqueeze(-2)
     else:
