@@ -34,6 +34,15 @@ def _cases() -> Iterator[tuple[str, str, Feeds, Feeds]]:
     nodes = """a = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(x, w) b = Relu(a)
         y = GlobalAveragePool(b)"""
     yield "a 3x3 stem, pooled", nodes, {"x": _normal(1, 3, 224, 224)}, {"w": _normal(32, 3, 3, 3)}
+    for name, layer, channels, w, side in (
+        ("3 filters", "Conv<pads = [1, 1, 1, 1]>", 64, _normal(3, 64, 3, 3), 128),
+        ("3 transposed filters", "ConvTranspose<strides = [2, 2]>", 128, _normal(128, 3, 3, 3), 44),
+        ("7x7 depthwise", "Conv<group = 512, pads = [3, 3, 3, 3]>", 512, _normal(512, 1, 7, 7), 14),
+        ("12 channels to 24", "Conv", 12, _normal(24, 12, 1, 1), 200),
+    ):
+        nodes = f"a = Conv(x, pointwise) b = Relu(a) c = {layer}(b, w) y = GlobalAveragePool(c)"
+        weights = {"pointwise": _normal(channels, 8, 1, 1), "w": w}
+        yield name, nodes, {"x": _normal(1, 8, side, side)}, weights
     feeds = {"x": _normal(2000, 128), "u": _normal(8000, 128)}
     feeds["i"] = rng.integers(0, 2000, (8000, 128))
     yield "ScatterElements", 'y = ScatterElements<axis = 0, reduction = "add">(x, i, u)', feeds, {}
