@@ -8,14 +8,10 @@ import pytest
 from onnxkiln import prims as p
 from onnxkiln.ir import DType
 from onnxkiln.ops.activations import gelu, softmax
-from support.kernels import TARGETS, assert_matches_numpy, build, fuse, run, trace
+from support.kernels import TARGETS, assert_matches_numpy, build, fused_ops, run, trace
 
 F32 = DType.f32
 every_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
-
-
-def ops_of(module, name):
-    return [op for op in fuse(module).entries[0].body.walk() if op.name == name]
 
 
 @every_target
@@ -54,7 +50,7 @@ def test_gelu_however_it_is_spelt(target):
 )
 def test_a_division_goes_only_where_nothing_can_tell(function, divisions):
     module = trace(function, (F32, 20, 20), (F32, 20, 20))
-    maps = [op for op in ops_of(module, "kiln.map") if op.result.type.shape == (20, 20)]
+    maps = [op for op in fused_ops(module, "kiln.map") if op.result.type.shape == (20, 20)]
     assert [op.attrs["fn"] for op in maps].count("div") == divisions
     assert_matches_numpy(module)
 
@@ -68,10 +64,10 @@ def test_a_join_writes_through_maps_and_padding(axis, target):
         return [whole, p.maximum(whole + bias, 0).pad([0, 1, 2], [1, 0, 3], 0.5)]
 
     module = trace(joined, (F32, 3, 5, "n"), (F32, 3, 5, "n"))
-    assert len(ops_of(module, "kiln.kernel")) == 1
+    assert len(fused_ops(module, "kiln.kernel")) == 1
     assert_matches_numpy(module, [{"n": 1}, {"n": 19}, {"n": 3000}], target)
 
 
 def test_a_join_of_many_pieces_does_not_repeat_what_follows():
     module = trace(lambda x: p.exp(p.concat([x] * 40, 0)), (F32, 3, 5))
-    assert len(ops_of(module, "kiln.kernel")) == 2
+    assert len(fused_ops(module, "kiln.kernel")) == 2

@@ -21,6 +21,7 @@ from support.kernels import (
     assert_matches_numpy,
     build,
     fuse,
+    fused_ops,
     random_array,
     run,
     trace,
@@ -135,10 +136,6 @@ def test_convolutions(space, groups, channels, filters, window, padding, target)
     assert_matches_numpy(trace(layer, (F32, "batch", groups * channels, *space)), sizes, target)
 
 
-def contractions_of(module):
-    return [op for op in fuse(module).entries[0].body.walk() if op.name == "kiln.contract"]
-
-
 @every_target
 @pytest.mark.parametrize(
     ("filters", "taps", "dilations"),
@@ -152,7 +149,7 @@ def test_the_taps_of_a_few_filters_fill_a_vector(filters, taps, dilations, targe
         )
 
     module = trace(layer, (F32, "batch", 96, *["n"] * len(taps)))
-    assert contractions_of(module)[0].attrs["columns"] > filters
+    assert fused_ops(module, "kiln.contract")[0].attrs["columns"] > filters
     sizes = [{"batch": batch, "n": n} for batch, n in ((1, 1), (2, 11), (0, 5))]
     assert_matches_numpy(module, sizes, target)
 
@@ -166,7 +163,7 @@ def test_depthwise_windows_whose_pixels_would_share_cache_sets(channels, taps, s
         return p.conv(x, weights(x, channels, 1, taps, taps), [stride] * 2, [1, 1], channels)
 
     module = trace(layers, (F32, "batch", 9, "h", "w"))
-    pads = [op for op in fuse(module).entries[0].body.walk() if op.name == "kiln.pad"]
+    pads = fused_ops(module, "kiln.pad")
     assert [op.result.type.shape[-1] for op in pads] == [channels + 16]
     sizes = [
         {"batch": batch, "h": h, "w": w} for batch, h, w in ((1, 1, 1), (2, 9, 13), (1, 40, 5))

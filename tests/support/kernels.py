@@ -61,6 +61,10 @@ def fuse(module, target=HOST):
     return module
 
 
+def fused_ops(module, name):
+    return [op for op in fuse(module).entries[0].body.walk() if op.name == name]
+
+
 def link(module, target, path):
     """Code for a CPU that this machine is not runs on it all the same, by emulation."""
     loops = lower.lower(fuse(module, target), target)

@@ -59,11 +59,12 @@ class RowBounds:
                 return b.reinterpret(values, I8)
 
             def widen(row: Size, ends: Sequence[Value]) -> Sequence[Value]:
-                return list(map(b.apply, ("arith.maxui", "arith.minui"), ends, [bytes_of(row)] * 2))
+                (least, most), values = ends, bytes_of(row)
+                return b.apply("arith.minui", least, values), b.apply("arith.maxui", most, values)
 
-            least, most = (b.constant(n, with_lanes(I8, _WORD * vector)) for n in (0, 255))
+            bottom, top = (b.constant(n, with_lanes(I8, _WORD * vector)) for n in (0, 255))
+            least, most = b.loop(count, widen, [top, bottom]) if self.looks else (bottom, top)
             if self.lowers:
-                most, least = b.loop(count, widen, [least, most])
                 floor = b.apply("arith.andi", least, -BOUND_UNIT)
                 self.write(self.floors, place, b.divide(floor, BOUND_UNIT, signed=False))
 
@@ -72,8 +73,6 @@ class RowBounds:
 
                 b.each(count, lower)
                 most = b.sub(most, floor)
-            elif self.looks:
-                (most,) = b.loop(count, widen, [least])
             raised = b.add(b.resize(most, I16, signed=False), BOUND_UNIT - 1)
             self.write(self.bounds, place, b.resize(b.divide(raised, BOUND_UNIT, signed=False), I8))
             return carried

@@ -10,6 +10,7 @@ from onnxkiln.loops.sizes import SCALAR
 from onnxkiln.lower.kernel import Task
 from onnxkiln.prims.index_maps import (
     Index,
+    dense_strides,
     from_prefixes,
     prefixes,
     shape_of,
@@ -24,12 +25,13 @@ class RowTable:
 
     def __init__(self, task: Task, left: Value, given: Index, shape: Shape, height: int) -> None:
         self.b, self.left, self.given, self.shape = task.b, left, given, shape
+        self.strides = dense_strides(shape)
         self.offsets = task.allocate(I64, height)
         # Dividing by a dynamic size is slow, so each row's quotients are counted up, and kept.
         self.quotients = {
             axis: task.allocate(I64, height)
             for axis, size in enumerate(shape)
-            if size != 1 and isinstance(self._rows_within(axis), Dim)
+            if size != 1 and isinstance(self.strides[axis], Dim)
         }
 
     def fill(self, batch: Index, first: Size, count: Size) -> None:
@@ -44,7 +46,7 @@ class RowTable:
                 is_last = b.compare("eq", b.size(first + row + 1), end)
                 later += [
                     b.select(is_last, b.add(quotient, 1), quotient),
-                    b.select(is_last, b.add(end, b.size(self._rows_within(axis))), end),
+                    b.select(is_last, b.add(end, b.size(self.strides[axis])), end),
                 ]
             index = (*batch, *self.given, *from_prefixes(tuple(flat), self.shape))
             index += (0,) * (len(whole) - len(index))
@@ -54,12 +56,9 @@ class RowTable:
 
         initial: list[Value] = []  # for each axis, its quotient and the row at which that grows
         for axis in self.quotients:
-            quotient = b.quotient(first, self._rows_within(axis))
-            initial += map(b.size, (quotient, (quotient + 1) * self._rows_within(axis)))
+            quotient = b.quotient(first, self.strides[axis])
+            initial += map(b.size, (quotient, (quotient + 1) * self.strides[axis]))
         b.loop(count, locate, initial)
-
-    def _rows_within(self, axis: int) -> Size:
-        return element_count(self.shape[axis + 1 :])
 
     def index(self, first: Size, row: Size) -> Index:
         """Of a row of the block that the table holds."""

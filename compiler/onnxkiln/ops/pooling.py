@@ -22,7 +22,7 @@ from onnxkiln.prims.scalar import reduction_identity
 from onnxkiln.symbolic import Size, less, less_equal
 
 Ints = Sequence[int] | None
-_LEAST_OVERLAP = 5
+_LEAST_OVERLAP = 5  # of windows on one pixel, for a pass along each axis to pay
 
 
 def _plan(x: Tensor, kernel_shape: Sequence[int], **attributes: Any) -> list[Window]:

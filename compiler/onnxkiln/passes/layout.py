@@ -18,7 +18,6 @@ from onnxkiln.passes.patches import (
     is_depthwise,
     join_groups,
     patches_of,
-    rows_in_use,
 )
 from onnxkiln.passes.planar import planar_conv, planar_max, stays_planar
 from onnxkiln.passes.planning.costs import FORMS
@@ -150,7 +149,7 @@ class _Layout(Rewriter):
             return join_groups(self.gemm_for(op)(patches, kernel, 1))
         patches, kernel = patches.moveaxis(0, -2).unsqueeze(-1), kernel.moveaxis(0, -3)
         if filters == groups:
-            kernel = staggered_weights(kernel, -3, rows_in_use(op))
+            kernel = staggered_weights(kernel, -3, op)
         result = sum_of_products(patches, kernel, [*range(-3 - count, -3), -2])
         return channels_first(result.merge_axes(-2))
 

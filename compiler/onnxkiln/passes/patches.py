@@ -6,7 +6,7 @@ from onnxkiln.ir import DType, Op
 from onnxkiln.passes.staggering import staggered_image
 from onnxkiln.passes.transposes import permuted
 from onnxkiln.prims import Tensor, kiln
-from onnxkiln.prims.index_maps import shape_of, typical_count, view_chain
+from onnxkiln.prims.index_maps import shape_of, view_chain
 from onnxkiln.symbolic import Size, ceil_div, less
 
 
@@ -16,11 +16,6 @@ def is_depthwise(op: Op) -> bool:
     return filters == groups or (
         channels == 1 and groups > 1 and filters in (2 * groups, 3 * groups)
     )
-
-
-def rows_in_use(depthwise: Op) -> int:
-    """Of pixels and of weights, for a few neighbouring windows."""
-    return 4 * typical_count(shape_of(depthwise.operands[1])[2:])
 
 
 def filters_last(count: int) -> list[int]:
@@ -39,7 +34,7 @@ def patches_of(op: Op, x: Tensor, dtype: DType, run: int) -> Tensor:
     is_padded_bytes = image.made_by(kiln.PAD) and dtype is DType.u8
     fill = image.operand(1) if is_padded_bytes else 0
     if is_depthwise(op):
-        image = staggered_image(image, rows_in_use(op))
+        image = staggered_image(image, op)
     if groups == 1:
         image = image.pad_axis(-1, 0, missing, fill).unsqueeze(-2)
     else:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate
 from typing import TypeAlias
 
 from onnxkiln.ir import Op, Shape, TensorType, Value, element_count
@@ -53,13 +51,13 @@ def linearize(index: Sequence[Size], shape: Sequence[Size]) -> Size:
 
 @lru_cache(maxsize=1 << 14)
 def _linearize(index: Index, shape: Shape) -> Size:
-    axes = zip(index, _strides(shape), shape, strict=True)
+    axes = zip(index, dense_strides(shape), shape, strict=True)
     return total_of_products([(position, stride) for position, stride, size in axes if size != 1])
 
 
 @lru_cache(maxsize=1 << 12)
-def _strides(shape: Shape) -> Shape:
-    return tuple(accumulate(shape[:0:-1], operator.mul, initial=1))[::-1][: len(shape)]
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(element_count(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def delinearize(offset: Size, shape: Sequence[Size]) -> Index:
@@ -69,7 +67,7 @@ def delinearize(offset: Size, shape: Sequence[Size]) -> Index:
 
 def prefixes(offset: Size, shape: Sequence[Size]) -> Index:
     """For each axis, the flat position within the axes up to it."""
-    return tuple(floor_div(offset, stride) for stride in _strides(tuple(shape)))
+    return tuple(floor_div(offset, stride) for stride in dense_strides(tuple(shape)))
 
 
 def from_prefixes(flat: Index, shape: Sequence[Size]) -> Index:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache, reduce
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 
 from onnxkiln.symbolic.dim import (
     Apply,
@@ -45,7 +44,7 @@ def _substitute(size: Dim, pairs: frozenset[tuple[Symbol, Size]]) -> Size:
         return values[atom] if atom in values else of_atom(atom)
 
     terms = size.terms.items()
-    return total_of_products((_product(map(replace, atoms)), factor) for atoms, factor in terms)
+    return total_of_products((math.prod(map(replace, atoms)), factor) for atoms, factor in terms)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -160,11 +159,6 @@ def _apply(function: str, left: Size, right: Size, interval: Interval) -> Size:
     return of_atom(Apply(function, left, right, interval))
 
 
-def _product(sizes: Iterable[Size]) -> Size:
-    first, *others = [*sizes] or [1]
-    return reduce(operator.mul, others, first)
-
-
 def _divide_rest(size: Size, divisor: Size) -> Size:
     """`size // divisor` for a positive divisor that divides none of the terms."""
     if at_most(0, size) and at_most(size, divisor, 1):
@@ -208,5 +202,5 @@ def _is_positive(divisor: Size, *, given: Size) -> bool:
     """An index only exists while its extent is positive, and so are that extent's factors."""
     if bounds(divisor)[0] > 0:
         return True
-    extents = _product(s.extent for s in sorted(free_symbols(given)) if s.extent is not None)
+    extents = math.prod(s.extent for s in sorted(free_symbols(given)) if s.extent is not None)
     return at_most(0, divisor) and exact_quotient(extents, divisor) is not None

@@ -116,9 +116,8 @@ def schedule_nests(body: Region, cpu: Cpu, *, is_shared: bool) -> NestsSchedule:
         return nest_of(loops)
 
     if op.name == kiln.CONCAT:
-        return NestsSchedule(
-            tuple(_joining(each, op, outputs_of(body), cpu) for each in pieces_of(op))
-        )
+        outputs = outputs_of(body)
+        return NestsSchedule(tuple(_joining(each, op, outputs, cpu) for each in pieces_of(op)))
     if op.name == kiln.SCAN:
         return NestsSchedule((copying(op.operands[0], shapes[0], result),))
     (data, updates, *_), (part, piece) = op.operands, shapes
