@@ -8,12 +8,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 import onnxkiln
 from onnxkiln import codegen, lower, passes
 from onnxkiln.diagnostics import Location
 from onnxkiln.driver.transforming import mark_stage, run_pass, verify_result
-from onnxkiln.ir import Function, Module, Port, Region, Signature
+from onnxkiln.ir import DType, Function, Module, Port, Region, Signature
 from onnxkiln.linking.description import Description
 from onnxkiln.linking.link import Linker
 from onnxkiln.prims import Graph, kiln, numpy_rules
@@ -33,6 +34,16 @@ TARGETS = [
     if cpu.arch == HOST.arch and cpu.flags <= _FLAGS and not cpu.bf16_dot
 ]
 EVERY_TARGET = [resolve_target(name) for name, cpu in CPUS.items() if cpu.arch == HOST.arch]
+every_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+
+
+def tuned(target, **changes):
+    cpus = (replace(cpu, tuning=replace(cpu.tuning, **changes)) for cpu in target.cpus)
+    return replace(target, cpus=tuple(cpus))
+
+
+# Most products here are small, and would else never reach the micro-kernels that large ones call.
+targets = st.sampled_from([*TARGETS, tuned(HOST, inlined_panel_bytes=0)])
 
 
 def _ports(values, prefix):
@@ -101,6 +112,10 @@ def random_array(rng, dtype, shape):
         return np.asarray(rng.random(shape) < 0.5)
     low, high = (-100, 100) if dtype.kind == "signed" else (0, 256)
     return np.asarray(rng.integers(low, high, shape), dtype.numpy)
+
+
+def weights(x, *shape, dtype=DType.f32):
+    return x.graph.constant(random_array(np.random.default_rng(1), dtype, shape))
 
 
 def random_inputs(rng, module, sizes):

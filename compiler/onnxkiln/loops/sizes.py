@@ -34,6 +34,7 @@ class Lanes:
     count: int = 1
     position: Size = 0  # a symbol that stands for each lane's number
     mask: Value | None = None
+    known_active: int | None = None  # how many lanes the mask has, if that is constant
 
 
 SCALAR = Lanes()
@@ -197,7 +198,8 @@ class SizeBuilder(LoopBuilder):
         if active is None or active == count:
             return Lanes(count, self.name(numbers, count))
         mask = self.pure("vector.create_mask", [self.size(active)], with_lanes(I1, count))
-        return Lanes(count, self.name(numbers, active if isinstance(active, int) else count), mask)
+        known = active if isinstance(active, int) else None
+        return Lanes(count, self.name(numbers, count if known is None else known), mask, known)
 
     # Memory
 
@@ -249,6 +251,12 @@ class SizeBuilder(LoopBuilder):
             self.effect(
                 "vector.scatter", [*place, self._offsets(spread, lanes), self._mask(lanes), value]
             )
+        elif lanes.known_active == 1:
+            first = self.pure("vector.extract", [value], _element_in(buffer), static_position=(0,))
+            self.effect("memref.store", [first, *place])
+        elif lanes.known_active:  # on AMD, a few short stores are far quicker than a masked one
+            active = self.shuffle(value, value, range(lanes.known_active))
+            self.effect("vector.store", [active, *place])
         elif lanes.mask:
             self.effect("vector.maskedstore", [*place, lanes.mask, value])
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnxkiln.ir import Op, Value, element_count
 from onnxkiln.loops.ops import storage_type
 from onnxkiln.lower.elementwise import fill_padding
-from onnxkiln.lower.gemm import Gemm
+from onnxkiln.lower.gemm import gemm_of
 from onnxkiln.lower.kernel import Buffer, Kernel
 from onnxkiln.lower.reductions import Reductions
 from onnxkiln.lower.transforms import Transform
@@ -41,7 +41,7 @@ def lower_row_chain(chain: Kernel) -> None:
         for kernel in (chain.stage(op, buffers) for op in ops):
             match kind_of(kernel.body):
                 case "contract":
-                    Gemm(kernel).rows(tuple(batch), first, count)
+                    gemm_of(kernel).rows(tuple(batch), first, count)
                 case "transform":
                     Transform(kernel).rows(overall, count)
                 case _:

@@ -17,7 +17,7 @@ from onnxkiln.loops.sizes import SizeBuilder
 from onnxkiln.loops.unused import remove_unused
 from onnxkiln.lower.chains import lower_row_chain
 from onnxkiln.lower.elementwise import fill_padding, lower_concat, lower_map
-from onnxkiln.lower.gemm import Gemm
+from onnxkiln.lower.gemm import gemm_of
 from onnxkiln.lower.kernel import Buffer, Kernel, Task
 from onnxkiln.lower.line_chains import LineChain
 from onnxkiln.lower.reductions import Reductions
@@ -35,7 +35,7 @@ from onnxkiln.target import Cpu, Target
 _LOWERINGS: dict[str, Callable[[Kernel], None]] = {
     BY_ROWS: lower_row_chain,
     BY_LINES: lambda chain: LineChain(chain).run(),
-    "contract": lambda kernel: Gemm(kernel).run(),
+    "contract": lambda kernel: gemm_of(kernel).run(),
     "reduce": lambda kernel: Reductions(kernel).run(),
     "transform": lambda kernel: Transform(kernel).run(),
     "concat": lower_concat,

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from onnxkiln.ir import Value, element_count
 from onnxkiln.loops.ops import I64, storage_type
 from onnxkiln.loops.sizes import SCALAR, Lanes
+from onnxkiln.lower.inline_gemm import InlineGemm
 from onnxkiln.lower.kernel import Buffer, Kernel
 from onnxkiln.lower.nests import outer_loops, vector_loop
 from onnxkiln.lower.packed_rows import PackedRows
@@ -60,6 +61,11 @@ class Corner(NamedTuple):
     row: Size
     column: Size
     is_direct: Size  # whether its tiles write the result themselves
+
+
+def gemm_of(kernel: Kernel, given: Index = ()) -> Gemm | InlineGemm:
+    """For the rows whose indices start with `given`."""
+    return (InlineGemm if kernel.schedule(GemmSchedule).inline_axes else Gemm)(kernel, given)
 
 
 class Gemm:

@@ -9,7 +9,7 @@ from onnxkiln.ir import Value, element_count
 from onnxkiln.loops.ops import I64, INDEX, storage_type
 from onnxkiln.loops.sizes import SCALAR
 from onnxkiln.lower.elementwise import Box, copy_into, fill_padding
-from onnxkiln.lower.gemm import Gemm
+from onnxkiln.lower.gemm import gemm_of
 from onnxkiln.lower.kernel import Buffer, Kernel
 from onnxkiln.lower.reductions import Reductions
 from onnxkiln.prims import kiln
@@ -53,7 +53,7 @@ class LineChain:
             if self.links[stage - 1].span == 1:
                 buffers = {**buffers, source: self.place(source, image, first)}
         kernel = self.chain.stage(self.ops[stage], buffers)
-        lowering = Gemm if kernel.ops_named(kiln.CONTRACT) else Reductions
+        lowering = gemm_of if kernel.ops_named(kiln.CONTRACT) else Reductions
         lowering(kernel, (image, line)).run()
 
     def supply(self, stage: int, image: Size, first: Size) -> None:

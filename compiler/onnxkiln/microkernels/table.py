@@ -51,9 +51,9 @@ class MicroKernel:
     def runs_on(self, cpu: Cpu) -> bool:
         return self.needs is None or self.needs in cpu.features
 
-    def most_rows(self, vectors: int, cpu: Cpu) -> int:
+    def most_rows(self, vectors: int, cpu: Cpu, spare: int = 0) -> int:
         """Of a tile so many vectors wide, if nothing is to spill."""
-        free = cpu.registers - self.registers.per_vector * vectors - self.registers.more
+        free = cpu.registers - spare - self.registers.per_vector * vectors - self.registers.more
         return max(1, min(cpu.tuning.most_tile_rows, free // (vectors * self.registers.per_sum)))
 
     def build(self, tile: Tile) -> Function:

@@ -44,6 +44,9 @@ class GemmSchedule:
     span: int  # the groups that one call does, so that shallow products spend little on calls
     block_rows: int  # the rows that share one pass
     epilogue_lanes: int  # the elements in one step of the epilogue
+    # If given, the kernel has tiles of its own, whose rows run along so many of the last row axes.
+    # Then `depth` and `span` play no part.
+    inline_axes: int | None = None
 
     def check(self, body: Region, cpu: Cpu) -> None:
         (op,) = ops_named(body, kiln.CONTRACT)
@@ -64,6 +67,10 @@ class GemmSchedule:
         )
         if plan.skips_zeros:
             require_schedule(plan.may_skip_zeros(op), "this product or tile cannot skip zeros")
+        if self.inline_axes is not None:
+            require_schedule(plan.may_inline(op), "this product cannot have tiles of its own")
+            most = op.attrs["rows"]
+            require_schedule(0 < self.inline_axes <= most, f"`inline_axes` must be 1 to {most}")
         fits = self.span == 1 or plan.may_span
         require_schedule(fits, f"one call cannot do {self.span} groups of these columns")
         divides = self.epilogue_lanes > 0 and plan.tile.width % self.epilogue_lanes == 0
@@ -205,6 +212,12 @@ class GemmPlan:
         depth = self.depth
         is_short = self.skips_zeros or depth.passes == 1
         return self.tile.repeats and is_short and isinstance(depth.taps * depth.chunk, int)
+
+    def may_inline(self, op: Op) -> bool:
+        sizes = op.attrs["columns"], *(axis.size for axis in self.source_axes)
+        is_known = all(isinstance(size, int) and size > 0 for size in sizes)
+        is_plain = self.tile.panels.form in PLAIN.values() and not self.skips_zeros
+        return is_known and is_plain and op.attrs["rows"] > 0
 
     def may_skip_zeros(self, op: Op) -> bool:
         tile, depth = self.tile, self.depth

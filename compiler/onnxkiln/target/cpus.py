@@ -62,7 +62,8 @@ def _with_byte_dot(cpu: Cpu, extension: str, flag: str) -> Cpu:
 _V3_FLAGS = frozenset(("avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe"))
 _V4_FLAGS = _V3_FLAGS | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 
-SSE4 = Cpu("x86-64-v2", "x86_64", 16, 16, False, Tuning(256 * KIB), frozenset())
+_SSE4_TUNING = Tuning(256 * KIB, inlined_panel_bytes=0)
+SSE4 = Cpu("x86-64-v2", "x86_64", 16, 16, False, _SSE4_TUNING, frozenset())
 _AVX2_TUNING = Tuning(512 * KIB, skipping_spans=(6, 4, 5))
 AVX2 = Cpu("x86-64-v3", "x86_64", 32, 16, True, _AVX2_TUNING, _V3_FLAGS)
 AVX2_VNNI = _with_byte_dot(AVX2, "avxvnni", "avx_vnni")
@@ -73,7 +74,7 @@ NEON = Cpu("aarch64", "aarch64", 16, 32, True, Tuning(512 * KIB), frozenset())
 NEON_DOT = _with_byte_dot(NEON, "dotprod", "asimddp")
 # An engine allots the machine's registers, on x86 15 of them. V8 loads all of a step's factors
 # before it uses any, so a tile of more than eight vectors spills, and runs at 0.6 of the speed.
-_WASM_TUNING = Tuning(512 * KIB, most_tile_rows=4, narrow_tile_vectors=4)
+_WASM_TUNING = Tuning(512 * KIB, most_tile_rows=4, narrow_tile_vectors=4, inlined_panel_bytes=0)
 WASM = Cpu("wasm32", "wasm32", 16, 14, False, _WASM_TUNING, frozenset())
 
 # Of each architecture, the least first.

@@ -33,6 +33,8 @@ class Tuning:
     # The time for each vector of a tile 1, 2, 3 or 4 vectors wide: narrow ones wait for loads.
     tile_slowdown: tuple[float, ...] = (1.5, 1.04, 1.02, 1.0)
     span_bytes: int = 16 * KIB  # of the panels that one call reads: half of the first cache
+    # With no more panels, a kernel has tiles of its own. That takes longer to compile.
+    inlined_panel_bytes: int = 32 * KIB
     # With so few rows, packing the other side at run time would cost more than the product.
     few_rows: int = 8
     few_integer_rows: int = 2

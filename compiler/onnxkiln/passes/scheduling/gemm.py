@@ -10,8 +10,14 @@ from onnxkiln.ir import Op, Region, element_count
 from onnxkiln.microkernels.table import SKIPPING, cheapest
 from onnxkiln.microkernels.tiles import Panels
 from onnxkiln.microkernels.zero_skipping import MOST_STEPS
+from onnxkiln.passes.scheduling.inlining import inline_axes
 from onnxkiln.prims import kiln
-from onnxkiln.prims.index_maps import count_of, shape_of, typical_count, view_chain
+from onnxkiln.prims.index_maps import (
+    count_of,
+    shape_of,
+    typical_count,
+    view_chain,
+)
 from onnxkiln.prims.queries import anchor_of
 from onnxkiln.schedules.gemm import GemmPlan, GemmSchedule, tile_widths, vectors_in_a_row
 from onnxkiln.schedules.kernels import ops_named
@@ -19,7 +25,7 @@ from onnxkiln.symbolic import Dim
 from onnxkiln.target import Cpu
 
 
-def schedule_gemm(body: Region, cpu: Cpu) -> GemmSchedule:
+def schedule_gemm(body: Region, cpu: Cpu, *, in_row_chain: bool) -> GemmSchedule:
     (op,) = ops_named(body, kiln.CONTRACT)
     if skipping := _skipping_schedule(body, op, cpu):
         return skipping
@@ -32,6 +38,10 @@ def schedule_gemm(body: Region, cpu: Cpu) -> GemmSchedule:
     plan = GemmPlan.of(op, schedule, cpu)
     if panels.form.rounds_left:
         schedule = replace(schedule, depth=cast(int, plan.depth.chunk))
+    if axes := inline_axes(body, op, plan, in_row_chain=in_row_chain):
+        # With no register to spare for the epilogue's constants, LLVM would spill a sum.
+        rows = microkernel.most_rows(vectors, cpu, spare=1)
+        return replace(schedule, tile_rows=rows, block_rows=rows, inline_axes=axes)
     may_be_few = isinstance(element_count(shape_of(op.result)[op.attrs["batch"] : -1]), Dim)
     span = _span(plan, 2 if may_be_few and plan.may_double else 1)
     return replace(schedule, span=span, block_rows=_tiles_per_block(op, plan) * rows)

@@ -82,23 +82,27 @@ def _choose(launch: Op, sizes: tuple[Dim, ...], target: Target) -> _Choice:
     tasks = _task_count(body, target.tuning)
     if is_empty(body):
         return _Choice(sizes, tasks, [{target.cpus[0].name: {}} for _ in kernels])
-    given_axes, by_cpu = LINE_AXES * (kind == attributes.BY_LINES), {}
+    by_cpu = {}
     for cpu in _versions(body, target):
-        chosen = [_schedule(each.regions[0], cpu, tasks, given_axes) for each in kernels]
+        chosen = [_schedule(each.regions[0], cpu, tasks, kind) for each in kernels]
         by_cpu[cpu.name] = _in_step(chosen, cpu) if kind == attributes.BY_ROWS else chosen
     schedules = [
-        {name: vars(chosen[position]) for name, chosen in by_cpu.items()}
+        {name: _attributes(chosen[position]) for name, chosen in by_cpu.items()}
         for position in range(len(kernels))
     ]
     return _Choice(sizes, tasks, schedules)
 
 
-def _schedule(body: Region, cpu: Cpu, tasks: Size, given_axes: int) -> Schedule:
+def _attributes(schedule: Schedule) -> Attrs:
+    return {name: value for name, value in vars(schedule).items() if value is not None}
+
+
+def _schedule(body: Region, cpu: Cpu, tasks: Size, chain: str | None) -> Schedule:
     match kind_of(body):
         case "contract":
-            return schedule_gemm(body, cpu)
+            return schedule_gemm(body, cpu, in_row_chain=chain == attributes.BY_ROWS)
         case "reduce":
-            return schedule_reductions(body, cpu, given_axes)
+            return schedule_reductions(body, cpu, LINE_AXES * (chain == attributes.BY_LINES))
         case "transform":
             return TransformSchedule(epilogue_lanes(body, 4 * cpu.lanes, cpu))
         case "map":
