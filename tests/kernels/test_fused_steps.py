@@ -5,13 +5,23 @@ import math
 import numpy as np
 import pytest
 
+from onnxkiln import lower
 from onnxkiln import prims as p
 from onnxkiln.ir import DType
+from onnxkiln.loops.ops import lanes_of
 from onnxkiln.ops.activations import gelu, softmax
-from support.kernels import TARGETS, assert_matches_numpy, build, fused_ops, run, trace
+from support.kernels import (
+    HOST,
+    assert_matches_numpy,
+    build,
+    every_target,
+    fuse,
+    fused_ops,
+    run,
+    trace,
+)
 
 F32 = DType.f32
-every_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
 
 
 @every_target
@@ -71,3 +81,18 @@ def test_a_join_writes_through_maps_and_padding(axis, target):
 def test_a_join_of_many_pieces_does_not_repeat_what_follows():
     module = trace(lambda x: p.exp(p.concat([x] * 40, 0)), (F32, 3, 5))
     assert len(fused_ops(module, "kiln.kernel")) == 2
+
+
+@pytest.mark.parametrize("activation", [gelu, lambda x: x * (1 / (1 + p.exp(-x)))])
+def test_an_activation_is_computed_once_for_all_passes_of_a_normalisation(activation):
+    def normalised(x):
+        centred = (y := activation(x)) - y.mean(1, keepdims=True)
+        return centred * (centred * centred).mean(1, keepdims=True)
+
+    module = trace(normalised, (F32, 40, 256))
+    loops = lower.lower(fuse(module), HOST)
+    divisions = (
+        op for each in loops.functions for op in each.body.walk() if op.name == "arith.divf"
+    )
+    assert sum(lanes_of(op.result.type) > 1 for op in divisions) == 1
+    assert_matches_numpy(module)

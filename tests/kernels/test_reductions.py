@@ -8,10 +8,10 @@ from onnxkiln.ops.activations import log_softmax, softmax
 from onnxkiln.prims import matmul
 from onnxkiln.schedules.reductions import Rows
 from support.kernels import (
-    TARGETS,
     assert_close,
     assert_matches_numpy,
     build,
+    every_target,
     expected_results,
     fuse,
     run,
@@ -19,7 +19,6 @@ from support.kernels import (
 )
 
 F32 = DType.f32
-every_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
 
 
 def with_outliers(shape, share):

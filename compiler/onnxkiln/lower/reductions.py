@@ -190,7 +190,8 @@ class Reductions:
     ) -> None:
         """Adds their results to the `totals` of each row."""
         b, is_along = self.b, self.along is not NO_LOOP
-        sums = list(itertools.product(range(len(starts)), [Terms(self.kernel, op) for op in ops]))
+        all_terms = [Terms(self.kernel, op, self.saved) for op in ops]
+        sums = list(itertools.product(range(len(starts)), all_terms))
 
         def step(window: Window, lanes: Lanes, carried: Sequence[Value]) -> Sequence[Value]:
             results = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from onnxkiln.ir import DType, Op, Value
 from onnxkiln.loops.builder import LoopBuilder
@@ -20,10 +20,11 @@ _SUMS_IN_128_BITS = 4
 
 
 class Terms:
-    def __init__(self, kernel: Kernel, reduce: Op) -> None:
+    def __init__(self, kernel: Kernel, reduce: Op, saved: Container[Value]) -> None:
         self.b, self.cpu, self.op = kernel.b, kernel.task.cpu, reduce
         self.fn, self.dtype = reduce.attrs["fn"], tensor_type(reduce.result).dtype
-        self.product, self.paired = summed_product(reduce), paired_product(reduce, self.cpu)
+        self.product = None if reduce.operands[0] in saved else summed_product(reduce)
+        self.paired = paired_product(reduce, self.cpu)
 
     def nothing(self, lanes: int) -> Value:
         type = with_lanes(register_type(self.dtype), lanes)

@@ -85,8 +85,16 @@ class Rows:
         for op, values in zip(self.reduces, passes, strict=True):
             for value in values:
                 if value.op and is_costly(value.op) and needs[value] > 1:
-                    found.setdefault(value, op)
+                    found.setdefault(self._last_step(value), op)
         return found
+
+    def _last_step(self, value: Value) -> Value:
+        """Of the maps that alone follow it. Those may be computed with it as one, as GELU's are."""
+        while len(users := [op for op in self.ops if value in op.operands]) == 1:
+            if users[0].name != kiln.MAP or users[0].result.type != value.type:
+                break
+            value = users[0].result
+        return value
 
 
 @record
