@@ -187,3 +187,25 @@ def test_a_stream_from_a_product_turns_channels_last_between_convolutions():
 
     assert copies(stream(3)) == copies(stream(6))
     assert_matches_numpy(stream(3))
+
+
+@pytest.mark.parametrize("space", [("h", "w"), (1, 1), (5, 19), ("w",)])
+@pytest.mark.parametrize("other_groups", [3, 2])
+def test_a_grouped_convolution_keeps_its_epilogue(space, other_groups):
+    ones = [1] * len(space)
+
+    def grouped(x, groups):
+        return p.conv(x, weights(x, 48, 18 // groups, *ones), ones, ones, groups)
+
+    def layers(x):
+        x = p.conv(x, weights(x, 18, 20, *ones), ones, ones)
+        y = grouped(x, 3) + weights(x, 48, *ones)
+        z = p.maximum(y * p.tanh(y) + grouped(x, other_groups), 0) * x.max(1, keepdims=True)
+        return p.conv(z, weights(x, 20, 48, *ones), ones, ones), y.max(-1)
+
+    module = trace(layers, (F32, "batch", 20, *space))
+    bodies = [{op.name for op in each.regions[0].ops} for each in fused_ops(module, "kiln.kernel")]
+    if 1 not in space:  # else nothing has to move
+        assert any({"kiln.contract", "kiln.map", "kiln.copy"} <= names for names in bodies)
+    sizes = [{"batch": batch, "h": h, "w": w} for batch, h, w in ((1, 1, 1), (2, 9, 13), (0, 4, 5))]
+    assert_matches_numpy(module, sizes)

@@ -7,7 +7,6 @@ Here the strides are known, and the sums stay in registers for the epilogue.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple, cast
 
 from onnxkiln.ir import Shape, Value, element_count
@@ -28,6 +27,7 @@ from onnxkiln.schedules.gemm import Axis, GemmPlan, GemmSchedule
 from onnxkiln.symbolic import Size, ceil_div, less, size_max, size_min
 
 _UNROLLED_STEPS = 4
+_HALVED_HEIGHTS = 4, 6
 
 
 class Line(NamedTuple):
@@ -104,12 +104,15 @@ class InlineGemm:
 
     def all_columns(self, batch: Index, rows: Sequence[Index]) -> None:
         left = [self.place(self.op.operands[0], (*batch, *row)) for row in rows]
-        one_tile = partial(self.one_tile, batch, rows, left)
-        width = self.width_for(len(rows))
+        width, height = self.width_for(len(rows)), len(rows)
         whole, rest = divmod(self.columns, width)
-        self.b.each(whole, lambda group: one_tile(group * width, width))
-        if rest:
-            one_tile(whole * width, rest)
+        # A last vector alone would wait for its adders, so it joins a group, in tiles half as tall.
+        if whole and 0 < rest <= self.tile.lanes and height in _HALVED_HEIGHTS:
+            whole, rest, height = whole - 1, rest + width, height // 2
+        self.b.each(whole, lambda group: self.one_tile(batch, rows, left, group * width, width))
+        for top in range(0, len(rows) if rest else 0, height):
+            some = slice(top, top + height)
+            self.one_tile(batch, rows[some], left[some], whole * width, rest)
 
     def width_for(self, rows: int) -> int:
         """A tile of one or two rows would wait for its adders, so it takes several groups."""

@@ -11,12 +11,12 @@ from onnxkiln.ir import DType, Function, Op, Shape
 from onnxkiln.microkernels.forms import BYTES, I16, Form, exact_form
 from onnxkiln.passes.exactness import exact_values
 from onnxkiln.passes.few_filters import spread_axes, spread_conv
+from onnxkiln.passes.group_joins import GroupJoins
 from onnxkiln.passes.patches import (
     channels_first,
     channels_last,
     filters_last,
     is_depthwise,
-    join_groups,
     patches_of,
 )
 from onnxkiln.passes.planar import planar_conv, planar_max, stays_planar
@@ -55,10 +55,13 @@ class _Layout(Rewriter):
         self.last_conv = [None, *(op for op in entry.body.walk() if op.name == kiln.CONV)][-1]
         may_skip = any(cpu.tuning.skipping_spans for cpu in settings.target.cpus)
         self.rectified = rectified_values(entry.body) if may_skip else set()
+        self.group_joins = GroupJoins()
         exact = exact_values(entry.body)
         is_strict = settings.precision == "strict"
         self.loose_quotients = set() if is_strict else loose_quotients(entry.body, exact)
-        self.low_precision = LowPrecisionLayout(self, settings.precision, self.products, exact)
+        self.low_precision = LowPrecisionLayout(
+            self, settings.precision, self.products, exact, self.group_joins
+        )
 
     def rewrite(self, op: Op) -> Sequence[Tensor]:
         operands = [self.new[value] for value in op.operands]
@@ -80,6 +83,8 @@ class _Layout(Rewriter):
             return [pooled]
         if op.name == kiln.UNPACK:
             return [split_bits(operands[0], op.attrs["bits"])]
+        if (epilogue := self.group_joins.map_beneath(op, operands)) is not None:
+            return [epilogue]
         sunk = sink_transpose(op, operands) if len(op.results) == 1 else None
         return self.copy(op, operands) if sunk is None else [sunk]
 
@@ -146,7 +151,7 @@ class _Layout(Rewriter):
         run = BYTES.run if x.dtype is not w.dtype and not is_depthwise(op) else 1
         kernel, patches = kernel.transpose(filters_last(count)), patches_of(op, x, x.dtype, run)
         if not is_depthwise(op):
-            return join_groups(self.gemm_for(op)(patches, kernel, 1))
+            return self.group_joins.join(self.gemm_for(op)(patches, kernel, 1))
         patches, kernel = patches.moveaxis(0, -2).unsqueeze(-1), kernel.moveaxis(0, -3)
         if filters == groups:
             kernel = staggered_weights(kernel, -3, op)

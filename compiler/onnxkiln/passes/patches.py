@@ -57,13 +57,6 @@ def _with_planes(x: Tensor, count: Size) -> Tensor:
     return planes.pad(pad.attrs["before"], pad.attrs["after"], x.operand(1)) if pad else planes
 
 
-def join_groups(y: Tensor) -> Tensor:
-    """From [G, N, *space, M]."""
-    is_grouped, y = y.shape[0] != 1, permuted(y, [*range(1, y.rank - 1), 0, y.rank - 1])
-    y = y.graph.emit(kiln.COPY, [y]) if is_grouped else y  # tiles then write whole pixels
-    return channels_first(y.reshape_unchecked([*y.shape[:-2], y.shape[-2] * y.shape[-1]]))
-
-
 def channels_first(y: Tensor) -> Tensor:
     return permuted(y, [0, y.rank - 1, *range(1, y.rank - 1)])
 

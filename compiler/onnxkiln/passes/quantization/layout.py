@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from onnxkiln.ir import DType, Op, Shape, Value
 from onnxkiln.microkernels.forms import BF16, F32_BY_CODES, Form
-from onnxkiln.passes.patches import filters_last, is_depthwise, join_groups, patches_of
+from onnxkiln.passes.group_joins import GroupJoins
+from onnxkiln.passes.patches import filters_last, is_depthwise, patches_of
 from onnxkiln.passes.quantization import panels
 from onnxkiln.passes.quantization.blockwise import CutsBlocks
 from onnxkiln.passes.quantization.weights import QuantizedWeights, quantized_weights
@@ -32,8 +33,9 @@ class LowPrecisionLayout:
         precision: str,
         products: dict[Shape, list[Op]],
         exact: Collection[Value],
+        group_joins: GroupJoins,
     ) -> None:
-        self.graph, self.new = rewriter.graph, rewriter.new
+        self.graph, self.new, self.group_joins = rewriter.graph, rewriter.new, group_joins
         self.precision, self.products, self.exact = precision, products, exact
 
     def rewrite(self, op: Op) -> Tensor | None:
@@ -88,7 +90,7 @@ class LowPrecisionLayout:
         form = self.form(op, weights)
         dtype, step = form.left if form is BF16 else DType.f32, panels.depth_step(weights, form)
         patches = patches_of(op, self.new[op.operands[0]], dtype, step)
-        return join_groups(panels.low_precision_gemm(patches, weights, 1, form))
+        return self.group_joins.join(panels.low_precision_gemm(patches, weights, 1, form))
 
     def gather(self, op: Op) -> Tensor | None:
         """A row of a table is a column of its transpose, which a product may have packed too."""
