@@ -190,8 +190,7 @@ def test_a_stream_from_a_product_turns_channels_last_between_convolutions():
 
 
 @pytest.mark.parametrize("space", [("h", "w"), (1, 1), (5, 19), ("w",)])
-@pytest.mark.parametrize("other_groups", [3, 2])
-def test_a_grouped_convolution_keeps_its_epilogue(space, other_groups):
+def test_a_grouped_convolution_keeps_its_epilogue(space):
     ones = [1] * len(space)
 
     def grouped(x, groups):
@@ -199,8 +198,9 @@ def test_a_grouped_convolution_keeps_its_epilogue(space, other_groups):
 
     def layers(x):
         x = p.conv(x, weights(x, 18, 20, *ones), ones, ones)
+        earlier = grouped(x, 2)
         y = grouped(x, 3) + weights(x, 48, *ones)
-        z = p.maximum(y * p.tanh(y) + grouped(x, other_groups), 0) * x.max(1, keepdims=True)
+        z = p.maximum(y * p.tanh(y) + earlier, 0) * x.max(1, keepdims=True)
         return p.conv(z, weights(x, 20, 48, *ones), ones, ones), y.max(-1)
 
     module = trace(layers, (F32, "batch", 20, *space))
@@ -209,3 +209,16 @@ def test_a_grouped_convolution_keeps_its_epilogue(space, other_groups):
         assert any({"kiln.contract", "kiln.map", "kiln.copy"} <= names for names in bodies)
     sizes = [{"batch": batch, "h": h, "w": w} for batch, h, w in ((1, 1, 1), (2, 9, 13), (0, 4, 5))]
     assert_matches_numpy(module, sizes)
+
+
+def test_later_layers_keep_their_maps_after_a_grouped_convolution():
+    def layers(x):
+        y = p.maximum(p.conv(x, weights(x, 32, 16, 2, 2), [1, 1], [1, 1], 2), 0)
+        z = y + p.conv(y, weights(x, 32, 32, 1, 1), [1, 1], [1, 1])
+        z = p.conv(z, weights(x, 32, 16, 2, 2), [1, 1], [1, 1], 2)
+        return p.conv(z - z.mean(1, keepdims=True), weights(x, 32, 32, 1, 1), [1, 1], [1, 1])
+
+    module = trace(layers, (F32, 1, 32, 9, 11))
+    kinds = [kind_of(op.regions[0]) for op in fused_ops(module, "kiln.kernel")]
+    assert kinds[1:6] == ["contract", "contract", "contract", "reduce", "contract"]
+    assert_matches_numpy(module)

@@ -1,5 +1,6 @@
 """Small products, whose tiles are part of their kernels, against NumPy and the micro-kernels."""
 
+import itertools
 import re
 from contextlib import nullcontext
 
@@ -82,6 +83,17 @@ def test_every_number_of_last_columns(dtype):
     module = trace(products, (dtype, "m", 7))
     assert set(inline_axes(module, AVX2)) == {1}
     assert_matches_numpy(module, [{"m": m} for m in (0, 1, 9, 1000)], AVX2)
+
+
+@pytest.mark.parametrize("name", ["x86-64-v3+avxvnni", "x86-64-v4+avx512vnni"])
+def test_bytes_where_one_instruction_multiplies_them(name):
+    def products(x):
+        sizes = itertools.product((3, 16, 27), (5, 24, 50, 96))
+        return [p.matmul(x[:, :k], weights(x, k, n, dtype=DType.i8)) + 7 for k, n in sizes]
+
+    module, target = trace(products, (DType.u8, "m", 27)), resolve_target(name)
+    assert all(inline_axes(module, target))
+    assert_matches_numpy(module, [{"m": m} for m in (0, 1, 9, 1000)], target)
 
 
 def test_a_tile_takes_rows_that_lie_evenly():

@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 from onnxkiln import codegen, lower
+from onnxkiln.microkernels.emitter import Emitter
 from onnxkiln.microkernels.table import MICROKERNELS, cheapest
 from onnxkiln.target import resolve_target
 from support.forms import product_of_form
@@ -23,23 +24,34 @@ MODELS = {
     "neoverse-n1": ("aarch64+dotprod", _DOTPROD),
     "neoverse-v1": ("aarch64+dotprod", _DOTPROD),
 }
-CASES = [(model, name) for model, (_, names) in MODELS.items() for name in names]
+CASES = [
+    (model, name, is_inline)
+    for model, (_, names) in MODELS.items()
+    for name in names
+    for is_inline in {False, MICROKERNELS[name].emitter is Emitter}
+]
 _MULTIPLIES = re.compile(r"\s*({vex}\s*)?(vfmadd|vpdp|vdpbf16|fmla|sdot)")
 _SPILLS = re.compile(r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm|\bq\d+.*\[sp")
 _ITERATIONS = 200
 
 
-@cache
-def inner_loop(target_name, name):
-    """Of the micro-kernel's loops that are a single block, the one with the most instructions."""
-    target, form = resolve_target(target_name), MICROKERNELS[name].form
-    assert cheapest(form, target.cpus[0]).name == name
-    loops = lower.lower(fuse(product_of_form(form), target), target)
+def longest_loop(module, target, functions):
+    """Of those loops in the `functions` that are a single block."""
+    loops = lower.lower(fuse(module, target), target)
     assembly = codegen.generate(loops, target).assembly()
-    tiles = re.findall(r"^kiln\.(?:prepared_)?gemm_\S+:.*?^\.Lfunc_end", assembly, re.M | re.S)
+    tiles = re.findall(rf"^kiln\.(?:{functions})_\S+:.*?^\.Lfunc_end", assembly, re.M | re.S)
     pattern = r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\t(?:j\w+|b\.\w+|cbnz)\s.*\1\n)"
     bodies = (body for _, body in re.findall(pattern, "\n".join(tiles), re.M))
     return max((re.findall(r"^\t[a-z{].*", body, re.M) for body in bodies), key=len)
+
+
+@cache
+def inner_loop(target_name, name, is_inline):
+    target, form = resolve_target(target_name), MICROKERNELS[name].form
+    assert cheapest(form, target.cpus[0]).name == name
+    if is_inline:
+        return longest_loop(product_of_form(form, 96, 64), target, "contract")
+    return longest_loop(product_of_form(form), target, "gemm|prepared_gemm")
 
 
 def analysis(lines, model):
@@ -55,9 +67,9 @@ def multipliers_share(loop, model):
     return analysis(filter(_MULTIPLIES.match, loop), model)["Block RThroughput"] / cycles
 
 
-@pytest.mark.parametrize(("model", "name"), CASES)
-def test_an_inner_loop_spills_nothing_and_keeps_the_multipliers_busy(model, name):
-    loop = inner_loop(MODELS[model][0], name)
+@pytest.mark.parametrize(("model", "name", "is_inline"), CASES)
+def test_an_inner_loop_spills_nothing_and_keeps_the_multipliers_busy(model, name, is_inline):
+    loop = inner_loop(MODELS[model][0], name, is_inline)
     assert not list(filter(_SPILLS.search, loop))
     assert not [line for line in loop if "vpmaddwd" in line]
     share = multipliers_share(loop, model)

@@ -11,9 +11,9 @@ from typing import NamedTuple, cast
 
 from onnxkiln.ir import Shape, Value, element_count
 from onnxkiln.loops.ops import storage_type, with_lanes
-from onnxkiln.loops.sizes import SCALAR
 from onnxkiln.lower.kernel import Kernel
 from onnxkiln.lower.nests import outer_loops
+from onnxkiln.microkernels.emitter import add_product
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
@@ -26,7 +26,6 @@ from onnxkiln.prims.index_maps import (
 from onnxkiln.schedules.gemm import Axis, GemmPlan, GemmSchedule
 from onnxkiln.symbolic import Size, ceil_div, less, size_max, size_min
 
-_UNROLLED_STEPS = 4
 _HALVED_HEIGHTS = 4, 6
 
 
@@ -130,19 +129,22 @@ class InlineGemm:
         self, batch: Index, rows: Sequence[Index], left: Sequence[Value], first: Size, count: int
     ) -> None:
         """`count` columns from `first` on."""
-        b, lanes = self.b, self.tile.lanes
-        starts = range(0, count, lanes)
+        starts = range(0, count, self.tile.lanes)
         sums = self.sums(batch, left, [first + at for at in starts])
-        widest = max(self.schedule.epilogue_lanes & -self.schedule.epilogue_lanes, lanes)
         for number, row in enumerate(rows):
-            vectors, done = sums[number * len(starts) :], 0
-            while done < count:
-                width = min(widest, 1 << ((len(starts) * lanes - done).bit_length() - 1))
-                total = self.joined(vectors[done // lanes : (done + width) // lanes])
-                kept = b.lanes(width, min(count - done, width))
-                index = (*batch, *row, first + done + kept.position)
-                self.kernel.write_epilogue(self.op.result, index, kept, total)
-                done += width
+            self.finish_row((*batch, *row), first, count, sums[number * len(starts) :])
+
+    def finish_row(self, row: Index, first: Size, count: int, sums: Sequence[Value]) -> None:
+        """In steps of a power of two of vectors."""
+        lanes, done = self.tile.lanes, 0
+        while done < count:
+            most = min(self.schedule.epilogue_lanes, count - done + lanes - 1)
+            vectors = 1 << max(most // lanes, 1).bit_length() - 1
+            active = self.b.lanes(vectors * lanes, min(count - done, vectors * lanes))
+            total = self.joined(sums[done // lanes :][:vectors])
+            index = (*row, first + done + active.position)
+            self.kernel.write_epilogue(self.op.result, index, active, total)
+            done += active.count
 
     def joined(self, vectors: Sequence[Value]) -> Value:
         if (half := len(vectors) // 2) == 0:
@@ -153,7 +155,8 @@ class InlineGemm:
     def sums(self, batch: Index, left: Sequence[Value], columns: Sequence[Size]) -> Sequence[Value]:
         """For each row, a vector from each of the `columns` on. Its terms keep their order."""
         b, right, width = self.b, self.op.operands[1], self.tile.panels.width
-        lanes = b.lanes(self.tile.lanes)
+        form = self.tile.panels.form
+        lanes, run = b.lanes(self.tile.lanes), b.lanes(form.run)
         panels = [(self.place(right, (*batch, each // width)), each % width) for each in columns]
 
         def one_step(offset: Size, step: Size, totals: Sequence[Value]) -> Sequence[Value]:
@@ -161,16 +164,19 @@ class InlineGemm:
                 b.load(panel, step * width + lane + lanes.position, lanes, settled=False)
                 for panel, lane in panels
             ]
-            factors = (b.load(row, offset, SCALAR, settled=False) for row in left)
+            factors = (b.load(row, offset + run.position, run, settled=False) for row in left)
             pairs = ((factor, vector) for factor in factors for vector in vectors)
-            return [b.multiply_add(*pair, total) for pair, total in zip(pairs, totals, strict=True)]
+            return [
+                add_product(b, form, *pair, total)
+                for pair, total in zip(pairs, totals, strict=True)
+            ]
 
         def over(
             axes: Sequence[Axis], offset: Size, step: Size, totals: Sequence[Value]
         ) -> Sequence[Value]:
             if not axes:
                 for at in range(unrolled):
-                    totals = one_step(offset + at, step * unrolled + at, totals)
+                    totals = one_step(offset + at * form.run, step * unrolled + at, totals)
                 return totals
             (size, stride), *inner = axes
             return b.loop(
@@ -179,9 +185,10 @@ class InlineGemm:
                 totals,
             )
 
-        *axes, (run, _) = self.plan.source_axes
-        most = _UNROLLED_STEPS if len(left) == self.tile.rows else 1
-        unrolled = max(n for n in range(1, most + 1) if run % n == 0)
-        element = storage_type(self.tile.panels.form.sums)
+        *axes, (length, _) = self.plan.source_axes
+        steps = length // form.run
+        most = self.plan.microkernel.most_unrolled(self.tile) if len(left) == self.tile.rows else 1
+        unrolled = max(n for n in range(1, most + 1) if steps % n == 0)
+        element = storage_type(form.sums)
         zeros = [b.constant(0, with_lanes(element, lanes.count))] * (len(left) * len(columns))
-        return over([*axes, Axis(run // unrolled, unrolled)], 0, 0, zeros)
+        return over([*axes, Axis(steps // unrolled, unrolled * form.run)], 0, 0, zeros)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from onnxkiln.ir import DType, Value
 from onnxkiln.loops.ops import I8, I16, I32, I64, INDEX, with_lanes
 from onnxkiln.loops.sizes import SCALAR
-from onnxkiln.microkernels.emitter import Cursor, DotEmitter, Step
+from onnxkiln.microkernels.emitter import Cursor, Emitter, Step
 from onnxkiln.microkernels.exact_bytes import add_pairs
 from onnxkiln.microkernels.tiles import Role, Tile
 from onnxkiln.prims.byte_products import SIGN_BIT
@@ -41,7 +41,7 @@ class _Kind(NamedTuple):
 _KINDS = _Kind(TURN, 4), _Kind(TURN, 2), _Kind(TURN, 1), _Kind(TURN, 1, True), _Kind(1, 1, True)
 
 
-class BoundedEmitter(DotEmitter):
+class BoundedEmitter(Emitter):
     is_hot = needs_bounds = True
     panel_copies = 2
 

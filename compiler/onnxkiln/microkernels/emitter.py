@@ -16,6 +16,7 @@ from onnxkiln.loops.builder import constant_value
 from onnxkiln.loops.ops import I64, INDEX, storage_type, with_lanes
 from onnxkiln.loops.sizes import SCALAR, SizeBuilder
 from onnxkiln.microkernels.decoding import Decoder, ParameterPlace
+from onnxkiln.microkernels.forms import Form
 from onnxkiln.microkernels.row_packing import RowPacker
 from onnxkiln.microkernels.tiles import Role, Tile, TileArguments
 from onnxkiln.symbolic import Size, equal
@@ -31,6 +32,14 @@ class Cursor(NamedTuple):
 
 Range = tuple[Size, Size]
 Step = Callable[[Cursor, Sequence[Value]], Sequence[Value]]
+
+
+def add_product(b: SizeBuilder, form: Form, left: Value, right: Value, total: Value) -> Value:
+    """The run of a form that has one is what a dot product takes."""
+    if form.run == 1:
+        return b.multiply_add(left, right, total)
+    assert form.right is not None
+    return b.dot(total, left, right, form.left, form.right)
 
 
 class Emitter:
@@ -104,7 +113,7 @@ class Emitter:
         return self.products(self.left(at.offset, self.tile.panels.step), right, totals)
 
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
-        return self.b.multiply_add(left, right, total)
+        return add_product(self.b, self.form, left, right, total)
 
     # Arguments
 
@@ -234,11 +243,3 @@ class Emitter:
     def prefetches_at(self, step: int) -> bool:
         """Tall tiles share that work. For one row and few panels, the CPU does it better."""
         return step % 2 == 0 if self.tile.rows > 1 else self.tile.panel_count > 2
-
-
-class DotEmitter(Emitter):
-    """For a form whose runs are what one dot product takes."""
-
-    def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
-        assert self.form.right is not None
-        return self.b.dot(total, left, right, self.form.left, self.form.right)

@@ -10,7 +10,7 @@ from onnxkiln.ir import DType, Function
 from onnxkiln.microkernels import blockwise_bytes as blocks
 from onnxkiln.microkernels import rounded
 from onnxkiln.microkernels.bounded_bytes import BoundedEmitter
-from onnxkiln.microkernels.emitter import DotEmitter, Emitter
+from onnxkiln.microkernels.emitter import Emitter
 from onnxkiln.microkernels.exact_bytes import SignedDotEmitter
 from onnxkiln.microkernels.forms import (
     BF16,
@@ -66,8 +66,10 @@ class MicroKernel:
 
     def _unroll(self, tile: Tile) -> int:
         """Several steps in a turn save instructions, in the tiles that do most of the work."""
-        if tile.rows not in (1, self.most_rows(tile.vectors, tile.cpu)):
-            return 1
+        is_common = tile.rows in (1, self.most_rows(tile.vectors, tile.cpu))
+        return self.most_unrolled(tile) if is_common else 1
+
+    def most_unrolled(self, tile: Tile) -> int:
         is_small = tile.rows * tile.vectors <= _MOST_SUMS_UNROLLED_FULLY
         return self.registers.unroll if is_small else min(self.registers.unroll, 2)
 
@@ -93,13 +95,13 @@ _ROWS = (
         for dtype, form in PLAIN.items()
     ),
     SKIPPING,
-    MicroKernel("u8_i8_vnni", BYTES, "vnni", 0.25, _DOT, DotEmitter),
+    MicroKernel("u8_i8_vnni", BYTES, "vnni", 0.25, _DOT, Emitter),
     MicroKernel("u8_i8_sdot", BYTES, "dotprod", 0.3, Registers(1, 8, unroll=2), SignedDotEmitter),
     MicroKernel("u8_i8_pmaddubsw", BYTES, "x86_64", 0.45, _BOUNDED, BoundedEmitter),
-    MicroKernel("u8_i8", BYTES, None, 1.0, _WIDENING, DotEmitter),
-    MicroKernel("bf16_dpbf16ps", BF16, "avx512bf16", 0.5, _DOT, DotEmitter),
-    MicroKernel("bf16_neon", BF16, "aarch64", 1.4, Registers(3, 8), DotEmitter),
-    MicroKernel("bf16", BF16, None, 1.4, _WIDENING, DotEmitter),
+    MicroKernel("u8_i8", BYTES, None, 1.0, _WIDENING, Emitter),
+    MicroKernel("bf16_dpbf16ps", BF16, "avx512bf16", 0.5, _DOT, Emitter),
+    MicroKernel("bf16_neon", BF16, "aarch64", 1.4, Registers(3, 8), Emitter),
+    MicroKernel("bf16", BF16, None, 1.4, _WIDENING, Emitter),
     MicroKernel("f32_codes_fma", F32_BY_CODES, "fma", 1.0, _FUSED, DecodingEmitter),
     MicroKernel("f32_codes", F32_BY_CODES, None, 2.0, _SEPARATE, DecodingEmitter),
     MicroKernel("i8_codes_vnni", BYTES_BY_CODES, "vnni", 0.4, _UNPACKING, blocks.BlockEmitter),

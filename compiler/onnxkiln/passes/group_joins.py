@@ -19,7 +19,7 @@ _LEAST_FILTERS = 8  # of a group. Fewer fill no vector, as the joined channels w
 
 class GroupJoins:
     def __init__(self) -> None:
-        self._beneath: dict[Value, Tensor] = {}
+        self._beneath: dict[Value, Tensor] = {}  # of the latest product and its maps
 
     def join(self, y: Tensor) -> Tensor:
         """As [N, G * M, *space]."""
@@ -33,15 +33,18 @@ class GroupJoins:
         return joined
 
     def map_beneath(self, op: Op, operands: Sequence[Tensor]) -> Tensor | None:
-        """A map, computed before the groups of an operand are joined."""
+        """Sees every op. Gives a map that is computed before an operand's groups are joined."""
         leader = next((x for x in operands if x.value in self._beneath), None)
-        if op.name != kiln.MAP or leader is None or leader.shape != shape_of(op.result):
+        if op.name in (kiln.CONV, kiln.MATMUL) or (leader is not None and op.name != kiln.MAP):
+            self._beneath.clear()  # the kernel has ended, and later maps can join a later one
+            return None
+        if leader is None or leader.shape != shape_of(op.result):
             return None
         groups, *_, filters = self._beneath[leader.value].shape
 
         def split(x: Tensor) -> Tensor:
-            if (y := self._beneath.get(x.value)) is not None and y.shape[0] == groups:
-                return y
+            if x.value in self._beneath:
+                return self._beneath[x.value]
             x = permuted(x, [0, *range(2, x.rank), 1])
             x = x.unsqueeze(-1) if x.shape[-1] == 1 else x.split_axis(-1, groups, filters)
             return permuted(x, [x.rank - 2, *range(x.rank - 2), x.rank - 1])

@@ -67,6 +67,8 @@ class _Layout(Rewriter):
         operands = [self.new[value] for value in op.operands]
         if op in self.loose_quotients:
             op, operands[1] = as_product(op), 1 / operands[1]
+        if (epilogue := self.group_joins.map_beneath(op, operands)) is not None:
+            return [epilogue]
         if op.name == kiln.GATHER and (rows := self.tied_rows(op, operands)) is not None:
             return [rows]
         is_planned = _rounding_form(op) or "winograd" in op.attrs
@@ -83,8 +85,6 @@ class _Layout(Rewriter):
             return [pooled]
         if op.name == kiln.UNPACK:
             return [split_bits(operands[0], op.attrs["bits"])]
-        if (epilogue := self.group_joins.map_beneath(op, operands)) is not None:
-            return [epilogue]
         sunk = sink_transpose(op, operands) if len(op.results) == 1 else None
         return self.copy(op, operands) if sunk is None else [sunk]
 

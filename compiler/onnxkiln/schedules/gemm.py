@@ -9,6 +9,7 @@ from typing import NamedTuple
 from onnxkiln.basics.records import record
 from onnxkiln.diagnostics import ModelError
 from onnxkiln.ir import DType, Op, Region, element_count
+from onnxkiln.microkernels.emitter import Emitter
 from onnxkiln.microkernels.forms import MOST_ROUNDED_DEPTH, PLAIN
 from onnxkiln.microkernels.table import MICROKERNELS, SKIPPING, MicroKernel
 from onnxkiln.microkernels.tiles import Panels, Tile
@@ -216,7 +217,7 @@ class GemmPlan:
     def may_inline(self, op: Op) -> bool:
         sizes = op.attrs["columns"], *(axis.size for axis in self.source_axes)
         is_known = all(isinstance(size, int) and size > 0 for size in sizes)
-        is_plain = self.tile.panels.form in PLAIN.values() and not self.skips_zeros
+        is_plain = self.microkernel.emitter is Emitter
         return is_known and is_plain and op.attrs["rows"] > 0
 
     def may_skip_zeros(self, op: Op) -> bool:

@@ -26,6 +26,8 @@ def inline_axes(body: Region, op: Op, plan: GemmPlan, *, in_row_chain: bool) -> 
     panel_bytes = typical_count(shape_of(op.operands[1])) * tile.panels.element.itemsize
     if not plan.may_inline(op) or panel_bytes > tile.cpu.tuning.inlined_panel_bytes:
         return None
+    if plan.microkernel.registers.per_vector > 1:
+        return None  # it widens its factors, and its tile is too short to lose a row
     count = _merging_row_axes(body, op, tile.cpu)
     if all(size == 1 for size in rows[:-count]):
         return len(rows)
