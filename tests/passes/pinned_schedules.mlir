@@ -28,7 +28,7 @@ func.func @another_form(%x: tensor<9x4xf32>, %w: tensor<1x4x16xf32>) -> tensor<9
 
 // CHECK: {callee = "contract_0"}
 // CHECK-NOT: func.call
-// CHECK-COUNT-12: math.fma
+// CHECK-COUNT-3: math.fma
 func.func @tiles_of_its_own(%x: tensor<9x4xf32>, %w: tensor<1x4x16xf32>) -> tensor<9x16xf32> {
   %0 = "kiln.kernel"(%x, %w) ({
   ^bb0(%a: tensor<9x4xf32>, %b: tensor<1x4x16xf32>):

@@ -119,7 +119,8 @@ def cache(tmp_path, monkeypatch):
 
 def compile_afresh(path):
     cached_object_code.cache_clear()
-    return compile_to(path, PRODUCT).read_bytes()
+    calls_microkernels = "g (float[N, K] a, float[K, M] b) => (float[N, M] y) { y = MatMul(a, b) }"
+    return compile_to(path, calls_microkernels).read_bytes()
 
 
 def test_a_link_only_reads_the_cache(tmp_path, cache):
