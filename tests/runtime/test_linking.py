@@ -27,6 +27,7 @@ PRODUCT = """g (float[N, 3] x) => (float[N, 2] y) <float[3, 2] w = {1, 2, 3, 4, 
     y = Relu(p)
 }"""
 EXPECTED = "[[13, 0], [40, 0]]\n"
+CALLS_MICROKERNELS = "g (float[N, K] a, float[K, M] b) => (float[N, M] y) { y = MatMul(a, b) }"
 DEFAULT = resolve_target(None)
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")
 
@@ -91,8 +92,8 @@ def test_a_bundle_lists_its_files(tmp_path):
 
 @pytest.mark.slow
 def test_processes_share_a_new_cache_and_give_the_same_bytes(tmp_path):
-    here = compile_to(tmp_path / "here.zip", PRODUCT, emit="bundle", target=None)
-    (tmp_path / "model.onnxtxt").write_bytes(model_text(PRODUCT))
+    here = compile_to(tmp_path / "here.zip", CALLS_MICROKERNELS, emit="bundle", target=None)
+    (tmp_path / "model.onnxtxt").write_bytes(model_text(CALLS_MICROKERNELS))
     script = (
         "import onnxkiln as k, sys; k.compile('model.onnxtxt', emit='bundle').save(sys.argv[1])"
     )
@@ -119,8 +120,7 @@ def cache(tmp_path, monkeypatch):
 
 def compile_afresh(path):
     cached_object_code.cache_clear()
-    calls_microkernels = "g (float[N, K] a, float[K, M] b) => (float[N, M] y) { y = MatMul(a, b) }"
-    return compile_to(path, calls_microkernels).read_bytes()
+    return compile_to(path, CALLS_MICROKERNELS).read_bytes()
 
 
 def test_a_link_only_reads_the_cache(tmp_path, cache):

@@ -35,7 +35,7 @@ Step = Callable[[Cursor, Sequence[Value]], Sequence[Value]]
 
 
 def add_product(b: SizeBuilder, form: Form, left: Value, right: Value, total: Value) -> Value:
-    """The run of a form that has one is what a dot product takes."""
+    """A dot product, where the form packs a run of neighbours into each word."""
     if form.run == 1:
         return b.multiply_add(left, right, total)
     assert form.right is not None

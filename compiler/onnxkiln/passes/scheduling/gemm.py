@@ -12,12 +12,7 @@ from onnxkiln.microkernels.tiles import Panels
 from onnxkiln.microkernels.zero_skipping import MOST_STEPS
 from onnxkiln.passes.scheduling.inlining import inline_axes
 from onnxkiln.prims import kiln
-from onnxkiln.prims.index_maps import (
-    count_of,
-    shape_of,
-    typical_count,
-    view_chain,
-)
+from onnxkiln.prims.index_maps import count_of, shape_of, typical_count, view_chain
 from onnxkiln.prims.queries import anchor_of
 from onnxkiln.schedules.gemm import GemmPlan, GemmSchedule, tile_widths, vectors_in_a_row
 from onnxkiln.schedules.kernels import ops_named
