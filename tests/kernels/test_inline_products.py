@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onnxkiln import codegen, lower
 from onnxkiln import prims as p
 from onnxkiln.ir import DType
 from onnxkiln.target import resolve_target
 from support.arm import assert_matches_on_arm
+from support.assembly import assembly_of, loops_in
 from support.kernels import (
     assert_matches_numpy,
     build,
@@ -138,10 +138,7 @@ def test_the_sums_stay_in_registers(target):
         return [convolution(each, n) for each in (x, y) for n in (8, 9, 16, 24, 48, 64)]
 
     module = trace(layers, *[(F32, 1, 9, "w", channels) for channels in (19, 32)])
-    loops = lower.lower(fuse(module, target), target)
-    assembly = codegen.generate(loops, target).assembly()
-    pattern = r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\t(?:j\w+|b\.\w+)\s.*\1\n)"
-    bodies = (body for _, body in re.findall(pattern, assembly, re.M))
+    bodies = loops_in(assembly_of(module, target))
     summing = [body for body in bodies if re.search("vfmadd|fmla", body)]
     assert len(summing) >= 12
     assert not [body for body in summing if re.search(r"mm\d+, .*\(%rsp\)|str\sq\d+, \[sp", body)]

@@ -6,12 +6,11 @@ from functools import cache
 
 import pytest
 
-from onnxkiln import codegen, lower
 from onnxkiln.microkernels.emitter import Emitter
 from onnxkiln.microkernels.table import MICROKERNELS, cheapest
 from onnxkiln.target import resolve_target
+from support.assembly import assembly_of, loops_in
 from support.forms import product_of_form
-from support.kernels import fuse
 from support.programs import require_program
 
 _VNNI = "f32_fma", "u8_i8_vnni", "i16_vnni", "i8_vnni"
@@ -37,11 +36,9 @@ _ITERATIONS = 200
 
 def longest_loop(module, target, functions):
     """Of those loops in the `functions` that are a single block."""
-    loops = lower.lower(fuse(module, target), target)
-    assembly = codegen.generate(loops, target).assembly()
+    assembly = assembly_of(module, target)
     tiles = re.findall(rf"^kiln\.(?:{functions})_\S+:.*?^\.Lfunc_end", assembly, re.M | re.S)
-    pattern = r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\t(?:j\w+|b\.\w+|cbnz)\s.*\1\n)"
-    bodies = (body for _, body in re.findall(pattern, "\n".join(tiles), re.M))
+    bodies = loops_in("\n".join(tiles))
     return max((re.findall(r"^\t[a-z{].*", body, re.M) for body in bodies), key=len)
 
 

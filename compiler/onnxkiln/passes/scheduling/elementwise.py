@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from onnxkiln.ir import Op, Region, Shape, Value, element_count
-from onnxkiln.passes.scheduling.nests import Candidate, nest_of, plan_loops, reads_of
+from onnxkiln.passes.scheduling.nests import (
+    Candidate,
+    epilogue_reads,
+    epilogue_writes,
+    nest_of,
+    plan_loops,
+    reads_of,
+)
 from onnxkiln.prims import kiln
 from onnxkiln.prims.index_maps import (
     Index,
     generic_index,
     linearize,
-    reshape_index,
     shape_of,
     stretched_index,
     typical_count,
@@ -83,17 +89,12 @@ def _interleaved(space: MapSpace, loops: list[Candidate]) -> tuple[Candidate, Ca
 
 
 def _joining(piece: Piece, join: Op, outputs: Sequence[Output], cpu: Cpu) -> Nest:
-    def places(index: Index) -> Iterator[tuple[Output, Index]]:
-        place, shape = piece.in_result(index), shape_of(join.result)
-        return ((each, reshape_index(place, shape, shape_of(each.core))) for each in outputs)
-
     def reads(index: Index) -> Iterator[Size]:
         yield from reads_of(piece.value, index)
-        for each, place in places(index):
-            yield from reads_of(each.core, place)
+        yield from epilogue_reads(outputs, shape_of(join.result), piece.in_result(index))
 
     def writes(index: Index) -> list[Size]:
-        return [each.offset(place) for each, place in places(index)]
+        return epilogue_writes(outputs, shape_of(join.result), piece.in_result(index))
 
     shape = shape_of(piece.value)
     return () if 0 in shape else nest_of(plan_loops(shape, reads, writes, cpu))

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from onnxkiln.ir import Op, Region
-from onnxkiln.passes.scheduling.nests import plan_loops, reads_of
+from onnxkiln.passes.scheduling.nests import epilogue_reads, epilogue_writes, plan_loops
 from onnxkiln.prims.index_maps import (
     Index,
-    reshape_index,
     shape_of,
     stretched_index,
     typical_count,
     view_offset,
 )
 from onnxkiln.schedules.gemm import GemmPlan
-from onnxkiln.schedules.kernels import Output, outputs_of
+from onnxkiln.schedules.kernels import outputs_of
 from onnxkiln.symbolic import Size
 from onnxkiln.target import Cpu
 
@@ -39,18 +39,12 @@ def _merging_row_axes(body: Region, op: Op, cpu: Cpu) -> int:
     """How many of the last ones every read and write treats as one."""
     shape, left, outputs = shape_of(op.result), op.operands[0], outputs_of(body)
 
-    def places(index: Index) -> Iterator[tuple[Output, Index]]:
-        return ((each, reshape_index(index, shape, shape_of(each.core))) for each in outputs)
-
     def reads(index: Index) -> Iterator[Size]:
         depth = [0] * (len(shape_of(left)) - len(shape) + 1)
         yield view_offset(left, stretched_index((*index[:-1], *depth), shape_of(left)))
-        for output, place in places(index):
-            yield from reads_of(output.core, place)
+        yield from epilogue_reads(outputs, shape, index)
 
-    def writes(index: Index) -> Iterator[Size]:
-        return (output.offset(place) for output, place in places(index))
-
+    writes = partial(epilogue_writes, outputs, shape)
     rows = range(op.attrs["batch"], len(shape) - 1)
     others = [axis for axis in range(len(shape)) if axis not in rows]
     firsts = (loop.axes[0] for loop in plan_loops(shape, reads, writes, cpu, others))

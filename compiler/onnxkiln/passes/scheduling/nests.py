@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from onnxkiln.ir import Shape, Value, element_count
@@ -12,11 +12,12 @@ from onnxkiln.prims.index_maps import (
     generic_index,
     linearize,
     operand_index,
+    reshape_index,
     shape_of,
     stretched_index,
     typical_count,
 )
-from onnxkiln.schedules.kernels import split_gather_index
+from onnxkiln.schedules.kernels import Output, split_gather_index
 from onnxkiln.schedules.nests import Axes, Nest
 from onnxkiln.symbolic import Dim, Size, stride_of
 from onnxkiln.target import Cpu
@@ -98,3 +99,13 @@ def reads_of(value: Value, index: Index) -> Iterator[Size]:
             places = [(each, stretched_index(middle, shape_of(each))) for each in op.operands[1:]]
             jumps = [2 * linearize(at, shape_of(each)) for each, at in places]  # any stride but 1
             pending += [*places, (op.operands[0], (*before, *jumps, *after))]
+
+
+def epilogue_reads(outputs: Sequence[Output], shape: Shape, index: Index) -> Iterator[Size]:
+    """For the element at `index` of an anchor's result, which has that `shape`."""
+    for each in outputs:
+        yield from reads_of(each.core, reshape_index(index, shape, shape_of(each.core)))
+
+
+def epilogue_writes(outputs: Sequence[Output], shape: Shape, index: Index) -> list[Size]:
+    return [each.offset(reshape_index(index, shape, shape_of(each.core))) for each in outputs]
